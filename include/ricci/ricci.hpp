@@ -1,0 +1,10 @@
+// All of Ricci's interface but MPI.
+#pragma once
+
+#include <ricci/array.hpp>
+#include <ricci/device.hpp>
+#include <ricci/dtype.hpp>
+#include <ricci/error.hpp>
+#include <ricci/options.hpp>
+#include <ricci/overrides.hpp>
+#include <ricci/shape.hpp>

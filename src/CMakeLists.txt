@@ -1,0 +1,26 @@
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/backend/(cpu|cuda)/")
+
+# Settings for all of the library's own sources.
+add_library(ricci_internals INTERFACE)
+target_include_directories(ricci_internals INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(ricci_internals INTERFACE -fno-semantic-interposition -fvisibility-inlines-hidden -ffp-contract=off)
+target_link_libraries(ricci_internals INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(ricci SHARED ${sources})
+add_library(ricci::ricci ALIAS ricci)
+target_compile_features(ricci PUBLIC cxx_std_20)
+target_include_directories(ricci PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(ricci PRIVATE ricci_internals)
+# Only Ricci's symbols are exported, so its LLVM cannot clash with another in the process. It is never unloaded,
+# because worker threads and generated code outlive a dlclose.
+target_link_options(ricci PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+                    LINKER:-Bsymbolic-functions LINKER:--gc-sections LINKER:--build-id LINKER:-z,nodelete)
+set_target_properties(ricci PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+add_subdirectory(backend/cpu)
+add_subdirectory(backend/cuda)

@@ -1,0 +1,162 @@
+// A Program is built for arrays whose shapes and strides are known. Sizes turn into kernel arguments only after
+// scheduling. Where an extent depends on data, the front end runs one program to find it and then builds the next.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <ricci/array.hpp>
+#include <ricci/error.hpp>
+
+#include "base/function_ref.hpp"
+#include "ir/graph.hpp"
+
+namespace ricci::ir {
+
+/// `buffer[subscripts] = value`, where `mask` is null or true. Only then are value and subscripts evaluated. No two
+/// iterations assign one element, and an iteration evaluates all of its assignments before it stores any.
+struct Assignment {
+  const Buffer* buffer = nullptr;
+  Exprs subscripts;
+  Expr value = nullptr;
+  Expr mask = nullptr;
+};
+
+/// Each point of the domain makes its assignments, or runs the stores and atomics that lead to the token `effects`.
+struct Write {
+  std::vector<Assignment> assignments;
+  Expr effects = nullptr;
+};
+
+/// The domain's last `folded` axes are folded. For each point of the others, the assignments see the total as
+/// parameters at level 0. Front ends write a Fold instead, which a pass lifts to this so that threads can share it.
+struct Reduce {
+  std::size_t folded = 0;
+  Monoid monoid;
+  Exprs term;
+  std::vector<Assignment> assignments;
+};
+
+/// Each point combines its term into `targets[part][subscripts]`, where `mask` is null or true. The targets have one
+/// shape and already hold states. A monoid that does not commute sees its terms in row-major order.
+struct Scatter {
+  Monoid monoid;
+  Exprs term;
+  std::vector<const Buffer*> targets;
+  Exprs subscripts;
+  Expr mask = nullptr;
+};
+
+/// The domain's last `folded` axes are scanned in row-major order. At every point the assignments see, as parameters
+/// at level 0, the fold of the terms before it.
+struct Scan {
+  std::size_t folded = 0;
+  Monoid monoid;
+  Exprs term;
+  std::vector<Assignment> assignments;
+};
+
+/// The values of the points where `mask` holds, packed in row-major order into vectors that have room for all points.
+/// Values are evaluated only there. Their number goes to the 0-d int64 `count`; the rest of a target is unspecified.
+struct Select {
+  Expr mask = nullptr;
+  Exprs values;
+  std::vector<const Buffer*> targets;
+  const Buffer* count = nullptr;
+};
+
+using Sink = std::variant<Write, Reduce, Scatter, Scan, Select>;
+
+/// Parallel work over a box of indices at level 0. A load whose token is `start` sees memory as it was before the
+/// kernel, whatever the sink writes; a pass makes the copies that this takes. Kernels with `effects` order their own.
+struct Kernel {
+  std::vector<std::int64_t> domain;
+  Sink sink;
+};
+
+/// Kernels `first` up to `last` run `count` times over, seeing the count as Op::step. Loops do not nest.
+struct Loop {
+  std::size_t first = 0, last = 0;
+  std::int64_t count = 0;
+};
+
+/// One block of memory. An input is an array of the caller's, which may be written. The rest are allocated by each run.
+struct Slot {
+  enum class Role : std::uint8_t { input, output, temporary };
+  Role role = Role::input;
+  /// Never a record's. An output comes back with its origins and axis names; its device is the run's.
+  std::shared_ptr<const detail::Layout> layout;
+  /// Set by the runtime before passes and back ends see it: whether the first element is on a 16-byte boundary.
+  bool aligned = true;
+};
+
+/// What a failed Op::check throws.
+struct CheckSite {
+  ErrorKind kind = ErrorKind::bounds;
+  std::function<std::string(std::int64_t culprit)> message;
+};
+
+struct Program {
+  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
+  std::vector<Slot> slots;
+  std::vector<Kernel> kernels;
+  std::vector<Loop> loops;
+  /// Pairs of input slots that may share bytes. Set by the runtime.
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> overlaps;
+
+  // What one run is given, and the next may replace.
+  std::vector<Array> inputs;  // one for each input slot, in order
+  std::vector<Bits> scalars;
+  std::vector<CheckSite> checks;
+
+  /// A new input slot, for an array that is not of records.
+  std::uint32_t add_input(const Array& array);
+  /// The input slot that holds this very view, added if there is none.
+  std::uint32_t find_or_add_input(const Array& array);
+  std::uint32_t add_output(std::shared_ptr<const detail::Layout> row_major_layout);
+  std::uint32_t add_output(DType type, const Shape& shape);
+  std::uint32_t add_temporary(DType type, const Shape& shape);
+  Expr add_scalar(Type type, Bits value);
+  std::size_t add_check(CheckSite site);
+
+  /// All of a slot; of a complex one, its real (0) or imaginary (1) parts. An empty slot has strides 0 and one
+  /// element of scratch behind it, so that subscript 0 is safe after a failed check.
+  const Buffer* buffer(std::uint32_t slot, int part = 0) const;
+
+  bool may_overlap(std::uint32_t a, std::uint32_t b) const;
+};
+
+/// Every expression that a kernel holds, by reference, so that it can be replaced. Nulls are left out.
+std::vector<Expr*> roots(Kernel& kernel);
+Exprs roots(const Kernel& kernel);
+
+/// The sink's assignments, or null for a Scatter or Select.
+std::vector<Assignment>* assignments(Kernel& kernel);
+const std::vector<Assignment>* assignments(const Kernel& kernel);
+/// The sink's monoid, or null for a Write or Select.
+Monoid* sink_monoid(Kernel& kernel);
+const Monoid* sink_monoid(const Kernel& kernel);
+/// How many of the last axes a Reduce or Scan folds; 0 for other sinks.
+std::size_t folded_axes(const Kernel& kernel);
+
+std::vector<const Buffer*> buffers_read(const Kernel& kernel);
+std::vector<const Buffer*> buffers_written(const Kernel& kernel);
+
+/// The number of points in a box, held to the greatest int64.
+std::int64_t volume(std::span<const std::int64_t> extents);
+
+/// Of structure, types, shapes and strides; not of addresses, scalars' values or checks' messages.
+Digest digest(const Kernel& kernel);
+Digest digest(const Program& program);
+
+std::string to_string(const Kernel& kernel);
+std::string to_string(const Program& program);
+
+/// Throws unless types, ranks and binders are consistent.
+void verify(const Program& program);
+
+}  // namespace ricci::ir

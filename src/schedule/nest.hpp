@@ -1,0 +1,43 @@
+// The first step of every schedule: a kernel in a normal form, whatever its arrays' ranks and axis orders were.
+#pragma once
+
+#include "ir/linear.hpp"
+#include "ir/program.hpp"
+
+namespace ricci::schedule {
+
+/// A kernel in a Graph of its own, with its sizes still known, in which
+/// - every buffer is a vector of stride 1, and every subscript a canonical linear offset into it. A Scatter's targets
+///   alone keep their shapes and subscripts, as bins are counted by them;
+/// - axes of extent 1 are gone, and axes that every use walks as one are merged. A domain may have no axes;
+/// - axes whose order is free are sorted by falling stride, the output's first. Folded axes stay last.
+/// It has work to do: only folded axes and a Select's can have extent 0.
+struct Nest {
+  std::shared_ptr<ir::Graph> graph;
+  ir::Kernel kernel;
+};
+
+Nest make_nest(const ir::Kernel& kernel);
+
+/// One load, store, atomic or assignment of a nest.
+struct Access {
+  const ir::Buffer* buffer = nullptr;
+  ir::Expr node = nullptr;  // null for an assignment
+  bool writes = false;
+  /// It is part of the term of a Reduce, Scan or Scatter.
+  bool in_term = false;
+  ir::Linear offset;
+  /// Elements for each step along each axis of the domain; meaningless along `irregular` ones.
+  std::vector<std::int64_t> strides;
+  std::uint64_t irregular = 0;
+
+  bool uses(std::size_t axis) const { return strides[axis] != 0 || (irregular >> axis & 1U) != 0; }
+};
+
+/// Those inside inner folds too; not the targets of a Scatter or Select.
+std::vector<Access> accesses(const ir::Kernel& nest_kernel);
+
+/// Roughly how many simple operations it takes to evaluate `roots` once, inner folds' trips included.
+double operation_count(ir::ExprSpan roots);
+
+}  // namespace ricci::schedule
