@@ -5,6 +5,7 @@
 #include <ricci/device.hpp>
 #include <ricci/dtype.hpp>
 #include <ricci/error.hpp>
+#include <ricci/kernel.hpp>
 #include <ricci/options.hpp>
 #include <ricci/overrides.hpp>
 #include <ricci/shape.hpp>

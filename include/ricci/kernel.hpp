@@ -1,0 +1,121 @@
+// Index notation: see docs/notation.md.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include <ricci/arguments.hpp>
+#include <ricci/options.hpp>
+
+namespace ricci {
+
+namespace detail {
+
+class KernelState;
+
+template <class... Ts>
+concept Positional = (!std::is_same_v<Ts, Arguments> && ...);
+
+}  // namespace detail
+
+/// A function that one Kernel knows, under its own name or another.
+class NamedFunction {
+ public:
+  NamedFunction(const Function& function);
+  NamedFunction(std::string name, const Function& function);
+
+  const std::string& name() const { return name_; }
+  const Function& function() const { return *function_; }
+
+ private:
+  std::string name_;
+  std::shared_ptr<const Function> function_;
+};
+
+struct Signature {
+  /// The order of positional arguments, updated arrays included. By default, the order in which the text names them.
+  Names inputs{};
+  /// By default, the last statement's result.
+  Names outputs{};
+  std::vector<NamedFunction> functions{};
+};
+
+/// A program, parsed once. One object serves every type, shape and device, and any number of threads.
+class Kernel {
+ public:
+  explicit Kernel(std::string_view text, const Signature& signature = {});
+
+  /// The same program, sharing all that it has compiled, run with these options.
+  Kernel with(Options options) const;
+
+  /// Runs a program that has one output.
+  template <class... Ts>
+    requires detail::Positional<Ts...>
+  Array operator()(const Ts&... arguments) const {
+    Array result;
+    run_positional(views(arguments...), {&result, 1});
+    return result;
+  }
+
+  /// Runs a program that has `N` outputs.
+  template <std::size_t N, class... Ts>
+  std::array<Array, N> call(const Ts&... arguments) const {
+    std::array<Array, N> results;
+    run_positional(views(arguments...), results);
+    return results;
+  }
+
+  /// Runs it on arguments given by name.
+  Results run(const Arguments& arguments) const;
+
+  /// Ranges, contraction order, schedules, bytes and operations, and generated code. Like `compile`, it works for the
+  /// options' device wherever the arrays are, and for CUDA needs no GPU.
+  std::string explain(const Arguments& arguments) const;
+  template <class... Ts>
+    requires detail::Positional<Ts...>
+  std::string explain(const Ts&... arguments) const {
+    return explain_positional(views(arguments...));
+  }
+
+  /// Does ahead of time the work that the first call with such arguments would.
+  void compile(const Arguments& arguments) const;
+  template <class... Ts>
+    requires detail::Positional<Ts...>
+  void compile(const Ts&... arguments) const {
+    compile_positional(views(arguments...));
+  }
+
+  /// The bytes of the arrays that a call reads, plus those of the arrays that it makes or updates.
+  std::int64_t bytes_moved(const Arguments& arguments) const;
+
+  const std::string& text() const;
+  const Names& inputs() const;
+  const Names& outputs() const;
+  /// The inputs that it writes to.
+  const Names& updated() const;
+
+  detail::KernelState& detail_state() const { return *state_; }
+  const Options& options() const { return options_; }
+
+ private:
+  using Views = std::span<const detail::ArgumentView>;
+
+  template <class... Ts>
+  static std::array<detail::ArgumentView, sizeof...(Ts)> views(const Ts&... arguments) {
+    return {detail::ArgumentView(arguments)...};
+  }
+  void run_positional(Views arguments, std::span<Array> results) const;
+  std::string explain_positional(Views arguments) const;
+  void compile_positional(Views arguments) const;
+
+  std::shared_ptr<detail::KernelState> state_;
+  Options options_;
+};
+
+/// Runs a program and gives its last statement's result. A text seen lately is not parsed again.
+Array eval(std::string_view text, const Arguments& arguments = {}, const Options& options = {});
+
+/// As `numpy.einsum`, with implicit output and ellipsis. The result is always a new array.
+Array einsum(std::string_view subscripts, const std::vector<Array>& operands, const Options& options = {});
+
+}  // namespace ricci
