@@ -2,10 +2,13 @@
 #pragma once
 
 #include <ricci/array.hpp>
+#include <ricci/cache.hpp>
+#include <ricci/create.hpp>
 #include <ricci/device.hpp>
 #include <ricci/dtype.hpp>
 #include <ricci/error.hpp>
 #include <ricci/kernel.hpp>
 #include <ricci/options.hpp>
 #include <ricci/overrides.hpp>
+#include <ricci/record.hpp>
 #include <ricci/shape.hpp>
