@@ -3,12 +3,15 @@
 
 #include <ricci/array.hpp>
 #include <ricci/cache.hpp>
+#include <ricci/control.hpp>
 #include <ricci/create.hpp>
 #include <ricci/device.hpp>
 #include <ricci/dtype.hpp>
 #include <ricci/error.hpp>
+#include <ricci/function.hpp>
 #include <ricci/kernel.hpp>
 #include <ricci/options.hpp>
 #include <ricci/overrides.hpp>
 #include <ricci/record.hpp>
 #include <ricci/shape.hpp>
+#include <ricci/value.hpp>

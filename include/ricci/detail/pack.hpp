@@ -1,0 +1,187 @@
+// Carries C++ structures through code that is not a template: `pack` makes any of them one Value, and `unpack` is its
+// inverse. Tuples, pairs, std::arrays and aggregates become tuples. Whatever has the members `value` and `partial`
+// becomes a dual number, and whatever has `real()` and `imag()` a complex one.
+#pragma once
+
+#include <array>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include <ricci/value.hpp>
+
+namespace ricci::detail {
+
+using Arguments = std::span<const Value>;
+
+Value make_tuple_value(Arguments parts);
+/// The parts of a tuple, record or fixed array; a `type` error unless there are `count`.
+Arguments parts_of(const Value& value, std::size_t count);
+/// A `type` error unless it is a real host number.
+const ValueData& require_host_number(const Value& value);
+
+template <class T>
+concept TupleLike = requires { std::tuple_size<T>::value; };
+template <class T>
+concept DualLike = requires(T number) {
+  number.value;
+  number.partial;
+};
+template <class T>
+concept ComplexOfValues = std::is_same_v<typename T::value_type, Value> && requires(T number) { number.imag(); };
+
+struct AnyField {
+  template <class T>
+  operator T() const;
+};
+
+template <class T, class... Fields>
+constexpr std::size_t count_fields() {
+  if constexpr (requires { T{Fields{}..., AnyField{}}; }) {
+    return count_fields<T, Fields..., AnyField>();
+  } else {
+    return sizeof...(Fields);
+  }
+}
+
+/// A tuple-like value itself, or a tuple of an aggregate's fields.
+template <class T>
+constexpr auto as_tuple(const T& whole) {
+  if constexpr (TupleLike<T>) {
+    return whole;
+  } else {
+    static_assert(std::is_aggregate_v<T>,
+                  "a traced function passes numbers, Values, and tuples and aggregates of them");
+    constexpr std::size_t count = count_fields<T>();
+    static_assert(count <= 12, "an aggregate in a traced function has at most 12 fields: nest some, or use std::array");
+#define RICCI_FIELDS(n, ...)             \
+  if constexpr (count == n) {            \
+    const auto& [__VA_ARGS__] = whole;   \
+    return std::make_tuple(__VA_ARGS__); \
+  }
+    if constexpr (count == 0) return std::tuple<>();
+    RICCI_FIELDS(1, a)
+    RICCI_FIELDS(2, a, b)
+    RICCI_FIELDS(3, a, b, c)
+    RICCI_FIELDS(4, a, b, c, d)
+    RICCI_FIELDS(5, a, b, c, d, e)
+    RICCI_FIELDS(6, a, b, c, d, e, f)
+    RICCI_FIELDS(7, a, b, c, d, e, f, g)
+    RICCI_FIELDS(8, a, b, c, d, e, f, g, h)
+    RICCI_FIELDS(9, a, b, c, d, e, f, g, h, i)
+    RICCI_FIELDS(10, a, b, c, d, e, f, g, h, i, j)
+    RICCI_FIELDS(11, a, b, c, d, e, f, g, h, i, j, k)
+    RICCI_FIELDS(12, a, b, c, d, e, f, g, h, i, j, k, l)
+#undef RICCI_FIELDS
+  }
+}
+
+template <class T>
+using TupleOf = decltype(as_tuple(std::declval<const T&>()));
+
+/// Calls `visit` with a std::type_identity for each part of `T`.
+template <class T, class Visit>
+constexpr auto with_part_types(Visit visit) {
+  return [&]<std::size_t... k>(std::index_sequence<k...>) {
+    return visit(std::type_identity<std::remove_cvref_t<std::tuple_element_t<k, TupleOf<T>>>>{}...);
+  }(std::make_index_sequence<std::tuple_size_v<TupleOf<T>>>{});
+}
+
+/// Whether there is a Value anywhere in a `T`.
+template <class T>
+constexpr bool holds_value() {
+  if constexpr (std::is_void_v<T> || std::is_arithmetic_v<T> || ComplexLike<T>) {
+    return false;
+  } else if constexpr (DualLike<T>) {
+    return holds_value<decltype(T::value)>();
+  } else if constexpr (std::is_convertible_v<T, Value> || ComplexOfValues<T>) {
+    return !std::is_convertible_v<T, double>;  // an irrational converts to both
+  } else if constexpr (TupleLike<T> || std::is_aggregate_v<T>) {
+    return with_part_types<T>([](auto... part) { return (holds_value<typename decltype(part)::type>() || ...); });
+  } else {
+    return false;
+  }
+}
+
+template <class T>
+struct TracedType {
+  using type = T;
+};
+/// `T` with Values for its numbers, as far as they are its template arguments.
+template <class T>
+using Traced = typename std::conditional_t<std::is_convertible_v<T, Value> && !DualLike<std::remove_cvref_t<T>>,
+                                           std::type_identity<Value>, TracedType<std::remove_cvref_t<T>>>::type;
+template <template <class...> class Template, class... Parts>
+struct TracedType<Template<Parts...>> {
+  using type = Template<Traced<Parts>...>;
+};
+template <class Part, std::size_t count>
+struct TracedType<std::array<Part, count>> {
+  using type = std::array<Traced<Part>, count>;
+};
+
+template <class T>
+Value pack(const T& whole) {
+  if constexpr (DualLike<T>) {
+    return make_dual(pack(whole.value), pack(whole.partial));
+  } else if constexpr (std::is_convertible_v<const T&, Value>) {
+    return whole;
+  } else if constexpr (ComplexOfValues<T>) {
+    return make_complex(whole.real(), whole.imag());
+  } else {
+    return std::apply(
+        [](const auto&... part) { return make_tuple_value(std::array<Value, sizeof...(part)>{pack(part)...}); },
+        as_tuple(whole));
+  }
+}
+
+template <class T>
+T unpack(const Value& value) {
+  if constexpr (std::is_same_v<T, Value>) {
+    return value;
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    const ValueData& number = require_host_number(value);
+    return number.form == Form::integer ? static_cast<T>(number.first.integer) : cast<T>(number.first.real);
+  } else if constexpr (DualLike<T>) {
+    using Part = decltype(T::value);
+    if (!is_dual(value)) return T{unpack<Part>(value), unpack<Part>(0)};
+    return T{unpack<Part>(value[0]), unpack<Part>(value[1])};
+  } else if constexpr (ComplexOfValues<T> || ComplexLike<T>) {
+    return T{unpack<typename T::value_type>(value.real()), unpack<typename T::value_type>(value.imag())};
+  } else {
+    return with_part_types<T>([&](auto... part) {
+      [[maybe_unused]] const Value* next = parts_of(value, sizeof...(part)).data();
+      return T{unpack<typename decltype(part)::type>(*next++)...};
+    });
+  }
+}
+
+/// The packed result of a call; the empty tuple if it has none.
+template <class F, class... Given>
+Value call_and_pack(F&& function, Given&&... given) {
+  if constexpr (std::is_void_v<decltype(function(std::forward<Given>(given)...))>) {
+    function(std::forward<Given>(given)...);
+    return make_tuple_value({});
+  } else {
+    return pack(function(std::forward<Given>(given)...));
+  }
+}
+
+/// A borrowed callable from packed arguments to a packed result. It must not outlive what it refers to.
+class Body {
+ public:
+  template <class F>
+    requires(!std::is_same_v<F, Body> && std::is_invocable_r_v<Value, const F&, Arguments>)
+  Body(const F& function)
+      : object_(&function), call_([](const void* object, Arguments arguments) -> Value {
+          return (*static_cast<const F*>(object))(arguments);
+        }) {}
+
+  Value operator()(Arguments arguments) const { return call_(object_, arguments); }
+
+ private:
+  const void* object_;
+  Value (*call_)(const void*, Arguments);
+};
+
+}  // namespace ricci::detail

@@ -1,0 +1,123 @@
+// What a Value holds, and the little arithmetic on it that must work at compile time.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include <ricci/dtype.hpp>
+
+namespace ricci::detail {
+
+enum class Form : std::uint8_t {
+  // Host numbers, which belong to no trace.
+  integer,       // or a bool
+  real,          //
+  complex,       // its real and imaginary parts
+  irrational,    // the nearest double and the nearest float
+  by_precision,  // what it is as a double and as a float, such as epsilon
+  // Traced numbers.
+  node,  // one, or two for a complex number
+  twin,  // computed from `by_precision` numbers: a float64 node to meet doubles, and one to meet floats
+  // Values made of Values.
+  dual,
+  record,
+  array,
+  tuple,
+};
+
+union Word {
+  std::int64_t integer = 0;
+  double real;
+  const void* pointer;
+};
+
+struct ValueData {
+  Word first{}, second{};
+  Form form = Form::integer;
+  DType dtype = int64;
+  bool weak = true;
+  /// A host number that is compiled into kernels, rather than passed to them.
+  bool literal = false;
+  /// Of an irrational: the sign of its true value less the nearest double, and less the nearest float.
+  std::int8_t side64 = 0, side32 = 0;
+  /// Of a `by_precision` number: -1 or 1 if an integer meets it as its own least or greatest.
+  std::int8_t bound = 0;
+  std::uint32_t scope = 0;  // the run of a function that made it
+  std::uint32_t place = 0;  // where it was loaded from; 0 if it was not
+};
+
+enum class Operator : std::uint8_t {
+  add,
+  subtract,
+  multiply,
+  divide,  // as C++ does
+  remainder,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
+  less,
+  less_equal,
+  equal,
+  not_equal,
+  min,
+  max,
+};
+
+constexpr ValueData host_integer(std::int64_t number, DType type = int64) {
+  return {.first{.integer = number}, .dtype = type};
+}
+
+constexpr ValueData host_floats(Form form, double first, double second = 0) {
+  return {.first{.real = first},
+          .second{.real = second},
+          .form = form,
+          .dtype = form == Form::complex ? complex128 : float64};
+}
+
+/// A real host number, as it meets a double or, with `single`, a float.
+constexpr double host_real(const ValueData& number, bool single = false) {
+  if (number.form != Form::integer)
+    return single && number.form == Form::by_precision ? number.second.real : number.first.real;
+  return number.dtype == uint64 ? static_cast<double>(static_cast<std::uint64_t>(number.first.integer))
+                                : static_cast<double>(number.first.integer);
+}
+
+template <class T>
+constexpr T host_result(Operator op, T a, T b) {
+  return op == Operator::add ? a + b : op == Operator::subtract ? a - b : op == Operator::multiply ? a * b : a / b;
+}
+
+/// `+ - * /` on two real host numbers.
+constexpr ValueData host_arithmetic(Operator op, const ValueData& a, const ValueData& b) {
+  ValueData result;
+  if (a.form == Form::integer && b.form == Form::integer && op != Operator::divide) {
+    const auto bits =
+        host_result(op, static_cast<std::uint64_t>(a.first.integer), static_cast<std::uint64_t>(b.first.integer));
+    const auto number = static_cast<std::int64_t>(bits);
+    result = host_integer(number, number < 0 && (a.dtype == uint64 || b.dtype == uint64) ? uint64 : int64);
+  } else {
+    const bool varies = a.form == Form::by_precision || b.form == Form::by_precision;
+    result = host_floats(varies ? Form::by_precision : Form::real, host_result(op, host_real(a), host_real(b)),
+                         varies ? host_result(op, host_real(a, true), host_real(b, true)) : 0);
+  }
+  result.literal = a.literal && b.literal;
+  return result;
+}
+
+constexpr ValueData host_negation(ValueData number) {
+  if (number.form == Form::integer) {
+    number.first.integer = static_cast<std::int64_t>(-static_cast<std::uint64_t>(number.first.integer));
+    number.dtype = int64;
+    return number;
+  }
+  number.first.real = -number.first.real;
+  number.second.real = -number.second.real;
+  number.side64 = static_cast<std::int8_t>(-number.side64);
+  number.side32 = static_cast<std::int8_t>(-number.side32);
+  number.bound = static_cast<std::int8_t>(-number.bound);
+  return number;
+}
+
+}  // namespace ricci::detail

@@ -1,0 +1,248 @@
+// The symbolic scalar that functions are recorded with, its operators, and the functions that are one instruction.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <limits>
+#include <string_view>
+#include <type_traits>
+
+#include <ricci/detail/value_data.hpp>
+#include <ricci/dtype.hpp>
+
+namespace ricci {
+
+/// A number, dual number or record inside a function that is being recorded. Like an array's, its type is known only at
+/// run time. One made from a host number is weak: it takes the precision of what it meets.
+class Value {
+ public:
+  constexpr Value() = default;
+  constexpr Value(const Value&) = default;
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  constexpr Value(T number) {
+    if constexpr (std::is_floating_point_v<T>) {
+      data_ = detail::host_floats(detail::Form::real, static_cast<double>(number));
+    } else {
+      const auto bits = static_cast<std::int64_t>(number);
+      data_ = detail::host_integer(bits, std::is_same_v<T, bool>             ? bool_
+                                         : std::is_unsigned_v<T> && bits < 0 ? uint64
+                                                                             : int64);
+    }
+  }
+  template <detail::ComplexLike T>
+  constexpr Value(const T& number) : data_(detail::host_floats(detail::Form::complex, number.real(), number.imag())) {}
+  constexpr explicit Value(const detail::ValueData& data) : data_(data) {}
+
+  /// A variable is rebound. An element, as in `a(i) = v`, is stored to.
+  constexpr Value& operator=(const Value&) & = default;
+  Value operator=(const Value& value) &&;
+
+#define RICCI_COMPOUND_ASSIGNMENT(op)          \
+  Value& operator op##=(const Value & value)&; \
+  Value operator op##=(const Value& value)&&;
+  RICCI_COMPOUND_ASSIGNMENT(+)
+  RICCI_COMPOUND_ASSIGNMENT(-)
+  RICCI_COMPOUND_ASSIGNMENT(*)
+  RICCI_COMPOUND_ASSIGNMENT(/)
+  RICCI_COMPOUND_ASSIGNMENT(%)
+  RICCI_COMPOUND_ASSIGNMENT(&)
+  RICCI_COMPOUND_ASSIGNMENT(|)
+  RICCI_COMPOUND_ASSIGNMENT(^)
+  RICCI_COMPOUND_ASSIGNMENT(<<)
+  RICCI_COMPOUND_ASSIGNMENT(>>)
+#undef RICCI_COMPOUND_ASSIGNMENT
+  Value& operator++() &;
+  Value& operator--() &;
+  Value operator++() &&;
+  Value operator--() &&;
+  Value operator++(int) &;
+  Value operator--(int) &;
+  Value operator++(int) &&;
+  Value operator--(int) &&;
+
+  /// A native branch. The function is run again for the other outcome, and the device chooses between the two.
+  explicit operator bool() const;
+
+  /// `DType::record` for a dual number, record or tuple.
+  constexpr DType dtype() const { return data_.dtype; }
+  constexpr bool is_weak() const { return data_.weak; }
+
+  /// A field of a record; a dual number has "value" and "partial".
+  Value field(std::string_view name) const;
+  /// An element of a field that is a fixed array, or a part of a tuple.
+  Value operator[](const Value& index) const;
+  /// How many fields, elements or parts it has; 0 for a number.
+  std::size_t size() const;
+  Value real() const;
+  Value imag() const;
+
+  constexpr const detail::ValueData& detail_data() const { return data_; }
+
+ private:
+  detail::ValueData data_;
+};
+
+namespace detail {
+
+template <class T>
+concept Arithmetic = std::is_arithmetic_v<T>;
+
+Value apply(Operator op, const Value& a, const Value& b);
+Value negate(const Value& a);
+
+constexpr Value arithmetic(Operator op, const Value& a, const Value& b) {
+  return std::is_constant_evaluated() ? Value(host_arithmetic(op, a.detail_data(), b.detail_data())) : apply(op, a, b);
+}
+
+/// A host number that is compiled into kernels: for a library's own constants.
+constexpr Value literal(const Value& number) {
+  ValueData data = number.detail_data();
+  data.literal = true;
+  return Value(data);
+}
+
+/// A weak constant that compares exactly. Each side is the sign of its true value less that nearest number.
+constexpr Value irrational(double nearest64, int side64, float nearest32, int side32) {
+  ValueData data = host_floats(Form::irrational, nearest64, nearest32);
+  data.side64 = static_cast<std::int8_t>(side64);
+  data.side32 = static_cast<std::int8_t>(side32);
+  return literal(Value(data));
+}
+
+/// A weak constant that differs with the precision that it meets, as does whatever is computed from it.
+constexpr Value by_precision(double as_double, float as_float, int integer_bound = 0) {
+  ValueData data = host_floats(Form::by_precision, as_double, as_float);
+  data.bound = static_cast<std::int8_t>(integer_bound);
+  return literal(Value(data));
+}
+
+/// Records a call of the math library's function of this name. Several results come as a tuple: take `result[k]`.
+Value call_library(std::string_view name, std::initializer_list<Value> arguments);
+
+Value make_complex(const Value& real, const Value& imag);
+Value make_dual(const Value& value, const Value& partial);
+constexpr bool is_dual(const Value& value) { return value.detail_data().form == Form::dual; }
+/// The upper half of the full product of two uint32 or uint64.
+Value multiply_high(const Value& a, const Value& b);
+
+}  // namespace detail
+
+constexpr Value operator+(const Value& a) { return a; }
+constexpr Value operator-(const Value& a) {
+  return std::is_constant_evaluated() ? Value(detail::host_negation(a.detail_data())) : detail::negate(a);
+}
+constexpr Value operator+(const Value& a, const Value& b) { return detail::arithmetic(detail::Operator::add, a, b); }
+constexpr Value operator-(const Value& a, const Value& b) {
+  return detail::arithmetic(detail::Operator::subtract, a, b);
+}
+constexpr Value operator*(const Value& a, const Value& b) {
+  return detail::arithmetic(detail::Operator::multiply, a, b);
+}
+/// Truncates between integers, unless both are host numbers.
+constexpr Value operator/(const Value& a, const Value& b) { return detail::arithmetic(detail::Operator::divide, a, b); }
+Value operator%(const Value& a, const Value& b);
+Value operator&(const Value& a, const Value& b);
+Value operator|(const Value& a, const Value& b);
+Value operator^(const Value& a, const Value& b);
+Value operator<<(const Value& a, const Value& b);
+Value operator>>(const Value& a, const Value& b);
+Value operator~(const Value& a);
+Value operator!(const Value& a);
+Value operator<(const Value& a, const Value& b);
+Value operator<=(const Value& a, const Value& b);
+Value operator>(const Value& a, const Value& b);
+Value operator>=(const Value& a, const Value& b);
+Value operator==(const Value& a, const Value& b);
+Value operator!=(const Value& a, const Value& b);
+
+/// Chooses with no native branch, so it adds no path. The value not chosen raises no error.
+Value where(const Value& condition, const Value& a, const Value& b);
+/// Both pass NaN on.
+Value min(const Value& a, const Value& b);
+Value max(const Value& a, const Value& b);
+/// Floats saturate into integers, with 0 for NaN; integers wrap; a complex number gives its real part.
+Value cast(const Value& value, DType type);
+template <class T>
+Value cast(const Value& value) {
+  return cast(value, dtype_of<T>);
+}
+/// The same bits as another type of the same size.
+Value bit_cast(const Value& value, DType type);
+template <class T>
+Value bit_cast(const Value& value) {
+  return bit_cast(value, dtype_of<T>);
+}
+
+template <detail::Arithmetic C, detail::Arithmetic A, detail::Arithmetic B>
+constexpr std::common_type_t<A, B> where(C condition, A a, B b) {
+  using T = std::common_type_t<A, B>;
+  return condition != C{} ? static_cast<T>(a) : static_cast<T>(b);
+}
+template <detail::Arithmetic A, detail::Arithmetic B>
+constexpr std::common_type_t<A, B> min(A a, B b) {
+  using T = std::common_type_t<A, B>;
+  return where(static_cast<T>(b) < static_cast<T>(a) || b != b, b, a);
+}
+template <detail::Arithmetic A, detail::Arithmetic B>
+constexpr std::common_type_t<A, B> max(A a, B b) {
+  using T = std::common_type_t<A, B>;
+  return where(static_cast<T>(b) > static_cast<T>(a) || b != b, b, a);
+}
+template <detail::Arithmetic T, detail::Arithmetic From>
+constexpr T cast(From number) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    if (number != number) return 0;
+    if (number <= static_cast<From>(std::numeric_limits<T>::min())) return std::numeric_limits<T>::min();
+    if (number >= static_cast<From>(std::numeric_limits<T>::max())) return std::numeric_limits<T>::max();
+  }
+  return static_cast<T>(number);
+}
+
+// The math library has these for host numbers, and all the other functions for both.
+Value abs(const Value& x);
+Value sqrt(const Value& x);
+Value fma(const Value& a, const Value& b, const Value& c);
+Value floor(const Value& x);
+Value ceil(const Value& x);
+Value trunc(const Value& x);
+Value rint(const Value& x);
+Value copysign(const Value& magnitude, const Value& sign);
+/// Integers give an integer. A small integer exponent that is a host number becomes multiplications.
+Value pow(const Value& base, const Value& exponent);
+Value popcount(const Value& x);
+Value countl_zero(const Value& x);
+Value countr_zero(const Value& x);
+Value real(const Value& z);
+Value imag(const Value& z);
+Value conj(const Value& z);
+/// The quotient rounded toward zero, and the remainder that goes with it.
+Value div(const Value& a, const Value& b);
+Value rem(const Value& a, const Value& b);
+/// The quotient rounded down, and the remainder that goes with it.
+Value fld(const Value& a, const Value& b);
+Value mod(const Value& a, const Value& b);
+
+}  // namespace ricci
+
+/// Each limit is that of the type that it meets.
+template <>
+class std::numeric_limits<ricci::Value> {
+  using Double = numeric_limits<double>;
+  using Float = numeric_limits<float>;
+  using Value = ricci::Value;
+
+ public:
+  static constexpr bool is_specialized = true, is_signed = true, is_integer = false, is_exact = false,
+                        is_bounded = true, is_iec559 = true, has_infinity = true, has_quiet_NaN = true;
+  static constexpr int radix = 2;
+
+  static constexpr Value min() { return ricci::detail::by_precision(Double::min(), Float::min(), -1); }
+  static constexpr Value max() { return ricci::detail::by_precision(Double::max(), Float::max(), 1); }
+  static constexpr Value lowest() { return -max(); }
+  static constexpr Value epsilon() { return ricci::detail::by_precision(Double::epsilon(), Float::epsilon()); }
+  static constexpr Value denorm_min() { return ricci::detail::by_precision(Double::denorm_min(), Float::denorm_min()); }
+  static constexpr Value round_error() { return 0.5; }
+  static constexpr Value infinity() { return ricci::detail::literal(Double::infinity()); }
+  static constexpr Value quiet_NaN() { return ricci::detail::literal(Double::quiet_NaN()); }
+};

@@ -1,0 +1,131 @@
+// The trace in progress on this thread. Operations on Values add their nodes to its program.
+#pragma once
+
+#include <functional>
+#include <memory_resource>
+#include <unordered_map>
+
+#include <ricci/detail/pack.hpp>
+#include <ricci/value.hpp>
+
+#include "ir/program.hpp"
+
+namespace ricci::trace {
+
+using detail::Arguments;
+using detail::Body;
+using detail::Form;
+
+/// What becomes of host numbers, and whether a product may fuse with a sum.
+enum class Mode : std::uint8_t {
+  user,      // numbers become the program's scalars, but for 0, ±1, 2, ½, infinities and detail::literal
+  notation,  // numbers are constants
+  library,   // numbers are constants, and every product is rounded
+};
+
+struct Place;
+class Replay;
+
+/// Current from its construction to its destruction. Contexts nest, and a Value serves only the one that made it.
+class Context {
+ public:
+  explicit Context(ir::Program& program, Mode mode = Mode::user);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  /// A `trace` error if there is none.
+  static Context& current();
+  /// Null if there is none.
+  static Context* active();
+
+  ir::Program& program;
+  ir::Graph& graph;
+  Mode mode;
+  /// The innermost binder's; see Binder.
+  unsigned level = 0;
+  /// Memory as the next load sees it. If it is not `graph.start()` at the end, it is the kernel's `effects`.
+  ir::Expr token;
+  /// While set, narrow integers keep their types for promotion but are computed in 64 bits, as the terms of a sum or
+  /// product and subscripts are.
+  bool widen_integers = false;
+  /// If set, each check that an operation adds passes through it, so that the notation can show the place.
+  std::function<ir::CheckSite(ir::CheckSite)> locate;
+
+  /// A scalar of the program with this value. Equal ones are shared, so that a replay makes the same nodes.
+  ir::Expr scalar(ir::Type type, ir::Bits bits);
+  /// The position of a check. For the same reason, `make` is called only for a new `key`, unless `locate` is set.
+  std::size_t check(const Digest& key, FunctionRef<ir::CheckSite()> make);
+
+  /// Notes a value that reads memory, such as a Fold, so that it is evaluated before the next store.
+  void note_read(ir::Expr value);
+  /// Makes `token` follow all reads so far, and gives it.
+  ir::Expr token_after_reads();
+
+  // The rest is the tracer's own.
+
+  /// Memory that lasts as long as the context.
+  template <class T>
+  T* allocate(std::size_t count) {
+    return static_cast<T*>(arena_.allocate(count * sizeof(T), alignof(T)));
+  }
+  /// Each run of a user's function is a scope, and its Values end with it.
+  std::uint32_t scope;
+  void require_alive(const Value& value) const {
+    if (value.detail_data().scope != scope) require_outer(value.detail_data().scope);
+  }
+  static std::uint32_t new_scope();
+
+ private:
+  void require_outer(std::uint32_t wanted) const;
+
+  alignas(std::max_align_t) std::byte first_block_[2048];
+  std::pmr::monotonic_buffer_resource arena_{first_block_, sizeof first_block_};
+  std::pmr::unordered_map<Digest, ir::Expr, Digest::Hash> scalars_{&arena_};
+  std::pmr::unordered_map<Digest, std::size_t, Digest::Hash> checks_{&arena_};
+  Context* outer_;
+
+ public:
+  std::pmr::vector<std::uint32_t> outer_scopes{&arena_};
+  /// What `token_after_reads` must follow, from `first_read` on. Nulls are skipped.
+  std::pmr::vector<ir::Expr> reads{&arena_};
+  std::size_t first_read = 0;
+  std::pmr::vector<const Place*> places{&arena_};
+  Replay* replay = nullptr;
+};
+
+/// Opens the next level, for the indices of a Fold or the parameters of a While or Monoid. Reads noted inside are
+/// forgotten at its end: note the node that binds the level instead.
+class Binder {
+ public:
+  Binder();
+  Binder(const Binder&) = delete;
+  Binder& operator=(const Binder&) = delete;
+  ~Binder();
+
+  unsigned level() const { return level_; }
+  /// A weak int64. `extent` is 0 if it is not known.
+  Value index(std::size_t position, std::int64_t extent) const;
+
+ private:
+  Context& context_;
+  unsigned level_;
+  std::size_t reads_, first_read_;
+};
+
+/// Gives a variable another value for a while: `Setting wide(context.widen_integers, true);`.
+template <class T>
+class Setting {
+ public:
+  Setting(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), old_(std::exchange(variable, std::move(value))) {}
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  ~Setting() { variable_ = std::move(old_); }
+
+ private:
+  T& variable_;
+  T old_;
+};
+
+}  // namespace ricci::trace

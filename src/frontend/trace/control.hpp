@@ -1,0 +1,22 @@
+// Branches. Loops are detail::trace_while and detail::trace_for, in ricci/control.hpp.
+#pragma once
+
+#include <ricci/control.hpp>
+
+#include "frontend/trace/types.hpp"
+
+namespace ricci::trace {
+
+inline constexpr std::size_t max_paths = 4096, max_decisions = 100'000, max_nodes = 1'000'000;
+
+/// Runs a user's function once for each way through its native branches, and merges the results, and the stores, into
+/// Ifs. Values made inside it may leave only as its result. Every call of a user's function goes through here.
+Value replay(FunctionRef<Value()> function);
+inline Value replay(Body function, Arguments arguments) {
+  return replay([&] { return function(arguments); });
+}
+
+/// `condition ? a() : b()`, promoted. Both are recorded, once; the device evaluates only one, with its stores.
+Value if_else(const Value& condition, FunctionRef<Value()> a, FunctionRef<Value()> b);
+
+}  // namespace ricci::trace

@@ -1,0 +1,39 @@
+// Elements of arrays as Values: real, complex, dual or records, whatever the array holds.
+#pragma once
+
+#include "frontend/trace/types.hpp"
+
+namespace ricci::trace {
+
+/// Gives the slot for an array that is not of records. A record array asks for each of its fields.
+using SlotOf = FunctionRef<std::uint32_t(const Array&)>;
+
+/// The element at int64 subscripts that count from 0 and are in bounds. The array becomes an input of the program.
+Value load(const Array& array, ir::ExprSpan subscripts);
+Value load(const Array& array, ir::ExprSpan subscripts, SlotOf slot_of);
+Value load(std::uint32_t slot, ir::ExprSpan subscripts);
+
+/// A user's subscript for one axis, counted from 0. It is a `bounds` error, now or in the kernel, unless it lies in
+/// `origin : origin + extent`.
+ir::Expr checked_subscript(const Value& subscript, std::size_t axis, std::int64_t origin, std::int64_t extent);
+/// `array(subscripts...)`: checks the rank and each subscript, which counts from the axis's origin.
+Value element(const Array& array, Arguments subscripts);
+
+/// The nodes that storing `value` as a `dtype` writes: one, or two for a complex number. A float into an integer and a
+/// complex into a real are `type` errors.
+ir::Exprs stored_nodes(const Value& value, DType dtype);
+/// Adds the assignments for `slot[subscripts] = value`, where `mask` is null or true.
+void assign(std::vector<ir::Assignment>& out, std::uint32_t slot, ir::ExprSpan subscripts, const Value& value,
+            ir::Expr mask = nullptr);
+
+/// The numbers in a Value, fields in order.
+std::vector<Value> leaves(const Value& value);
+/// One output slot of this shape for each number in a `type`, in the same order.
+std::vector<std::uint32_t> add_outputs(const ValueType& type, const Shape& shape);
+
+/// `place = value`, for a `place` that came straight from `load` or `element`. Advances the context's token.
+void store(const Value& place, const Value& value);
+/// Combines `value` into a place by add, min, max or a bitwise primitive, and gives what was there.
+Value atomic(ir::Prim prim, const Value& place, const Value& value);
+
+}  // namespace ricci::trace
