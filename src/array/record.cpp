@@ -11,6 +11,7 @@ namespace ricci {
 namespace {
 
 using detail::ArrayAccess;
+using detail::field_bytes;
 using detail::Layout;
 
 constexpr int max_nesting = 32;
@@ -25,15 +26,6 @@ Shape scaled(Shape strides, std::size_t factor) {
     if (__builtin_mul_overflow(stride, factor, &stride)) fail(ErrorKind::limit, "a stride does not fit in 64 bits");
   }
   return strides;
-}
-
-std::size_t field_bytes(const Field& field) {
-  std::size_t bytes = 0;
-  const std::int64_t count = detail::row_major(field.shape, uint8, cpu()).size;
-  if (__builtin_mul_overflow(count, detail::element_size(field), &bytes)) {
-    fail(ErrorKind::limit, "field '{}' of shape {} is too large", field.name, to_string(field.shape));
-  }
-  return bytes;
 }
 
 void require_distinct(const std::vector<std::string>& names) {
@@ -198,6 +190,20 @@ std::size_t detail::element_size(const Field& field) {
   return field.record ? field.record->size : size_of(field.dtype);
 }
 
+std::size_t detail::field_bytes(const Field& field) {
+  std::size_t bytes = 0;
+  const std::int64_t count = row_major(field.shape, uint8, cpu()).size;
+  if (__builtin_mul_overflow(count, element_size(field), &bytes)) {
+    fail(ErrorKind::limit, "field '{}' of shape {} is too large", field.name, to_string(field.shape));
+  }
+  return bytes;
+}
+
+RecordType detail::aligned_record_type(const Array& records) {
+  std::size_t alignment = 0;
+  return aligned_layout(records, alignment);
+}
+
 Array detail::records_in(const Array& memory, const RecordType& type, const Shape& shape, const Shape& strides) {
   validate(type);
   if (strides.size() != shape.size()) {
@@ -246,8 +252,7 @@ RecordType record_type(const Array& records) {
   if (records.dtype() != DType::record) {
     fail(ErrorKind::type, "an array of {} has no fields", to_string(records.dtype()));
   }
-  std::size_t alignment = 0;
-  return records.item_size() == 0 ? aligned_layout(records, alignment) : layout_in_place(records);
+  return records.item_size() == 0 ? detail::aligned_record_type(records) : layout_in_place(records);
 }
 
 }  // namespace ricci

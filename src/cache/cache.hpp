@@ -9,6 +9,8 @@
 
 namespace ricci::cache {
 
+inline constexpr std::size_t most_kernels_in_memory = 1024;
+
 using Compile = FunctionRef<std::string()>;
 using Load = FunctionRef<std::shared_ptr<const void>(const std::string& binary)>;
 

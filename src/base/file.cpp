@@ -1,0 +1,118 @@
+#include "base/file.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/fail.hpp"
+
+namespace ricci {
+namespace {
+
+constexpr std::string_view temporary_prefix = ".ricci-partial-";
+
+}  // namespace
+
+std::string describe_errno(int error) { return std::generic_category().message(error); }
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (!descriptor_) fail(ErrorKind::io, "cannot open '{}': {}; check the path", path_, describe_errno(errno));
+}
+
+std::size_t InputFile::read(void* out, std::size_t bytes) {
+  std::size_t done = 0;
+  while (done != bytes) {
+    const ssize_t count = ::read(descriptor_.get(), static_cast<char*>(out) + done, bytes - done);
+    if (count == 0) break;
+    if (count > 0) {
+      done += static_cast<std::size_t>(count);
+    } else if (errno != EINTR) {
+      fail(ErrorKind::io, "cannot read '{}': {}", path_, describe_errno(errno));
+    }
+  }
+  return done;
+}
+
+std::string InputFile::read(std::size_t bytes) {
+  std::string text(bytes, '\0');
+  text.resize(read(text.data(), bytes));
+  return text;
+}
+
+std::optional<std::uint64_t> InputFile::remaining() const {
+  struct stat status{};
+  if (fstat(descriptor_.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  const off_t position = lseek(descriptor_.get(), 0, SEEK_CUR);
+  return status.st_size > position ? status.st_size - position : 0;
+}
+
+OutputFile::OutputFile(std::string path, unsigned mode) : path_(std::move(path)), destination_(path_) {
+  struct stat old{};
+  const bool exists = stat(path_.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    descriptor_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+    if (!descriptor_) fail_with(errno);
+    return;
+  }
+  // A rename would replace a symbolic link, and a file that is protected against writing.
+  if (char resolved[PATH_MAX]; exists && realpath(path_.c_str(), resolved) != nullptr) destination_ = resolved;
+  if (exists && access(path_.c_str(), W_OK) != 0) fail_with(errno);
+
+  static std::atomic<unsigned> serial{0};
+  const std::string folder = destination_.substr(0, destination_.rfind('/') + 1);
+  while (!descriptor_) {
+    temporary_ = fmt::format("{}{}{}-{}", folder, temporary_prefix, getpid(), serial++);
+    descriptor_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (!descriptor_ && errno != EEXIST) fail_with(errno);
+  }
+  if (exists) fchmod(descriptor_.get(), old.st_mode & 0777);
+}
+
+OutputFile::~OutputFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::write(std::string_view bytes) {
+  written_ += bytes.size();
+  // Writing past this limit would kill the process with SIGXFSZ.
+  if (rlimit limit{}; !temporary_.empty() && getrlimit(RLIMIT_FSIZE, &limit) == 0 && written_ > limit.rlim_cur) {
+    fail_with(EFBIG);
+  }
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    if (count >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(count));
+    } else if (errno != EINTR) {
+      fail_with(errno);
+    }
+  }
+}
+
+void OutputFile::commit() {
+  if (close(descriptor_.release()) != 0) fail_with(errno);
+  if (!temporary_.empty() && rename(temporary_.c_str(), destination_.c_str()) != 0) fail_with(errno);
+  temporary_.clear();
+}
+
+bool OutputFile::is_temporary(std::string_view name) { return name.starts_with(temporary_prefix); }
+
+void OutputFile::fail_with(int error) const {
+  const char* remedy = error == ENOENT                      ? "make its folder first"
+                       : error == ENOSPC || error == EDQUOT ? "free some space or choose another path"
+                                                            : "choose another path";
+  fail(ErrorKind::io, "cannot write '{}': {}; {}", path_, describe_errno(error), remedy);
+}
+
+}  // namespace ricci

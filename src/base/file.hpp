@@ -1,0 +1,76 @@
+// Files, through descriptors: every failure is an `io` error that names the path.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace ricci {
+
+/// Owns a file descriptor, or -1.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_;
+};
+
+/// A file or a pipe, read from its start.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+  InputFile(std::string path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
+
+  const std::string& path() const { return path_; }
+  /// Gives fewer than `bytes` only at the end of the file.
+  std::size_t read(void* out, std::size_t bytes);
+  std::string read(std::size_t bytes);
+  /// Unknown for a pipe.
+  std::optional<std::uint64_t> remaining() const;
+
+ private:
+  std::string path_;
+  Descriptor descriptor_;
+};
+
+/// Written under a temporary name and renamed by `commit`, so that readers see the old file or all of the new one.
+/// A pipe or a device is written in place.
+class OutputFile {
+ public:
+  explicit OutputFile(std::string path, unsigned mode = 0666);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::string_view bytes);
+  void commit();
+
+  /// Whether a name is one that a killed writer may have left behind.
+  static bool is_temporary(std::string_view name);
+
+ private:
+  [[noreturn]] void fail_with(int error) const;
+
+  std::string path_, destination_, temporary_;
+  Descriptor descriptor_;
+  std::uint64_t written_ = 0;
+};
+
+/// The system's words for an `errno`.
+std::string describe_errno(int error);
+
+}  // namespace ricci

@@ -1,0 +1,80 @@
+#include <ricci/npy.hpp>
+
+#include <algorithm>
+#include <cstring>
+
+#include "array/access.hpp"
+#include "array/record.hpp"
+#include "base/fail.hpp"
+#include "io/npy_header.hpp"
+
+namespace ricci {
+namespace {
+
+/// A header can only describe fields that follow one another.
+bool in_order(const RecordType& type) {
+  std::size_t end = 0;
+  for (const Field& field : type.fields) {
+    if (field.offset < end || (field.record && !in_order(*field.record))) return false;
+    end = field.offset + detail::field_bytes(field);
+  }
+  return true;
+}
+
+Array read_data(InputFile& file, const io::NpyHeader& header, Device host) {
+  Shape stored = header.shape;
+  if (header.fortran_order) std::ranges::reverse(stored);
+  const detail::Layout layout = detail::row_major(stored, uint8, host);
+  const Field& element = header.element;
+  const Array memory = element.record ? empty({header.data_bytes}, uint8, host) : empty(stored, element.dtype, host);
+
+  const std::size_t found = file.read(memory.data(), header.data_bytes);
+  if (found != header.data_bytes) io::fail_truncated(file.path(), header, found);
+  io::decode_elements(header, static_cast<std::byte*>(memory.data()), static_cast<std::size_t>(layout.size));
+
+  if (!element.record) return header.fortran_order ? memory.transpose() : memory;
+  Shape strides = layout.strides;
+  if (header.fortran_order) std::ranges::reverse(strides);
+  return detail::records_in(memory, *element.record, header.shape, strides);
+}
+
+}  // namespace
+
+Array load(const std::string& path, Device device) {
+  InputFile file(path);
+  const io::NpyHeader header = io::read_npy_header(file);
+  Array array;
+  try {
+    array = read_data(file, header, device.is_host() ? device : cpu());
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io) throw;
+    // Too many axes or bytes stay a matter of limits; anything else, such as a repeated field, is the file's fault.
+    fail(error.kind() == ErrorKind::limit ? ErrorKind::limit : ErrorKind::io, "cannot load '{}': {}", path,
+         error.message());
+  }
+  return array.to(device);
+}
+
+void save(const std::string& path, const Array& array) {
+  Field element{.dtype = array.dtype()};
+  Array host = array.device().is_host() ? array : array.to(cpu());
+  if (array.dtype() == DType::record) {
+    RecordType type = record_type(array);
+    if (!in_order(type)) type = detail::aligned_record_type(array);
+    // Through a zeroed copy, so that padding and members that are not fields stay out of the file.
+    const Array records = empty(array.shape(), type, host.device()).with_origin(array.origin());
+    std::memset(records.data(), 0, static_cast<std::size_t>(records.size()) * type.size);
+    records.copy_from(host);
+    host = records;
+    element.record = std::make_shared<const RecordType>(std::move(type));
+  } else if (!host.is_contiguous()) {
+    host = host.copy();
+  }
+
+  OutputFile file(path);
+  file.write(io::format_npy_header(element, array.shape()));
+  file.write({static_cast<const char*>(host.data()), static_cast<std::size_t>(host.size()) * host.item_size()});
+  file.commit();
+}
+
+}  // namespace ricci
