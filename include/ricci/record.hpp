@@ -40,7 +40,7 @@ struct Record : RecordType {};
 namespace detail {
 
 template <class T>
-concept DualLike = requires(T number) {
+concept DualElement = requires(T number) {
   number.value;
   number.partial;
 } && std::is_same_v<decltype(T::value), decltype(T::partial)> && sizeof(T) == 2 * sizeof(T::value);
@@ -82,7 +82,7 @@ Field describe(std::string name = {}, std::size_t offset = 0) {
   FixedArray<std::remove_cv_t<T>>::add_extents(field.shape);
   if constexpr (std::is_enum_v<Element>) {
     field.dtype = dtype_of<std::underlying_type_t<Element>>();
-  } else if constexpr (DualLike<Element>) {
+  } else if constexpr (DualElement<Element>) {
     using Part = decltype(Element::value);
     field.dtype = DType::record;
     field.record =
