@@ -10,6 +10,7 @@
 #include <ricci/error.hpp>
 #include <ricci/function.hpp>
 #include <ricci/kernel.hpp>
+#include <ricci/math.hpp>
 #include <ricci/npy.hpp>
 #include <ricci/options.hpp>
 #include <ricci/overrides.hpp>

@@ -151,7 +151,8 @@ T unpack(const Value& value) {
   } else {
     return with_part_types<T>([&](auto... part) {
       [[maybe_unused]] const Value* next = parts_of(value, sizeof...(part)).data();
-      return T{unpack<typename decltype(part)::type>(*next++)...};
+      [[maybe_unused]] const auto take = [&]() -> const Value& { return *next++; };
+      return T{unpack<typename decltype(part)::type>(take())...};
     });
   }
 }
