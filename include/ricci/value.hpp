@@ -69,9 +69,11 @@ class Value {
   constexpr bool is_weak() const { return data_.weak; }
 
   /// A field of a record; a dual number has "value" and "partial".
-  Value field(std::string_view name) const;
+  Value field(std::string_view name) const&;
+  Value field(std::string_view name) &&;
   /// An element of a field that is a fixed array, or a part of a tuple.
-  Value operator[](const Value& index) const;
+  Value operator[](const Value& index) const&;
+  Value operator[](const Value& index) &&;
   /// How many fields, elements or parts it has; 0 for a number.
   std::size_t size() const;
   Value real() const;

@@ -23,7 +23,12 @@ enum class Mode : std::uint8_t {
   library,   // numbers are constants, and every product is rounded
 };
 
-struct Place;
+/// Where a number was loaded from: one load, or two for a complex number, and the first one's entry in the reads.
+struct Place {
+  ir::Expr loads[2];
+  std::size_t read;
+};
+
 class Replay;
 
 /// Current from its construction to its destruction. Contexts nest, and a Value serves only the one that made it.
@@ -59,8 +64,8 @@ class Context {
 
   /// Notes a value that reads memory, such as a Fold, so that it is evaluated before the next store.
   void note_read(ir::Expr value);
-  /// Makes `token` follow all reads so far, and gives it.
-  ir::Expr token_after_reads();
+  /// Makes `token` follow the reads so far, and gives it. Loads that cannot see a store to `written` are left out.
+  ir::Expr token_after_reads(const ir::Buffer* written = nullptr);
 
   // The rest is the tracer's own.
 
@@ -87,11 +92,17 @@ class Context {
 
  public:
   std::pmr::vector<std::uint32_t> outer_scopes{&arena_};
-  /// What `token_after_reads` must follow, from `first_read` on. Nulls are skipped.
+  /// What `token_after_reads` must follow, or nulls. Those before `first_read` belong to code around this branch or
+  /// loop, so they stay.
   std::pmr::vector<ir::Expr> reads{&arena_};
   std::size_t first_read = 0;
-  std::pmr::vector<const Place*> places{&arena_};
+  std::pmr::vector<Place> places{&arena_};
   Replay* replay = nullptr;
+  /// For each node, by its id, what the current path has taken it to be.
+  enum class Known : std::uint8_t { nothing, is_false, is_true };
+  std::pmr::vector<Known> known{&arena_};
+  /// The graph's size when the outermost replay began.
+  std::size_t first_node = 0;
 };
 
 /// Opens the next level, for the indices of a Fold or the parameters of a While or Monoid. Reads noted inside are

@@ -13,7 +13,7 @@ Value load(const Array& array, ir::ExprSpan subscripts);
 Value load(const Array& array, ir::ExprSpan subscripts, SlotOf slot_of);
 Value load(std::uint32_t slot, ir::ExprSpan subscripts);
 
-/// A user's subscript for one axis, counted from 0. It is a `bounds` error, now or in the kernel, unless it lies in
+/// A user's subscript for one axis, counted from 0. It is a `bounds` error in the kernel unless it lies in
 /// `origin : origin + extent`.
 ir::Expr checked_subscript(const Value& subscript, std::size_t axis, std::int64_t origin, std::int64_t extent);
 /// `array(subscripts...)`: checks the rank and each subscript, which counts from the axis's origin.

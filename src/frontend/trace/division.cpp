@@ -1,0 +1,140 @@
+// Rounded division and powers: the arithmetic that can fail.
+#include <cmath>
+
+#include "base/fail.hpp"
+#include "frontend/trace/control.hpp"
+#include "frontend/trace/numbers.hpp"
+
+namespace ricci {
+namespace {
+
+using detail::literal;
+using ir::Prim;
+using trace::Context;
+using trace::ValueType;
+
+// Beyond this, the rounding errors of repeated squaring pass those of `pow`.
+constexpr double greatest_float_exponent = 16, greatest_integer_exponent = 64;
+
+using Message = std::string (*)(std::int64_t culprit);
+
+/// `value`, with an `arithmetic` error unless `ok`. The notation raises it only where the value is evaluated.
+Value checked(const Value& value, const Value& ok, const Value& culprit, Message message) {
+  if (trace::is_host(ok)) {
+    if (ok) return value;
+    const Context* context = Context::active();
+    if (context == nullptr || context->mode == trace::Mode::user) {
+      throw Error(ErrorKind::arithmetic, message(culprit.detail_data().first.integer));
+    }
+  }
+  Context& context = Context::current();
+  const ir::Expr condition = trace::condition_of(ok);
+  if (condition->is_constant() && condition->bits != 0) return value;
+  const std::size_t site = context.check(Digest().mix(reinterpret_cast<std::uintptr_t>(message)),
+                                         [&] { return ir::CheckSite{ErrorKind::arithmetic, message}; });
+  const ValueType type = trace::type_of(value);
+  const ir::Expr node = trace::node_as(value, type);
+  return trace::make_number(type, context.graph.check(condition, node, context.graph.integer(0, node->type),
+                                                      trace::node_of(culprit, ir::Type::int64), site));
+}
+
+ValueType division_type(const Value& a, const Value& b) {
+  ValueType type = trace::as_arithmetic(trace::common_type(std::array{a, b}));
+  const ValueType& numbers = trace::innermost_type(type);
+  if (!numbers.is_number() || is_complex(numbers.dtype)) {
+    fail(ErrorKind::type, "rounded division and remainders need real numbers, not {}", to_string(type));
+  }
+  return type;
+}
+
+Value divide_integers(Prim prim, const ValueType& type, const Value& a, const Value& b) {
+  // An index that meets a narrow type may wrap to 0.
+  const Value divisor = trace::is_host(b) ? b : trace::convert(b, type);
+  return checked(trace::primitive(prim, type, {a, divisor}), divisor != 0, 0,
+                 [](std::int64_t) { return std::string("integer division by zero"); });
+}
+
+// Whether rounding toward zero went up.
+Value rounded_up(const Value& remainder, const Value& divisor) {
+  return (remainder != 0) & ((remainder < 0) != (divisor < 0));
+}
+
+Value multiply_out(Value base, std::uint64_t exponent) {
+  for (; exponent % 2 == 0; exponent /= 2) base = base * base;
+  Value result = base;
+  while ((exponent /= 2) != 0) {
+    base = base * base;
+    if (exponent % 2 != 0) result = result * base;
+  }
+  return result;
+}
+
+Value as_type(const Value& value, const ValueType& type) {
+  if (!type.weak || !trace::is_host(value)) return trace::convert(value, type);
+  return is_integer(type.dtype) ? value * literal(1) : value * literal(1.0);
+}
+
+Value integer_power(const ValueType& type, const Value& base, const Value& exponent) {
+  const bool known = trace::is_host(exponent) && exponent >= 0;
+  if (known && (trace::is_host(base) || exponent <= greatest_integer_exponent)) {
+    const auto count = static_cast<std::uint64_t>(exponent.detail_data().first.integer);
+    return count == 0 ? as_type(1, type) : multiply_out(as_type(base, type), count);
+  }
+  const Value count = checked(exponent * literal(1), exponent >= 0, exponent, [](std::int64_t culprit) {
+    return fmt::format("an integer cannot be raised to the negative power {}; make the base a float", culprit);
+  });
+  const auto [result, square, rest] = while_loop(
+      std::tuple{trace::convert(1, type), trace::convert(base, type), count},
+      [](const Value&, const Value&, const Value& bits) { return bits > 0; },
+      [](const Value& product, const Value& power, const Value& bits) {
+        return std::tuple{where((bits & 1) != 0, product * power, product), power * power, bits >> 1};
+      });
+  return result;
+}
+
+}  // namespace
+
+Value rem(const Value& a, const Value& b) {
+  const ValueType type = division_type(a, b);
+  return is_integer(type.dtype) ? divide_integers(Prim::rem, type, a, b) : detail::call_library("fmod", {a, b});
+}
+
+Value div(const Value& a, const Value& b) {
+  const ValueType type = division_type(a, b);
+  if (is_integer(type.dtype)) return divide_integers(Prim::div, type, a, b);
+  // Truncating a / b could disagree with the remainder, since that quotient is rounded first.
+  const Value quotient = a / b;
+  return where(abs(quotient) < std::numeric_limits<Value>::infinity(), rint((a - rem(a, b)) / b), quotient);
+}
+
+Value mod(const Value& a, const Value& b) {
+  const Value remainder = rem(a, b);
+  return where(rounded_up(remainder, b), remainder + b, remainder);
+}
+
+Value fld(const Value& a, const Value& b) {
+  const Value quotient = div(a, b);
+  return where(rounded_up(rem(a, b), b), quotient - 1, quotient);
+}
+
+Value pow(const Value& base, const Value& exponent) {
+  if (trace::is_integral(base.dtype()) && trace::is_integral(exponent.dtype())) {
+    return integer_power(trace::as_arithmetic(trace::common_type(std::array{base, exponent})), base, exponent);
+  }
+  const bool plain_exponent = trace::form_of(exponent) <= trace::Form::real;
+  const double power = plain_exponent ? detail::host_real(exponent.detail_data()) : 0;
+  if (plain_exponent && trace::is_real(base) && trace::is_host(base)) {
+    const auto raised = [&](bool single) { return std::pow(detail::host_real(base.detail_data(), single), power); };
+    if (trace::form_of(base) == trace::Form::by_precision) return trace::from_lanes(raised(false), raised(true));
+    return base.detail_data().literal ? literal(raised(false)) : raised(false);
+  }
+  if (!plain_exponent || power != std::trunc(power) || std::fabs(power) > greatest_float_exponent) {
+    return detail::call_library("pow", {base, exponent});
+  }
+  const ValueType type = trace::common_type(std::array{base, exponent});
+  if (power == 0) return as_type(1, type);
+  const Value product = multiply_out(as_type(base, type), static_cast<std::uint64_t>(std::fabs(power)));
+  return power > 0 ? product : 1 / product;
+}
+
+}  // namespace ricci

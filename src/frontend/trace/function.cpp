@@ -1,0 +1,132 @@
+// The public face of functions: Function, Overrides and intrinsics.
+#include <algorithm>
+#include <atomic>
+
+#include "base/fail.hpp"
+#include "frontend/trace/definition.hpp"
+#include "frontend/trace/numbers.hpp"
+
+namespace ricci::trace {
+namespace {
+
+std::uint64_t new_id() {
+  static std::atomic<std::uint64_t> next{0};
+  return next.fetch_add(1, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+Attributes::Attributes(std::string_view name) : name(name), id(new_id()) {}
+
+std::string Attributes::description() const { return name.empty() ? "an unnamed function" : "function " + name; }
+
+Overrides Attributes::overrides() const {
+  const std::lock_guard lock(mutex_);
+  return overrides_;
+}
+
+void Attributes::add_override(Target target, DType type, const Function& body) {
+  const std::lock_guard lock(mutex_);
+  overrides_.replace(name, target, type, body);
+}
+
+void Attributes::set_derivative(const Function& slope) {
+  const std::lock_guard lock(mutex_);
+  derivative_ = slope;
+}
+
+std::optional<Function> Attributes::derivative(Arguments arguments) const {
+  if (row != nullptr && !row->holomorphic && is_complex(innermost_type(common_type(arguments)).dtype))
+    return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  return derivative_;
+}
+
+}  // namespace ricci::trace
+
+namespace ricci {
+namespace {
+
+bool is_identifier(std::string_view name) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; };
+  return !name.empty() && is_letter(name.front()) &&
+         std::all_of(name.begin(), name.end(), [&](char c) { return is_letter(c) || (c >= '0' && c <= '9'); });
+}
+
+}  // namespace
+
+Function::Function(std::string_view name) : Function(name, detail::Callable{}) {}
+
+Function::Function(std::string_view name, detail::Callable body)
+    : definition_(std::make_shared<detail::Definition>(name, std::move(body))) {}
+
+std::string_view Function::name() const { return definition_->attributes->name; }
+
+const Function& Function::override_on(Target target, DType type, const Function& body) const {
+  const int own = definition_->body.arity, given = body.definition_->body.arity;
+  if (own >= 0 && given >= 0 && own != given) {
+    fail(ErrorKind::type, "{} takes {} arguments, but its override takes {}", definition_->attributes->description(),
+         own, given);
+  }
+  definition_->attributes->add_override(target, type, body);
+  ir::advance_dispatch_epoch();
+  return *this;
+}
+
+const Function& Function::derivative(const Function& slope) const {
+  definition_->attributes->set_derivative(slope);
+  ir::advance_dispatch_epoch();
+  return *this;
+}
+
+Value Function::apply(std::span<const Value> arguments) const { return definition_->call(arguments); }
+
+const Function* detail::OverrideTable::find(std::string_view name, Target target, DType type) const {
+  for (const Entry& entry : entries) {
+    if (entry.target == target && entry.type == type && entry.name == name) return &entry.body;
+  }
+  return type == float16 || type == bfloat16 ? find(name, target, float32) : nullptr;
+}
+
+Overrides& Overrides::replace(std::string_view name, Target target, DType type, const Function& replacement) {
+  auto table = std::make_shared<detail::OverrideTable>(table_ ? *table_ : detail::OverrideTable{});
+  std::erase_if(table->entries, [&](const detail::OverrideTable::Entry& entry) {
+    return entry.target == target && entry.type == type && entry.name == name;
+  });
+  table->entries.push_back({std::string(name), target, type, replacement});
+  table_ = std::move(table);
+  return *this;
+}
+
+Value detail::intrinsic(std::string_view name, DType type, std::initializer_list<Value> arguments) {
+  if (!is_identifier(name)) fail(ErrorKind::name, "\"{}\" cannot name an intrinsic: it is not an identifier", name);
+  if (is_complex(type) || type == DType::record) {
+    fail(ErrorKind::type, "intrinsic {} must give a real number, not {}", name, to_string(type));
+  }
+  ir::Exprs nodes;
+  for (const Value& argument : arguments) {
+    const bool adapts = argument.is_weak() && type != bool_ && (is_float(type) || !is_float(argument.dtype()));
+    nodes.push_back(trace::node_of(argument, adapts ? trace::node_type(type) : trace::node_type(argument.dtype())));
+  }
+  return trace::wrap(trace::Context::current().graph.intrinsic(name, ir::type_of(type), nodes));
+}
+
+Overrides fast_math() {
+  static const Overrides& fast = *[] {
+    auto* const overrides = new Overrides;
+    const auto use = [&](std::string_view name, const Function& body) {
+      overrides->replace(name, Target::cuda, float32, body);
+    };
+    for (const std::string name : {"exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan"}) {
+      use(name, [instruction = "__" + name + "f"](const Value& x) { return intrinsic(instruction, float32, x); });
+    }
+    // The instruction takes a logarithm, so it knows only positive bases.
+    use("pow", [](const Value& x, const Value& y) {
+      return x > 0 ? intrinsic("__powf", float32, x, y) : detail::call_library("pow", {x, y});
+    });
+    return overrides;
+  }();
+  return fast;
+}
+
+}  // namespace ricci
