@@ -40,6 +40,11 @@ struct Signature {
   std::vector<NamedFunction> functions{};
 };
 
+struct ValueAndGrad {
+  Array value;
+  Results gradients;
+};
+
 /// A program, parsed once. One object serves every type, shape and device, and any number of threads.
 class Kernel {
  public:
@@ -87,6 +92,26 @@ class Kernel {
 
   /// The bytes of the arrays that a call reads, plus those of the arrays that it makes or updates.
   std::int64_t bytes_moved(const Arguments& arguments) const;
+
+  // Gradients: see docs/gradients.md. None of these writes to its arguments.
+
+  /// The gradient, with respect to each argument in `wrt`, of the only output weighted by `cotangent`.
+  Results vjp(const Arguments& arguments, const Array& cotangent, const Names& wrt) const;
+  /// The same for several outputs, with a cotangent for each, in order.
+  Results vjp(const Arguments& arguments, std::span<const Array> cotangents, const Names& wrt) const;
+  /// How the only output changes as the arguments named in `tangents` change by them.
+  Array jvp(const Arguments& arguments, const Arguments& tangents) const;
+  /// The only output, which must be 0-d, and its gradients, in one run.
+  ValueAndGrad value_and_grad(const Arguments& arguments, const Names& wrt) const;
+  /// The same for an output of any shape.
+  ValueAndGrad value_and_grad(const Arguments& arguments, const Array& cotangent, const Names& wrt) const;
+
+  /// The backward program, as a Kernel that can be run, explained and differentiated again. Its inputs are this one's
+  /// and then a cotangent for each output; its outputs are the gradients, named as in `wrt`. It is made once.
+  Kernel vjp_kernel(const Names& wrt) const;
+  /// The forward-mode program. Its inputs are this one's and then a tangent for each of `wrt`; its outputs are the
+  /// tangents of this one's, under the same names.
+  Kernel jvp_kernel(const Names& wrt) const;
 
   const std::string& text() const;
   const Names& inputs() const;

@@ -9,6 +9,7 @@
 #include <ricci/dtype.hpp>
 #include <ricci/error.hpp>
 #include <ricci/function.hpp>
+#include <ricci/gradient.hpp>
 #include <ricci/kernel.hpp>
 #include <ricci/math.hpp>
 #include <ricci/npy.hpp>
