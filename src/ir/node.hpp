@@ -107,6 +107,8 @@ struct Buffer {
   friend bool operator==(const Buffer&, const Buffer&) = default;
 };
 
+Digest digest(const Buffer& buffer);
+
 class Callee;
 struct Node;
 using Expr = const Node*;

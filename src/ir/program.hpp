@@ -143,6 +143,8 @@ const Monoid* sink_monoid(const Kernel& kernel);
 /// How many of the last axes a Reduce or Scan folds; 0 for other sinks.
 std::size_t folded_axes(const Kernel& kernel);
 
+/// The buffers that the sink itself writes, by reference.
+std::vector<const Buffer**> targets(Kernel& kernel);
 std::vector<const Buffer*> buffers_read(const Kernel& kernel);
 std::vector<const Buffer*> buffers_written(const Kernel& kernel);
 
