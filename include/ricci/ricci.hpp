@@ -15,6 +15,7 @@
 #include <ricci/npy.hpp>
 #include <ricci/options.hpp>
 #include <ricci/overrides.hpp>
+#include <ricci/random.hpp>
 #include <ricci/record.hpp>
 #include <ricci/shape.hpp>
 #include <ricci/value.hpp>
