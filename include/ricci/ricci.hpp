@@ -6,6 +6,7 @@
 #include <ricci/control.hpp>
 #include <ricci/create.hpp>
 #include <ricci/device.hpp>
+#include <ricci/dlpack.hpp>
 #include <ricci/dtype.hpp>
 #include <ricci/error.hpp>
 #include <ricci/function.hpp>

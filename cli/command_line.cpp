@@ -1,0 +1,88 @@
+#include "command_line.hpp"
+
+#include <iostream>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include <ricci/error.hpp>
+
+namespace ricci::cli {
+namespace {
+
+constexpr int failed = 1, wrong_usage = 2;
+
+constexpr const char* values_help = R"(A VALUE is one of:
+  a.npy                   a file
+  2  2.5  true  1+2im     a scalar
+  [[1,2],[3,4]]           an array; [1,2]:float32 sets its type
+  rand:3x4:float32:7      random numbers; the type and seed are optional; also randn, zeros and ones
+
+Example:
+  ricci eval 'C[i,j] := A[i,k] * B[k,j]' A=a.npy B=rand:4x5 -o c.npy)";
+
+void add_program_options(CLI::App& app, Request& request) {
+  app.add_option("program", request.words, "The program, then NAME=VALUE for each argument");
+  app.add_option("-f,--file", request.file, "Read the program from a file; - is standard input");
+  app.add_option("-o,--output", request.destination, "Save to a .npy file, or with several results to a folder");
+  app.add_option("--outputs", request.outputs, "The results, such as m,z; by default the last statement's");
+  app.add_option("--origin", request.origins, "An argument's first indices, such as K=-1,0")->allow_extra_args(false);
+  app.add_option("--axes", request.axes, "An argument's axis names, such as x=row,col")->allow_extra_args(false);
+  app.add_option("--device", request.device, "auto (the default), cpu, cuda[:N] or reference");
+  app.add_option("--threads", request.threads, "The most CPU threads to use")->check(CLI::Range(0, 1 << 20));
+  app.add_flag("--deterministic", request.deterministic, "Give the same bits on every run in float scatters too");
+  app.add_flag("--json", request.json, "Print the results in full, as JSON");
+  app.add_flag("--time", request.time, "Report compile time, run time and GB/s on standard error");
+  app.footer(values_help);
+}
+
+int report_usage(const Tool& tool, const char* message) {
+  std::cerr << tool.name << ": " << message << "\nSee `" << tool.name << " --help` and `" << tool.name
+            << " COMMAND --help`.\n";
+  return wrong_usage;
+}
+
+int report(const Error& error) {
+  std::cerr << error.what() << '\n';
+  return failed;
+}
+
+}  // namespace
+
+int run_command_line(const Tool& tool, int argc, const char* const* argv) {
+  CLI::App app(tool.description, tool.name);
+  app.set_version_flag("--version", tool.name + " " RICCI_VERSION);
+  app.require_subcommand(0, 1);
+  Request request;
+  for (const Command& command : tool.commands) {
+    CLI::App& subcommand = *app.add_subcommand(command.name, command.description);
+    if (command.takes_program) add_program_options(subcommand, request);
+    for (const OwnOption& option : command.own) {
+      subcommand.add_option(option.name, request.own[option.name], option.description)->required(option.required);
+    }
+    subcommand.callback([&] { command.run(request); });
+  }
+
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) {
+      std::cerr << app.help();
+      return wrong_usage;
+    }
+    if (!std::cout.flush()) throw Error(ErrorKind::io, "cannot write to standard output");
+    return 0;
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& error) {
+    return report_usage(tool, error.what());
+  } catch (const UsageError& error) {
+    return report_usage(tool, error.what());
+  } catch (const Error& error) {
+    return report(error);
+  } catch (const std::bad_alloc&) {
+    return report(Error(ErrorKind::limit, "out of memory; save large results with -o instead of printing them"));
+  }
+}
+
+}  // namespace ricci::cli

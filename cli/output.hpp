@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ricci/arguments.hpp>
+
+#include "command_line.hpp"
+
+namespace ricci::cli {
+
+/// Saves or prints the results, as -o and --json ask.
+void emit(const Request& request, const Results& results);
+
+/// Where -o puts the result `name`, one of `count`. A folder for several is made.
+std::string output_path(const Request& request, const std::string& name, std::size_t count);
+
+/// One object with an entry for each result. Floats read back exactly.
+std::string to_json(const Results& results);
+
+}  // namespace ricci::cli

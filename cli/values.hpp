@@ -1,0 +1,24 @@
+// Arguments as they are written on the command line.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <ricci/arguments.hpp>
+
+namespace ricci::cli {
+
+/// Whether `text` is neither a scalar, nor a list, nor a generator such as rand:3x4.
+bool is_path(std::string_view text);
+
+/// A host scalar, or an array on `device`. `seed` serves a generator that names none.
+Argument parse_value(const std::string& text, Device device, std::uint64_t seed);
+
+/// No parts for an empty text.
+std::vector<std::string> split(std::string_view text, char separator);
+
+/// Integers between separators. Anything else is wrong usage, which is blamed on `context`.
+Shape parse_integers(std::string_view text, char separator, std::string_view context);
+
+}  // namespace ricci::cli

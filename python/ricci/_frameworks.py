@@ -1,0 +1,126 @@
+"""What the extension needs to know about each library's arrays. A library is only imported by its own user."""
+
+import functools
+import numbers
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ricci import _core
+from ricci._errors import error
+
+
+class Framework(NamedTuple):
+    """Whatever `export` raises becomes a type error that names the argument."""
+
+    kind: str
+    export: Callable[[Any], Any] | None = None
+    """A DLPack capsule, ready on the current stream, or on the default one if the library has no such notion."""
+    adopt: Callable[[_core.Array], Any] | None = None
+    adopt_capsule: Callable[[Any], Any] | None = None
+    """A faster `adopt`, for a library whose streams are never destroyed."""
+    current_stream: Callable[[int], int] | None = None
+    needs_gradient: Callable[[Any], bool] | None = None
+    before_update: Callable[[str, Any], None] | None = None
+
+
+def _export(array: Any, stream: int | None = None) -> Any:
+    try:
+        return array.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # from before DLPack 1.0
+        return array.__dlpack__(stream=stream)
+
+
+@functools.cache
+def _refused(reason: str) -> Framework:
+    def refuse(_: Any) -> None:
+        raise TypeError(reason)
+
+    return Framework("dlpack", export=refuse)
+
+
+@functools.cache
+def _torch() -> Framework:
+    torch = sys.modules["torch"]
+    to_dlpack, is_grad_enabled = torch.utils.dlpack.to_dlpack, torch.is_grad_enabled
+
+    # Tensor.__dlpack__, torch.from_dlpack and torch.cuda.current_stream each cost more than a launch does.
+    def export(tensor: Any) -> Any:
+        return to_dlpack(tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor)
+
+    def before_update(name: str, tensor: Any) -> None:
+        if tensor.requires_grad:
+            raise error("type", f"'{name}' requires grad, so it cannot be updated; use := to make a new tensor")
+        if tensor.is_conj() or tensor.is_neg():
+            raise error("type", f"'{name}' is a lazily conjugated view, so it cannot be updated; resolve_conj() it")
+        if not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)
+
+    return Framework(
+        "dlpack",
+        export=export,
+        adopt_capsule=torch._C._from_dlpack,
+        current_stream=getattr(torch._C, "_cuda_getCurrentRawStream", None),
+        needs_gradient=lambda tensor: tensor.requires_grad and is_grad_enabled(),
+        before_update=before_update,
+    )
+
+
+@functools.cache
+def _cupy() -> Framework:
+    cupy = sys.modules["cupy"]
+    return Framework(
+        "dlpack",
+        export=lambda array: _export(array, stream=-1),
+        adopt=cupy.from_dlpack,
+        current_stream=lambda device: cupy.cuda.get_current_stream(device).ptr,
+    )
+
+
+@functools.cache
+def _jax() -> Framework:
+    def before_update(name: str, _: Any) -> None:
+        raise error("type", f"'{name}' is a JAX array, which cannot be updated; use := to make a new one")
+
+    return Framework("dlpack", export=_export, adopt=sys.modules["jax"].numpy.from_dlpack, before_update=before_update)
+
+
+_SIMPLE = {kind: Framework(kind) for kind in ("scalar", "function", "sequence", "array_like", "numpy", "ricci")}
+_OTHER_DLPACK = Framework("dlpack", export=_export, adopt=lambda array: array)
+
+
+def classify(kind: type) -> Framework:
+    """How to treat the instances of a type."""
+
+    def derives_from(module: str, name: str) -> bool:
+        return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+    if derives_from("numpy.ma", "MaskedArray"):
+        return _refused("a masked array's mask would be ignored; pass filled(value) instead")
+    if derives_from("jax.core", "Tracer"):
+        return _refused(
+            "Ricci cannot run inside jax.jit, jax.grad or jax.vmap; call it outside them or through "
+            "jax.pure_callback, and take gradients with ricci.vjp"
+        )
+    if issubclass(kind, _core.Array):
+        return _SIMPLE["ricci"]
+    if derives_from("numpy", "ndarray"):
+        return _SIMPLE["numpy"]
+    if issubclass(kind, numbers.Number) or derives_from("numpy", "bool_"):
+        return _SIMPLE["scalar"]
+    if issubclass(kind, list | tuple):
+        return _SIMPLE["sequence"]
+    if derives_from("torch", "Tensor"):
+        return _torch()
+    if derives_from("cupy", "ndarray"):
+        return _cupy()
+    if derives_from("jax", "Array") or kind.__module__.startswith("jaxlib."):
+        return _jax()
+    if hasattr(kind, "__dlpack__"):
+        return _OTHER_DLPACK
+    return _SIMPLE["function" if any("__call__" in vars(base) for base in kind.__mro__) else "array_like"]
+
+
+def stream_number(stream: Any) -> Any:
+    """CUDA's handle for a stream of PyTorch's or CuPy's."""
+    return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))

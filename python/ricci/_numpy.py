@@ -1,0 +1,118 @@
+"""The uncommon cases of NumPy's arrays and numbers. The extension handles the common ones itself."""
+
+import importlib
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ricci import _core, math
+from ricci._errors import error
+
+
+def describe(dtype: np.dtype[Any], name: str = "", offset: int = 0) -> tuple[Any, ...]:
+    """(name, offset, shape, type), where a type is a name or (size, fields)."""
+    base = dtype.base
+    if base.names:
+        assert base.fields is not None
+        fields = [describe(base.fields[each][0], each, base.fields[each][1]) for each in base.names]
+        return name, offset, dtype.shape, (base.itemsize, fields)
+    if base.name == "bfloat16" or (base.char in "?bBhHiIlLqQefdFD" and base.kind != "V"):
+        return name, offset, dtype.shape, base.name
+    raise TypeError(f"its dtype {base} is not supported; convert it to numbers with astype")
+
+
+def is_native(dtype: np.dtype[Any]) -> bool:
+    """Unlike `dtype.isnative`, it looks inside fixed arrays."""
+    base = dtype.base
+    return all(is_native(base[name]) for name in base.names) if base.names else base.isnative
+
+
+def native_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """Read-only, since an update would never reach the original."""
+    copy = array.astype(array.dtype.newbyteorder("="), order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def from_other(value: Any) -> NDArray[Any]:
+    array = np.asarray(value)
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"this {type(value).__name__} is not a number, a function or an array of numbers")
+    return array
+
+
+def interleave(fields: dict[str, NDArray[Any]], rank: int) -> NDArray[Any]:
+    """A structured array with a copy of each field."""
+    dtype = np.dtype([(name, field.dtype, field.shape[rank:]) for name, field in fields.items()], align=True)
+    records = np.zeros(next(iter(fields.values())).shape[:rank], dtype)
+    for name, field in fields.items():
+        records[name] = field
+    return records
+
+
+def bfloat16() -> Any:
+    try:
+        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    except ImportError:
+        raise error("type", "NumPy has no bfloat16; install ml_dtypes, or convert to float32") from None
+
+
+def as_asked(array: NDArray[Any], dtype: Any, copy: bool | None) -> NDArray[Any]:
+    return np.array(array, dtype) if copy else np.asarray(array, dtype)
+
+
+def plain_number(number: Any) -> bool | int | float | complex:
+    if isinstance(number, np.bool_):
+        return bool(number)
+    if isinstance(number, numbers.Integral):
+        return int(number)
+    return complex(number) if isinstance(number, np.complexfloating) else float(number)
+
+
+def dtype_name(dtype: Any) -> str:
+    name = str(dtype).removeprefix("torch.")
+    try:
+        return np.dtype(name if isinstance(dtype, str) else dtype).name
+    except TypeError:
+        return name
+
+
+_OPERATORS = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "negative": operator.neg,
+    "absolute": operator.abs,
+    "square": lambda value: value * value,
+    "conjugate": math.conj,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "minimum": math.min,
+    "maximum": math.max,
+}
+
+
+def traced_ufunc(ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+    """`numpy.exp(v)`, and `numpy.float32(2) * v`, for a traced `v`."""
+    name = ufunc.__name__
+    function: Any = _OPERATORS.get(name) or getattr(math, name.replace("arc", "a"), None)
+    if function is None or method != "__call__" or keywords:
+        raise error("trace", f"numpy.{name} cannot be traced; use the functions of ricci.math")
+    return function(*(each if isinstance(each, _core.Value) else np.asarray(each).item() for each in operands))

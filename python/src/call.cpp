@@ -1,0 +1,154 @@
+#include "call.hpp"
+
+#include <algorithm>
+
+#include <nanobind/stl/string_view.h>
+
+#include "numpy.hpp"
+#include "values.hpp"
+
+namespace ricci::python {
+namespace {
+
+using Kind = Framework::Kind;
+
+/// Lets Ctrl-C stop a long run.
+void check_signals(double) {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+template <class Convert>
+auto blaming(std::string_view name, const Convert& convert) {
+  const auto blamed = [&](ErrorKind kind, std::string_view why) {
+    return Error(kind, "argument '" + std::string(name) + "': " + std::string(why));
+  };
+  try {
+    return convert();
+  } catch (const Error& error) {
+    throw blamed(error.kind(), error.message());
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+    throw blamed(ErrorKind::type, nb::str(error.value()).c_str());
+  }
+}
+
+bool is_list_of_arrays(nb::handle sequence) {
+  return nb::len(sequence) != 0 && framework_of(nb::object(sequence[0])).kind >= Kind::numpy;
+}
+
+}  // namespace
+
+Call::Call(nb::handle keywords) {
+  if (!keywords.is_valid()) return;
+  for (const auto [key, value] : nb::borrow<nb::dict>(keywords)) {
+    const auto name = nb::cast<std::string_view>(key);
+    try {
+      if (!value.is_none()) set_option(name, value);
+    } catch (const nb::cast_error&) {
+      throw Error(ErrorKind::type, "the option '" + std::string(name) + "' cannot be " + nb::repr(value).c_str());
+    }
+  }
+}
+
+Call::Call(const PyArray& self) { note_device(self.array.device(), self.home); }
+
+void Call::set_option(std::string_view name, nb::handle value) {
+  if (name == "device") {
+    options_.device = parse_device(nb::str(value).c_str());
+  } else if (name == "stream") {
+    options_.stream = to_stream(from_package("_frameworks", "stream_number")(value));
+    stream_is_callers_ = true;
+  } else if (name == "threads") {
+    options_.threads = nb::cast<std::uint16_t>(value);
+  } else if (name == "deterministic") {
+    options_.deterministic = nb::cast<bool>(value);
+  } else if (name == "checks") {
+    const auto when = nb::cast<std::string_view>(value);
+    if (when != "immediate" && when != "deferred") throw nb::cast_error();
+    options_.checks = when == "deferred" ? deferred : immediate;
+  } else if (name == "overrides") {
+    options_.overrides = nb::cast<Overrides>(value);
+  } else {
+    throw Error(ErrorKind::name, "there is no option '" + std::string(name) +
+                                     "'; the options are device, stream, threads, deterministic, checks and overrides");
+  }
+}
+
+Argument Call::argument(std::string_view name, nb::handle value) {
+  return blaming(name, [&] { return convert(value); });
+}
+
+Array Call::array(std::string_view name, nb::handle value) {
+  return blaming(name, [&] { return convert_array(value, framework_of(value), false); });
+}
+
+PyArray Call::lasting_array(std::string_view name, nb::handle value) {
+  Array array = blaming(name, [&] { return convert_array(value, framework_of(value), true); });
+  return {std::move(array), home_};
+}
+
+Argument Call::convert(nb::handle value) {
+  const Framework& framework = framework_of(value);
+  if (framework.kind == Kind::scalar) return with_number(value, [](auto number) { return Argument(number); });
+  if (framework.kind == Kind::function) return to_function(value);
+  if (framework.kind != Kind::sequence || !is_list_of_arrays(value)) return convert_array(value, framework, false);
+  std::vector<Array> list;
+  for (const nb::handle item : value) list.push_back(convert_array(item, framework_of(item), true));
+  return list;
+}
+
+Array Call::convert_array(nb::handle value, const Framework& framework, bool keep_alive) {
+  if (framework.kind >= Kind::dlpack && (results_as_ == nullptr || framework.kind > results_as_->kind)) {
+    results_as_ = &framework;
+  }
+  const Device host = options_.device == reference() ? reference() : cpu();
+  if (framework.kind == Kind::numpy) return from_numpy(value, host, keep_alive);
+  if (framework.kind < Kind::numpy) return from_numpy(from_package("_numpy", "from_other")(value), host, true);
+  if (framework.kind == Kind::ricci) {
+    const auto& own = nb::cast<const PyArray&>(value);
+    note_device(own.array.device(), own.home);
+    return own.array;
+  }
+
+  if (framework.needs_gradient.is_valid()) needs_gradient_ |= framework.needs_gradient(value).is(Py_True);
+  // A framework with a current stream frees in order with it. For any other the call waits, unless it has a stream.
+  keep_alive |= stream_is_callers_;
+  const Array array = view_capsule(capsules_.emplace_back(framework.export_array(value)), keep_alive);
+  note_device(array.device(), &framework);
+  return array.device().is_host() ? array.to(host) : array;
+}
+
+void Call::note_device(Device device, const Framework* home) {
+  if (device.is_host()) return;
+  if (!gpu_) gpu_ = device;
+  mixed_ |= home != nullptr && home_ != nullptr && home != home_;
+  if (home_ == nullptr) home_ = home;
+}
+
+Call::Running::Running(Call& call) {
+  Options& options = call.options_;
+  if (call.home_ != nullptr && !call.stream_is_callers_) options.stream = call.home_->stream_on(*call.gpu_);
+  if (!call.gpu_ && options.device.value_or(cpu()).is_host()) options.progress = check_signals;
+}
+
+nb::object Call::result(std::string_view name, const Array& array) const {
+  const bool numpy_can_hold = array.device().is_host();
+  if (results_as_ != nullptr ? results_as_->kind == Kind::ricci : !numpy_can_hold) {
+    return nb::cast(PyArray{array, home_});
+  }
+  if (std::ranges::any_of(array.origin(), [](std::int64_t first) { return first != 0; })) {
+    throw Error(ErrorKind::shape, "the result '" + std::string(name) + "' has origin " + to_string(array.origin()) +
+                                      ", which only a ricci.Array can hold; write i+_ on the left to start an axis "
+                                      "at 0, or pass an argument through ricci.asarray");
+  }
+  if (results_as_ == nullptr) return to_numpy(array);
+  if (results_as_->adopt_capsule.is_valid()) {
+    const bool on_its_stream = home_ == results_as_ && !stream_is_callers_;
+    const Stream stream = on_its_stream ? options_.stream : results_as_->stream_on(array.device());
+    return results_as_->adopt_capsule(to_capsule(array, {stream, true}, false));
+  }
+  return results_as_->adopt(PyArray{array, home_});
+}
+
+}  // namespace ricci::python

@@ -1,0 +1,39 @@
+// The kinds of Python object that can be an argument, and how each one's arrays come in and go out.
+#pragma once
+
+#include <ricci/dlpack.hpp>
+
+#include "module.hpp"
+
+namespace ricci::python {
+
+/// Mirrors `_frameworks.Framework`, which says what each member is for. It lives as long as the process.
+struct Framework {
+  /// From `array_like` on, a later kind decides the type of the results.
+  enum class Kind : std::uint8_t { scalar, function, sequence, array_like, numpy, dlpack, ricci };
+
+  Kind kind;
+  /// Each is null where the framework has none.
+  nb::handle export_array, adopt, adopt_capsule, current_stream, needs_gradient, before_update;
+
+  /// Not given, if it has no current stream.
+  Stream stream_on(Device device) const;
+};
+
+/// Decided once for each type.
+const Framework& framework_of(nb::handle object);
+
+/// `ricci.Array`. Work on one that views a framework's memory goes on that framework's current stream.
+struct PyArray {
+  Array array;
+  const Framework* home = nullptr;
+};
+
+/// Views the tensor in a capsule, and leaves the capsule to delete it.
+Array view_capsule(nb::handle capsule, bool keep_alive);
+nb::object to_capsule(const Array& array, const Consumer& consumer, bool versioned);
+
+/// DLPack's and CUDA's number for a stream.
+inline Stream to_stream(nb::handle number) { return Stream(reinterpret_cast<void*>(nb::cast<std::uintptr_t>(number))); }
+
+}  // namespace ricci::python

@@ -1,0 +1,101 @@
+// vjp, jvp and value_and_grad, as functions of a text and as methods of Kernel.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "kernel.hpp"
+
+namespace ricci::python {
+namespace {
+
+using namespace nb::literals;
+
+/// A call whose `wrt` is one name or several.
+struct GradientCall {
+  GradientCall(nb::handle program, nb::handle arguments, nb::handle names, nb::handle options)
+      : kernel(kernel_for(program)), inner(nb::cast<const Kernel&>(kernel), arguments, options) {
+    wrt = nb::isinstance<nb::str>(names) ? nb::list(nb::make_tuple(names)) : nb::list(names);
+    for (const nb::handle name : wrt) spelt.push_back(inner.spelling(name));
+  }
+
+  nb::dict to_dict(const Results& gradients) const {
+    nb::dict all;
+    for (std::size_t k = 0; k != spelt.size(); ++k) all[wrt[k]] = inner.call.result(spelt[k], gradients.at(spelt[k]));
+    return all;
+  }
+
+  nb::object kernel;
+  KernelCall inner;
+  nb::list wrt;
+  Names spelt;
+};
+
+nb::object vjp(nb::handle program, nb::handle arguments, nb::handle cotangent, nb::handle wrt,
+               const nb::kwargs& options) {
+  GradientCall gradient(program, arguments, wrt, options);
+  Call& call = gradient.inner.call;
+  const bool several = nb::cast<const Kernel&>(gradient.kernel).outputs().size() > 1;
+  const nb::tuple given = several ? nb::tuple(cotangent) : nb::make_tuple(cotangent);
+  std::vector<Array> cotangents;
+  for (const nb::handle each : given) cotangents.push_back(call.array("cotangent", each));
+  if (call.needs_gradient()) {
+    return from_package("_autograd", "vjp")(gradient.kernel, arguments, given, gradient.wrt, options);
+  }
+  return gradient.to_dict(gradient.inner.run(
+      [&](const Kernel& ready, const Arguments& all) { return ready.vjp(all, cotangents, gradient.spelt); }));
+}
+
+nb::object jvp(nb::handle program, nb::handle arguments, nb::handle tangents, const nb::kwargs& options) {
+  GradientCall gradient(program, arguments, tangents, options);
+  Call& call = gradient.inner.call;
+  Arguments changes;
+  for (const nb::handle name : gradient.wrt) {
+    const std::string& spelt = gradient.spelt[changes.size()];
+    changes.emplace_back(spelt, call.argument(spelt, nb::object(tangents[name])));
+  }
+  if (call.needs_gradient()) return from_package("_autograd", "jvp")(gradient.kernel, arguments, tangents, options);
+  return call.result("tangent", gradient.inner.run([&](const Kernel& ready, const Arguments& all) {
+    return ready.jvp(all, changes);
+  }));
+}
+
+nb::object value_and_grad(nb::handle program, nb::handle arguments, nb::handle wrt, const nb::kwargs& options) {
+  GradientCall gradient(program, arguments, wrt, options);
+  if (gradient.inner.call.needs_gradient()) {
+    return from_package("_autograd", "value_and_grad")(gradient.kernel, arguments, gradient.wrt, options);
+  }
+  const ValueAndGrad both = gradient.inner.run(
+      [&](const Kernel& ready, const Arguments& all) { return ready.value_and_grad(all, gradient.spelt); });
+  return nb::make_tuple(gradient.inner.call.result("value", both.value), gradient.to_dict(both.gradients));
+}
+
+template <Kernel (Kernel::*derive)(const Names&) const>
+Kernel derived_kernel(const Kernel& self, const std::vector<std::string>& wrt) {
+  const nb::gil_scoped_release unlocked;
+  return (self.*derive)(wrt);
+}
+
+/// For the module, which takes a text first, and for the class.
+template <class Scope, class... Leading>
+void define_all(Scope& scope, const Leading&... leading) {
+  scope.def("vjp", vjp, leading..., "arguments"_a, "cotangent"_a, "wrt"_a, "options"_a,
+            "A dict of the gradient, for each name in `wrt`, of the result weighted by `cotangent`.");
+  scope.def("jvp", jvp, leading..., "arguments"_a, "tangents"_a, "options"_a,
+            "How the result changes as the arguments named in `tangents` change by them.");
+  scope.def("value_and_grad", value_and_grad, leading..., "arguments"_a, "wrt"_a, "options"_a,
+            "A 0-d result and a dict of its gradients, in one run.");
+}
+
+}  // namespace
+
+void bind_gradients(nb::module_& module) {
+  auto kernel = nb::borrow<nb::class_<Kernel>>(nb::type<Kernel>());
+  define_all(module, "text"_a);
+  define_all(kernel);
+  kernel
+      .def("vjp_kernel", derived_kernel<&Kernel::vjp_kernel>, "wrt"_a,
+           "The backward program. Its inputs are this one's, and then a cotangent for each output.")
+      .def("jvp_kernel", derived_kernel<&Kernel::jvp_kernel>, "wrt"_a,
+           "The forward-mode program. Its inputs are this one's, and then a tangent for each of `wrt`.");
+}
+
+}  // namespace ricci::python

@@ -1,0 +1,204 @@
+// Index notation: Kernel, eval, explain and einsum.
+#include "kernel.hpp"
+
+#include <algorithm>
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+namespace ricci::python {
+namespace {
+
+using namespace nb::literals;
+using Strings = std::vector<std::string>;
+
+constexpr std::size_t most_texts = 512;
+
+bool is_mapping(nb::handle object) {
+  return PyDict_Check(object.ptr()) || PyType_HasFeature(Py_TYPE(object.ptr()), Py_TPFLAGS_MAPPING) != 0;
+}
+
+bool is_one_mapping(const nb::args& positional, std::size_t first) {
+  return positional.size() == first + 1 && is_mapping(positional[first]);
+}
+
+bool holds(const Names& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
+
+nb::tuple to_tuple(const Strings& names) { return nb::tuple(nb::cast(names)); }
+
+Kernel parse(std::string_view text, const std::optional<Strings>& inputs, const std::optional<Strings>& outputs) {
+  const nb::gil_scoped_release unlocked;
+  return Kernel(text, {.inputs = inputs.value_or(Strings()), .outputs = outputs.value_or(Strings())});
+}
+
+nb::object evaluate(nb::handle kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords) {
+  return KernelCall(*nb::inst_ptr<Kernel>(kernel), positional, first, keywords).evaluate(kernel);
+}
+
+std::string explain(const Kernel& kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords) {
+  return KernelCall(kernel, positional, first, keywords).run([](const Kernel& ready, const Arguments& arguments) {
+    return ready.explain(arguments);
+  });
+}
+
+/// The text comes through *args so that an argument may have any name.
+nb::object leading_kernel(const nb::args& positional) {
+  if (positional.empty()) throw nb::type_error("the program's text must come first, by position");
+  return kernel_for(positional[0]);
+}
+
+nb::object einsum_call(std::string_view subscripts, const nb::args& operands, const nb::kwargs& keywords) {
+  // Ricci always chooses the order of contraction.
+  if (keywords.contains("optimize")) nb::del(keywords["optimize"]);
+  Call call(keywords);
+  std::vector<Array> arrays;
+  for (const nb::handle operand : operands) arrays.push_back(call.array(std::to_string(arrays.size()), operand));
+  if (call.needs_gradient()) return from_package("_autograd", "einsum")(subscripts, operands, keywords);
+  return call.result("einsum", call.run([&](const Options& options) { return einsum(subscripts, arrays, options); }));
+}
+
+void bind_kernel_class(nb::module_& module) {
+  nb::class_<Kernel>(module, "Kernel", "A program, parsed once. It serves every type, shape, device and thread.")
+      .def(
+          "__init__",
+          [](Kernel* self, std::string_view text, const std::optional<Strings>& inputs,
+             const std::optional<Strings>& outputs) { new (self) Kernel(parse(text, inputs, outputs)); },
+          "text"_a, "inputs"_a = nb::none(), "outputs"_a = nb::none())
+      .def_prop_ro("text", &Kernel::text)
+      .def_prop_ro(
+          "inputs", [](const Kernel& self) { return to_tuple(self.inputs()); }, "The order of positional arguments.")
+      .def_prop_ro("outputs", [](const Kernel& self) { return to_tuple(self.outputs()); })
+      .def_prop_ro(
+          "updated", [](const Kernel& self) { return to_tuple(self.updated()); }, "The inputs that it writes to.")
+      .def("__call__", [](nb::pointer_and_handle<Kernel> self, const nb::args& positional,
+                          const nb::kwargs& keywords) { return evaluate(self.h, positional, 0, keywords); })
+      .def(
+          "explain",
+          [](const Kernel& self, const nb::args& positional, const nb::kwargs& keywords) {
+            return explain(self, positional, 0, keywords);
+          },
+          "The ranges, schedules and generated code of a call with these arguments.")
+      .def(
+          "compile",
+          [](const Kernel& self, const nb::args& positional, const nb::kwargs& keywords) {
+            KernelCall(self, positional, 0, keywords).run([](const Kernel& ready, const Arguments& arguments) {
+              ready.compile(arguments);
+              return true;
+            });
+          },
+          "Does ahead of time the work that the first call with such arguments would.")
+      .def("__repr__", [](const Kernel& self) { return nb::str("ricci.Kernel({!r})").format(nb::cast(self.text())); })
+      .def("__reduce__", [](const Kernel& self) {
+        return nb::make_tuple(nb::type<Kernel>(),
+                              nb::make_tuple(self.text(), to_tuple(self.inputs()), to_tuple(self.outputs())));
+      });
+}
+
+}  // namespace
+
+nb::object kernel_for(nb::handle program) {
+  static auto& by_text = *new nb::dict;
+  if (!PyUnicode_Check(program.ptr())) {
+    if (nb::isinstance<Kernel>(program)) return nb::borrow(program);
+    throw Error(ErrorKind::type, std::string("a program is a str, not a ") + nb::inst_name(program).c_str());
+  }
+  if (PyObject* const known = PyDict_GetItem(by_text.ptr(), program.ptr())) return nb::borrow(known);
+  nb::object kernel = nb::type<Kernel>()(program);
+  if (by_text.size() >= most_texts) nb::del(by_text[*nb::iter(by_text)]);
+  by_text[program] = kernel;
+  return kernel;
+}
+
+KernelCall::KernelCall(const Kernel& kernel, nb::handle mapping, nb::handle options)
+    : call(options), kernel_(kernel), options_(options) {
+  add_all(mapping);
+}
+
+KernelCall::KernelCall(const Kernel& kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords)
+    : call(is_one_mapping(positional, first) ? nb::handle(keywords) : nb::handle()), kernel_(kernel) {
+  if (is_one_mapping(positional, first)) {
+    options_ = keywords;
+    add_all(positional[first]);
+    return;
+  }
+  if (positional.size() - first > kernel.inputs().size()) {
+    throw Error(ErrorKind::name, "the program has " + std::to_string(kernel.inputs().size()) + " inputs, but got " +
+                                     std::to_string(positional.size() - first) + " positional arguments");
+  }
+  for (std::size_t k = first; k != positional.size(); ++k) add(kernel.inputs()[k - first], positional[k]);
+  add_all(keywords);
+}
+
+void KernelCall::add_all(nb::handle mapping) {
+  const nb::dict named = PyDict_Check(mapping.ptr()) ? nb::borrow<nb::dict>(mapping)
+                                                     : nb::borrow<nb::dict>(nb::handle(&PyDict_Type)(mapping));
+  arguments_.reserve(arguments_.size() + named.size());
+  objects_.reserve(arguments_.capacity());
+  for (const auto [name, value] : named) add(spelling(name), value);
+}
+
+std::string KernelCall::spelling(nb::handle name) const {
+  std::string_view text;
+  if (!nb::try_cast(name, text)) throw Error(ErrorKind::type, "the names of arguments must be strings");
+  if (holds(kernel_.inputs(), text)) return std::string(text);
+  return nb::cast<std::string>(from_package("_names", "spelling")(name, kernel_.text()));
+}
+
+void KernelCall::add(std::string_view name, nb::handle value) {
+  arguments_.emplace_back(name, call.argument(name, value));
+  objects_.push_back(nb::borrow(value));
+}
+
+nb::handle KernelCall::given(std::string_view name) const {
+  const auto found = std::ranges::find(arguments_, name, &NamedArgument::name);
+  return found == arguments_.end() ? nullptr : objects_[found - arguments_.begin()].ptr();
+}
+
+nb::object KernelCall::evaluate(nb::handle self) {
+  for (const std::string& name : kernel_.updated()) {
+    const nb::handle target = given(name);
+    const nb::handle prepare = target.is_valid() ? framework_of(target).before_update : nb::handle();
+    if (prepare.is_valid()) prepare(name, target);
+  }
+  if (call.needs_gradient()) {
+    nb::dict named;
+    for (std::size_t k = 0; k != objects_.size(); ++k) named[arguments_[k].name.c_str()] = objects_[k];
+    return from_package("_autograd", "evaluate")(self, named, options_.is_valid() ? options_ : nb::handle(nb::dict()));
+  }
+
+  const Results results = run([](const Kernel& ready, const Arguments& arguments) { return ready.run(arguments); });
+  const auto to_python = [&](const std::pair<std::string, Array>& result) {
+    const auto& [name, array] = result;
+    const bool in_place = holds(kernel_.updated(), name) && framework_of(given(name)).kind >= Framework::Kind::numpy;
+    return in_place ? nb::borrow(given(name)) : call.result(name, array);
+  };
+  if (results.size() == 1) return to_python(results.front());
+  nb::list all;
+  for (const auto& result : results) all.append(to_python(result));
+  return nb::tuple(all);
+}
+
+void bind_kernels(nb::module_& module) {
+  bind_kernel_class(module);
+  module.def(
+      "eval",
+      [](const nb::args& positional, const nb::kwargs& keywords) {
+        return evaluate(leading_kernel(positional), positional, 1, keywords);
+      },
+      nb::sig("def eval(text: str, arguments: Mapping[str, Any] = ..., /, **keywords: Any) -> Any"),
+      "Runs index notation, and gives the last statement's result as the arguments' kind of array.\n\n"
+      "The keywords are the arguments or, after a mapping of arguments, the options.");
+  module.def(
+      "explain",
+      [](const nb::args& positional, const nb::kwargs& keywords) {
+        return explain(nb::cast<const Kernel&>(leading_kernel(positional)), positional, 1, keywords);
+      },
+      nb::sig("def explain(text: str, arguments: Mapping[str, Any] = ..., /, **keywords: Any) -> str"),
+      "The ranges, schedules and generated code that `eval` would use. device='cuda' needs no GPU.");
+  module.def("einsum", einsum_call, "subscripts"_a, "operands"_a, "options"_a,
+             "As numpy.einsum. The result is always a new array.");
+}
+
+}  // namespace ricci::python

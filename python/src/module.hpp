@@ -1,0 +1,29 @@
+// What the parts of the extension module share.
+#pragma once
+
+#include <memory>
+
+#include <nanobind/nanobind.h>
+
+#include <ricci/error.hpp>
+
+namespace nb = nanobind;
+
+namespace ricci::python {
+
+/// Keeps a Python object alive from C++. The last copy may die on any thread, and never waits for the GIL.
+std::shared_ptr<const void> hold(nb::handle object);
+
+/// Lets go of what threads without the GIL have finished with.
+void release_held();
+
+/// An attribute of one of the package's own modules, such as "_frameworks".
+nb::object from_package(const char* module, const char* name);
+
+void bind_arrays(nb::module_& module);
+void bind_values(nb::module_& module);
+void bind_kernels(nb::module_& module);
+void bind_gradients(nb::module_& module);
+void bind_folds(nb::module_& module);
+
+}  // namespace ricci::python

@@ -1,0 +1,155 @@
+"""Streams and memory on a real GPU. Each order test keeps a stream busy, so that work on another would overtake it."""
+
+import gc
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import ricci
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.gpu
+
+DOUBLE = "y[i] := 2x[i]"
+COUNT = 1 << 20
+
+
+def keep_busy():
+    """For some tenths of a second, on the current stream."""
+    torch.cuda._sleep(500_000_000)
+
+
+@pytest.fixture
+def x():
+    """Zeros. Everything that the tests launch has run once, since loading a kernel can wait for the whole GPU."""
+    x = torch.zeros(COUNT, device="cuda")
+    ricci.eval(DOUBLE, x=x).clone().fill_(1)
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    return x
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, ricci.asarray], ids=["tensor", "asarray"])
+def test_work_is_queued_on_torchs_current_stream(x, wrap):
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        torch.from_dlpack(ricci.eval(DOUBLE, x=wrap(x))).clone()
+        keep_busy()
+        x.fill_(3)
+        y = torch.from_dlpack(ricci.eval(DOUBLE, x=wrap(x)))
+        assert not side.query(), "the call waited"
+        z = y.clone()
+    torch.cuda.synchronize()
+    assert (z == 6).all()
+
+
+def test_a_dropped_result_is_not_reused_while_its_stream_reads_it(x):
+    side, sevens = torch.cuda.Stream(), x + 7
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        y = ricci.eval(DOUBLE, x=sevens)
+        z = y.clone()
+        keep_busy()
+        z.copy_(y)
+        del y
+    # Results of many sizes push the block out of Ricci's spares, and the rest would then be given it.
+    for size in range(1, 100):
+        ricci.eval(DOUBLE, x=x[: 4096 * size])
+    zeros = [ricci.eval(DOUBLE, x=x) for _ in range(20)]
+    torch.cuda.synchronize()
+    assert (z == 14).all() and not zeros[-1].any()
+
+
+def test_a_given_stream_is_waited_for_by_the_result(x):
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        keep_busy()
+        x.fill_(3)
+    assert (ricci.eval(DOUBLE, {"x": x}, stream=side) == 6).all()
+
+
+def test_work_is_queued_on_cupys_current_stream(x):
+    cupy = pytest.importorskip("cupy")
+    array, side = cupy.zeros(COUNT, "float32"), cupy.cuda.Stream(non_blocking=True)
+    ricci.eval(DOUBLE, x=array).copy().fill(1)
+    torch.cuda.synchronize()
+    with side, torch.cuda.stream(torch.cuda.ExternalStream(side.ptr)):
+        keep_busy()
+        array.fill(3)
+        y = ricci.eval(DOUBLE, x=array)
+        z = y.copy()
+    torch.cuda.synchronize()
+    assert type(y) is cupy.ndarray and (z.get() == 6).all()
+    assert ricci.eval("y[i] += 1", y=z) is z and (z.get() == 7).all()
+    assert ricci.eval(DOUBLE, x=cupy.arange(3)[::-1]).tolist() == [4, 2, 0]
+
+
+def test_two_frameworks_on_two_streams(x):
+    cupy = pytest.importorskip("cupy")
+    ones = cupy.ones(COUNT, "float32")
+    ricci.eval("y[i] := a[i] + b[i]", a=ones, b=x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        keep_busy()
+        x.fill_(3)
+        y = ricci.eval("y[i] := a[i] + b[i]", a=ones, b=x)
+    assert (y.get() == 4).all()
+
+
+def test_jax_work_is_waited_for():
+    jax = pytest.importorskip("jax")
+    slow = jax.jit(lambda v: jax.lax.fori_loop(0, 2000, lambda _, v: v + 1, v))
+    for _ in range(3):
+        y = slow(ricci.eval(DOUBLE, x=slow(jax.numpy.zeros(COUNT))))
+        assert (np.asarray(y) == 6000).all()
+
+
+def test_mixed_devices_are_named(x, raises):
+    with raises("device", "cuda", "cpu", "host_one"):
+        ricci.eval("s := x[i] * host_one[i]", x=x, host_one=np.ones(COUNT))
+
+
+def test_a_failed_check_raises(x, raises):
+    arguments = {"x": x, "k": torch.tensor([-1], device="cuda")}
+    with raises("bounds", "-1"):
+        ricci.eval("y[i] := x[k[i]]", arguments)
+    with raises("bounds", "-1"):
+        ricci.eval("y[i] := x[k[i]]", arguments, checks="deferred")
+        ricci.synchronize("cuda")
+
+
+def test_numpy_arrays_move_only_when_asked(raises):
+    y = ricci.eval(DOUBLE, x=ricci.asarray(np.arange(3.0), device="cuda"))
+    assert y.device.startswith("cuda") and y.numpy().tolist() == [0, 2, 4]
+    with raises("device", "to('cpu')"):
+        np.asarray(y)
+
+
+def test_a_result_is_freed_on_any_thread(x):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        results = [ricci.eval(DOUBLE, x=x)]
+    thread = threading.Thread(target=results.clear)
+    thread.start()
+    thread.join()
+    assert not ricci.eval(DOUBLE, x=x).any()
+
+
+@pytest.mark.parametrize("kind", ["default stream", "side stream", "asarray"])
+def test_100_000_calls_do_not_grow(kind):
+    def memory_after(calls):
+        for _ in range(calls):
+            fresh = torch.empty(1024, device="cuda")
+            ricci.eval(DOUBLE, x=ricci.asarray(fresh) if kind == "asarray" else fresh)
+        ricci.synchronize("cuda")
+        gc.collect()
+        with open("/proc/self/statm") as statm:
+            host = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        free, total = torch.cuda.mem_get_info()
+        return np.array([host, total - free])
+
+    with torch.cuda.stream(torch.cuda.Stream() if kind == "side stream" else None):
+        before = memory_after(10_000)
+        host, device = memory_after(100_000) - before
+    # A leak of one small object, or of one result, a call would be 6 MB or 400 MB.
+    assert host < 4 << 20 and device < 64 << 20

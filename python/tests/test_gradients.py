@@ -1,0 +1,111 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ricci
+
+TEXT = "s := log(x[i]) * w[i] * c"
+X, W = np.array([1.0, 2, 4]), np.array([3.0, 5, 7])
+ARGUMENTS = {"x": X, "w": W, "c": 2.0}
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    return torch
+
+
+def test_vjp_jvp_and_value_and_grad_on_numpy(raises):
+    gradients = ricci.vjp(TEXT, ARGUMENTS, 0.5, ["x", "c"])
+    assert_allclose(gradients["x"], W / X)
+    assert_allclose(gradients["c"], 0.5 * np.log(X) @ W)
+    assert_allclose(ricci.jvp(TEXT, ARGUMENTS, {"x": X}), 2 * W.sum())
+    value, gradients = ricci.Kernel(TEXT).value_and_grad(ARGUMENTS, "w")
+    assert_allclose(value, 2 * np.log(X) @ W)
+    assert_allclose(gradients["w"], 2 * np.log(X))
+    with raises("shape", "cotangent"):
+        ricci.vjp(TEXT, ARGUMENTS, np.ones(2), ["x"])
+    with raises("type", "counts"):
+        ricci.vjp("s := counts[i] * 0.5", {"counts": np.arange(2)}, 1.0, ["counts"])
+
+
+def test_a_functions_own_derivative_wins():
+    straight_through = ricci.Function(ricci.math.floor, derivative=lambda v: 0 * v + 1)
+    assert ricci.vjp("s := f(x[i])", {"x": X, "f": straight_through}, 1.0, "x")["x"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes", "dtype"),
+    [
+        ("C[i,j] := A[i,k] * B[k,j]", {"A": (2, 3), "B": (3, 2)}, "complex128"),
+        ("y[i] := exp(z[i]) * abs2(z[j]) * z[j]'", {"z": (3,)}, "complex128"),
+        ("y[i+_] := tanh(x[i+a]) * k[a] * c", {"x": (5,), "k": (2,), "c": ()}, "float64"),
+        ("P[i,j] := exp(A[i,j] - logsumexp[k](A[i,k]))", {"A": (2, 3)}, "float64"),
+        ("(max) m[i] := A[i,j]^2", {"A": (2, 3)}, "float64"),
+        ("(*) p := x[i]", {"x": (3,)}, "float64"),
+    ],
+)
+def test_first_and_second_derivatives_match_finite_differences(torch, device, text, shapes, dtype):
+    def function(*tensors):
+        return ricci.eval(text, dict(zip(shapes, tensors, strict=True)))
+
+    like = {"dtype": getattr(torch, dtype), "device": device, "requires_grad": True}
+    tensors = [torch.randn(shape, **like) for shape in shapes.values()]
+    assert torch.autograd.gradcheck(function, tensors, nondet_tol=1e-12)
+    assert torch.autograd.gradgradcheck(function, tensors, nondet_tol=1e-12)
+
+
+def test_several_outputs_and_other_kinds_of_argument(torch, device):
+    x, order = torch.tensor([1.0, 3, 2], device=device, requires_grad=True), torch.tensor([2, 2, 0], device=device)
+    scale = torch.tensor(2.0, requires_grad=True)
+    kernel = ricci.Kernel("y[i] := f(x[k[i]]) * c; (argmax) at := x[i]; s := x[i] * n", outputs=["y", "at", "s"])
+    y, at, _ = kernel(x=x, k=order, c=scale, n=3, f=lambda v: v * v)
+    y.sum().backward()
+    assert at.item() == 1 and x.grad.tolist() == [4, 0, 16] and scale.grad.item() == 9
+
+
+def test_a_filter_with_an_origin(torch):
+    x = torch.ones(4, dtype=torch.float64, requires_grad=True)
+    ricci.eval("y[i+_] := x[i+j] * k[j]", x=x, k=ricci.asarray([1.0, 2], origin=[-1])).sum().backward()
+    assert x.grad.tolist() == [1, 3, 3, 2]
+
+
+def test_einsum_and_explicit_gradients_join_autograd(torch):
+    a = torch.randn(2, 3, 3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda a: ricci.einsum("...ii,...jk->...k", a, a[:1]), a)
+    cubes = "s := a[b,i,j]^3"
+    assert torch.autograd.gradcheck(lambda a: ricci.value_and_grad(cubes, {"a": a}, "a")[1]["a"], a)
+    assert torch.autograd.gradcheck(lambda a: ricci.jvp(cubes, {"a": a}, {"a": a}), a)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_inside_torch_compile(torch, device):
+    @torch.compile(backend="aot_eager")
+    def loss(x):
+        return ricci.eval("y[i] := f(x[i,j])", x=2 * x, f=lambda v: v * v).sum() + 1
+
+    x = torch.ones(2, 3, device=device)
+    assert loss(x).item() == 25
+    loss(x.requires_grad_()).backward()
+    assert (x.grad == 8).all()
+
+
+def test_what_autograd_cannot_record(torch, raises):
+    x = torch.ones(2, requires_grad=True)
+    with raises("type", "ricci.eval"):
+        ricci.map(lambda v: v, x)
+    with raises("type", "'y'", ":="):
+        ricci.eval("y[i] += x[i]", y=torch.zeros(2), x=x)
+    with raises("type", "detach"):
+        ricci.asarray(x)
+    with torch.no_grad():
+        assert not ricci.eval("s := x[i]", x=x).requires_grad
+
+
+def test_the_sinkhorn_example(torch, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["sinkhorn.py", "300"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "sinkhorn.py"), run_name="__main__")

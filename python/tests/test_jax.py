@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+import ricci
+
+jax = pytest.importorskip("jax")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32"])
+def test_jax_in_jax_out(dtype, device):
+    x = jax.device_put(np.arange(6).reshape(2, 3), jax.devices(device)[0]).astype(dtype)
+    y = ricci.eval("y[j,i] := 2x[i,j]", x=x)
+    assert isinstance(y, jax.Array) and y.dtype == x.dtype and y.devices() == x.devices()
+    assert (y + 1).tolist() == [[1, 7], [3, 9], [5, 11]]
+
+
+def test_bfloat16_in_numpy():
+    x = np.array([1, 2.5], jax.numpy.bfloat16)
+    y = ricci.eval("y[i] := 2x[i]", x=x)
+    assert y.dtype == x.dtype and y.tolist() == [2, 5]
+
+
+def test_what_jax_cannot_do(raises):
+    x = jax.numpy.ones(2)
+    with raises("type", "'y'", "JAX"):
+        ricci.eval("y[i] += 1", y=x)
+    with raises("type", "jax.jit", "pure_callback"):
+        jax.jit(lambda x: ricci.eval("s := x[i]", x=x))(x)

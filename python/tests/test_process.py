@@ -1,0 +1,77 @@
+"""Threads, signals, other processes and the command."""
+
+import multiprocessing
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ricci
+
+SQUARES = ricci.Kernel("s := x[i]^2")
+
+
+def run_python(*arguments):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_kernel_works_in_a_worker(method):
+    assert SQUARES(np.ones(3_000_000)) == 3_000_000
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        results = pool.map_async(SQUARES, [np.ones(3_000_000), np.arange(4)]).get(timeout=300)
+    assert results == [3_000_000, 14]
+
+
+def test_threads_trace_and_run_at_once():
+    shared = ricci.Function(lambda v: v if v > 0 else -v)
+
+    def work(k):
+        x = np.arange(-k, k + 1)
+        return ricci.eval("s := f(x[i]) + g(x[i])", x=x, f=shared, g=lambda v: shared(v)).item()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(100, 132))) == [2 * k * (k + 1) for k in range(100, 132)]
+
+
+def test_ctrl_c_stops_a_long_run_that_lets_other_threads_work():
+    # The run would take days, and the thread that interrupts it needs the GIL.
+    script = """
+import os, signal, threading, numpy, ricci
+signal.signal(signal.SIGINT, signal.default_int_handler)
+kernel, x = ricci.Kernel("s := sin(x[i] * x[j] + x[k])"), numpy.ones(200_000)
+kernel.compile(x)
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    kernel(x)
+except KeyboardInterrupt:
+    print(ricci.eval("s := x[i]", x=x))
+"""
+    assert run_python("-c", script) == "200000.0"
+
+
+def test_a_result_is_freed_on_any_thread():
+    results = [ricci.eval("y[i] := 2x[i]", x=np.ones(100_000))]
+    thread = threading.Thread(target=results.clear)
+    thread.start()
+    thread.join()
+    assert ricci.eval("y[i] := 2x[i]", x=np.ones(100_000)).sum() == 200_000
+
+
+def test_importing_loads_no_framework_and_no_gpu_library():
+    script = """
+import sys, ricci
+print({"numpy", "torch", "jax", "cupy"} & set(sys.modules), "libcuda" in open("/proc/self/maps").read())
+"""
+    assert run_python("-c", script) == "set() False"
+
+
+def test_the_command():
+    assert run_python("-m", "ricci", "eval", "s := x[i]", "x=[1,2]", "--device", "cpu") == "3"
+    assert "cpu" in ricci.doctor()
