@@ -73,6 +73,12 @@ T log_abs(Parts<T> z) {
   return where(is_infinite(z), T(infinity), logarithm);
 }
 
+/// The number with this angle whose size, which may be out of range though a part is not, is root⁴.
+template <class T>
+Parts<T> from_root_of_size(T root, T angle) {
+  return {cos(angle) * root * root * root * root, where(angle == 0, angle, sin(angle) * root * root * root * root)};
+}
+
 /// (a cosh x, b sinh x).
 template <class T>
 Parts<T> times_cosh_and_sinh(T a, T b, T x) {
@@ -175,12 +181,12 @@ Parts<T> Complex<T>::exp(Parts<T> z) {
 
 template <class T>
 Parts<T> Complex<T>::exp2(Parts<T> z) {
-  return scaled(exp({like(z.re, 0), z.im * ricci::logtwo}), ricci::exp2(z.re));
+  return from_root_of_size(ricci::exp2(z.re / 4), z.im * ricci::logtwo);
 }
 
 template <class T>
 Parts<T> Complex<T>::exp10(Parts<T> z) {
-  return scaled(exp({like(z.re, 0), z.im * ricci::logten}), ricci::exp10(z.re));
+  return from_root_of_size(ricci::exp10(z.re / 4), z.im * ricci::logten);
 }
 
 template <class T>
@@ -293,8 +299,8 @@ template <class T>
 Parts<T> Complex<T>::atanh(Parts<T> z) {
   const auto [x, y] = z;
   if (either(larger_part(z) > T(0x1p30), is_infinite(z))) {
-    const T inverse = divide({like(x, 1), like(x, 0)}, z).re;
-    return {copysign(inverse, x), where(is_number(y), copysign(T(ricci::halfpi), y), y)};
+    const Parts<T> inverse = divide({like(x, 1), like(x, 0)}, z);
+    return {copysign(inverse.re, x), where(is_number(y), copysign(like(y, ricci::halfpi), y) + inverse.im, y)};
   }
   const T a = ricci::abs(x), gap = 1 - a;
   // Beside the pole at 1, y² would underflow.
