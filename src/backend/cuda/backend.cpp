@@ -1,0 +1,99 @@
+// The CUDA back end as the runtime sees it. Nothing here touches CUDA before it is first needed.
+#include "backend/backend.hpp"
+
+#include "backend/cuda/driver/cublas.hpp"
+#include "backend/cuda/driver/nvrtc.hpp"
+#include "backend/cuda/math.hpp"
+#include "backend/cuda/schedules/choose.hpp"
+#include "base/fail.hpp"
+
+namespace ricci::backend {
+namespace cuda {
+namespace {
+
+std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
+// One line of the report: what `describe` found, or why it could not.
+std::string report_line(std::string_view subject, FunctionRef<std::string()> describe) {
+  try {
+    return fmt::format("{}: {}\n", subject, describe());
+  } catch (const Error& error) {
+    return fmt::format("{}: {}\n", subject, error.message());
+  }
+}
+
+class CudaBackend final : public Backend, public detail::Memory {
+ public:
+  int device_count() noexcept override {
+    int count = 0;
+    try {
+      for (; working_driver() != nullptr && count < driver().device_count; ++count) {
+        inspect_gpu(count);
+        compiler();
+      }
+    } catch (const std::exception&) {
+      // `require` and `report` give the reason.
+    }
+    return count;
+  }
+
+  void require(Device device) override {
+    Gpu::at(device.index());
+    compiler();
+  }
+
+  std::string report() override {
+    std::string lines = report_line("cuda driver", [] { return "CUDA " + version_text(driver().version); });
+    lines += report_line("cuda compiler", [] {
+      return fmt::format("NVRTC {} ({})", version_text(compiler().version), compiler().path);
+    });
+    if (working_driver() == nullptr) return lines;
+    lines += report_line("cuBLAS", [] {
+      return !cublas_path().empty() ? cublas_path()
+                                    : "not found, so matrix products use Ricci's own slower tiles; install the CUDA "
+                                      "toolkit (for Python: pip install nvidia-cublas, or nvidia-cublas-cu12)";
+    });
+    for (int index = 0; index < driver().device_count; ++index) {
+      lines += report_line(fmt::format("cuda:{}", index), [&] {
+        const GpuInfo info = inspect_gpu(index);
+        return fmt::format("{}, compute capability {}.{}, {} multiprocessors, {} MiB", info.name,
+                           info.chip.capability / 10, info.chip.capability % 10, info.chip.multiprocessors,
+                           info.memory >> 20);
+      });
+    }
+    return lines;
+  }
+
+  detail::Memory& memory() override { return *this; }
+  const Overrides& math() override { return device_math(); }
+  bool fuses_rows() const override { return true; }
+
+  std::unique_ptr<Executable> prepare(const ir::Program& program, const ir::Kernel& kernel, Device device,
+                                      bool deterministic) override {
+    Gpu* const gpu = working_driver() != nullptr ? &Gpu::at(device.index()) : nullptr;
+    return choose_schedule(program, kernel, gpu != nullptr ? gpu->info().chip : Chip(), gpu, deterministic);
+  }
+
+  void submit(const Submission& submission) override { Gpu::at(submission.device.index()).submit(submission); }
+  void synchronize(Device device) override { Gpu::at(device.index()).synchronize(); }
+
+  std::shared_ptr<detail::Storage> allocate(Device device, std::size_t bytes, Stream stream) override {
+    return Gpu::at(device.index()).allocate(bytes, stream);
+  }
+
+  void copy(Side to, Side from, std::size_t bytes, Stream stream) override {
+    const bool between_gpus = !to.device.is_host() && !from.device.is_host() && to.device != from.device;
+    if (between_gpus) synchronize(from.device);
+    Gpu::at((to.device.is_host() ? from : to).device.index()).copy(to, from, bytes, stream);
+  }
+};
+
+}  // namespace
+}  // namespace cuda
+
+Backend& cuda_backend() {
+  static auto* const backend = new cuda::CudaBackend;
+  return *backend;
+}
+
+}  // namespace ricci::backend

@@ -1,0 +1,117 @@
+#include "backend/cuda/codegen/source.hpp"
+
+#include "backend/cuda/codegen/statements.hpp"
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+std::string_view fixed_file(std::string_view name) {
+  static constexpr std::pair<std::string_view, std::string_view> files[] = {
+#include "kernels.inc"
+  };
+  for (const auto& [stem, text] : files) {
+    if (stem == name) return text;
+  }
+  internal_error(fmt::format("no CUDA source named {}", name));
+}
+
+struct Word {
+  std::string type, name;
+  bool unaliased = false;
+};
+
+std::vector<Word> words_of(const Source& source) {
+  std::vector<Word> words;
+  for (std::size_t k = 0; k < source.generic.pointers.size(); ++k) {
+    const bool constant = source.constant_pointers[k];
+    words.push_back({fmt::format("{}{}*", constant ? "const " : "", type_name(source.generic.pointers[k].type)),
+                     fmt::format("p{}", k), constant});
+  }
+  for (std::size_t k = 0; k < source.generic.arguments.size(); ++k) {
+    words.push_back({std::string(type_name(source.generic.arguments[k].type)), fmt::format("s{}", k)});
+  }
+  for (const std::string& number : source.numbers) words.push_back({"Index", number});
+  words.insert(words.end(), {{"Status*", "status"}, {"char*", "scratch"}, {"i64", "phase"}});
+  return words;
+}
+
+std::string function_text(const Source::Function& function, ir::ExprSpan roots, std::span<const std::string> leaves) {
+  const ir::ExprSpan assignments = roots.subspan(function.results, 2 * function.assignments);
+  const ir::ExprSpan packs = roots.subspan(function.results + assignments.size(), function.packs);
+  ir::Exprs wanted(roots.begin(), roots.begin() + static_cast<std::ptrdiff_t>(function.results));
+  for (std::size_t k = 0; k < assignments.size(); k += 2) {
+    wanted.insert(wanted.end(), {assignments[k], assignments[k + 1]->subscripts()[0], assignments[k + 1]->operands[1]});
+  }
+  for (const ir::Expr access : packs) wanted.push_back(access->subscripts()[0]);
+  if (function.effects != 0) wanted.push_back(roots.back());
+  const Statements statements = write_statements(wanted, leaves);
+
+  std::string text = fmt::format("\n{} {{\n{}", function.header, statements.text);
+  const std::string* next = statements.results.data() + function.results;
+  for (std::size_t k = 0; k < assignments.size(); k += 2, next += 3) {
+    text += fmt::format("  {}a.p{}[{}] = {};\n", next[0] == "true" ? "" : "if (" + next[0] + ") ",
+                        assignments[k + 1]->buffer->slot, next[1], next[2]);
+  }
+  for (std::size_t k = 0; k < packs.size(); ++k) {
+    const bool loads = packs[k]->op == ir::Op::load;
+    text += fmt::format("  {}_pack<count>(a.p{} + {}, records, &{}::v{});\n", loads ? "load" : "store",
+                        packs[k]->buffer->slot, *next++, loads ? "Inputs" : "Outputs", k);
+  }
+  std::string results;
+  for (std::size_t k = 0; k < function.results; ++k) results += (k == 0 ? "" : ", ") + statements.results[k];
+  if (function.returns_record) results = "{" + results + "}";
+  return text + (results.empty() ? "" : "  return " + results + ";\n") + "}\n";
+}
+
+std::string entry_text(const Source::Entry& entry, const std::vector<Word>& words) {
+  const bool table = words.size() > most_parameters;
+  std::string parameters = table ? "const u64* words" : "", values;
+  for (std::size_t k = 0; k < words.size(); ++k) {
+    const auto& [type, name, unaliased] = words[k];
+    const char* const comma = k == 0 ? "" : ", ";
+    if (!table) parameters += fmt::format("{}{}{} {}", comma, type, unaliased ? " __restrict__" : "", name);
+    values += comma + (table ? fmt::format("bit_cast<{}>(words[{}])", type, k) : name);
+  }
+  const std::string residents = entry.resident_blocks != 0 ? fmt::format(", {}", entry.resident_blocks) : "";
+  return fmt::format("\nextern \"C\" __global__ void __launch_bounds__({}{})\n{}({}) {{\n  {}(Args{{{}}});\n}}\n",
+                     entry.threads, residents, entry_symbol(entry.name), parameters, entry.name, values);
+}
+
+}  // namespace
+
+Digest Source::key() const {
+  Digest digest = generic.key;
+  digest.mix(declarations).mix(constant_numbers).mix_all(numbers).mix_all(leaves).mix_all(files);
+  for (const bool constant : constant_pointers) digest.mix(constant);
+  for (const Function& function : functions) {
+    digest.mix(function.header)
+        .mix(function.results)
+        .mix(function.assignments)
+        .mix(function.packs)
+        .mix(function.effects);
+  }
+  for (const Entry& entry : entries) digest.mix(entry.name).mix(entry.threads).mix(entry.resident_blocks);
+  return digest;
+}
+
+std::string Source::text() const {
+  const std::vector<Word> members = words_of(*this);
+  ir::ExprSpan roots = std::get<ir::Write>(generic.kernel.sink).effects->operands;
+  std::string generated = "// Generated for this kernel.\n" + declarations + "\nstruct Args {\n" + constant_numbers;
+  for (const Word& member : members) generated += fmt::format("  {} {};\n", member.type, member.name);
+  generated += "};\n";
+  for (const Function& function : functions) {
+    const std::size_t count = function.results + 2 * function.assignments + function.packs + function.effects;
+    generated += function_text(function, roots.first(count), leaves);
+    roots = roots.subspan(count);
+  }
+  for (const std::string& file : files) generated += fmt::format("\n{}", fixed_file(file));
+  for (const Entry& entry : entries) generated += entry_text(entry, members);
+
+  const bool has_atomics = generated.find("atomic_") != std::string::npos;
+  return fmt::format("namespace ricci {{\n\n{}\n{}{}\n}}  // namespace ricci\n", fixed_file("prelude"),
+                     has_atomics ? fmt::format("{}\n", fixed_file("atomics")) : "", generated);
+}
+
+}  // namespace ricci::backend::cuda

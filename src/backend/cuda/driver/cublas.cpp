@@ -1,0 +1,106 @@
+#include "backend/cuda/driver/cublas.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "backend/cuda/driver/library.hpp"
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+using Handle = struct cublasContext*;
+constexpr int allocation_failed = 3, compute_float32 = 68, compute_float64 = 70, default_algorithm = -1;
+// CUBLAS_DEFAULT_MATH, which uses no TF32, with CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION.
+constexpr int full_precision = 16;
+
+struct Cublas {
+  std::string path;
+  int (*create)(Handle*) = nullptr;
+  int (*set_math_mode)(Handle, int) = nullptr;
+  int (*set_stream)(Handle, StreamHandle) = nullptr;
+  const char* (*status_string)(int) = nullptr;
+  int (*gemm)(Handle, int transpose_a, int transpose_b, int m, int n, int k, const void* alpha, const void* a,
+              int type_a, int leading_a, const void* b, int type_b, int leading_b, const void* beta, void* c,
+              int type_c, int leading_c, int compute_type, int algorithm) = nullptr;
+  int (*batched_gemm)(Handle, int transpose_a, int transpose_b, int m, int n, int k, const void* alpha, const void* a,
+                      int type_a, int leading_a, long long stride_a, const void* b, int type_b, int leading_b,
+                      long long stride_b, const void* beta, void* c, int type_c, int leading_c, long long stride_c,
+                      int batches, int compute_type, int algorithm) = nullptr;
+
+  std::mutex mutex;  // a handle's stream is set for each product
+  std::map<int, Handle> handles;
+
+  Cublas() {
+    for (const int major : toolkit_majors(driver().version)) {
+      const Library library = Library::of_toolkit("cublas", major);
+      if (!library) continue;
+      library.bind(create, "cublasCreate_v2");
+      library.bind(set_math_mode, "cublasSetMathMode");
+      library.bind(set_stream, "cublasSetStream_v2");
+      library.bind(status_string, "cublasGetStatusString");
+      library.bind(gemm, "cublasGemmEx");
+      library.bind(batched_gemm, "cublasGemmStridedBatchedEx");
+      path = library.path();
+      return;
+    }
+  }
+
+  void require(int status) const {
+    if (status == 0) return;
+    fail(status == allocation_failed ? ErrorKind::limit : ErrorKind::device,
+         "cuBLAS failed: {}; check that the GPU has memory free", status_string(status));
+  }
+};
+
+Cublas& cublas() {
+  static auto* const api = new Cublas;
+  return *api;
+}
+
+// cudaDataType
+int data_type(ir::Type type) {
+  switch (type) {
+    case ir::Type::float64: return 1;
+    case ir::Type::float16: return 2;
+    case ir::Type::bfloat16: return 14;
+    default: return 0;
+  }
+}
+
+}  // namespace
+
+const std::string& cublas_path() { return cublas().path; }
+
+void multiply(int gpu, StreamHandle stream, const Gemm& gemm, const void* a, const void* b, void* c) {
+  Cublas& api = cublas();
+  const std::lock_guard lock(api.mutex);
+  Handle& handle = api.handles[gpu];
+  if (handle == nullptr) {
+    Handle made = nullptr;
+    api.require(api.create(&made));
+    api.require(api.set_math_mode(made, full_precision));
+    handle = made;
+  }
+  api.require(api.set_stream(handle, stream));
+
+  static constexpr float singles[] = {1, 0};
+  static constexpr double doubles[] = {1, 0};
+  const bool wide = gemm.c.type == ir::Type::float64;
+  const void* const one = wide ? static_cast<const void*>(&doubles[0]) : &singles[0];
+  const void* const zero = wide ? static_cast<const void*>(&doubles[1]) : &singles[1];
+  const int compute = wide ? compute_float64 : compute_float32;
+  const auto& [m, n, k, batches, left, right, out] = gemm;
+  if (batches == 1) {
+    api.require(api.gemm(handle, left.transposed, right.transposed, m, n, k, one, a, data_type(left.type), left.leading,
+                         b, data_type(right.type), right.leading, zero, c, data_type(out.type), out.leading, compute,
+                         default_algorithm));
+  } else {
+    api.require(api.batched_gemm(handle, left.transposed, right.transposed, m, n, k, one, a, data_type(left.type),
+                                 left.leading, left.batch_stride, b, data_type(right.type), right.leading,
+                                 right.batch_stride, zero, c, data_type(out.type), out.leading, out.batch_stride,
+                                 batches, compute, default_algorithm));
+  }
+}
+
+}  // namespace ricci::backend::cuda

@@ -1,0 +1,93 @@
+// The little of CUDA's driver API that Ricci uses, declared here so that it builds with no CUDA installed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace ricci::backend::cuda {
+
+using ContextHandle = struct CUctx_st*;
+using StreamHandle = struct CUstream_st*;
+using EventHandle = struct CUevent_st*;
+using ModuleHandle = struct CUmod_st*;
+using FunctionHandle = struct CUfunc_st*;
+using PoolHandle = struct CUmemPoolHandle_st*;
+
+enum class Result : int { success = 0, out_of_memory = 2, no_device = 100, not_ready = 600 };
+
+enum class Attribute : int {
+  multiprocessors = 16,
+  capability_major = 75,
+  capability_minor = 76,
+  has_memory_pools = 115,
+};
+
+enum class PoolAttribute : int { release_threshold = 4 };
+
+/// CUmemPoolProps, for plain memory on one device.
+struct PoolProperties {
+  int pinned = 1, handle_types = 0, on_device = 1, device = 0;
+  std::byte reserved[72] = {};
+};
+
+inline constexpr unsigned stream_non_blocking = 1, event_without_timing = 2, host_portable_and_mapped = 3;
+
+struct Driver {
+  int version = 0;  // 1000 × major + 10 × minor
+  int device_count = 0;
+
+  Result (*error_string)(Result, const char**);
+  Result (*device)(int*, int ordinal);
+  Result (*device_name)(char*, int capacity, int device);
+  Result (*device_attribute)(int*, Attribute, int device);
+  Result (*device_memory)(std::size_t*, int device);
+
+  Result (*retain_primary_context)(ContextHandle*, int device);
+  Result (*current_context)(ContextHandle*);
+  Result (*push_context)(ContextHandle);
+  Result (*pop_context)(ContextHandle*);
+  Result (*synchronize_context)();
+
+  Result (*create_stream)(StreamHandle*, unsigned flags);
+  Result (*stream_id)(StreamHandle, unsigned long long*);
+  Result (*synchronize_stream)(StreamHandle);
+  Result (*wait_for_event)(StreamHandle, EventHandle, unsigned flags);
+  Result (*create_event)(EventHandle*, unsigned flags);
+  Result (*record_event)(EventHandle, StreamHandle);
+  Result (*query_event)(EventHandle);
+  Result (*destroy_event)(EventHandle);
+
+  Result (*create_pool)(PoolHandle*, const PoolProperties*);
+  Result (*set_pool_attribute)(PoolHandle, PoolAttribute, void* value);
+  Result (*trim_pool)(PoolHandle, std::size_t bytes_to_keep);
+  Result (*allocate)(std::byte**, std::size_t, PoolHandle, StreamHandle);
+  Result (*free)(std::byte*, StreamHandle);
+  Result (*allocate_for_good)(void**, std::size_t);
+  Result (*allocate_host)(void**, std::size_t, unsigned flags);
+  Result (*memory_info)(std::size_t* free, std::size_t* total);
+  Result (*copy)(void* to, const void* from, std::size_t, StreamHandle);
+  Result (*fill)(void*, unsigned char, std::size_t, StreamHandle);
+
+  Result (*load_module)(ModuleHandle*, const void* image);
+  Result (*unload_module)(ModuleHandle);
+  Result (*module_function)(FunctionHandle*, ModuleHandle, const char* name);
+  Result (*launch)(FunctionHandle, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
+                   unsigned threads_y, unsigned threads_z, unsigned shared_bytes, StreamHandle, void** parameters,
+                   void** extra);
+};
+
+/// Opened and initialised on first use. A `device` error with the cause and the remedy if there is no working driver,
+/// or if this process was forked from one that had opened it.
+const Driver& driver();
+/// Null where `driver` would throw.
+const Driver* working_driver() noexcept;
+
+/// Throws a `device` error that says what was being done; `limit` if memory ran out.
+[[noreturn]] void throw_failure(Result result, const char* doing);
+
+inline void check(Result result, const char* doing) {
+  if (result != Result::success) throw_failure(result, doing);
+}
+
+}  // namespace ricci::backend::cuda

@@ -1,0 +1,164 @@
+#include "backend/cuda/driver/gpu.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "backend/cuda/driver/nvrtc.hpp"
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+constexpr std::size_t most_idle_queues = 64;
+// CU_STREAM_LEGACY, another name for the default stream.
+constexpr std::uintptr_t legacy_stream = 1;
+
+int attribute(Attribute which, int device) {
+  int value = 0;
+  check(driver().device_attribute(&value, which, device), "asking about a GPU");
+  return value;
+}
+
+ContextHandle primary_context(int device) {
+  ContextHandle context = nullptr;
+  check(driver().retain_primary_context(&context, device), "opening the GPU");
+  return context;
+}
+
+bool is_borrowed(const std::shared_ptr<detail::Storage>* storage) {
+  return storage == nullptr || *storage == nullptr || (*storage)->foreign;
+}
+
+}  // namespace
+
+GpuInfo inspect_gpu(int index) {
+  const Driver& api = driver();
+  if (index < 0 || index >= api.device_count) {
+    fail(ErrorKind::device, "there is no cuda:{}; the GPUs here are numbered from 0 to {}", index,
+         api.device_count - 1);
+  }
+  GpuInfo info;
+  std::array<char, 256> name{};
+  check(api.device(&info.handle, index), "asking about a GPU");
+  check(api.device_name(name.data(), name.size() - 1, info.handle), "asking about a GPU");
+  check(api.device_memory(&info.memory, info.handle), "asking about a GPU");
+  info.name = name.data();
+  const int major = attribute(Attribute::capability_major, info.handle);
+  const int minor = attribute(Attribute::capability_minor, info.handle);
+  info.chip = {10 * major + minor, attribute(Attribute::multiprocessors, info.handle)};
+  if (info.chip.capability < oldest_capability) {
+    fail(ErrorKind::device, "cuda:{} ({}) has compute capability {}.{}, and Ricci needs 7.5; use another device", index,
+         info.name, major, minor);
+  }
+  if (attribute(Attribute::has_memory_pools, info.handle) == 0) {
+    fail(ErrorKind::device, "cuda:{} ({}) has no stream-ordered memory pools; on a virtual GPU, enable unified memory",
+         index, info.name);
+  }
+  return info;
+}
+
+Gpu& Gpu::at(int index) {
+  const int count = driver().device_count;
+  static auto* const opened = new std::atomic<Gpu*>[static_cast<std::size_t>(count)]();
+  if (index >= 0 && index < count) {
+    if (Gpu* const gpu = opened[index].load(std::memory_order_acquire)) return *gpu;
+  }
+  const GpuInfo info = inspect_gpu(index);
+  static auto* const opening = new std::mutex;
+  const std::lock_guard lock(*opening);
+  if (opened[index].load() == nullptr) opened[index].store(new Gpu(info));
+  return *opened[index].load();
+}
+
+Gpu::Gpu(const GpuInfo& info)
+    : info_(info), context_(primary_context(info.handle)), pool_(info.handle, context_, info.memory) {
+  const ContextScope scope(context_);
+  default_queue_ = std::make_shared<Queue>(nullptr);
+}
+
+std::shared_ptr<const Queue> Gpu::queue_for(Stream stream) {
+  if (reinterpret_cast<std::uintptr_t>(stream.handle()) <= legacy_stream) return default_queue_;
+  const auto handle = static_cast<StreamHandle>(stream.handle());
+  unsigned long long id = 0;
+  check(driver().stream_id(handle, &id), "using the given stream");
+  const std::lock_guard lock(mutex_);
+  if (const auto found = queues_.find(id); found != queues_.end()) return found->second;
+  if (queues_.size() >= most_idle_queues) {
+    std::erase_if(queues_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  }
+  return queues_.emplace(id, std::make_shared<Queue>(handle)).first->second;
+}
+
+std::shared_ptr<detail::Storage> Gpu::allocate(std::size_t bytes, Stream stream) {
+  const ContextScope scope(context_);
+  return pool_.allocate(bytes, queue_for(stream));
+}
+
+void Gpu::enqueue(Storages storages, const std::shared_ptr<const Queue>& queue, FunctionRef<void()> work) {
+  const std::vector<Use> awaited = pool_.acquire(storages, *queue);
+  try {
+    work();
+  } catch (...) {
+    // Part of the work may be queued, and its memory is about to be let go.
+    driver().synchronize_stream(queue->handle);
+    throw;
+  }
+  pool_.release(storages, queue, awaited);
+}
+
+void Gpu::finish(Storages storages, const Queue& queue, bool wait, Ledger::Call call) {
+  if (wait) {
+    check(driver().synchronize_stream(queue.handle), "running on the GPU");
+    if (call.checks != nullptr) ledger_.settle(call.slot, *call.checks);
+    ledger_.throw_deferred();
+    return;
+  }
+  for (const auto* storage : storages) {
+    if (storage != nullptr && *storage != nullptr && (*storage)->owner != nullptr) call.borrowed.push_back(*storage);
+  }
+  ledger_.collect();
+  if (call.checks != nullptr || !call.borrowed.empty()) ledger_.defer(std::move(call), queue);
+}
+
+void Gpu::submit(const Submission& submission) {
+  const ContextScope scope(context_);
+  const Options& options = submission.options;
+  const Storages storages = submission.storages;
+  const std::shared_ptr<const Queue> queue = queue_for(options.stream);
+  Ledger::Call call;
+  if (submission.checks != nullptr) call = {{}, ledger_.take_slot(*queue), *submission.checks};
+  try {
+    enqueue(storages, queue, [&] { submission.launch_all(call.slot.on_device); });
+  } catch (...) {
+    if (call.checks != nullptr) ledger_.settle(call.slot, *call.checks);
+    throw;
+  }
+  const bool wait = (call.checks != nullptr && options.checks == immediate) ||
+                    (!options.stream.given() && std::any_of(storages.begin(), storages.end(), is_borrowed));
+  finish(storages, *queue, wait, std::move(call));
+}
+
+void Gpu::copy(detail::Memory::Side to, detail::Memory::Side from, std::size_t bytes, Stream stream) {
+  const ContextScope scope(context_);
+  const std::shared_ptr<const Queue> queue = queue_for(stream);
+  const std::array storages = {to.storage, from.storage};
+  const auto lent = [&](const detail::Memory::Side& side) {
+    return !side.device.is_host() && is_borrowed(side.storage);
+  };
+  const bool unordered = !stream.given() && (lent(to) || lent(from));
+  // Ricci cannot tell which streams have used the caller's memory.
+  if (unordered) check(driver().synchronize_context(), "waiting for the GPU");
+  enqueue(storages, queue, [&] {
+    if (bytes != 0) check(driver().copy(to.bytes, from.bytes, bytes, queue->handle), "copying GPU memory");
+  });
+  finish(storages, *queue, unordered || to.device != from.device, {});
+}
+
+void Gpu::synchronize() {
+  const ContextScope scope(context_);
+  check(driver().synchronize_context(), "running on the GPU");
+  ledger_.throw_deferred();
+}
+
+}  // namespace ricci::backend::cuda

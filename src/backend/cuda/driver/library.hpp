@@ -1,0 +1,36 @@
+// Finding CUDA's shared libraries at run time.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ricci::backend::cuda {
+
+/// A shared library that stays open for the life of the process.
+class Library {
+ public:
+  /// Empty if it cannot be opened.
+  static Library open(const std::string& file);
+  /// Looks for `lib<name>.so.<major>` in the process, then in pip's `nvidia/` folders, then on the system.
+  static Library of_toolkit(std::string_view name, int major);
+
+  explicit operator bool() const { return handle_ != nullptr; }
+  std::string path() const;
+
+  /// A missing function is a `device` error.
+  template <class Function>
+  void bind(Function*& function, const char* name) const {
+    function = reinterpret_cast<Function*>(symbol(name));
+  }
+
+ private:
+  void* symbol(const char* name) const;
+
+  void* handle_ = nullptr;
+};
+
+/// The major versions of CUDA whose code a driver can run, newest first. With no driver (0), all that Ricci knows.
+std::vector<int> toolkit_majors(int driver_version);
+
+}  // namespace ricci::backend::cuda

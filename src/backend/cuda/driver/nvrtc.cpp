@@ -1,0 +1,107 @@
+#include "backend/cuda/driver/nvrtc.hpp"
+
+#include <memory>
+
+#include "backend/cuda/driver/driver.hpp"
+#include "backend/cuda/driver/library.hpp"
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+using ProgramHandle = struct nvrtcProgram_st*;
+constexpr int invalid_option = 5, compilation_error = 6;
+
+struct Nvrtc {
+  CompilerInfo info;
+  int (*create)(ProgramHandle*, const char* source, const char* name, int headers, const char* const*,
+                const char* const*);
+  int (*destroy)(ProgramHandle*);
+  int (*compile)(ProgramHandle, int options, const char* const*);
+  int (*log_size)(ProgramHandle, std::size_t*);
+  int (*log)(ProgramHandle, char*);
+  int (*cubin_size)(ProgramHandle, std::size_t*);
+  int (*cubin)(ProgramHandle, char*);
+  const char* (*error_string)(int);
+};
+
+Library find_nvrtc() {
+  const int driver_version = working_driver() != nullptr ? driver().version : 0;
+  const std::vector<int> majors = toolkit_majors(driver_version);
+  for (const int major : majors) {
+    if (const Library library = Library::of_toolkit("nvrtc", major)) return library;
+  }
+  const char* const package = majors.front() == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc";
+  if (Library::of_toolkit("nvrtc", 13)) {
+    fail(ErrorKind::device,
+         "the NVIDIA driver (CUDA {}.{}) is older than NVRTC 13; update it to 580 or newer, or install CUDA 12's NVRTC "
+         "(for Python: pip install {})",
+         driver_version / 1000, driver_version % 1000 / 10, package);
+  }
+  fail(ErrorKind::device,
+       "NVRTC was not found (libnvrtc.so.{}); install the CUDA toolkit and set CUDA_HOME or LD_LIBRARY_PATH (for "
+       "Python: pip install {})",
+       majors.front(), package);
+}
+
+Nvrtc open_nvrtc() {
+  const Library library = find_nvrtc();
+  Nvrtc api{};
+  library.bind(api.create, "nvrtcCreateProgram");
+  library.bind(api.destroy, "nvrtcDestroyProgram");
+  library.bind(api.compile, "nvrtcCompileProgram");
+  library.bind(api.log_size, "nvrtcGetProgramLogSize");
+  library.bind(api.log, "nvrtcGetProgramLog");
+  library.bind(api.cubin_size, "nvrtcGetCUBINSize");
+  library.bind(api.cubin, "nvrtcGetCUBIN");
+  library.bind(api.error_string, "nvrtcGetErrorString");
+  int (*version)(int*, int*) = nullptr;
+  library.bind(version, "nvrtcVersion");
+  int major = 0, minor = 0;
+  version(&major, &minor);
+  api.info = {1000 * major + 10 * minor, library.path()};
+  return api;
+}
+
+const Nvrtc& nvrtc() {
+  static const auto* const api = new Nvrtc(open_nvrtc());
+  return *api;
+}
+
+void require(int result) {
+  if (result != 0) fail(ErrorKind::device, "NVRTC failed: {}; check its installation", nvrtc().error_string(result));
+}
+
+std::string read(ProgramHandle program, int (*size_of)(ProgramHandle, std::size_t*), int (*get)(ProgramHandle, char*)) {
+  std::size_t size = 0;
+  require(size_of(program, &size));
+  std::string bytes(size, '\0');
+  require(get(program, bytes.data()));
+  return bytes;
+}
+
+}  // namespace
+
+const CompilerInfo& compiler() { return nvrtc().info; }
+
+Compiled compile_source(const std::string& source, int capability) {
+  const Nvrtc& api = nvrtc();
+  ProgramHandle program = nullptr;
+  require(api.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<ProgramHandle, decltype(api.destroy)> owner(&program, api.destroy);
+
+  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", capability);
+  std::vector<const char*> options = {architecture.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w"};
+  // Kernels use none of the texture, surface and runtime declarations, which are much of a short compilation's time.
+  if (api.info.version >= 12040) options.push_back("--minimal");
+  const int result = api.compile(program, static_cast<int>(options.size()), options.data());
+  if (result == invalid_option) {
+    fail(ErrorKind::device, "NVRTC {}.{} does not know compute capability {}.{}; install a newer CUDA toolkit",
+         api.info.version / 1000, api.info.version % 1000 / 10, capability / 10, capability % 10);
+  }
+  if (result == compilation_error) return {"", read(program, api.log_size, api.log)};
+  require(result);
+  return {read(program, api.cubin_size, api.cubin), ""};
+}
+
+}  // namespace ricci::backend::cuda

@@ -1,0 +1,26 @@
+// CUDA C++ to machine code, with no GPU needed.
+#pragma once
+
+#include <string>
+
+namespace ricci::backend::cuda {
+
+struct CompilerInfo {
+  int version;  // 1000 × major + 10 × minor
+  std::string path;
+};
+
+/// Opens NVRTC on first use. A `device` error with the remedy if none suits the driver.
+const CompilerInfo& compiler();
+
+/// A compute capability, as 10 × major + minor, is what code is compiled for.
+inline constexpr int oldest_capability = 75;
+
+struct Compiled {
+  std::string cubin;  // empty if the source is wrong
+  std::string log;
+};
+
+Compiled compile_source(const std::string& source, int capability);
+
+}  // namespace ricci::backend::cuda

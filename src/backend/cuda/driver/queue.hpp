@@ -1,0 +1,65 @@
+// Streams, and the order between them that shared memory blocks need.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/cuda/driver/driver.hpp"
+
+namespace ricci::backend::cuda {
+
+/// Makes a context current on this thread for a scope.
+class ContextScope {
+ public:
+  explicit ContextScope(ContextHandle context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  const Driver& api_;
+  bool pushed_ = false;
+};
+
+class Event {
+ public:
+  /// In the current context.
+  Event();
+
+  void record(StreamHandle stream) const;
+  bool has_happened() const;
+  void hold_back(StreamHandle stream) const;
+
+ private:
+  std::unique_ptr<CUevent_st, void (*)(EventHandle)> handle_;
+};
+
+/// A stream that Ricci has queued work on. A caller may destroy its stream after any call, so its handle is used only
+/// during one, and an event stands for it afterwards.
+struct Queue {
+  explicit Queue(StreamHandle stream) : handle(stream) {}
+
+  /// Ends each call.
+  void mark() const {
+    if (handle != nullptr) latest_.record(handle);
+  }
+  /// Makes `stream` wait for all of this queue's calls so far.
+  void precede(StreamHandle stream) const {
+    if (handle == nullptr) latest_.record(handle);
+    latest_.hold_back(stream);
+  }
+
+  const StreamHandle handle;  // null for the default stream
+
+ private:
+  Event latest_;
+};
+
+/// The latest call on one queue that touched a block of memory.
+struct Use {
+  std::shared_ptr<const Queue> queue;
+  std::uint64_t call = 0;
+  friend bool operator==(const Use&, const Use&) = default;
+};
+
+}  // namespace ricci::backend::cuda

@@ -1,0 +1,100 @@
+// Atomic updates of every width, in global or shared memory. Each gives the old value.
+
+// A narrow element is swapped as part of the aligned word that holds it.
+template <class Word, class T, class Change>
+INLINE T swap_until_changed(T* target, Change change) {
+  const int skipped = reinterpret_cast<u64>(target) % sizeof(Word);
+  Word* const word = reinterpret_cast<Word*>(reinterpret_cast<char*>(target) - skipped);
+  const Word mask = ~Word(0) >> 8 * (sizeof(Word) - sizeof(T)) << 8 * skipped;
+  for (Word seen = atomicOr(word, Word(0));;) {
+    const T old = bit_cast<T>(seen >> 8 * skipped);
+    const Word wanted = (seen & ~mask) | bit_cast<Word>(change(old)) << 8 * skipped;
+    if (wanted == seen) return old;
+    const Word found = atomicCAS(word, seen, wanted);
+    if (found == seen) return old;
+    seen = found;
+  }
+}
+
+template <class T, class Operation>
+INLINE T atomic_apply(T* target, T value, Operation operation) {
+  const auto change = [&](T old) {
+    if constexpr (is_half<T>) {
+      return convert<T>(operation(widen(old), widen(value)));
+    } else {
+      return T(operation(old, value));
+    }
+  };
+  if constexpr (sizeof(T) == 8) {
+    return swap_until_changed<u64>(target, change);
+  } else {
+    return swap_until_changed<u32>(target, change);
+  }
+}
+
+template <class T>
+constexpr bool is_word = sizeof(T) >= 4 && !is_float<T>;
+
+INLINE u32* as_unsigned(i32* target) { return reinterpret_cast<u32*>(target); }
+INLINE u64* as_unsigned(i64* target) { return reinterpret_cast<u64*>(target); }
+template <class T>
+INLINE T* as_unsigned(T* target) {
+  return target;
+}
+
+template <class T>
+INLINE T atomic_add(T* target, T value) {
+  if constexpr (is_same<T, f32>) {
+    // The hardware's addition flushes subnormals, which matters only beside a tiny value.
+    if (!(fabsf(value) < 0x1p-100f)) return atomicAdd(target, value);
+  } else if constexpr (sizeof(T) >= 4) {
+    return atomicAdd(as_unsigned(target), value);
+  }
+  return atomic_apply(target, value, [](auto a, auto b) { return a + b; });
+}
+
+template <class T>
+INLINE T atomic_sub(T* target, T value) {
+  return atomic_apply(target, value, [](auto a, auto b) { return is_word<T> ? decltype(a)(u64(a) - u64(b)) : a - b; });
+}
+
+template <class T>
+INLINE T atomic_mul(T* target, T value) {
+  return atomic_apply(target, value, [](auto a, auto b) {
+    if constexpr (is_float<decltype(a)>) {
+      return a * b;
+    } else {
+      return u64(a) * u64(b);
+    }
+  });
+}
+
+template <class T>
+INLINE T atomic_min(T* target, T value) {
+  if constexpr (is_word<T>) return atomicMin(target, value);
+  return atomic_apply(target, value, [](auto a, auto b) { return prim_min(a, b); });
+}
+
+template <class T>
+INLINE T atomic_max(T* target, T value) {
+  if constexpr (is_word<T>) return atomicMax(target, value);
+  return atomic_apply(target, value, [](auto a, auto b) { return prim_max(a, b); });
+}
+
+template <class T>
+INLINE T atomic_and(T* target, T value) {
+  if constexpr (is_word<T>) return atomicAnd(as_unsigned(target), value);
+  return atomic_apply(target, value, [](auto a, auto b) { return a & b; });
+}
+
+template <class T>
+INLINE T atomic_or(T* target, T value) {
+  if constexpr (is_word<T>) return atomicOr(as_unsigned(target), value);
+  return atomic_apply(target, value, [](auto a, auto b) { return a | b; });
+}
+
+template <class T>
+INLINE T atomic_xor(T* target, T value) {
+  if constexpr (is_word<T>) return atomicXor(as_unsigned(target), value);
+  return atomic_apply(target, value, [](auto a, auto b) { return a ^ b; });
+}

@@ -1,0 +1,13 @@
+// A block of `depth` layers of `columns` threads folds each column's states, in order, into its first layer.
+
+INLINE State fold_layers(const Args& a, State state) {
+  __shared__ State shared[depth > 1 ? depth * columns : 1];
+  const int layer = threadIdx.x / columns;
+  NO_UNROLL for (int distance = 1; distance < depth; distance *= 2) {
+    if (layer % (2 * distance) == distance) shared[threadIdx.x] = state;
+    __syncthreads();
+    if (layer % (2 * distance) == 0) state = combine(a, state, shared[threadIdx.x + distance * columns]);
+  }
+  if (depth > 1) __syncthreads();
+  return state;
+}

@@ -1,0 +1,53 @@
+// Reduction across the unit stride: packs lie along the outputs, and rows are folded. A block is `columns` packs wide
+// and `depth` threads deep, and takes a run of `a.run` rows.
+
+using States = Pack<State, width>;
+
+INLINE void append_rows(const Args& a, Index pack, Index first, int step, Index end, States& states) {
+  Inputs in[unroll][width];
+  UNROLL for (int k = 0; k < unroll; ++k) {
+    if (k * step < end - first) fetch<width>(a, first + k * step, pack, 0, in[k]);
+  }
+  UNROLL for (int lane = 0; lane < width; ++lane) {
+    const auto point = [&](int k) {
+      return k * step < end - first ? term(a, first + k * step, pack, lane, in[k][lane]) : identity(a);
+    };
+    states.items[lane] = append(a, states.items[lane], fold_tree<unroll>(point, Append{a}));
+  }
+}
+
+INLINE States no_states(const Args& a) {
+  States states;
+  UNROLL for (State& state : states.items) state = identity(a);
+  return states;
+}
+
+// Blocked as in `fold_range`.
+INLINE States fold_rows(const Args& a, Index pack, Index first, int step, Index end) {
+  States totals = no_states(a);
+  NO_UNROLL while (first < end) {
+    States parts = no_states(a);
+    NO_UNROLL for (int k = 0; (exact || k < 8) && first < end; ++k, first += step * unroll) {
+      append_rows(a, pack, first, step, end, parts);
+    }
+    if (exact) return parts;
+    UNROLL for (int lane = 0; lane < width; ++lane) totals.items[lane] =
+        append(a, totals.items[lane], parts.items[lane]);
+  }
+  return totals;
+}
+
+INLINE void reduce_across(const Args& a) {
+  const u32 tiles = (a.packs + columns - 1) / columns;
+  const Index part = split ? blockIdx.x / tiles : 0;
+  const Index pack = Index(split ? blockIdx.x % tiles : blockIdx.x) * columns + threadIdx.x % columns;
+  const int layer = threadIdx.x / columns;
+  const Index share = commutative ? a.run : a.run / depth;
+  const Index first = part * a.run + (commutative ? layer : layer * share);
+  const Index end = pack < a.packs ? prim_min<Index>((commutative ? part * a.run : first) + share, a.rows) : 0;
+  const States states = fold_rows(a, pack, first, commutative ? depth : 1, end);
+  UNROLL for (int lane = 0; lane < width; ++lane) {
+    const State state = fold_layers(a, states.items[lane]);
+    if (layer == 0 && pack < a.packs) deliver(a, pack * width + lane, part, state);
+  }
+}

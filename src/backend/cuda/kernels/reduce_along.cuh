@@ -1,0 +1,44 @@
+// Reduction along the unit stride: `lanes` threads share each row, or each run of `a.run` packs of it.
+
+INLINE State fold_batch(const Args& a, Index row, Index first, int step, Index end) {
+  const Batch batch(a, row, first, step, end);
+  const auto fold_pack = [&](int k) {
+    const auto point = [&](int lane) { return term(a, row, batch.pack(k), lane, batch.in[k][lane]); };
+    return batch.has(k) ? fold_tree<width>(point, Append{a}) : identity(a);
+  };
+  return fold_tree<unroll>(fold_pack, Append{a});
+}
+
+// Threads interleave, which coalesces their loads.
+INLINE State fold_in_any_order(const Args& a, Index row, Index first, Index end) {
+  const auto batch = [&](Index at) { return fold_batch(a, row, at, lanes, end); };
+  const State state = fold_range(a, first + threadIdx.x % lanes, end, lanes * unroll, batch);
+  return fold_threads<threads>(state, lanes, Combine{a});
+}
+
+// Each warp has a run of its own, and folds its threads' neighbouring batches at every step.
+INLINE State fold_in_order(const Args& a, Index row, Index first, Index end) {
+  constexpr int together = lanes < 32 ? lanes : 32;
+  const Index share = a.run / (lanes / together);
+  first += threadIdx.x % lanes / together * share;
+  const auto step = [&](Index at) {
+    const State state = fold_batch(a, row, first + at + threadIdx.x % together * unroll, 1, end);
+    const State folded = fold_lanes(state, together, Append{a});
+    return threadIdx.x % together == 0 ? folded : identity(a);
+  };
+  return fold_warps<threads>(fold_range(a, 0, share, together * unroll, step), lanes, Append{a});
+}
+
+INLINE void reduce_along(const Args& a) {
+  const Index part = split ? blockIdx.x % u32(a.splits) : 0;
+  const Index row = Index(split ? blockIdx.x / u32(a.splits) : blockIdx.x) * (threads / lanes) + threadIdx.x / lanes;
+  const Index first = part * a.run, end = row < a.outputs ? prim_min<Index>(first + a.run, a.packs) : 0;
+  State state = commutative ? fold_in_any_order(a, row, first, end) : fold_in_order(a, row, first, end);
+  if (row >= a.outputs || threadIdx.x % lanes != 0) return;
+  if (width > 1 && part == a.splits - 1) {
+    NO_UNROLL for (int lane = 0; lane < a.tail; ++lane) {
+      state = combine(a, state, term(a, row, a.packs, lane, fetch_tail(a, row, lane)));
+    }
+  }
+  deliver(a, row, part, state);
+}

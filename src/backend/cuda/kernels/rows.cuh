@@ -1,0 +1,56 @@
+// `lanes` threads make `passes` folds over a row, each of which sees the totals before it, and then write its results.
+// A `resident` row fits in one batch for each thread, so it is read once.
+
+// Every thread of the row gets the total.
+template <class T, class Combine>
+INLINE T share_total(T state, Combine combine) {
+  constexpr int together = lanes < 32 ? lanes : 32;
+  state = fold_lanes(state, together, combine);
+  if constexpr (lanes <= 32) {
+    return shuffle(state, lane_in_warp() / lanes * lanes);
+  } else {
+    __shared__ T states[threads / 32];
+    if (lane_in_warp() == 0) states[threadIdx.x / 32] = state;
+    __syncthreads();
+    return fold_tree<lanes / 32>([&](int k) { return states[threadIdx.x / lanes * (lanes / 32) + k]; }, combine);
+  }
+}
+
+// Calls `visit` on each of this thread's batches among the row's first `packs`.
+template <class Visit>
+INLINE void for_batches(const Args& a, Index row, Index packs, const Batch& kept, Visit visit) {
+  if constexpr (resident) {
+    visit(kept);
+  } else {
+    NO_UNROLL for (Index at = threadIdx.x % lanes; at < packs && row < a.rows; at += lanes * unroll) {
+      visit(Batch(a, row, at, lanes, packs));
+    }
+  }
+}
+
+template <int number>
+INLINE Totals make_passes(const Args& a, Index row, const Batch& kept, const Totals& totals) {
+  if constexpr (number == passes) {
+    return totals;
+  } else {
+    const Pass<number> pass;
+    const auto in_order = [&](const auto& left, const auto& right) { return append(a, left, right); };
+    auto state = identity(a, pass);
+    for_batches(a, row, packs_in(a, pass), kept, [&](const Batch& batch) {
+      const auto fold_pack = [&](int k) {
+        const auto point = [&](int lane) { return term(a, row, batch.pack(k), lane, batch.in[k][lane], totals, pass); };
+        return batch.has(k) ? fold_tree<width>(point, in_order) : identity(a, pass);
+      };
+      state = in_order(state, fold_tree<unroll>(fold_pack, in_order));
+    });
+    state = share_total(state, [&](const auto& left, const auto& right) { return combine(a, left, right); });
+    return make_passes<number + 1>(a, row, kept, with_total(a, totals, state));
+  }
+}
+
+INLINE void rows(const Args& a) {
+  const Index row = Index(blockIdx.x) * (threads / lanes) + threadIdx.x / lanes;
+  const Batch kept(a, row, threadIdx.x % lanes, lanes, resident && (lanes == threads || row < a.rows) ? a.packs : 0);
+  const Totals totals = make_passes<0>(a, row, kept, Totals{});
+  for_batches(a, row, a.packs, kept, [&](const Batch& batch) { write_batch(a, row, batch, totals); });
+}

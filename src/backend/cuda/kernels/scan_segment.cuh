@@ -1,0 +1,56 @@
+// One batch for each of `lanes` neighbouring threads, scanned on its own and then written after a carry.
+
+// The fold of the states of earlier lanes; `total` gets that of all.
+template <int count>
+INLINE State scan_lanes(const Args& a, State state, State& total) {
+  const int lane = threadIdx.x % count;
+  UNROLL for (int distance = 1; distance < count; distance *= 2) {
+    const State left = shuffle(state, lane_in_warp() - distance);
+    if (lane >= distance) state = append(a, left, state);
+  }
+  total = count == 1 ? state : shuffle(state, lane_in_warp() | (count - 1));
+  const State before = count == 1 ? state : shuffle(state, lane_in_warp() - 1);
+  return lane == 0 ? identity(a) : before;
+}
+
+struct Segment {
+  static constexpr int packs = lanes * unroll;
+
+  INLINE Segment(const Args& a, Index row, Index first, Index end)
+      : row(row), batch(a, row, first + threadIdx.x % lanes, lanes, end), total(identity(a)) {
+    UNROLL for (int k = 0; k < unroll; ++k) {
+      const auto point = [&](int lane) { return term(a, row, batch.pack(k), lane, batch.in[k][lane]); };
+      State all;
+      const State earlier = scan_lanes<lanes>(a, batch.has(k) ? fold_tree<width>(point, Append{a}) : identity(a), all);
+      before[k] = lanes == 1 ? total : append(a, total, earlier);
+      total = append(a, total, all);
+    }
+  }
+
+  INLINE void write(const Args& a, const State& carry) const {
+    UNROLL for (int k = 0; k < unroll; ++k) {
+      if (!batch.has(k)) break;
+      State state = append(a, carry, before[k]);
+      Outputs out[width];
+      UNROLL for (int lane = 0; lane < width; ++lane) {
+        out[lane] = assign(a, row, batch.pack(k), lane, batch.in[k][lane], state);
+        if (lane + 1 < width) state = append(a, state, term(a, row, batch.pack(k), lane, batch.in[k][lane]));
+      }
+      store_packs<width>(a, row, batch.pack(k), 0, out);
+    }
+  }
+
+  Index row;
+  Batch batch;
+  State before[unroll], total;
+};
+
+INLINE void scan_tail(const Args& a, Index row, State state) {
+  NO_UNROLL for (int lane = 0; width > 1 && lane < a.tail; ++lane) {
+    const Inputs in = fetch_tail(a, row, lane);
+    const State next = append(a, state, term(a, row, a.packs, lane, in));
+    const Outputs out = assign(a, row, a.packs, lane, in, state);
+    store_packs<1>(a, row, a.packs, lane, &out);
+    state = next;
+  }
+}

@@ -1,0 +1,64 @@
+// Scatters whose terms may meet in any order. Contention is absorbed twice before it reaches memory: a thread folds
+// its consecutive terms for one bin, and a block has a table of `slots` states in shared memory.
+//
+// If the bins fit, the table holds `copies` of each. If not, a slot belongs to the first bin that asks for it, which
+// is likely to be a popular one. With no slots, every term goes straight to memory.
+
+struct Table {
+  alignas(4) State states[slots > 0 ? (slots + 3) / 4 * 4 : 1];
+  u32 owners[slots > 0 && copies == 0 ? slots : 1];
+};
+constexpr u32 unowned = 0xffffffff;
+
+INLINE void add_to_bin(const Args& a, Table& table, Index bin, const State& state) {
+  if (bin < 0) return;
+  if constexpr (copies > 0) {
+    commit_shared(table.states[bin * copies + threadIdx.x % (copies > 0 ? copies : 1)], state);
+    return;
+  } else if constexpr (slots > 0) {
+    const u32 slot = __umulhi(u32(bin) * 0x9e3779b1, u32(slots));
+    const u32 owner = atomicCAS(&table.owners[slot], unowned, u32(bin));
+    if (owner == unowned || owner == bin) return commit_shared(table.states[slot], state);
+  }
+  commit(a, bin, state);
+}
+
+INLINE void empty_table(const Args& a, const Table& table) {
+  for (int slot = threadIdx.x; slot < (copies > 0 ? a.bins : slots); slot += threads) {
+    State state = table.states[copies > 0 ? slot * copies : slot];
+    for (int k = 1; k < copies; ++k) state = combine(a, state, table.states[slot * copies + k]);
+    if (copies > 0 || table.owners[slot] != unowned) commit(a, copies > 0 ? slot : table.owners[slot], state);
+  }
+}
+
+INLINE void scatter_atomic(const Args& a) {
+  __shared__ Table table;
+  for (int slot = threadIdx.x; slot < slots; slot += threads) {
+    table.states[slot] = identity(a);
+    if (copies == 0) table.owners[slot] = unowned;
+  }
+  __syncthreads();
+
+  Index held_bin = -1;
+  State held = identity(a);
+  const auto visit = [&](Index pack, int lane, const Inputs& in) {
+    const Index bin = bin_of(a, 0, pack, lane, in);
+    if (bin < 0) return;
+    const State state = term(a, 0, pack, lane, in);
+    if (bin != held_bin) add_to_bin(a, table, held_bin, held);
+    held = bin == held_bin ? combine(a, held, state) : state;
+    held_bin = bin;
+  };
+  const Index first = Index(blockIdx.x) * (threads * unroll) + threadIdx.x;
+  NO_UNROLL for (Index at = first; at < a.packs; at += Index(gridDim.x) * (threads * unroll)) {
+    const Batch batch(a, 0, at, threads, a.packs);
+    UNROLL for (int k = 0; k < unroll; ++k) {
+      if (!batch.has(k)) break;
+      UNROLL for (int lane = 0; lane < width; ++lane) visit(batch.pack(k), lane, batch.in[k][lane]);
+    }
+  }
+  if (width > 1 && first < a.tail) visit(a.packs, first, fetch_tail(a, 0, first));
+  add_to_bin(a, table, held_bin, held);
+  __syncthreads();
+  empty_table(a, table);
+}

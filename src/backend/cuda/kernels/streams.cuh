@@ -1,0 +1,30 @@
+// Points come in packs of `width` lanes. A thread loads a batch of `unroll` packs before it computes with any, so that
+// many bytes are in flight. The `a.tail` points after the last whole pack are visited one by one.
+
+template <int count>
+INLINE void fetch(const Args& a, Index row, Index pack, int lane, Inputs* in) {
+  UNROLL for (int k = 0; k < count; ++k) in[k] = read_inputs(a, row, pack, lane + k);
+  load_packs<count>(a, row, pack, lane, in);  // the compiler drops the single loads that this replaces
+}
+
+INLINE Inputs fetch_tail(const Args& a, Index row, int lane) {
+  Inputs in;
+  fetch<1>(a, row, a.packs, lane, &in);
+  return in;
+}
+
+// Packs `first`, `first + step`, … of one row, as far as they come before `end`.
+struct Batch {
+  INLINE Batch(const Args& a, Index row, Index first, int step, Index end) : first(first), step(step), end(end) {
+    UNROLL for (int k = 0; k < unroll; ++k) {
+      if (has(k)) fetch<width>(a, row, pack(k), 0, in[k]);
+    }
+  }
+  INLINE Index pack(int k) const { return first + k * step; }
+  INLINE bool has(int k) const { return k * step < end - first; }
+
+  Index first;
+  int step;
+  Index end;
+  Inputs in[unroll][width];
+};

@@ -1,0 +1,195 @@
+// All pairs of rows and columns, with any monoid and term: shared tiles and a register tile.
+#include <array>
+
+#include "backend/cuda/schedules/reduction.hpp"
+#include "backend/cuda/schedules/schedules.hpp"
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+using namespace ir;
+using schedule::Access;
+
+constexpr int pairs_loads = 8;
+constexpr int pairs_batched_loads = 12;
+constexpr int pairs_residents = 2;
+constexpr int pairs_batch = 8;
+
+struct Side {
+  const Access* access = nullptr;  // the read that decides in which order a tile is loaded
+  Axes axes{};
+  Exprs values{};
+  int each = 4;  // lines in a thread's registers
+  int threads = 1;
+  int lines() const { return each * threads; }
+};
+
+struct Pairs {
+  Side rows, columns;
+  Axes batch{};
+  int batches = 1, steps = 1;  // in a block's tile
+  int threads() const { return batches * rows.threads * columns.threads; }
+};
+
+// The two reads that gain most from sharing. Columns have the outputs' fastest axis, if either does.
+std::optional<Pairs> find_sides(const Problem& problem) {
+  std::optional<Pairs> best;
+  std::int64_t best_reuse = 1;
+  const auto streams = [&](const Access& access) {
+    return access.in_term && (axes_of(access) & mask_of(problem.folded)) != 0;
+  };
+  for (const Access& first : problem.accesses) {
+    for (const Access& second : problem.accesses) {
+      if (!streams(first) || !streams(second)) continue;
+      const Axes rows = axes_in(problem.kept, axes_of(first) & ~axes_of(second));
+      const Axes columns = axes_in(problem.kept, axes_of(second) & ~axes_of(first));
+      const std::int64_t reuse = std::min(problem.points(rows), problem.points(columns));
+      if (reuse <= best_reuse || rows.back() > columns.back()) continue;
+      best = Pairs{{&first, rows}, {&second, columns}, axes_in(problem.kept, ~mask_of(rows) & ~mask_of(columns))};
+      best_reuse = reuse;
+    }
+  }
+  return best;
+}
+
+// How far an access moves for a step through a group of axes.
+std::int64_t stride_in(const Access& access, const Axes& axes) {
+  const std::int64_t stride = axes.empty() ? 0 : std::abs(access.strides[axes.back()]);
+  return stride != 0 ? stride : std::numeric_limits<std::int64_t>::max();
+}
+
+bool is_contiguous_in_batch(const Problem& problem, const Pairs& pairs, const Side& side) {
+  const std::int64_t stride = stride_in(*side.access, pairs.batch);
+  return stride < stride_in(*side.access, side.axes) && stride < stride_in(*side.access, problem.folded);
+}
+
+void choose_threads(const Problem& problem, Pairs& pairs) {
+  const std::int64_t batches = problem.points(pairs.batch);
+  const bool interleaved =
+      is_contiguous_in_batch(problem, pairs, pairs.rows) || is_contiguous_in_batch(problem, pairs, pairs.columns);
+  const std::int64_t most = interleaved ? 2 * block_threads / pairs_batch : block_threads;
+  const std::int64_t tall = ceil_div(problem.points(pairs.rows.axes), pairs.rows.each);
+  const std::int64_t wide = ceil_div(problem.points(pairs.columns.axes), pairs.columns.each);
+  const std::int64_t side = interleaved ? 8 : 16;
+  const std::int64_t down = std::min({tall, most / std::min(wide, side), 8 * side});
+  pairs.rows.threads = static_cast<int>(down);
+  pairs.columns.threads = static_cast<int>(std::min({wide, most / down, 8 * side}));
+  const std::int64_t wanted = interleaved ? pairs_batch : 1;
+  pairs.batches = 1;
+  pairs.batches = static_cast<int>(std::min(batches, std::max<std::int64_t>(wanted, block_threads / pairs.threads())));
+}
+
+std::int64_t count_blocks(const Problem& problem, const Pairs& pairs) {
+  return ceil_div(problem.points(pairs.batch), pairs.batches) *
+         ceil_div(problem.points(pairs.rows.axes), pairs.rows.lines()) *
+         ceil_div(problem.points(pairs.columns.axes), pairs.columns.lines());
+}
+
+// The largest register tile that the state, the term's length and the number of blocks allow.
+bool choose_tile(const Problem& problem, Pairs& pairs, std::int64_t state_bytes, double operations) {
+  const std::int64_t value_bytes = std::max(record_bytes(pairs.rows.values), record_bytes(pairs.columns.values));
+  if (state_bytes > 24 || value_bytes > 16 || operations > 150) return false;
+  const bool roomy = state_bytes <= 8 && value_bytes <= 8 && operations <= 16;
+  if (roomy && problem.points(pairs.rows.axes) > 64) pairs.rows.each = 8;
+  if (roomy && problem.points(pairs.columns.axes) > 64 && std::max(state_bytes, value_bytes) <= 4)
+    pairs.columns.each = 8;
+  choose_threads(problem, pairs);
+  const bool thin = pairs.rows.threads < 16 || pairs.columns.threads < 16;
+  if (thin || count_blocks(problem, pairs) < problem.chip.multiprocessors) {
+    pairs.rows.each = pairs.columns.each = 4;
+    choose_threads(problem, pairs);
+  }
+
+  const auto plane = [&](const Side& side) { return (pairs.batches * side.lines() + 4) * record_bytes(side.values); };
+  const std::int64_t step_bytes = plane(pairs.rows) + plane(pairs.columns), depth = problem.points(problem.folded);
+  const std::int64_t loads = pairs.rows.each == 8 ? pairs_loads : pairs_batched_loads;
+  const std::int64_t steps = std::min({std::max<std::int64_t>(ceil_div(4 * loads * pairs.threads(), step_bytes), 8),
+                                       shared_bytes / 2 / step_bytes, depth});
+  if (steps == 0) return false;
+  pairs.steps = static_cast<int>(depth > 64 ? power_of_2(steps, steps) : ceil_div(depth, ceil_div(depth, steps)));
+  return pairs.threads() >= 32 && pairs.threads() * (pairs.columns.each + 1) * state_bytes <= shared_bytes;
+}
+
+// Declares a Box whose points are numbered with the dimension of the least stride fastest.
+void declare_box(Generator& generator, std::string_view name, std::array<int, 3> extents,
+                 std::array<std::int64_t, 3> strides) {
+  std::array<int, 3> periods = {1, 1, 1};
+  for (std::size_t k = 0; k < 3; ++k) {
+    for (std::size_t other = 0; other < 3; ++other) {
+      if (std::pair(strides[other], k) < std::pair(strides[k], other)) periods[k] *= extents[other];
+    }
+  }
+  generator.declare(fmt::format("using {} = Box<{}, {}, {}, {}, {}, {}>;\n", name, extents[0], extents[1], extents[2],
+                                periods[0], periods[1], periods[2]));
+}
+
+void declare_boxes(Generator& generator, const Problem& problem, const Pairs& pairs) {
+  generator.declare("template <int, int, int, int, int, int>\nstruct Box;\n");
+  for (const auto& [name, side] : {std::pair("RowBox", &pairs.rows), std::pair("ColumnBox", &pairs.columns)}) {
+    const Access& access = *side->access;
+    declare_box(generator, name, {pairs.batches, side->lines(), pairs.steps},
+                {stride_in(access, pairs.batch), stride_in(access, side->axes), stride_in(access, problem.folded)});
+  }
+  const bool batch_last = !pairs.batch.empty() && pairs.batch.back() == problem.kept.back();
+  declare_box(generator, "OutputBox", {pairs.batches, pairs.rows.threads, pairs.columns.lines()},
+              {batch_last ? 0 : 3, 2, 1});
+}
+
+}  // namespace
+
+std::optional<Plan> plan_pairs(const Problem& problem) {
+  std::optional<Pairs> found = find_sides(problem);
+  if (!found) return std::nullopt;
+  Pairs& pairs = *found;
+  const auto& reduce = std::get<Reduce>(problem.kernel.sink);
+  const std::uint64_t row_axes = mask_of(pairs.rows.axes), column_axes = mask_of(pairs.columns.axes);
+  for (const Expr value : separable_parts(reduce.term, [&](Expr node) {
+         const bool one_side = (node->axes & row_axes) == 0 || (node->axes & column_axes) == 0;
+         return one_side && node->contains(Op::load) && (node->axes & mask_of(problem.folded)) != 0;
+       })) {
+    ((value->axes & column_axes) == 0 ? pairs.rows : pairs.columns).values.push_back(value);
+  }
+  if (pairs.rows.values.empty() || pairs.columns.values.empty()) return std::nullopt;
+
+  Axes outputs = pairs.batch;
+  outputs.insert(outputs.end(), pairs.rows.axes.begin(), pairs.rows.axes.end());
+  outputs.insert(outputs.end(), pairs.columns.axes.begin(), pairs.columns.axes.end());
+  Reduction reduction(problem, outputs);
+  Generator& generator = reduction.generator;
+  const Staged staged[] = {stage(generator, "RowValues", "of_row", pairs.rows.values),
+                           stage(generator, "ColumnValues", "of_column", pairs.columns.values)};
+  Exprs term = with_staged(problem.graph, reduce.term, staged);
+  const double operations = schedule::operation_count(term) + reduction.operations;
+  if (!choose_tile(problem, pairs, reduction.state_bytes, operations)) return std::nullopt;
+
+  const Variable batch = generator.walking("batch", pairs.batch), row = generator.walking("row", pairs.rows.axes);
+  const Variable column = generator.walking("column", pairs.columns.axes),
+                 step = generator.walking("step", problem.folded);
+  generator.function("RowValues", "read_row", {batch, row, step}, {pairs.rows.values});
+  generator.function("ColumnValues", "read_column", {batch, column, step}, {pairs.columns.values});
+  generator.function("State", "term", {batch, row, column, step, staged[0].record, staged[1].record}, {term});
+
+  const std::int64_t blocks = count_blocks(problem, pairs),
+                     chunks = ceil_div(problem.points(problem.folded), pairs.steps);
+  const std::int64_t wanted = std::min(2 * std::int64_t{problem.chip.multiprocessors} / blocks, chunks / 8);
+  const std::int64_t run = ceil_div(chunks, reduction.affordable_splits(wanted));
+  declare_boxes(generator, problem, pairs);
+  generator.constant("threads", pairs.threads());
+  generator.constant("row_threads", pairs.rows.threads);
+  generator.constant("column_threads", pairs.columns.threads);
+  generator.constant("step_unroll",
+                     operations * pairs.rows.each * pairs.columns.each * pairs.steps <= 2500 ? pairs.steps : 1);
+  generator.number("batches", problem.points(pairs.batch));
+  generator.number("rows", problem.points(pairs.rows.axes));
+  generator.number("columns", problem.points(pairs.columns.axes));
+  generator.number("steps", problem.points(problem.folded));
+  generator.number("run", run * pairs.steps);
+  const int residents = reduction.state_bytes <= 8 ? pairs_residents : 0;
+  return reduction.finish(
+      {"pairs", pairs.threads(), residents}, blocks, ceil_div(chunks, run),
+      fmt::format("all pairs in shared tiles of {}×{}×{}, {} deep, and register tiles of {}×{}", pairs.batches,
+                  pairs.rows.lines(), pairs.columns.lines(), pairs.steps, pairs.rows.each, pairs.columns.each));
+}
+
+}  // namespace ricci::backend::cuda

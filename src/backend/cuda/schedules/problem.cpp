@@ -1,0 +1,237 @@
+#include "backend/cuda/schedules/problem.hpp"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/rewrite.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr std::int64_t short_fold = 8, short_strided_fold = 16, most_unrolled_operations = 1500;
+
+// Where `mask` does not hold, the values become zeros and are not evaluated.
+void guard(Graph& graph, Expr mask, std::initializer_list<std::span<Expr>> lists) {
+  if (mask == nullptr) return;
+  Exprs values, zeros;
+  for (const std::span<Expr> list : lists) values.insert(values.end(), list.begin(), list.end());
+  if (std::all_of(values.begin(), values.end(), [](Expr value) { return value->speculatable; })) return;
+  for (const Expr value : values) zeros.push_back(graph.constant(value->type, 0));
+  const Exprs guarded = graph.parts(graph.if_(mask, graph.tuple(values), graph.tuple(zeros)));
+  auto next = guarded.begin();
+  for (const std::span<Expr> list : lists) {
+    for (Expr& value : list) value = *next++;
+  }
+}
+
+void guard_masked(Graph& graph, Kernel& kernel) {
+  if (auto* scatter = std::get_if<Scatter>(&kernel.sink)) {
+    guard(graph, scatter->mask, {scatter->subscripts});
+    guard(graph, scatter->mask, {scatter->term});
+  } else if (auto* select = std::get_if<Select>(&kernel.sink)) {
+    guard(graph, select->mask, {select->values});
+  } else {
+    for (Assignment& each : *assignments(kernel)) guard(graph, each.mask, {each.subscripts, {&each.value, 1}});
+  }
+}
+
+void replace_roots(Kernel& kernel, FunctionRef<Exprs(ExprSpan)> change) {
+  const Exprs changed = change(roots(std::as_const(kernel)));
+  auto next = changed.begin();
+  for (Expr* root : roots(kernel)) *root = *next++;
+}
+
+// A Reduce over so few terms that one thread had best take them all becomes a Write.
+void unroll_short_reduction(Graph& graph, Kernel& kernel, bool much_work) {
+  const auto* reduce = std::get_if<Reduce>(&kernel.sink);
+  if (reduce == nullptr) return;
+  const std::size_t kept = kernel.domain.size() - reduce->folded;
+  const auto extents = std::span(kernel.domain).subspan(kept);
+  const std::int64_t terms = volume(extents);
+  if (terms > 1) {
+    const auto reads = schedule::accesses(kernel);
+    const bool along = std::any_of(reads.begin(), reads.end(), [&](const schedule::Access& access) {
+      return access.in_term && std::abs(access.strides.back()) == 1 && kept != 0 && access.strides[kept - 1] >= terms;
+    });
+    if (!much_work || terms >= (along ? short_fold : short_strided_fold)) return;
+    if (static_cast<double>(terms) * schedule::operation_count(reduce->term) > most_unrolled_operations) return;
+  }
+  Exprs total = graph.parts(reduce->monoid.identity);
+  for (std::int64_t point = 0; point < terms; ++point) {
+    Binding binding{0, Exprs(kernel.domain.size())};
+    std::int64_t rest = point;
+    for (std::size_t k = extents.size(); k-- > 0; rest /= extents[k]) {
+      binding.indices[kept + k] = graph.integer(rest % extents[k]);
+    }
+    total = append(graph, reduce->monoid, total, substitute(graph, reduce->term, binding));
+  }
+  kernel.sink = Write{reduce->assignments};
+  kernel.domain.resize(kept);
+  replace_roots(kernel, [&](ExprSpan old) { return substitute(graph, old, {0, {}, total}); });
+}
+
+bool is_lazy_operand(Expr node, std::size_t k) { return node->binds(k) || (node->op == Op::if_ && k != 0); }
+
+// The nodes that are evaluated whenever the roots are.
+std::unordered_set<Expr> certain_nodes(ExprSpan roots) {
+  std::unordered_set<Expr> certain(roots.begin(), roots.end());
+  for (Exprs pending(roots.begin(), roots.end()); !pending.empty();) {
+    const Expr node = pending.back();
+    pending.pop_back();
+    for (std::size_t k = 0; k < node->operands.size(); ++k) {
+      if (!is_lazy_operand(node, k) && certain.insert(node->operands[k]).second) pending.push_back(node->operands[k]);
+    }
+  }
+  return certain;
+}
+
+}  // namespace
+
+Problem::Problem(const Program& source, const Kernel& original, Chip target)
+    : program(source), chip(target), nest(schedule::make_nest(original)), graph(*nest.graph), kernel(nest.kernel) {
+  largest_constant = schedule::worthwhile_constant(kernel);
+  const bool much_work = largest_constant > 1;
+  if (much_work) replace_roots(kernel, [&](ExprSpan old) { return unroll_folds(graph, old, short_fold); });
+  unroll_short_reduction(graph, kernel, much_work);
+  guard_masked(graph, kernel);
+  accesses = schedule::accesses(kernel);
+  for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis) {
+    (axis + folded_axes(kernel) < kernel.domain.size() ? kept : folded).push_back(axis);
+  }
+}
+
+std::int64_t Problem::points(const Axes& axes) const {
+  std::vector<std::int64_t> extents;
+  for (const std::size_t axis : axes) extents.push_back(kernel.domain[axis]);
+  return volume(extents);
+}
+
+std::uint64_t mask_of(const Axes& axes) {
+  std::uint64_t mask = 0;
+  for (const std::size_t axis : axes) mask |= std::uint64_t{1} << axis;
+  return mask;
+}
+
+Axes axes_in(const Axes& axes, std::uint64_t mask) {
+  Axes chosen;
+  std::copy_if(axes.begin(), axes.end(), std::back_inserter(chosen),
+               [&](std::size_t axis) { return mask >> axis & 1U; });
+  return chosen;
+}
+
+std::optional<std::size_t> fastest_axis(const schedule::Access& access, const Axes& axes) {
+  std::optional<std::size_t> fastest;
+  for (const std::size_t axis : axes) {
+    const std::int64_t stride = std::abs(access.strides[axis]);
+    if (stride != 0 && (!fastest || stride <= std::abs(access.strides[*fastest]))) fastest = axis;
+  }
+  return fastest;
+}
+
+const Buffer* as_vector(Graph& graph, const Buffer& buffer) {
+  return graph.buffer({buffer.slot, buffer.type, buffer.byte_offset, {0}, {1}});
+}
+
+std::vector<Type> types_of(ExprSpan values) {
+  std::vector<Type> types;
+  for (const Expr value : values) types.push_back(value->type);
+  return types;
+}
+
+std::int64_t record_bytes(ExprSpan values) {
+  std::int64_t bytes = 0, alignment = 1;
+  for (const Expr value : values) {
+    bytes = round_up(bytes, size_of(value->type)) + size_of(value->type);
+    alignment = std::max(alignment, size_of(value->type));
+  }
+  return round_up(std::max<std::int64_t>(bytes, 1), alignment);
+}
+
+Exprs roots_of(const std::vector<Assignment>& assignments) {
+  const Kernel kernel{{}, Write{assignments}};
+  return roots(kernel);
+}
+
+Exprs unroll_folds(Graph& graph, ExprSpan roots, std::int64_t most_terms) {
+  if (std::none_of(roots.begin(), roots.end(), [](Expr root) { return root->contains(Op::fold); })) {
+    return {roots.begin(), roots.end()};
+  }
+  return rewrite(graph, roots, [&](Expr node, ExprSpan operands) -> Expr {
+    if (node->op != Op::fold) return nullptr;
+    const Expr fold = graph.rebuild(node, operands);
+    if (fold->op != Op::fold) return fold;
+    std::vector<std::int64_t> extents;
+    for (const Expr extent : fold->extents())
+      extents.push_back(extent->is_constant() ? extent->integer() : most_terms + 1);
+    const bool is_short =
+        volume(extents) <= most_terms && schedule::operation_count({&fold, 1}) <= most_unrolled_operations;
+    return is_short ? graph.tuple(unroll(graph, fold)) : fold;
+  });
+}
+
+Exprs separable_parts(ExprSpan roots, FunctionRef<bool(Expr)> wanted) {
+  const std::unordered_set<Expr> certain = certain_nodes(roots);
+  // Inner binders have parameters of their own, so `contains` cannot tell what depends on a total.
+  std::unordered_set<Expr> bound;
+  for (const Expr node : postorder(roots)) {
+    const bool is_bound =
+        (node->op == Op::parameter && node->level == 0) || (node->type == Type::token && node->op != Op::start);
+    if (is_bound || node->op == Op::atomic ||
+        std::any_of(node->operands.begin(), node->operands.end(),
+                    [&](Expr operand) { return bound.contains(operand); })) {
+      bound.insert(node);
+    }
+  }
+  Exprs parts;
+  postorder(roots, [&](Expr node) {
+    const bool separable = node->type < Type::token && node->free_levels <= 1 && !bound.contains(node) &&
+                           (node->speculatable || certain.contains(node));
+    if (!separable || !wanted(node)) return true;
+    parts.push_back(node);
+    return false;
+  });
+  return parts;
+}
+
+Staged stage(Generator& generator, std::string_view type, std::string_view name, Exprs values) {
+  Variable record = generator.record(type, name, types_of(values));
+  return {std::move(values), std::move(record)};
+}
+
+Exprs with_staged(Graph& graph, ExprSpan roots, std::span<const Staged> staged) {
+  std::unordered_map<Expr, Expr> fields;
+  for (const auto& [values, record] : staged) {
+    for (std::size_t k = 0; k < values.size(); ++k) fields.emplace(values[k], record.parts[k]);
+  }
+  return rewrite(graph, roots, [&](Expr node, ExprSpan) {
+    const auto found = fields.find(node);
+    return found != fields.end() ? found->second : nullptr;
+  });
+}
+
+std::vector<Assignment> with_staged(Graph& graph, std::vector<Assignment> assignments, std::span<const Staged> staged) {
+  Kernel kernel{{}, Write{std::move(assignments)}};
+  replace_roots(kernel, [&](ExprSpan old) { return with_staged(graph, old, staged); });
+  return std::get<Write>(kernel.sink).assignments;
+}
+
+void define_monoid(Generator& generator, Graph& graph, const Monoid& monoid, std::string_view type,
+                   const Variables& tag) {
+  const Variable left = generator.record(type, "left", monoid.identity->parts);
+  const Variable right = generator.record(type, "right", monoid.identity->parts);
+  generator.function(type, "identity", tag, {graph.parts(monoid.identity)});
+  generator.function(type, "combine", {left, right}, {combine(graph, monoid, left.parts, right.parts)});
+  generator.function(type, "append", {left, right}, {append(graph, monoid, left.parts, right.parts)});
+}
+
+void define_state(Generator& generator, Graph& graph, const Monoid& monoid) {
+  define_monoid(generator, graph, monoid);
+  generator.constant("exact", monoid.traits.exact);
+  generator.constant("commutative", monoid.traits.commutative);
+  generator.include("warps");
+  generator.include("monoid");
+}
+
+}  // namespace ricci::backend::cuda

@@ -1,0 +1,89 @@
+// A kernel as every schedule first sees it, and the ways of taking it apart that they share.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "backend/cuda/codegen/generator.hpp"
+#include "backend/cuda/driver/gpu.hpp"
+#include "schedule/nest.hpp"
+
+namespace ricci::backend::cuda {
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
+/// The least power of 2 that is at least `wanted`, but at most `most`.
+constexpr int power_of_2(std::int64_t wanted, std::int64_t most) {
+  int power = 1;
+  while (power < wanted && 2 * std::int64_t{power} <= most) power *= 2;
+  return power;
+}
+
+inline constexpr int block_threads = 256;
+inline constexpr std::int64_t shared_bytes = 46 << 10, most_scratch_bytes = 24 << 20;
+
+/// A nest whose short folds are written out, and whose masks are part of the expressions that they guard, so that any
+/// of those can be evaluated at any point.
+struct Problem {
+  Problem(const ir::Program& source, const ir::Kernel& original, Chip target);
+
+  std::int64_t points(const Axes& axes) const;
+  /// How many threads it takes to fill the GPU.
+  std::int64_t resident_threads() const { return std::int64_t{2048} * chip.multiprocessors; }
+  Generator generator() const { return {program, graph, kernel.domain, largest_constant}; }
+
+  const ir::Program& program;
+  Chip chip;
+  schedule::Nest nest;
+  ir::Graph& graph;
+  ir::Kernel& kernel;
+  std::int64_t largest_constant = 1;
+  std::vector<schedule::Access> accesses;
+  Axes kept, folded;
+};
+
+/// A bit for each axis, as in Node::axes, and back.
+std::uint64_t mask_of(const Axes& axes);
+Axes axes_in(const Axes& axes, std::uint64_t mask);
+inline std::uint64_t axes_of(const schedule::Access& access) {
+  std::uint64_t mask = 0;
+  for (std::size_t axis = 0; axis < access.strides.size(); ++axis) mask |= std::uint64_t{access.uses(axis)} << axis;
+  return mask;
+}
+/// The axis among these along which an access moves least, if it moves along any.
+std::optional<std::size_t> fastest_axis(const schedule::Access& access, const Axes& axes);
+
+/// The same memory, addressed by offsets from its first element.
+const ir::Buffer* as_vector(ir::Graph& graph, const ir::Buffer& buffer);
+
+std::vector<ir::Type> types_of(ir::ExprSpan values);
+/// The size of a record of these values.
+std::int64_t record_bytes(ir::ExprSpan values);
+/// The values, subscripts and masks.
+ir::Exprs roots_of(const std::vector<ir::Assignment>& assignments);
+
+/// Inner folds of up to `most_terms` terms, written out where that leaves little code.
+ir::Exprs unroll_folds(ir::Graph& graph, ir::ExprSpan roots, std::int64_t most_terms);
+
+/// The largest parts of `roots` that `wanted` accepts, among those that depend on nothing but the kernel's indices and
+/// are safe to evaluate ahead of time at every point.
+ir::Exprs separable_parts(ir::ExprSpan roots, FunctionRef<bool(ir::Expr)> wanted);
+
+/// Values that a schedule evaluates ahead of time, and the record that brings them to their uses.
+struct Staged {
+  ir::Exprs values;
+  Variable record;
+};
+Staged stage(Generator& generator, std::string_view type, std::string_view name, ir::Exprs values);
+/// `roots` in terms of the records.
+ir::Exprs with_staged(ir::Graph& graph, ir::ExprSpan roots, std::span<const Staged> staged);
+std::vector<ir::Assignment> with_staged(ir::Graph& graph, std::vector<ir::Assignment> assignments,
+                                        std::span<const Staged> staged);
+
+/// Defines `identity`, `combine` and `append` on the record `type`. `tag` tells one monoid's `identity` from another's.
+void define_monoid(Generator& generator, ir::Graph& graph, const ir::Monoid& monoid, std::string_view type = "State",
+                   const Variables& tag = {});
+/// That for `State`, with the constants `exact` and `commutative`, and the files that fold states.
+void define_state(Generator& generator, ir::Graph& graph, const ir::Monoid& monoid);
+
+}  // namespace ricci::backend::cuda

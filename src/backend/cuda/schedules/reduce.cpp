@@ -1,0 +1,115 @@
+// Reductions along and across the unit stride.
+#include "backend/cuda/schedules/reduction.hpp"
+#include "backend/cuda/schedules/schedules.hpp"
+#include "backend/cuda/schedules/streams.hpp"
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+constexpr int along_batch_bytes = 64;
+constexpr int across_batch_bytes = 128;
+constexpr int across_columns = 32;
+// A split costs a launch, so it must save each thread more than this many batches.
+constexpr int steps_worth_a_launch = 8;
+// Split work aims to fill the GPU this many times over, so that the last blocks leave little of it idle.
+constexpr int along_waves = 4;
+constexpr int across_waves = 1;
+// Below this many points, the work is over before the GPU is full, and is spread as thinly as it can be.
+constexpr std::int64_t few_points = 1 << 22;
+
+std::int64_t choose_splits(const Problem& problem, const Reduction& reduction, std::int64_t threads, std::int64_t steps,
+                           int waves) {
+  if (steps <= steps_worth_a_launch || 2 * threads > problem.resident_threads()) return 1;
+  return reduction.affordable_splits(std::min(ceil_div(waves * problem.resident_threads(), threads), steps / 2));
+}
+
+Plan reduce_along(const Problem& problem) {
+  Reduction reduction(problem, problem.kept);
+  const ir::Exprs& term = reduction.sink.term;
+  Streams streams(problem, {problem.folded, problem.kept, term, {}, 16, true, reduction.operations});
+  int unroll = streams.unroll_for(along_batch_bytes, 8), lanes = block_threads;
+  // One output keeps one shape of kernel, whatever the length.
+  if (reduction.outputs > 1) {
+    unroll = power_of_2(streams.packs, unroll);
+    const bool warps_suffice = 8 * reduction.outputs >= problem.resident_threads() && streams.packs <= 512 * unroll;
+    lanes = power_of_2(ceil_div(streams.packs, unroll), warps_suffice ? 32 : block_threads);
+  }
+  const std::int64_t blocks = ceil_div(reduction.outputs, block_threads / lanes), step = std::int64_t{lanes} * unroll;
+  const std::int64_t steps = std::max<std::int64_t>(ceil_div(streams.packs, step), 1);
+  const std::int64_t run =
+      ceil_div(steps, choose_splits(problem, reduction, blocks * block_threads, steps, along_waves));
+
+  Generator& generator = reduction.generator;
+  generator.constant("threads", block_threads);
+  generator.constant("lanes", lanes);
+  generator.number("run", run * step);
+  streams.define(generator, unroll);
+  streams.define_function(generator, "State", "term", {term});
+  return reduction.finish(
+      {"reduce_along", block_threads}, blocks, ceil_div(steps, run),
+      fmt::format("reduction along the unit stride, {} threads to an output, in {}", lanes, streams.describe(unroll)));
+}
+
+Plan reduce_across(const Problem& problem) {
+  Reduction reduction(problem, problem.kept);
+  const ir::Exprs& term = reduction.sink.term;
+  const bool small = ir::volume(problem.kernel.domain) < few_points;
+  const int widest = small ? 1 : power_of_2(4, 64 / reduction.state_bytes);
+  Streams streams(problem, {problem.kept, problem.folded, term, {}, widest, false, reduction.operations});
+  const std::int64_t rows = problem.points(problem.folded);
+  const int unroll = power_of_2(rows, streams.unroll_for(across_batch_bytes, 8));
+
+  const bool few_blocks = small && streams.packs < std::int64_t{across_columns} * problem.chip.multiprocessors;
+  const int threads = few_blocks ? 2 * block_threads : block_threads;
+  std::int64_t columns = std::min<std::int64_t>(streams.packs, few_blocks ? across_columns / 2 : across_columns);
+  const std::int64_t deepest = threads * reduction.state_bytes <= shared_bytes ? threads / columns : 1;
+  const int depth = power_of_2(std::min(ceil_div(rows, unroll), problem.resident_threads() / streams.packs), deepest);
+  if (streams.packs > columns) columns = power_of_2(streams.packs, threads / depth);
+
+  const std::int64_t blocks = ceil_div(streams.packs, columns), step = std::int64_t{depth} * unroll;
+  const std::int64_t steps = ceil_div(rows, step);
+  const std::int64_t run =
+      ceil_div(steps, choose_splits(problem, reduction, blocks * columns * depth, steps, across_waves));
+
+  Generator& generator = reduction.generator;
+  generator.constant("columns", columns);
+  generator.constant("depth", depth);
+  generator.number("rows", rows);
+  generator.number("run", run * step);
+  streams.define(generator, unroll);
+  streams.define_function(generator, "State", "term", {term});
+  generator.include("layers");
+  return reduction.finish({"reduce_across", static_cast<int>(columns * depth)}, blocks, ceil_div(steps, run),
+                          fmt::format("reduction across the unit stride, blocks {} wide and {} deep, in {}", columns,
+                                      depth, streams.describe(unroll)));
+}
+
+// The bytes that a warp's worth of steps along an axis would fetch, over all reads.
+std::int64_t traffic_along(const Problem& problem, std::size_t axis) {
+  constexpr std::int64_t sector = 32;
+  std::int64_t bytes = 0;
+  for (const schedule::Access& access : problem.accesses) {
+    if (access.writes && !std::holds_alternative<ir::Scan>(problem.kernel.sink)) continue;
+    if (!access.writes && !access.in_term) continue;
+    const bool irregular = (access.irregular >> axis & 1U) != 0;
+    const std::int64_t stride = irregular ? sector / 2 : std::min(std::abs(access.strides[axis]), sector);
+    bytes += std::min(stride * size_of(access.buffer->type), 2 * sector);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+bool runs_along_folded(const Problem& problem) {
+  if (problem.kept.empty() || problem.folded.empty()) return problem.kept.empty();
+  const std::int64_t along = traffic_along(problem, problem.folded.back());
+  const std::int64_t across = traffic_along(problem, problem.kept.back());
+  return along != across ? along < across : problem.points(problem.kept) < problem.points(problem.folded);
+}
+
+Plan plan_reduce(const Problem& problem) {
+  return runs_along_folded(problem) ? reduce_along(problem) : reduce_across(problem);
+}
+
+}  // namespace ricci::backend::cuda

@@ -1,0 +1,43 @@
+#include "backend/cuda/schedules/reduction.hpp"
+
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+
+Reduction::Reduction(const Problem& problem, const Axes& output_axes)
+    : sink(std::get<ir::Reduce>(problem.kernel.sink)),
+      outputs(problem.points(output_axes)),
+      state_bytes(record_bytes(sink.monoid.identity->operands)),
+      operations(schedule::operation_count({&sink.monoid.combine, 1})),
+      generator(problem.generator()) {
+  const Variable total = generator.total(sink.monoid.identity->parts);
+  const Variable output = generator.walking("output", output_axes);
+  define_state(generator, problem.graph, sink.monoid);
+  generator.number("outputs", outputs);
+  generator.function("void", "finish", {output, total}, {.assignments = sink.assignments});
+  generator.include("partials");
+}
+
+std::int64_t Reduction::affordable_splits(std::int64_t wanted) const {
+  return std::max<std::int64_t>(1, std::min(wanted, most_scratch_bytes / state_bytes / outputs));
+}
+
+Plan Reduction::finish(const Source::Entry& entry, std::int64_t blocks, std::int64_t splits, std::string description) {
+  const int merge_threads = state_bytes <= 32 ? 1024 : block_threads, merge_unroll = operations < 20 ? 4 : 1;
+  generator.constant("split", splits > 1);
+  generator.constant("merge_threads", merge_threads);
+  generator.constant("merge_unroll", merge_unroll);
+  generator.number("splits", splits);
+  generator.include(entry.name);
+  generator.launch(entry, blocks * splits);
+  if (splits > 1) {
+    const int lanes =
+        power_of_2(ceil_div(splits, merge_unroll), std::min<std::int64_t>(merge_threads, (1 << 17) / outputs));
+    generator.scratch(splits * outputs * state_bytes);
+    generator.launch({"merge", merge_threads}, ceil_div(outputs, merge_threads / lanes), lanes);
+    description += fmt::format("; split {} ways, then merged", splits);
+  }
+  return generator.finish(std::move(description));
+}
+
+}  // namespace ricci::backend::cuda

@@ -1,0 +1,129 @@
+// Folds over a row followed by a pass over it, as in softmax and layer norm.
+#include "backend/cuda/schedules/schedules.hpp"
+#include "backend/cuda/schedules/streams.hpp"
+#include "base/fail.hpp"
+#include "ir/rewrite.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr int rows_batch_bytes = 64;
+constexpr int most_resident_bytes = 128;
+constexpr int most_lanes = 1024;
+
+struct Pass {
+  Expr fold;
+  std::int64_t length;
+  Exprs term;  // with the kernel's last index for the fold's own
+};
+
+// The folds that a row shares, each after those that it uses.
+std::vector<Pass> find_passes(const Problem& problem, ExprSpan roots) {
+  const auto is_shared = [&](Expr node) {
+    const Expr fold = node->op == Op::get ? node->operands[0] : node;
+    return fold->op == Op::fold && fold->traits.commutative && (fold->axes >> problem.kept.back() & 1U) == 0 &&
+           std::all_of(fold->extents().begin(), fold->extents().end(),
+                       [](Expr extent) { return extent->is_constant(); });
+  };
+  std::vector<Pass> passes;
+  for (Exprs pending(roots.begin(), roots.end()); !pending.empty();) {
+    for (const Expr part : separable_parts(std::exchange(pending, {}), is_shared)) {
+      const Expr fold = part->operands[0];
+      if (std::any_of(passes.begin(), passes.end(), [&](const Pass& pass) { return pass.fold == fold; })) continue;
+      std::vector<std::int64_t> extents;
+      for (const Expr extent : fold->extents()) extents.push_back(extent->integer());
+      passes.push_back({fold, volume(extents), {}});
+      pending.push_back(fold->operands[0]);
+    }
+  }
+  std::sort(passes.begin(), passes.end(), [](const Pass& a, const Pass& b) { return a.fold->id < b.fold->id; });
+  return passes;
+}
+
+Exprs term_at(Graph& graph, Expr fold, ExprSpan term, Expr position) {
+  Binding binding{fold->level, Exprs(fold->extents().size())};
+  for (std::size_t k = binding.indices.size(); k-- > 0;) {
+    const Expr extent = graph.cast(fold->extents()[k], Type::int64);
+    binding.indices[k] =
+        graph.cast(k == 0 ? position : graph.prim(Prim::rem, {position, extent}), fold->extents()[k]->type);
+    position = graph.prim(Prim::div, {position, extent});
+  }
+  return substitute(graph, term, binding);
+}
+
+void define_pass(Generator& generator, const Problem& problem, const Streams& streams, const Pass& pass,
+                 std::size_t number, const Staged& totals) {
+  Graph& graph = problem.graph;
+  const std::string type = fmt::format("State{}", number);
+  const Variable tag{fmt::format("Pass<{}>", number), {}};
+  define_monoid(generator, graph, monoid_of(pass.fold), type, {tag});
+  streams.define_function(generator, type, "term", {pass.term}, {totals.record, tag});
+  generator.function("Index", "packs_in", {tag}, {{graph.size(pass.length / streams.width)}});
+
+  const Variable state = generator.record(type, "state", pass.fold->parts);
+  Exprs updated = totals.record.parts;
+  for (std::size_t k = 0; k < updated.size(); ++k) {
+    if (totals.values[k]->operands[0] == pass.fold) updated[k] = state.parts[totals.values[k]->position];
+  }
+  generator.function("Totals", "with_total", {totals.record, state}, {updated});
+}
+
+}  // namespace
+
+std::optional<Plan> plan_rows(const Problem& problem) {
+  Graph& graph = problem.graph;
+  const auto& write = std::get<Write>(problem.kernel.sink);
+  if (problem.kept.empty() || write.effects != nullptr) return std::nullopt;
+  std::vector<Pass> passes = find_passes(problem, roots_of(write.assignments));
+  if (passes.empty()) return std::nullopt;
+
+  Generator generator = problem.generator();
+  Exprs parts;
+  std::int64_t length = problem.kernel.domain.back();
+  bool one_length = true;
+  for (const Pass& pass : passes) {
+    for (const Expr part : graph.parts(pass.fold)) parts.push_back(part);
+    one_length = one_length && pass.length == length && pass.fold->extents().size() == 1;
+    length = std::max(length, pass.length);
+  }
+  const Staged totals = stage(generator, "Totals", "totals", parts);
+
+  const Axes last = {problem.kept.back()}, others(problem.kept.begin(), problem.kept.end() - 1);
+  Streams::Work work{last, others, {}, with_staged(graph, write.assignments, {&totals, 1}), 16, false};
+  work.reach = one_length ? 0 : length;
+  for (Pass& pass : passes) {
+    const Exprs term = with_staged(graph, pass.fold->operands[0]->operands, {&totals, 1});
+    pass.term = term_at(graph, pass.fold, term, graph.index(0, last[0], length));
+    work.values.insert(work.values.end(), pass.term.begin(), pass.term.end());
+  }
+  Streams streams(problem, work);
+
+  const std::int64_t packs = length / streams.width;
+  const int usual = streams.unroll_for(rows_batch_bytes, 16), most = streams.unroll_for(most_resident_bytes, 32);
+  int lanes = power_of_2(ceil_div(packs, usual), block_threads);
+  lanes = std::max(lanes, power_of_2(ceil_div(packs, most), most_lanes));
+  const bool resident = one_length && packs <= std::int64_t{lanes} * most;
+  const int unroll = static_cast<int>(resident ? ceil_div(packs, lanes) : usual),
+            threads = std::max(lanes, block_threads / 2);
+
+  generator.declare("template <int number>\nstruct Pass {};\n");
+  generator.constant("threads", threads);
+  generator.constant("lanes", lanes);
+  generator.constant("passes", std::ssize(passes));
+  generator.constant("resident", resident);
+  generator.number("rows", problem.points(others));
+  streams.define(generator, unroll);
+  for (std::size_t k = 0; k < passes.size(); ++k) define_pass(generator, problem, streams, passes[k], k, totals);
+  streams.define_assign(generator, {totals.record});
+  generator.include("warps");
+  generator.include("assign");
+  generator.include("rows");
+  generator.launch({"rows", threads}, ceil_div(problem.points(others), threads / lanes));
+  return generator.finish(
+      fmt::format("{} folds of each row and then its results, {} threads to a row, {}, in {}", passes.size(), lanes,
+                  resident ? "kept in registers" : "read again from the cache", streams.describe(unroll)));
+}
+
+}  // namespace ricci::backend::cuda

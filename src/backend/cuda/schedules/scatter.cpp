@@ -1,0 +1,174 @@
+#include "backend/cuda/schedules/schedules.hpp"
+#include "backend/cuda/schedules/streams.hpp"
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr int scatter_threads = 512;
+constexpr int scatter_batch_bytes = 96;
+constexpr int most_copies = 32;
+constexpr int table_bytes = 32768;
+constexpr int sorted_share = 512, sort_threads = 128, sort_digits = 256;
+
+// A Scatter's bins, numbered in row-major order.
+struct Bins {
+  explicit Bins(const Problem& problem)
+      : graph(problem.graph), sink(std::get<Scatter>(problem.kernel.sink)), shape(sink.targets.front()->shape) {
+    of_point = graph.integer(0);
+    for (std::size_t k = 0; k < shape.size(); ++k) {
+      of_point = graph.add(graph.mul(of_point, graph.size(shape[k])), graph.cast(sink.subscripts[k], Type::int64));
+    }
+    if (sink.mask != nullptr) of_point = graph.where(sink.mask, of_point, graph.integer(-1));
+  }
+
+  // After a failed check, bin 0 of an empty target is scratch.
+  std::int64_t count() const { return std::max<std::int64_t>(volume(shape), 1); }
+
+  // Where one part of a bin's state lies.
+  Assignment place(std::size_t part, Expr bin) const {
+    const Buffer& target = *sink.targets[part];
+    Expr offset = graph.integer(0);
+    for (std::size_t k = shape.size(); k-- > 0;) {
+      const Expr extent = graph.size(shape[k]), index = k == 0 ? bin : graph.prim(Prim::rem, {bin, extent});
+      offset = graph.add(offset, graph.mul(index, graph.size(target.strides[k])));
+      bin = graph.prim(Prim::div, {bin, extent});
+    }
+    return {as_vector(graph, target), {offset}};
+  }
+
+  Graph& graph;
+  const Scatter& sink;
+  const std::vector<std::int64_t>& shape;
+  Expr of_point;  // -1 where the point is masked
+};
+
+bool has_atomics(const Monoid& monoid) {
+  constexpr Prim atomic[] = {Prim::add, Prim::mul, Prim::min, Prim::max, Prim::bit_and, Prim::bit_or, Prim::bit_xor};
+  for (std::size_t k = 0; k < monoid.size(); ++k) {
+    if (std::find(std::begin(atomic), std::end(atomic), monoid.primitive(k)) == std::end(atomic)) return false;
+  }
+  return true;
+}
+
+void define_commits(Generator& generator, const Bins& bins) {
+  Graph& graph = bins.graph;
+  const Monoid& monoid = bins.sink.monoid;
+  const Variable bin = generator.coordinate("bin", bins.count());
+  const Variable state = generator.record("State", "state", monoid.identity->parts);
+  Expr token = graph.start();
+  std::string shared = "\nINLINE void commit_shared(State& slot, const State& state) {\n";
+  for (std::size_t k = 0; k < monoid.size(); ++k) {
+    const Assignment place = bins.place(k, bin.value());
+    const Prim prim = *monoid.primitive(k);
+    const Expr done = graph.after(token, graph.atomic(token, prim, place.buffer, place.subscripts, state.parts[k]));
+    token = graph.if_(graph.ne(state.parts[k], monoid.identity->operands[k]), done, token);
+    shared += fmt::format("  atomic_{0}(&slot.v{1}, state.v{1});\n", to_string(prim), k);
+  }
+  generator.function("void", "commit", {bin, state}, {.effects = token});
+  generator.declare(shared + "}\n");
+}
+
+Plan scatter_atomically(const Problem& problem, const Bins& bins) {
+  const Monoid& monoid = bins.sink.monoid;
+  Streams::Work work{problem.kept, {}, bins.sink.term, {}, 4, true, 60};
+  work.values.push_back(bins.of_point);
+  Streams streams(problem, work);
+  const int unroll = streams.unroll_for(scatter_batch_bytes, 8);
+  const std::int64_t points = problem.points(problem.kept), state_bytes = record_bytes(monoid.identity->operands);
+  const std::int64_t blocks = std::min(ceil_div(streams.packs, std::int64_t{scatter_threads} * unroll),
+                                       problem.resident_threads() / scatter_threads);
+
+  // A table pays once a block has more points than it has slots to clear and to empty.
+  std::int64_t slots = 0;
+  int copies = 0;
+  if (points >= 16384 && bins.count() >> 31 == 0) {
+    const std::int64_t room = (bins.count() * state_bytes <= table_bytes ? table_bytes : shared_bytes) / state_bytes;
+    copies = bins.count() <= room ? power_of_2(most_copies, room / bins.count()) : 0;
+    slots = copies != 0 ? room : table_bytes / 2 / (state_bytes + 4);
+  }
+
+  Generator generator = problem.generator();
+  define_state(generator, problem.graph, monoid);
+  define_commits(generator, bins);
+  generator.constant("threads", scatter_threads);
+  generator.constant("slots", slots);
+  generator.constant("copies", copies);
+  generator.number("bins", bins.count());
+  streams.define(generator, unroll);
+  streams.define_function(generator, "Index", "bin_of", {{bins.of_point}});
+  streams.define_function(generator, "State", "term", {bins.sink.term});
+  generator.include("scatter_atomic");
+  generator.launch({"scatter_atomic", scatter_threads}, blocks);
+  const std::string table = copies != 0  ? fmt::format("{} copies of the bins private to a block", copies)
+                            : slots != 0 ? "popular bins private to a block"
+                                         : "no private bins";
+  return generator.finish(fmt::format("atomic scatter with {}, in {}", table, streams.describe(unroll)));
+}
+
+void define_bin_access(Generator& generator, const Bins& bins) {
+  const Monoid& monoid = bins.sink.monoid;
+  const Variable bin = generator.coordinate("bin", bins.count() + 1);
+  const Variable state = generator.record("State", "state", monoid.identity->parts);
+  Generator::Body read, write;
+  for (std::size_t k = 0; k < monoid.size(); ++k) {
+    Assignment place = bins.place(k, bin.value());
+    read.results.push_back(bins.graph.load(place.buffer, place.subscripts));
+    place.value = state.parts[k];
+    write.assignments.push_back(place);
+  }
+  generator.function("State", "read_bin", {bin}, read);
+  generator.function("void", "write_bin", {bin, state}, write);
+}
+
+Plan scatter_in_order(const Problem& problem, const Bins& bins) {
+  const Monoid& monoid = bins.sink.monoid;
+  const std::int64_t points = problem.points(problem.kept);
+  const std::int64_t entry_bytes = std::max(points, bins.count() + 1) >> 30 == 0 ? 8 : 16;
+  const std::int64_t share_bytes =
+      2 * entry_bytes * sorted_share + 4 * sort_digits + 16 + record_bytes(monoid.identity->operands);
+  const std::int64_t shares = std::min(ceil_div(points, sorted_share), most_scratch_bytes / share_bytes);
+  const std::int64_t chunk = shares * sorted_share;
+  const std::int64_t passes = ceil_div(std::bit_width(static_cast<std::uint64_t>(bins.count())), 8);
+
+  Generator generator = problem.generator();
+  define_state(generator, problem.graph, monoid);
+  define_bin_access(generator, bins);
+  generator.constant("threads", sort_threads);
+  generator.constant("share", sorted_share);
+  generator.number("bins", bins.count());
+  generator.number("points", points);
+  generator.number("chunk", chunk);
+  const Variable point = generator.walking("point", problem.kept);
+  generator.function("Index", "bin_of", {point}, {{bins.of_point}});
+  generator.function("State", "term", {point}, {bins.sink.term});
+  generator.include("scatter_sorted");
+  generator.scratch(shares * share_bytes + 4 * sort_digits);
+
+  constexpr int warps = sort_threads / 32;
+  const std::int64_t blocks = ceil_div(shares, warps);
+  for (std::int64_t phase = 0; phase / 16 * chunk < points; phase += 16) {
+    for (std::int64_t pass = 0; pass < passes; ++pass) {
+      generator.launch({"count_digits", sort_threads}, blocks, phase + pass);
+      generator.launch({"sum_counts", sort_threads}, sort_digits / warps, phase + pass);
+      generator.launch({"move_entries", sort_threads}, blocks, phase + pass);
+    }
+    generator.launch({"fold_shares", sort_threads}, blocks, phase + passes);
+    generator.launch({"fold_rests", sort_threads}, blocks, phase + passes);
+  }
+  return generator.finish(
+      fmt::format("ordered scatter, by a radix sort of {} passes over chunks of {}", passes, chunk));
+}
+
+}  // namespace
+
+Plan plan_scatter(const Problem& problem, bool deterministic) {
+  const Bins bins(problem);
+  const Monoid& monoid = bins.sink.monoid;
+  const bool any_order = monoid.traits.commutative && (monoid.traits.exact || !deterministic);
+  return any_order && has_atomics(monoid) ? scatter_atomically(problem, bins) : scatter_in_order(problem, bins);
+}
+
+}  // namespace ricci::backend::cuda

@@ -1,0 +1,147 @@
+#include "backend/cuda/schedules/streams.hpp"
+
+#include "base/fail.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+using namespace ir;
+using schedule::Access;
+
+constexpr std::int64_t pack_bytes = 16;
+constexpr std::size_t most_staged_loads = 32;
+// A batch repeats the body for each of its points, and long code takes long to compile.
+constexpr std::int64_t most_batch_operations = 1200;
+
+std::int64_t element_bytes(const Access& access) { return size_of(access.buffer->type); }
+
+}  // namespace
+
+Streams::Streams(const Problem& problem, Work work) : problem_(problem), work_(std::move(work)) {
+  Exprs all = roots_of(work_.assignments);
+  all.insert(all.end(), work_.values.begin(), work_.values.end());
+  const bool loops = std::any_of(all.begin(), all.end(), [](Expr root) { return root->contains(Op::while_); });
+  operations_ = loops ? most_batch_operations : schedule::operation_count(all) + work_.extra_operations + 1;
+
+  const Exprs staged = separable_parts(all, [&](Expr node) {
+    return work_.reach == 0 && node->op == Op::load && node->axes != 0 && !node->subscripts()[0]->contains(Op::load);
+  });
+  const Kernel kernel{problem.kernel.domain, Write{work_.assignments, problem.graph.tuple(staged)}};
+  for (Access& access : schedule::accesses(kernel)) {
+    if (access.node == nullptr) {
+      stores_.push_back(std::move(access));
+    } else if (loads_.size() < most_staged_loads && std::count(staged.begin(), staged.end(), access.node) != 0) {
+      loads_.push_back(std::move(access));
+    }
+  }
+  width = choose_width();
+  packs = problem.points(work_.packed_axes) / width;
+}
+
+bool Streams::has_whole_packs(const Access& access, int lanes) const {
+  const std::size_t last = work_.packed_axes.back();
+  if (access.irregular != 0 || std::abs(access.strides[last]) != 1) return false;
+  for (std::size_t axis = 0; axis < access.strides.size(); ++axis) {
+    if (axis != last && access.strides[axis] % lanes != 0) return false;
+  }
+  return true;
+}
+
+int Streams::choose_width() const {
+  if (work_.packed_axes.empty() || work_.reach != 0) return 1;
+  const std::size_t last = work_.packed_axes.back();
+  std::vector<const Access*> moving;
+  std::int64_t widest_element = 0;
+  for (const auto* list : {&loads_, &stores_}) {
+    for (const Access& access : *list) {
+      if (!access.uses(last)) continue;
+      moving.push_back(&access);
+      widest_element = std::max(widest_element, element_bytes(access));
+    }
+  }
+  if (moving.empty()) return 1;
+  const bool any_length = work_.has_tail && work_.packed_axes.size() == 1;
+  int lanes =
+      power_of_2(pack_bytes / widest_element, std::min<double>(work_.widest, most_batch_operations / operations_));
+  for (; lanes > 1; lanes /= 2) {
+    if (!any_length && problem_.kernel.domain[last] % lanes != 0) continue;
+    if (std::all_of(moving.begin(), moving.end(),
+                    [&](const Access* access) { return has_whole_packs(*access, lanes); }))
+      break;
+  }
+  return lanes;
+}
+
+bool Streams::is_packable(const Access& access) const {
+  if (width == 1 || !has_whole_packs(access, width) || access.strides[work_.packed_axes.back()] != 1) return false;
+  for (const auto& [atom, coefficient] : access.offset.terms) {
+    if (atom->op != Op::index && coefficient % width != 0) return false;
+  }
+  const std::int64_t first_byte = access.buffer->byte_offset + access.offset.constant * element_bytes(access);
+  return problem_.program.slots[access.buffer->slot].aligned && first_byte % (width * element_bytes(access)) == 0;
+}
+
+int Streams::unroll_for(std::int64_t bytes, int most) const {
+  std::int64_t loaded = 0;
+  for (const Access& access : loads_) loaded += width * element_bytes(access);
+  const double affordable = most_batch_operations / (operations_ * width);
+  return power_of_2(bytes / std::max<std::int64_t>(loaded, 4 * width), std::min<double>(most, affordable));
+}
+
+void Streams::define(Generator& generator, int unroll) {
+  const std::int64_t tail = problem_.points(work_.packed_axes) % width;
+  const bool any_length = work_.has_tail && work_.packed_axes.size() == 1 && width > 1;
+  generator.constant("width", width);
+  generator.constant("unroll", unroll);
+  generator.number("packs", packs);
+  generator.number("tail", tail);
+  point_ = {generator.coordinate("row", problem_.points(work_.row_axes)),
+            generator.coordinate("pack", std::max(packs + (any_length ? 1 : 0), work_.reach)),
+            generator.coordinate("lane", width)};
+  generator.walk(work_.row_axes, point_[0].value());
+  generator.walk(work_.packed_axes, point_[1].value(), point_[2].value(), width);
+
+  const auto singles =
+      std::stable_partition(loads_.begin(), loads_.end(), [&](const Access& access) { return is_packable(access); });
+  Exprs values;
+  for (const Access& access : loads_) values.push_back(access.node);
+  inputs_ = stage(generator, "Inputs", "in", values);
+  generator.function("Inputs", "read_inputs", point_, {values});
+  values.resize(static_cast<std::size_t>(singles - loads_.begin()));
+  generator.function("void", "load_packs", point_, {.packs = values});
+  generator.include("streams");
+}
+
+void Streams::define_function(Generator& generator, std::string_view returns, std::string_view name,
+                              Generator::Body body, const Variables& more) const {
+  Graph& graph = problem_.graph;
+  Variables parameters = point_;
+  parameters.push_back(inputs_.record);
+  parameters.insert(parameters.end(), more.begin(), more.end());
+  body.results = with_staged(graph, body.results, {&inputs_, 1});
+  body.assignments = with_staged(graph, body.assignments, {&inputs_, 1});
+  body.effects = with_staged(graph, {&body.effects, 1}, {&inputs_, 1}).front();
+  generator.function(returns, name, parameters, body);
+}
+
+void Streams::define_assign(Generator& generator, const Variables& more, Expr effects) const {
+  Graph& graph = problem_.graph;
+  Generator::Body assign{.effects = effects};
+  Exprs stores;
+  for (std::size_t k = 0; k < work_.assignments.size(); ++k) {
+    const Assignment& each = work_.assignments[k];
+    if (each.mask == nullptr && is_packable(stores_[k])) {
+      assign.results.push_back(each.value);
+      stores.push_back(graph.store(graph.start(), each.buffer, each.subscripts, graph.constant(each.value->type, 0)));
+    } else {
+      assign.assignments.push_back(each);
+    }
+  }
+  generator.record("Outputs", "out", types_of(assign.results));
+  define_function(generator, "Outputs", "assign", assign, more);
+  generator.function("void", "store_packs", point_, {.packs = stores});
+}
+
+std::string Streams::describe(int unroll) const { return fmt::format("batches of {} packs of {}", unroll, width); }
+
+}  // namespace ricci::backend::cuda

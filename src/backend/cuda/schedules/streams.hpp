@@ -1,0 +1,54 @@
+// The generated side of kernels/streams.cuh: loads lifted out of a body, to be made in packs and batches.
+#pragma once
+
+#include "backend/cuda/schedules/problem.hpp"
+
+namespace ricci::backend::cuda {
+
+class Streams {
+ public:
+  struct Work {
+    Axes packed_axes, row_axes;
+    ir::Exprs values{};
+    std::vector<ir::Assignment> assignments{};
+    int widest = 16;
+    /// Whether the fixed file visits the points after the last whole pack.
+    bool has_tail = true;
+    /// The operations at each point besides those of `values` and `assignments`.
+    double extra_operations = 0;
+    /// If not 0, `values` go this far along the packed axis, whatever its extent, so no load is lifted out of them.
+    std::int64_t reach = 0;
+  };
+
+  /// The width depends on types and strides alone. Alignment decides only how a pack is moved, never how terms group.
+  Streams(const Problem& problem, Work work);
+
+  /// A batch with about this many bytes to load, of fewer packs if the body is long.
+  int unroll_for(std::int64_t bytes, int most) const;
+
+  /// Defines the constants `width` and `unroll`, the numbers `packs` and `tail`, and how `Inputs` are read.
+  void define(Generator& generator, int unroll);
+  /// Defines a function of a point, its inputs and `more`.
+  void define_function(Generator& generator, std::string_view returns, std::string_view name, Generator::Body body,
+                       const Variables& more = {}) const;
+  /// Defines `assign`, which makes the work's assignments but gives those that can be packed to `store_packs`.
+  void define_assign(Generator& generator, const Variables& more = {}, ir::Expr effects = nullptr) const;
+  std::string describe(int unroll) const;
+
+  int width = 1;
+  std::int64_t packs = 0;
+
+ private:
+  bool is_packable(const schedule::Access& access) const;
+  bool has_whole_packs(const schedule::Access& access, int lanes) const;
+  int choose_width() const;
+
+  const Problem& problem_;
+  Work work_;
+  double operations_;
+  std::vector<schedule::Access> loads_, stores_;
+  Variables point_;
+  Staged inputs_;
+};
+
+}  // namespace ricci::backend::cuda

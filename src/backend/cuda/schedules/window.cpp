@@ -1,0 +1,160 @@
+// Stencils and convolutions: a block stages what its windows cover, so padding, clamping and wrapping cost once for
+// each element rather than once for each term.
+#include <unordered_set>
+
+#include "backend/cuda/schedules/reduction.hpp"
+#include "backend/cuda/schedules/schedules.hpp"
+#include "base/fail.hpp"
+#include "ir/rewrite.hpp"
+
+namespace ricci::backend::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr int window_rows = 4;
+constexpr int window_threads = 256;
+constexpr int window_unrolled_operations = 4000;
+constexpr int window_columns = 4;  // neighbours in a thread, which it reads 16 bytes at a time
+
+// One direction of the tile. A step along the folded axis `tap` moves the reads as `dilation` steps along `axis` do.
+struct Shift {
+  Axes axis{}, tap{};  // each has one entry or none
+  std::int64_t dilation = 1, taps = 1;
+  std::int64_t halo() const { return std::abs(dilation) * (taps - 1); }
+};
+
+bool is_linear(Expr node) {
+  return is_integer(node->type) && (node->op == Op::index || node->is(Prim::add) || node->is(Prim::sub) ||
+                                    node->is(Prim::neg) || (node->is(Prim::mul) && node->operands[1]->is_constant()));
+}
+
+// The sums of indices that the term uses whole.
+std::vector<Linear> index_sums(ExprSpan order) {
+  std::vector<Linear> sums;
+  for (const Expr node : order) {
+    for (const Expr operand : node->operands) {
+      if (!is_linear(node) && is_linear(operand)) sums.push_back(linear_form(operand));
+    }
+  }
+  return sums;
+}
+
+Shift find_shift(const Problem& problem, const std::vector<Linear>& sums, std::size_t axis, std::int64_t longest_halo,
+                 const Axes& taken) {
+  for (auto tap = problem.folded.rbegin(); tap != problem.folded.rend(); ++tap) {
+    for (const Linear& sum : sums) {
+      const std::int64_t step = sum.coefficient(0, axis), tap_step = sum.coefficient(0, *tap);
+      if (step == 0 || tap_step == 0 || tap_step % step != 0 || taken == Axes{*tap}) continue;
+      const Shift shift{{axis}, {*tap}, tap_step / step, problem.kernel.domain[*tap]};
+      if (shift.halo() <= longest_halo && std::abs(shift.dilation) < problem.kernel.domain[axis]) return shift;
+    }
+  }
+  return {{axis}};
+}
+
+// The parts of the term that see each tap only in its sum with its axis.
+Exprs shifted_parts(ExprSpan term, ExprSpan order, const Shift& down, const Shift& across) {
+  std::unordered_set<Expr> shifted;
+  const auto holds = [](const Linear& sum, const Shift& shift) {
+    return shift.tap.empty() || sum.coefficient(0, shift.tap[0]) == shift.dilation * sum.coefficient(0, shift.axis[0]);
+  };
+  const auto is_shifted = [&](Expr node) {
+    if (!is_linear(node)) return shifted.contains(node);
+    const Linear sum = linear_form(node);
+    return holds(sum, down) && holds(sum, across) &&
+           std::all_of(sum.terms.begin(), sum.terms.end(),
+                       [&](const auto& each) { return each.atom->op == Op::index || shifted.contains(each.atom); });
+  };
+  for (const Expr node : order) {
+    if (!is_linear(node) && std::all_of(node->operands.begin(), node->operands.end(), is_shifted)) shifted.insert(node);
+  }
+  const std::uint64_t taps = mask_of(down.tap) | mask_of(across.tap);
+  return separable_parts(
+      term, [&](Expr node) { return (node->axes & taps) != 0 && node->contains(Op::load) && shifted.contains(node); });
+}
+
+// Makes `name` count along the axis and its halo, from where the lowest tap of the first output reads.
+Variable walk_source(Generator& generator, const Problem& problem, std::string_view name, const Shift& shift) {
+  const Variable along = generator.coordinate(name, problem.points(shift.axis) + shift.halo());
+  generator.walk(shift.axis, along.value());
+  generator.walk(shift.tap, problem.graph.integer(shift.dilation > 0 ? 0 : shift.taps - 1));
+  return along;
+}
+
+}  // namespace
+
+std::optional<Plan> plan_window(const Problem& problem) {
+  const auto& reduce = std::get<Reduce>(problem.kernel.sink);
+  if (problem.kept.empty() || !reduce.monoid.traits.commutative) return std::nullopt;
+  const std::int64_t width = problem.kernel.domain[problem.kept.back()];
+  const Exprs order = postorder(reduce.term);
+  if (width < 24 || order.size() > 400) return std::nullopt;
+  const std::vector<Linear> sums = index_sums(order);
+  const Shift across = find_shift(problem, sums, problem.kept.back(), problem.kept.size() == 1 ? 4096 : 128, {});
+  Shift down = problem.kept.size() > 1 ? Shift{{problem.kept[problem.kept.size() - 2]}} : Shift{};
+  for (std::size_t k = problem.kept.size() - 1; k-- > 0 && down.tap.empty();) {
+    if (const Shift shift = find_shift(problem, sums, k, 64, across.tap); !shift.tap.empty()) down = shift;
+  }
+  const Exprs source = shifted_parts(reduce.term, order, down, across);
+  if (source.empty() || problem.points(problem.kept) < problem.points(problem.folded)) return std::nullopt;
+
+  const std::int64_t height = problem.points(down.axis), state_bytes = record_bytes(reduce.monoid.identity->operands);
+  const int columns = power_of_2(ceil_div(width, window_columns), height < 8 ? window_threads : 32);
+  const int layers = power_of_2(height, window_threads / columns);
+  int each = power_of_2(ceil_div(height, layers), window_rows);
+  const auto tile_bytes = [&] {
+    const std::int64_t lines = std::int64_t{layers} * each, line = std::int64_t{columns} * window_columns;
+    return std::max((lines + down.halo()) * round_up(line + across.halo(), 4) * record_bytes(source),
+                    lines * line * state_bytes);
+  };
+  while (each > 1 && tile_bytes() > shared_bytes) each /= 2;
+  if (tile_bytes() > shared_bytes) return std::nullopt;
+
+  const std::uint64_t rest = ~(mask_of(down.axis) | mask_of(down.tap) | mask_of(across.axis) | mask_of(across.tap));
+  const Axes batch_axes = axes_in(problem.kept, rest), step_axes = axes_in(problem.folded, rest);
+  Axes outputs = batch_axes;
+  outputs.insert(outputs.end(), down.axis.begin(), down.axis.end());
+  outputs.push_back(across.axis[0]);
+  Reduction reduction(problem, outputs);
+  Generator& generator = reduction.generator;
+  const Staged staged = stage(generator, "Source", "source", source);
+  const Exprs term = with_staged(problem.graph, reduce.term, {&staged, 1});
+  const Variable batch = generator.walking("batch", batch_axes), step = generator.walking("step", step_axes);
+  const Variables cell = {batch, step, walk_source(generator, problem, "y", down),
+                          walk_source(generator, problem, "x", across)};
+  generator.function("Source", "read_source", cell, {source});
+  const Variables point = {batch,
+                           step,
+                           generator.walking("y", down.axis),
+                           generator.walking("x", across.axis),
+                           generator.walking("tap_y", down.tap),
+                           generator.walking("tap_x", across.tap),
+                           staged.record};
+  generator.function("State", "term", point, {term});
+
+  const auto per_tap =
+      static_cast<std::int64_t>(schedule::operation_count(term) + reduction.operations) * each * window_columns;
+  const std::int64_t taps_unrolled = 4 * window_unrolled_operations / std::max<std::int64_t>(per_tap, 1);
+  for (const auto& [name, shift] : {std::pair<const char*, Shift>("y", down), {"x", across}}) {
+    generator.constant(fmt::format("taps_{}", name), shift.taps);
+    generator.constant(fmt::format("dilation_{}", name), shift.dilation);
+  }
+  generator.constant("unroll_y", down.taps * across.taps <= std::min<std::int64_t>(taps_unrolled, 128) ? down.taps : 1);
+  generator.constant("unroll_x", across.taps <= std::min<std::int64_t>(taps_unrolled, 64)
+                                     ? across.taps
+                                     : power_of_2(16, taps_unrolled));
+  generator.constant("columns", columns);
+  generator.constant("layers", layers);
+  generator.constant("each", each);
+  generator.number("width", width);
+  generator.number("height", height);
+  generator.number("steps", problem.points(step_axes));
+  const std::int64_t tile_width = std::int64_t{columns} * window_columns, tile_height = std::int64_t{layers} * each;
+  const std::int64_t blocks = problem.points(batch_axes) * ceil_div(height, tile_height) * ceil_div(width, tile_width);
+  return reduction.finish({"window", columns * layers}, blocks, 1,
+                          fmt::format("a {}×{} window sliding over shared tiles of {}×{}, {}×{} outputs to a thread",
+                                      down.taps, across.taps, tile_height, tile_width, each, window_columns));
+}
+
+}  // namespace ricci::backend::cuda
