@@ -211,12 +211,18 @@ struct Composed {
 /// The greatest integer exponent that becomes multiplications.
 inline constexpr int max_unrolled_exponent = 16;
 
+/// Multiplies in the order that a traced power does, so both round alike.
 template <class T>
 T power_by_squaring(T base, int exponent) {
   if (exponent < 0) return T(1) / power_by_squaring(base, -exponent);
-  if (exponent < 2) return exponent == 0 ? T(1) : base;
-  const T root = power_by_squaring(base, exponent / 2);
-  return exponent % 2 == 0 ? root * root : root * root * base;
+  if (exponent == 0) return T(1);
+  for (; exponent % 2 == 0; exponent /= 2) base = base * base;
+  T result = base;
+  for (exponent /= 2; exponent != 0; exponent /= 2) {
+    base = base * base;
+    result = exponent % 2 == 0 ? result : result * base;
+  }
+  return result;
 }
 
 /// `F` is the general power of floats.

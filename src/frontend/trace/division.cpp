@@ -129,7 +129,10 @@ Value pow(const Value& base, const Value& exponent) {
     return base.detail_data().literal ? literal(raised(false)) : raised(false);
   }
   if (!plain_exponent || power != std::trunc(power) || std::fabs(power) > greatest_float_exponent) {
-    return detail::call_library("pow", {base, exponent});
+    const Value result = detail::call_library("pow", {base, exponent});
+    // A long integer loses its last bit as a float, and with it the result's sign.
+    const bool may_round = is_integer(exponent.dtype()) && is_float(base.dtype());
+    return may_round ? copysign(result, where((exponent & literal(1)) != 0, base, 1)) : result;
   }
   const ValueType type = trace::common_type(std::array{base, exponent});
   if (power == 0) return as_type(1, type);

@@ -1,7 +1,9 @@
 // What the passes ask of a call: the version that applies on a target, and its tangents.
 #include <algorithm>
 
+#include <ricci/detail/math_call.hpp>
 #include "base/fail.hpp"
+
 #include "frontend/trace/definition.hpp"
 #include "frontend/trace/numbers.hpp"
 #include "ir/rewrite.hpp"
@@ -51,7 +53,7 @@ void join_numbers(const ValueType& type, ValueType& joined) {
 }
 
 Value scaled(const Value& slope, const Value& tangent) {
-  if (form_of(slope) <= Form::dual) return slope * tangent;
+  if (form_of(slope) <= Form::dual) return detail::math::along(slope, tangent);
   return map_parts(slope, [&](const Value& part) { return scaled(part, tangent); });
 }
 
