@@ -1,2 +1,33 @@
+option(RICCI_CPU_BACKEND "Build the cpu back end, if LLVM 19 or newer is found" ON)
+
+if(RICCI_CPU_BACKEND AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config)
+endif()
+if(RICCI_CPU_BACKEND AND LLVM_CONFIG)
+  function(ask_llvm answer)
+    execute_process(COMMAND ${LLVM_CONFIG} --link-static ${ARGN} OUTPUT_VARIABLE text ERROR_QUIET)
+    separate_arguments(text UNIX_COMMAND "${text}")
+    set(${answer} ${text} PARENT_SCOPE)
+  endfunction()
+  ask_llvm(llvm_version --version)
+  ask_llvm(llvm_include --includedir)
+  ask_llvm(llvm_libraries --libfiles orcjit passes irreader x86codegen)
+  ask_llvm(llvm_needs --system-libs)
+endif()
+
+if(NOT llvm_libraries OR llvm_version VERSION_LESS 19)
+  message(WARNING "Building without the cpu back end: it needs x86-64 and LLVM 19 or newer (llvm-19-dev)")
+  target_sources(ricci PRIVATE absent.cpp)
+  return()
+endif()
+
+find_package(TBB REQUIRED)
+find_library(SLEEF_LIBRARY sleef REQUIRED)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/absent.cpp$")
 target_sources(ricci PRIVATE ${sources})
+set_source_files_properties(native/jit.cpp TARGET_DIRECTORY ricci PROPERTIES INCLUDE_DIRECTORIES ${llvm_include})
+# LLVM lists its optional solver and XML library, which the parts that are linked never call.
+list(FILTER llvm_needs EXCLUDE REGEX "z3|xml2")
+target_link_libraries(ricci PRIVATE ${llvm_libraries} ${llvm_needs} TBB::tbb ${SLEEF_LIBRARY})

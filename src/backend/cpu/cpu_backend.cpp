@@ -1,0 +1,93 @@
+// The cpu back end. A kernel is put in normal form, its interior is split off if it has edges, and each piece is
+// planned (plan/), written as LLVM's assembly language (kernel/, emit/), compiled and run (native/).
+#include "backend/cpu/cpu_backend.hpp"
+
+#include "backend/cpu/emit/arithmetic.hpp"
+#include "backend/cpu/math/math.hpp"
+#include "backend/cpu/native/workers.hpp"
+#include "backend/cpu/piece.hpp"
+#include "base/fail.hpp"
+#include "ir/rewrite.hpp"
+
+namespace ricci::backend {
+namespace cpu {
+namespace {
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(const ir::Program& program, schedule::Nest nest, const Isa& isa) {
+    std::optional<Interior> interior = split_interior(nest);
+    if (interior) edges_.emplace(program, std::move(nest), interior->edges, isa);
+    main_.emplace(program, std::move(interior ? interior->nest : nest), std::vector<Region>(), isa);
+  }
+
+  void compile() override {
+    main_->compile();
+    if (edges_) edges_->compile();
+  }
+
+  void run(const Launch& launch) const override {
+    main_->run(launch);
+    if (!edges_) return;
+    Launch unreported = launch;
+    unreported.progress = nullptr;
+    edges_->run(unreported);
+  }
+
+  std::string schedule() const override {
+    return edges_ ? fmt::format("interior: {}; edges: {}", main_->schedule(), edges_->schedule()) : main_->schedule();
+  }
+
+  std::string code() const override { return main_->code() + (edges_ ? "\n; The edges\n" + edges_->code() : ""); }
+
+ private:
+  std::optional<Piece> main_, edges_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  int device_count() noexcept override { return 1; }
+
+  void require(Device device) override {
+    if (device.index() != 0)
+      fail(ErrorKind::device, "there is no cpu {}; all cores make one device, cpu", device.index());
+  }
+
+  std::string report() override {
+    try {
+      const Isa& isa = host_isa();
+      return fmt::format("cpu: {} ({}), {} threads, LLVM {}\n", isa.processor, isa.name(), available_threads(),
+                         llvm_version());
+    } catch (const Error& error) {
+      return fmt::format("cpu: {}\n", error.message());
+    }
+  }
+
+  detail::Memory& memory() override { return detail::host_memory(); }
+  const Overrides& math() override { return math_overrides(); }
+  bool fuses_rows() const override { return true; }
+
+  std::unique_ptr<Executable> prepare(const ir::Program& program, const ir::Kernel& kernel, Device /*device*/,
+                                      bool /*deterministic*/) override {
+    return prepare_for(host_isa(), program, kernel);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> prepare_for(const Isa& isa, const ir::Program& program, const ir::Kernel& kernel) {
+  const auto holds_intrinsic = [](ir::Expr node) { return node->contains(ir::Op::intrinsic); };
+  for (const ir::Expr node : ir::postorder(ir::roots(kernel), holds_intrinsic)) {
+    if (node->op == ir::Op::intrinsic) require_intrinsic(node);
+  }
+  return std::make_unique<CpuExecutable>(program, schedule::make_nest(kernel), isa);
+}
+
+}  // namespace cpu
+
+Backend& cpu_backend() {
+  static auto* const backend = new cpu::CpuBackend;
+  return *backend;
+}
+
+}  // namespace ricci::backend

@@ -1,0 +1,284 @@
+// The loops of a fold. The points that reach it go through them together, each with its own accumulators, which is
+// what makes a register tile. In scalar code a fold may instead bring its own lanes, along its last axis.
+#include <algorithm>
+
+#include "backend/cpu/emit/arithmetic.hpp"
+#include "backend/cpu/emit/evaluator.hpp"
+#include "backend/cpu/emit/totals.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+// An accumulator takes about this many terms before its block ends.
+constexpr std::int64_t terms_in_a_block = 32;
+
+using State = std::vector<Variable>;
+
+class FoldWriter {
+ public:
+  FoldWriter(Evaluator& evaluator, const ir::Statement& fold, Points points, Regs extents)
+      : evaluator_(evaluator),
+        code_(evaluator.code),
+        fold_(fold),
+        points_(points),
+        monoid_(ir::monoid_of(fold.node)),
+        primitives_(primitives_of(monoid_)),
+        extents_(std::move(extents)),
+        indices_(extents_.size()),
+        style_(applicable_style()),
+        in_order_(style_.lanes > 1 && !monoid_.traits.commutative) {}
+
+  void write() {
+    for (std::size_t p = 0; p < points_.size(); ++p) {
+      for (int k = 0; k < style_.accumulators; ++k) accumulators_.push_back(variables(code_, identity(p)));
+      if (style_.blocked) totals_.push_back(variables(code_, totals(p).widen(identity(p))));
+    }
+    if (style_.hasty) {
+      saw_nan_ = code_.variable(constant(Type::int32, 0, state_lanes()));
+      walk(0, 1);
+      const Reg saw_nan = code_.binary("icmp slt", code_.get(*std::exchange(saw_nan_, {})), constant(Type::int32, 0));
+      code_.when(code_.any(saw_nan), [&] {
+        // Min and max may see a term twice.
+        style_.unroll = 1;
+        walk(0, 1);
+      });
+    } else {
+      walk(0, 1);
+    }
+    for (std::size_t p = 0; p < points_.size(); ++p) {
+      Regs result = style_.blocked ? get(code_, totals_[p]) : accumulated(p);
+      if (style_.lanes > 1 && !in_order_) result = totals(p).collapse({result});
+      points_[p].bind(fold_.results, totals(p).narrow(result));
+    }
+  }
+
+ private:
+  // One term for one point, and the accumulator that takes it.
+  struct Step {
+    std::size_t point, accumulator;
+  };
+
+  bool is_ragged() const {
+    return std::any_of(extents_.begin(), extents_.end(), [](const Reg& extent) { return extent.lanes > 1; });
+  }
+
+  FoldStyle applicable_style() const {
+    const Environment& environment = evaluator_.environment;
+    FoldStyle style = fold_.node == environment.sink_fold ? environment.sink_style : environment.inner_style;
+    if (!evaluator_.variance.is_vectorised(fold_) && style.lanes > 1) style = {.blocked = style.blocked};
+    if (is_ragged() || extents_.empty()) return {};
+    const auto is_extreme = [](Prim prim) { return prim == Prim::min || prim == Prim::max; };
+    style.hasty = style.hasty && primitives_.size() == 1 && is_extreme(primitives_[0]) &&
+                  is_float(monoid_.identity->parts[0]) && fold_.node->operands[0]->speculatable;
+    style.blocked = style.blocked && !monoid_.traits.exact;
+    if (!monoid_.traits.commutative) style.accumulators = style.rows = 1;
+    if (extents_.size() < 2) style.rows = 1;
+    return style;
+  }
+
+  int state_lanes() const {
+    if (style_.lanes > 1) return in_order_ ? 1 : style_.lanes;
+    return evaluator_.variance.any_varies(fold_.results) ? points_[0].mask.lanes : 1;
+  }
+  Mask state_mask(std::size_t p) const { return style_.lanes > 1 ? Mask{state_lanes()} : points_[p].mask; }
+
+  Regs identity(std::size_t p) {
+    return splat(code_, emit(code_, points_[p][std::span(fold_.operands).first(monoid_.size())]), state_lanes());
+  }
+
+  Totals totals(std::size_t p) {
+    return {code_, monoid_, [this, p](const Regs& left, const Regs& right, const Mask& mask) {
+              const ir::Block& combine = fold_.blocks[1];
+              points_[p].bind(combine.parameters, left);
+              points_[p].bind(combine.parameters, right, left.size());
+              return evaluator_.run(combine, points_[p], mask);
+            }};
+  }
+
+  Regs accumulated(std::size_t p) {
+    std::vector<Regs> states;
+    for (int k = 0; k < style_.accumulators; ++k)
+      states.push_back(get(code_, accumulators_[p * style_.accumulators + k]));
+    for (; states.size() > 1; states.resize(states.size() / 2)) {
+      for (std::size_t k = 0; k < states.size() / 2; ++k) {
+        states[k] = totals(p).combine(states[2 * k], states[2 * k + 1], state_mask(p));
+      }
+    }
+    return splat(code_, states[0], state_lanes());
+  }
+
+  void end_block() {
+    for (std::size_t p = 0; p < points_.size(); ++p) {
+      set(code_, totals_[p], totals(p).combine(get(code_, totals_[p]), totals(p).widen(accumulated(p)), state_mask(p)));
+      for (int k = 0; k < style_.accumulators; ++k) set(code_, accumulators_[p * style_.accumulators + k], identity(p));
+    }
+  }
+
+  void walk(std::size_t axis, int rows) {
+    if (is_ragged() || extents_.empty()) return walk_ragged(0, points_[0].mask);
+    const auto enter = [&](const Reg& index, int count) {
+      indices_[axis] = index;
+      walk(axis + 1, count);
+    };
+    if (axis + 1 < extents_.size()) {
+      const int step = axis + 2 == extents_.size() ? style_.rows : 1;
+      return loop_with_rest(
+          code_, number(0), extents_[axis], step, 1, [&](const Reg& index) { enter(index, step); },
+          [&](const Reg& index) { enter(index, 1); });
+    }
+    if (!style_.blocked) return walk_last(number(0), extents_[axis], rows);
+    const std::int64_t terms_in_a_trip = in_order_ ? 1 : std::max(1, style_.unroll * rows / style_.accumulators);
+    const Reg block =
+        number(std::max<std::int64_t>(1, terms_in_a_block / terms_in_a_trip) * style_.unroll * style_.lanes);
+    code_.loop(number(0), extents_[axis], block, [&](const Reg& first) {
+      walk_last(first, code_.least(code_.add(first, block), extents_[axis]), rows);
+      end_block();
+    });
+  }
+
+  void walk_last(const Reg& first, const Reg& end, int rows) {
+    vector_loop(code_, first, end, style_.lanes, style_.unroll, [&](const Reg& index, int count, const Mask& mask) {
+      indices_.back() = index;
+      trip(count, rows, style_.lanes > 1 ? &mask : nullptr);
+    });
+  }
+
+  // Each lane has its own extents, and the loops run until the last lane is done.
+  void walk_ragged(std::size_t axis, const Mask& mask) {
+    if (axis == extents_.size()) return trip(1, 1, &mask);
+    const Variable counter = code_.variable(number(0));
+    code_.repeat([&] {
+      const Reg index = indices_[axis] = code_.get(counter);
+      const Mask going = mask.where(code_, code_.splat(code_.less(index, extents_[axis]), mask.lanes));
+      const Reg again = code_.any(going.bits);
+      code_.when(again, [&] { walk_ragged(axis + 1, going); });
+      code_.set(counter, code_.add(index, number(1)));
+      return again;
+    });
+  }
+
+  // The body of the innermost loop. `mask`, if not null, replaces the points' own.
+  void trip(int unroll, int rows, const Mask* mask) {
+    std::vector<Point> places;
+    std::vector<Step> steps;
+    for (int along = 0; along < unroll; ++along) {
+      for (std::size_t p = 0; p < points_.size(); ++p) {
+        for (int row = 0; row < rows; ++row) {
+          places.push_back(place(p, row, along, mask));
+          steps.push_back({p, p * style_.accumulators + (along * rows + row) % style_.accumulators});
+        }
+      }
+    }
+    const bool shares_loops = fold_.node->operands[0]->contains(ir::Op::fold);
+    const std::size_t group = shares_loops || in_order_ ? places.size() : style_.interleave;
+    for (std::size_t first = 0; first < places.size(); first += group) {
+      const std::size_t count = std::min(group, places.size() - first);
+      const Points together = Points(places).subspan(first, count);
+      evaluator_.run(fold_.blocks[0], together);
+      in_order_ ? append_in_order(together) : append(together, std::span(steps).subspan(first, count), mask);
+    }
+    if (unpaired_term_.exists()) note_nan(unpaired_term_);
+  }
+
+  Point place(std::size_t p, int row, int along, const Mask* mask) {
+    Point point = points_[p];
+    if (mask != nullptr) point.mask = *mask;
+    const std::size_t rank = indices_.size();
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      const Lanes index = axis + 1 == rank
+                              ? Lanes::counting(indices_[axis], std::int64_t{along} * style_.lanes, style_.lanes)
+                              : Lanes::counting(indices_[axis], axis + 2 == rank ? row : 0);
+      const Type type = fold_.node->extents()[axis]->type;
+      point.registers[fold_.blocks[0].parameters[axis]] =
+          type == Type::int64 ? index : cast(code_, index.emit(code_), type);
+    }
+    return point;
+  }
+
+  Regs term_at(const Point& place) { return emit(code_, place[fold_.blocks[0].results]); }
+
+  void append(Points places, std::span<const Step> steps, const Mask* mask) {
+    const ir::Block& block = fold_.blocks[style_.rows > 1 ? 1 : 2];
+    for (std::size_t first = 0, end = 0; first < places.size(); first = end) {
+      // Steps into different accumulators go side by side.
+      std::vector<Regs> before;
+      for (; end < places.size(); ++end) {
+        const auto taken = [&](const Step& step) { return step.accumulator == steps[end].accumulator; };
+        if (std::any_of(steps.begin() + first, steps.begin() + end, taken)) break;
+        before.push_back(get(code_, accumulators_[steps[end].accumulator]));
+        places[end].bind(block.parameters, before.back());
+        places[end].bind(block.parameters, term_at(places[end]), monoid_.size());
+      }
+      if (!saw_nan_) evaluator_.run(block, places.subspan(first, end - first));
+      for (std::size_t k = first; k < end; ++k) {
+        const Regs& old = before[k - first];
+        const Regs now =
+            saw_nan_ ? append_hastily(old[0], term_at(places[k])[0]) : emit(code_, places[k][block.results]);
+        set(code_, accumulators_[steps[k].accumulator], mask != nullptr ? mask->choose(code_, now, old) : now);
+      }
+    }
+  }
+
+  Regs append_hastily(const Reg& state, const Reg& term) {
+    if (unpaired_term_.exists()) {
+      note_nan(term);
+    } else {
+      unpaired_term_ = term;
+    }
+    return {quick_extreme(code_, primitives_[0], state, term)};
+  }
+
+  // One comparison tests two terms.
+  void note_nan(Reg term) {
+    const Reg either = code_.splat(code_.binary("fcmp uno", std::exchange(unpaired_term_, {}), term), state_lanes());
+    code_.set(*saw_nan_, code_.binary("or", code_.get(*saw_nan_), code_.convert("sext", either, Type::int32)));
+  }
+
+  void append_in_order(Points places) {
+    for (std::size_t p = 0; p < points_.size(); ++p) {
+      std::vector<Regs> terms;
+      for (std::size_t k = p; k < places.size(); k += points_.size()) {
+        terms.push_back(splat(code_, places[k].mask.choose(code_, term_at(places[k]), identity(p)), style_.lanes));
+      }
+      set(code_, accumulators_[p], totals(p).combine(get(code_, accumulators_[p]), totals(p).collapse(terms), {}));
+    }
+  }
+
+  Evaluator& evaluator_;
+  Code& code_;
+  const ir::Statement& fold_;
+  const Points points_;
+  const ir::Monoid monoid_;
+  const std::vector<Prim> primitives_;
+  const Regs extents_;
+  Regs indices_;
+  FoldStyle style_;
+  /// The terms come in vectors but must keep their order, so each trip's are collapsed into a scalar state.
+  const bool in_order_;
+  std::vector<State> accumulators_, totals_;
+  std::optional<Variable> saw_nan_;
+  Reg unpaired_term_;
+};
+
+Regs extents_at(Code& code, const ir::Statement& fold, const Point& point) {
+  Regs extents = emit(code, point[std::span(fold.operands).last(fold.node->extents().size())]);
+  for (Reg& extent : extents) {
+    extent = cast(code, extent, Type::int64);
+    extent = code.select(code.less(extent, number(0)), number(0), extent);
+  }
+  return extents;
+}
+
+}  // namespace
+
+void run_fold(Evaluator& evaluator, const ir::Statement& fold, Points points) {
+  const Regs extents = extents_at(evaluator.code, fold, points[0]);
+  const auto same = [](const Reg& a, const Reg& b) { return a.lanes == 1 && a.name == b.name; };
+  const bool together = std::all_of(points.begin() + 1, points.end(), [&](const Point& point) {
+    return std::equal(extents.begin(), extents.end(), extents_at(evaluator.code, fold, point).begin(), same);
+  });
+  if (together) return FoldWriter(evaluator, fold, points, extents).write();
+  for (Point& point : points) run_fold(evaluator, fold, {&point, 1});
+}
+
+}  // namespace ricci::backend::cpu

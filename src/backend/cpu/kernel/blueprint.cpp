@@ -1,0 +1,42 @@
+#include "backend/cpu/kernel/blueprint.hpp"
+
+#include "backend/cpu/kernel/frame.hpp"
+#include "backend/cpu/native/jit.hpp"
+
+namespace ricci::backend::cpu {
+
+Digest Blueprint::key(const Isa& isa) const {
+  Digest key = generic.key;
+  plan.mix_into(key);
+  for (const bool flag : whole) key.mix(flag);
+  for (const bool flag : invariant) key.mix(flag);
+  return key.mix(isa.processor).mix(isa.features).mix(llvm_version());
+}
+
+std::vector<Panel> Blueprint::column_panels() const {
+  if (plan.panel_reuse == 0) return {};
+  return find_panels(hot_roots(generic.kernel), plan.column, plan.panel_reuse);
+}
+
+std::vector<Panel> Blueprint::row_panels() const {
+  if (!plan.packs_rows) return {};
+  return find_panels(hot_roots(generic.kernel), plan.row(), std::uint64_t{1} << plan.column);
+}
+
+std::string generate(const Blueprint& blueprint, const Isa& isa) {
+  Code code(isa);
+  const ir::Sink& sink = blueprint.generic.kernel.sink;
+  if (std::holds_alternative<ir::Select>(sink)) {
+    add_select_entries(code, blueprint);
+  } else if (std::holds_alternative<ir::Scatter>(sink)) {
+    add_scatter_entries(code, blueprint);
+  } else if (std::holds_alternative<ir::Scan>(sink)) {
+    add_scan_entries(code, blueprint);
+  } else {
+    add_tile_entries(code, blueprint);
+  }
+  if (blueprint.plan.keeps_state) add_state_entries(code, blueprint);
+  return code.text(entry_names);
+}
+
+}  // namespace ricci::backend::cpu

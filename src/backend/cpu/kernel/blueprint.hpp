@@ -1,0 +1,33 @@
+// All that a kernel's code is made from.
+#pragma once
+
+#include "backend/cpu/plan/panels.hpp"
+#include "backend/cpu/plan/plan.hpp"
+#include "schedule/generic.hpp"
+
+namespace ricci::backend::cpu {
+
+class Code;
+
+struct Blueprint {
+  schedule::Generic generic;
+  Plan plan;
+  /// For each axis: every box spans it, and its extent is compiled in.
+  std::vector<bool> whole;
+  /// For each pointer: the kernel writes nothing that it reaches.
+  std::vector<bool> invariant;
+
+  Digest key(const Isa& isa) const;
+  std::vector<Panel> column_panels() const;
+  std::vector<Panel> row_panels() const;
+};
+
+/// A module in LLVM's assembly language, with the entries that the plan needs. It adds nodes to the generic's graph.
+std::string generate(const Blueprint& blueprint, const Isa& isa);
+
+void add_tile_entries(Code& code, const Blueprint& blueprint);
+void add_scan_entries(Code& code, const Blueprint& blueprint);
+void add_scatter_entries(Code& code, const Blueprint& blueprint);
+void add_select_entries(Code& code, const Blueprint& blueprint);
+
+}  // namespace ricci::backend::cpu

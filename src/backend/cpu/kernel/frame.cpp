@@ -1,0 +1,166 @@
+#include "backend/cpu/kernel/frame.hpp"
+
+#include "backend/cpu/emit/arithmetic.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+ir::Listing listing_of(ir::Expr root) { return ir::make_listing({&root, 1}); }
+
+Reg word(Code& code, const Reg& words, std::size_t position, Type type) {
+  return code.load(code.offset(words, Type::int64, number(static_cast<std::int64_t>(position))), type);
+}
+
+Values lanes_of(const Regs& left, const Regs& right) {
+  Values values(left.begin(), left.end());
+  values.insert(values.end(), right.begin(), right.end());
+  return values;
+}
+
+}  // namespace
+
+Frame::Frame(Code& code, const Blueprint& blueprint, Reg task)
+    : code(code),
+      plan(blueprint.plan),
+      kernel(blueprint.generic.kernel),
+      environment{.code = code, .sink_style = plan.sink_style, .inner_style = plan.inner_style},
+      task_(std::move(task)) {
+  const schedule::Generic& generic = blueprint.generic;
+  const Reg words = address(&Task::words), box = address(&Task::box);
+  for (std::size_t k = 0; k < generic.pointers.size(); ++k) {
+    environment.pointers.push_back(
+        {word(code, words, k, address_type), generic.pointers[k].type, blueprint.invariant[k]});
+  }
+  for (std::size_t k = 0; k < generic.arguments.size(); ++k) {
+    environment.arguments.push_back(word(code, words, generic.pointers.size() + k, generic.arguments[k].type));
+  }
+  environment.status = address(&Task::status);
+  for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis) {
+    const bool whole = blueprint.whole[axis];
+    low.push_back(whole ? number(0) : word(code, box, 2 * axis, Type::int64));
+    high.push_back(whole ? number(kernel.domain[axis]) : word(code, box, 2 * axis + 1, Type::int64));
+  }
+  site.indices.assign(low.begin(), low.end());
+}
+
+void Frame::each_point(std::size_t first, std::size_t end, Code::Body body) {
+  if (first >= end) return body();
+  code.loop(low[first], high[first], number(1), [&](const Reg& index) {
+    site.indices[first] = index;
+    each_point(first + 1, end, body);
+  });
+}
+
+void Frame::each_vector(std::size_t axis, int lanes, int vectors, FunctionRef<void(std::vector<Site>&)> body) {
+  vector_loop(code, low[axis], high[axis], lanes, vectors, [&](const Reg& index, int count, const Mask& mask) {
+    std::vector<Site> sites(static_cast<std::size_t>(count), site);
+    for (int k = 0; k < count; ++k) {
+      sites[k].mask = mask;
+      sites[k].indices[axis] = Lanes::counting(index, std::int64_t{k} * lanes, lanes);
+    }
+    body(sites);
+  });
+}
+
+void add_entry(Code& code, const Blueprint& blueprint, Entry entry, FunctionRef<void(Frame&)> body) {
+  code.function(entry_names[static_cast<std::size_t>(entry)], [&](const Reg& task) {
+    Frame frame(code, blueprint, task);
+    body(frame);
+  });
+}
+
+StateBuffer::StateBuffer(Frame& frame)
+    : totals(
+          frame.code, *sink_monoid(frame.kernel),
+          [this](const Regs& left, const Regs& right, const Mask& mask) {
+            return emit(frame_.code, frame_.evaluate(combine_, {mask, frame_.site.indices, {}, lanes_of(left, right)}));
+          },
+          frame.plan.wide_state),
+      frame_(frame),
+      identity_(listing_of(sink_monoid(frame.kernel)->identity)),
+      combine_(listing_of(sink_monoid(frame.kernel)->combine)),
+      pitch_(frame.integer(&Task::pitch)) {
+  Code& code = frame.code;
+  const Reg own = frame.address(&Task::state), other = frame.address(&Task::other_state);
+  const Reg capacity = frame.integer(&Task::capacity);
+  Reg start = number(0);
+  for (const Type type : totals.types()) {
+    own_.push_back({code.offset(own, Type::int64, start), type});
+    other_.push_back({code.offset(other, Type::int64, start), type});
+    start = code.add(start, capacity);
+  }
+}
+
+Regs StateBuffer::identity() const { return emit(frame_.code, frame_.evaluate(identity_, {{}, frame_.site.indices})); }
+
+Lanes StateBuffer::place(const Site& site) const {
+  Code& code = frame_.code;
+  const auto within_box = [&](std::size_t axis) {
+    return *linear_result(code, Prim::sub, {site.indices[axis], frame_.low[axis]});
+  };
+  const Lanes row_start = *linear_result(code, Prim::mul, {within_box(frame_.plan.row()), pitch_});
+  return *linear_result(code, Prim::add, {row_start, within_box(frame_.plan.column)});
+}
+
+Regs StateBuffer::load(const std::vector<Pointer>& parts, const Lanes& place, const Mask& mask) const {
+  Regs total;
+  for (const Pointer& part : parts) total.push_back(cpu::load(frame_.code, part, place, mask));
+  return total;
+}
+
+void StateBuffer::store(const Lanes& place, const Regs& total, const Mask& mask) const {
+  for (std::size_t k = 0; k < own_.size(); ++k) cpu::store(frame_.code, own_[k], place, total[k], mask);
+}
+
+void StateBuffer::add(const Lanes& place, const Regs& state, const Mask& mask) const {
+  // Rows are padded to whole vectors, and a masked store is slow.
+  const Mask touched = mask.count.exists() && frame_.plan.bins != Bins::private_ ? Mask{mask.lanes} : mask;
+  const Regs before = load(place, touched), after = totals.combine(before, totals.widen(state), mask);
+  store(place, touched.is_full() ? mask.choose(frame_.code, after, before) : after, touched);
+}
+
+void add_state_entries(Code& code, const Blueprint& blueprint) {
+  const int lanes = code.isa.vector_bytes() / 8;
+  const auto add = [&](Entry entry, FunctionRef<Regs(const StateBuffer&, const Lanes& place)> total) {
+    add_entry(code, blueprint, entry, [&](Frame& frame) {
+      const StateBuffer state(frame);
+      code.loop(frame.integer(&Task::first), frame.integer(&Task::end), number(lanes), [&](const Reg& index) {
+        const Lanes place = Lanes::counting(index, 0, lanes);
+        state.store(place, total(state, place), {lanes});
+      });
+    });
+  };
+  add(Entry::clear, [](const StateBuffer& state, const Lanes&) { return state.totals.widen(state.identity()); });
+  if (!blueprint.plan.splits) return;
+  add(Entry::merge, [&](const StateBuffer& state, const Lanes& place) {
+    return state.totals.combine(state.load(place, {lanes}), state.load_other(place, {lanes}), {lanes});
+  });
+}
+
+Assigner::Assigner(ir::Graph& graph, const std::vector<ir::Assignment>& assignments, ir::Expr effects)
+    : assignments_(assignments) {
+  ir::Exprs roots;
+  for (const ir::Assignment& assignment : assignments) {
+    const auto guarded = [&](ir::Expr value) {
+      if (assignment.mask == nullptr || value->speculatable) return value;
+      return graph.if_(assignment.mask, value, graph.constant(value->type, 0));
+    };
+    roots.insert(roots.end(), {assignment.mask != nullptr ? assignment.mask : graph.boolean(true),
+                               guarded(assignment.subscripts[0]), guarded(assignment.value)});
+  }
+  if (effects != nullptr) roots.push_back(effects);
+  listing_ = ir::make_listing(roots);
+}
+
+void Assigner::store(const Frame& frame, const Values& results, const Mask& mask) const {
+  Code& code = frame.code;
+  for (std::size_t k = 0; k < assignments_.size(); ++k) {
+    const Reg wanted = results[3 * k].emit(code), value = results[3 * k + 2].emit(code);
+    const Mask lanes = mask.where(code, wanted);
+    code.when(code.any(wanted.lanes == 1 ? wanted : lanes.bits), [&] {
+      cpu::store(code, frame.environment.pointers[assignments_[k].buffer->slot], results[3 * k + 1], value, lanes);
+    });
+  }
+}
+
+}  // namespace ricci::backend::cpu

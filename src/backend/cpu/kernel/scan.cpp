@@ -1,0 +1,99 @@
+// The loops of a Scan over one box. If tasks share the scanned axes, Entry::gather first finds each box's total, and
+// the state buffer then starts from the fold of the boxes before.
+#include "backend/cpu/kernel/frame.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+class ScanWriter {
+ public:
+  ScanWriter(Frame& frame, ir::Graph& graph)
+      : frame_(frame),
+        code_(frame.code),
+        plan_(frame.plan),
+        term_(ir::make_listing(std::get<ir::Scan>(frame.kernel.sink).term)),
+        assigner_(graph, std::get<ir::Scan>(frame.kernel.sink).assignments),
+        state_(frame),
+        rank_(frame.low.size()) {}
+
+  // Each lane follows a scan of its own.
+  void across() {
+    frame_.each_point(0, plan_.column, [&] {
+      frame_.each_point(plan_.first_folded(), rank_, [&] {
+        frame_.each_vector(plan_.column, plan_.lanes, 1, [&](std::vector<Site>& sites) {
+          const Lanes place = state_.place(sites[0]);
+          const Regs term = term_at(sites[0]);
+          assign(sites[0], state_.totals.narrow(state_.load(place, {plan_.lanes})));
+          state_.add(place, term, sites[0].mask);
+        });
+      });
+    });
+  }
+
+  // The lanes are neighbours in one scan.
+  void along() {
+    const Totals& totals = state_.totals;
+    const int lanes = plan_.sink_style.lanes;
+    frame_.each_point(0, plan_.first_folded(), [&] {
+      const Regs identity = state_.identity();
+      const std::vector<Variable> carry =
+          variables(code_, plan_.keeps_state ? state_.load(state_.place(frame_.site), {}) : totals.widen(identity));
+      frame_.each_point(plan_.first_folded(), rank_ - 1, [&] {
+        frame_.each_vector(rank_ - 1, lanes, 1, [&](std::vector<Site>& sites) {
+          const Regs before = get(code_, carry), none = splat(code_, identity, lanes);
+          const Regs running =
+              prefixes(splat(code_, sites[0].mask.choose(code_, term_at(sites[0]), none), lanes), none);
+          const Regs earlier = rearranged(running, none, lanes, [&](int k) { return k == 0 ? lanes : k - 1; });
+          assign(sites[0], totals.combine(totals.narrow(before), earlier, {lanes}));
+          const Regs last = rearranged(running, running, 1, [&](int) { return lanes - 1; });
+          set(code_, carry, totals.combine(before, totals.widen(last), {}));
+        });
+      });
+    });
+  }
+
+ private:
+  Regs term_at(const Site& site) { return emit(code_, frame_.evaluate(term_, site)); }
+
+  void assign(Site& site, const Regs& earlier) {
+    site.parameters.assign(earlier.begin(), earlier.end());
+    assigner_.assign(frame_, site);
+  }
+
+  Regs rearranged(const Regs& a, const Regs& b, int lanes, FunctionRef<int(int)> from) {
+    Regs result;
+    for (std::size_t k = 0; k < a.size(); ++k) result.push_back(code_.shuffle(a[k], b[k], lanes, from));
+    return result;
+  }
+
+  // In each round, the upper half of every run takes in the total of its lower half.
+  Regs prefixes(Regs terms, const Regs& identity) {
+    const int lanes = identity[0].lanes;
+    for (int half = 1; half < lanes; half *= 2) {
+      const Regs lower =
+          rearranged(terms, identity, lanes, [&](int k) { return (k & half) != 0 ? k / half * half - 1 : lanes + k; });
+      terms = splat(code_, state_.totals.combine(lower, terms, {lanes}), lanes);
+    }
+    return terms;
+  }
+
+  Frame& frame_;
+  Code& code_;
+  const Plan& plan_;
+  const ir::Listing term_;
+  const Assigner assigner_;
+  const StateBuffer state_;
+  const std::size_t rank_;
+};
+
+}  // namespace
+
+void add_scan_entries(Code& code, const Blueprint& blueprint) {
+  if (blueprint.plan.splits) add_tile_entries(code, blueprint);
+  add_entry(code, blueprint, Entry::run, [&](Frame& frame) {
+    ScanWriter writer(frame, *blueprint.generic.graph);
+    blueprint.plan.lanes > 1 ? writer.across() : writer.along();
+  });
+}
+
+}  // namespace ricci::backend::cpu

@@ -1,0 +1,119 @@
+// The loops of a Scatter over one box. Terms are computed in vectors. They go to their bins as a vector if those are
+// known to differ, as one total if they are known to be the same, and else lane by lane.
+#include "backend/cpu/kernel/frame.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+class ScatterWriter {
+ public:
+  ScatterWriter(Frame& frame, const schedule::Generic& generic)
+      : frame_(frame),
+        code_(frame.code),
+        plan_(frame.plan),
+        scatter_(std::get<ir::Scatter>(frame.kernel.sink)),
+        mask_(ir::make_listing(ir::Exprs{scatter_.mask != nullptr ? scatter_.mask : generic.graph->boolean(true)})),
+        bin_(ir::make_listing(scatter_.subscripts)),
+        term_(ir::make_listing(scatter_.term)),
+        offsets_(ir::make_listing(generic.bin_offsets)),
+        state_(frame),
+        first_(frame.integer(&Task::first)),
+        end_(frame.integer(&Task::end)),
+        pitch_(frame.integer(&Task::pitch)) {}
+
+  void run() {
+    frame_.each_point(0, plan_.column, [&] {
+      frame_.each_vector(plan_.column, plan_.lanes, plan_.vectors, [&](std::vector<Site>& sites) {
+        for (std::size_t k = 0; k < sites.size(); ++k) {
+          only_where(sites[k], frame_.evaluate(mask_, sites[k])[0].emit(code_),
+                     [&] { visit(sites[k], static_cast<int>(k)); });
+        }
+      });
+    });
+  }
+
+  void finish() {
+    const int lanes = code_.isa.vector_bytes() / 8;
+    vector_loop(code_, first_, end_, lanes, 1, [&](const Reg& first, int, const Mask& mask) {
+      const Lanes bin = Lanes::counting(first, 0, lanes);
+      Regs total = state_.load(bin, {lanes});
+      for (int replica = 1; replica < plan_.replicas; ++replica) {
+        total = state_.totals.combine(total, state_.load(in_replica(bin, replica), {lanes}), mask);
+      }
+      update_targets(bin, state_.totals.narrow(total), mask);
+    });
+  }
+
+ private:
+  void only_where(Site& site, const Reg& condition, Code::Body body) {
+    site.mask = site.mask.where(code_, condition);
+    code_.when(condition.lanes == 1 ? condition : code_.any(site.mask.bits), body);
+  }
+
+  void visit(Site& site, int turn) {
+    const Lanes bin = frame_.evaluate(bin_, site)[0];
+    const auto deliver = [&] { distribute(bin, emit(code_, frame_.evaluate(term_, site)), site.mask, turn); };
+    if (plan_.bins != Bins::partitioned) return deliver();
+    const Reg along = code_.binary("sub", bin.emit(code_), first_);
+    only_where(site, code_.binary("icmp ult", along, code_.sub(end_, first_)), deliver);
+  }
+
+  void distribute(const Lanes& bin, const Regs& term, const Mask& mask, int turn) {
+    if (mask.lanes == 1) return update(bin, term, mask, turn);
+    if (bin.is_uniform()) {
+      const Regs terms = splat(code_, mask.choose(code_, term, state_.identity()), mask.lanes);
+      return update(bin, state_.totals.collapse({terms}), {}, turn);
+    }
+    if (bin.is_linear() && bin.step().terms.empty()) return update(bin, term, mask, turn);
+
+    const LaneReader bins(code_, bin.emit(code_));
+    std::vector<LaneReader> parts;
+    for (const Reg& part : term) parts.emplace_back(code_, part);
+    const auto update_lane = [&](const Reg& lane, int replica) {
+      Regs one;
+      for (const LaneReader& part : parts) one.push_back(part(lane));
+      update(bins(lane), one, {}, replica);
+    };
+    if (!mask.is_full() || primitives_of(scatter_.monoid).empty()) {
+      return code_.each_lane(mask.booleans(), [&](const Reg& lane) { update_lane(lane, 0); });
+    }
+    for (int lane = 0; lane < mask.lanes; ++lane) update_lane(number(lane), lane);
+  }
+
+  Lanes in_replica(const Lanes& bin, int replica) {
+    return {bin.base().plus(Sum::of(pitch_), replica), bin.step(), bin.count()};
+  }
+
+  void update(const Lanes& bin, const Regs& term, const Mask& mask, int turn) {
+    if (plan_.bins != Bins::private_) return update_targets(bin, term, mask);
+    state_.add(in_replica(bin, turn % plan_.replicas), term, mask);
+  }
+
+  void update_targets(const Lanes& bin, const Regs& term, const Mask& mask) {
+    const Values offsets = frame_.evaluate(offsets_, {mask, {}, {bin}});
+    const auto target = [&](std::size_t k) { return frame_.environment.pointers[scatter_.targets[k]->slot]; };
+    Regs before;
+    for (std::size_t k = 0; k < offsets.size(); ++k) before.push_back(load(code_, target(k), offsets[k], mask));
+    const Regs after = state_.totals.combine(before, term, mask);
+    for (std::size_t k = 0; k < offsets.size(); ++k) store(code_, target(k), offsets[k], after[k], mask);
+  }
+
+  Frame& frame_;
+  Code& code_;
+  const Plan& plan_;
+  const ir::Scatter& scatter_;
+  const ir::Listing mask_, bin_, term_, offsets_;
+  const StateBuffer state_;
+  /// The range of bins to update, and the distance between replicas.
+  const Reg first_, end_, pitch_;
+};
+
+}  // namespace
+
+void add_scatter_entries(Code& code, const Blueprint& blueprint) {
+  add_entry(code, blueprint, Entry::run, [&](Frame& frame) { ScatterWriter(frame, blueprint.generic).run(); });
+  if (blueprint.plan.bins != Bins::private_) return;
+  add_entry(code, blueprint, Entry::finish, [&](Frame& frame) { ScatterWriter(frame, blueprint.generic).finish(); });
+}
+
+}  // namespace ricci::backend::cpu

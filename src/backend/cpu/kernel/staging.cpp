@@ -1,0 +1,116 @@
+#include "backend/cpu/kernel/staging.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/rewrite.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::Type;
+
+// The kernel's indices, as the nodes that its expressions hold.
+Exprs kernel_indices(ir::Graph& graph, const ir::Kernel& kernel) {
+  Exprs indices;
+  for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis) {
+    indices.push_back(graph.index(0, axis, std::max<std::int64_t>(kernel.domain[axis], 0)));
+  }
+  return indices;
+}
+
+bool is_contiguous_along(Expr value, std::size_t axis) {
+  const Exprs nodes = ir::postorder({&value, 1});
+  return std::any_of(nodes.begin(), nodes.end(), [&](Expr node) {
+    return node->op == ir::Op::load && ir::linear_form(node->subscripts()[0]).coefficient(0, axis) == 1;
+  });
+}
+
+// Gives the load that replaces the panel's value.
+Expr stage(Staging& staging, const Blueprint& blueprint, const Panel& panel, bool of_rows) {
+  ir::Graph& graph = *blueprint.generic.graph;
+  const Plan& plan = blueprint.plan;
+  const Exprs indices = kernel_indices(graph, blueprint.generic.kernel);
+  const auto parameter = [&](std::size_t position) { return graph.parameter(0, position, Type::int64); };
+
+  Staging::Packed packed{panel, of_rows, staging.parameters++};
+  Expr step = graph.integer(0);
+  for (std::size_t axis = plan.first_folded(); axis < indices.size(); ++axis) {
+    if ((panel.value->axes >> axis & 1U) == 0) continue;
+    packed.axes.push_back(axis);
+    step = graph.add(graph.mul(step, parameter(staging.count_parameter(axis))),
+                     graph.sub(indices[axis], parameter(staging.start_parameter(axis))));
+  }
+  const ir::ExprSpan extents = panel.fold != nullptr ? panel.fold->extents() : ir::ExprSpan();
+  for (std::size_t k = 0; k < extents.size(); ++k) {
+    const Expr index = graph.index(panel.fold->level, k, extents[k]->is_constant() ? extents[k]->integer() : 0);
+    step = graph.add(graph.mul(step, extents[k]), index);
+  }
+  const Expr width = graph.integer(of_rows ? plan.rows : plan.lanes * plan.vectors);
+  const Expr offset = graph.add(parameter(packed.start_parameter), graph.mul(step, width));
+  packed.column_first = !of_rows && is_contiguous_along(panel.value, plan.column);
+  packed.inner_extents = ir::make_listing(extents);
+  packed.offset_and_value = ir::make_listing(Exprs{offset, panel.value});
+
+  const auto slot = static_cast<std::uint32_t>(blueprint.generic.pointers.size() + staging.panels.size());
+  staging.panels.push_back(std::move(packed));
+  const Exprs operands = {graph.start(), offset};
+  ir::Node load;
+  load.op = ir::Op::load;
+  load.type = panel.value->type;
+  load.proven = true;
+  load.buffer = graph.buffer({slot, panel.value->type, 0, {}, {}});
+  load.operands = operands;
+  return graph.intern(load);
+}
+
+Expr fold_of_block(const Staging& staging, ir::Graph& graph, const ir::Kernel& kernel, ir::ExprSpan term) {
+  const ir::Monoid& monoid = *sink_monoid(kernel);
+  ir::Binding binding{0, Exprs(kernel.domain.size())};
+  Exprs extents;
+  for (std::size_t axis = staging.first_folded; axis < kernel.domain.size(); ++axis) {
+    const Expr count = graph.parameter(0, staging.count_parameter(axis), Type::int64);
+    // Saying that the loop is entered lets what does not depend on it move out, even if that can fail.
+    extents.push_back(kernel.domain[axis] == 0 ? graph.integer(0)
+                                               : graph.prim(ir::Prim::max, {count, graph.integer(1)}));
+    binding.indices[axis] = graph.add(graph.parameter(0, staging.start_parameter(axis), Type::int64),
+                                      graph.index(monoid.level, axis - staging.first_folded, 0));
+  }
+  return graph.fold(monoid, extents, ir::substitute(graph, term, binding));
+}
+
+}  // namespace
+
+Staging::Staging(const Blueprint& blueprint, bool term_only) : first_folded(blueprint.plan.first_folded()) {
+  ir::Graph& graph = *blueprint.generic.graph;
+  ir::Kernel kernel = blueprint.generic.kernel;
+  const ir::Monoid* monoid = sink_monoid(kernel);
+  totals = monoid != nullptr ? monoid->size() : 0;
+  parameters = start_parameter(kernel.domain.size());
+
+  std::unordered_map<Expr, Expr> replacements;
+  for (const Panel& panel : blueprint.column_panels())
+    replacements[panel.value] = stage(*this, blueprint, panel, false);
+  for (const Panel& panel : blueprint.row_panels()) replacements[panel.value] = stage(*this, blueprint, panel, true);
+  const Exprs for_rows = blueprint.plan.fuses_rows ? find_row_work(hot_roots(kernel), blueprint.plan.column) : Exprs{};
+  first_row_parameter = parameters;
+  for (const Expr value : for_rows) replacements[value] = graph.parameter(0, parameters++, value->type);
+  row_work = ir::make_listing(for_rows);
+
+  const auto replace = [&](Expr node, ir::ExprSpan operands) {
+    if (const auto found = replacements.find(node); found != replacements.end()) return found->second;
+    return std::ranges::equal(operands, node->operands) ? node : nullptr;
+  };
+  if (auto* write = std::get_if<ir::Write>(&kernel.sink)) {
+    if (!replacements.empty()) ir::rewrite(graph, kernel, replace);
+    effects = write->effects;
+  } else {
+    const Exprs& term = term_only ? std::get<ir::Scan>(kernel.sink).term : std::get<ir::Reduce>(kernel.sink).term;
+    fold = fold_of_block(*this, graph, kernel, replacements.empty() ? term : ir::rewrite(graph, term, replace));
+  }
+  if (!term_only) assignments = *ir::assignments(kernel);
+}
+
+}  // namespace ricci::backend::cpu

@@ -1,0 +1,252 @@
+// The loops of a Write or Reduce over one box:
+//
+//     for each batch index
+//       for each block of the folded axes:  pack the column panels
+//         for each row of tiles:            pack the row panels, or run the row's own folds
+//           for each tile:                  fold the block; assign, or add to the state buffer
+#include "backend/cpu/kernel/frame.hpp"
+#include "backend/cpu/kernel/staging.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+class TileWriter {
+ public:
+  TileWriter(Frame& frame, const Blueprint& blueprint, const Staging& staging)
+      : frame_(frame),
+        code_(frame.code),
+        plan_(frame.plan),
+        staging_(staging),
+        assigner_(*blueprint.generic.graph, staging.assignments, staging.effects),
+        first_panel_(blueprint.generic.pointers.size()),
+        depths_(staging.panels.size()) {
+    frame.environment.sink_fold = staging.fold;
+    frame.site.parameters.resize(staging.parameters);
+    if (staging.fold != nullptr) fold_ = ir::make_listing({&staging.fold, 1});
+    if (plan_.keeps_state) state_.emplace(frame);
+    Reg address = frame.address(&Task::panels);
+    for (const Staging::Packed& packed : staging.panels) {
+      frame.environment.pointers.push_back({address, packed.panel.value->type});
+      address = code_.offset(address, Type::uint8, frame.integer(&Task::panel_bytes));
+    }
+  }
+
+  void run() {
+    const Reg block = frame_.integer(&Task::block);
+    frame_.each_point(0, plan_.row(), [&] { each_block(plan_.first_folded(), block); });
+  }
+
+  void finish() {
+    frame_.each_point(plan_.row(), plan_.column, [&] {
+      frame_.each_vector(plan_.column, plan_.lanes, 1, [&](std::vector<Site>& sites) {
+        assign(sites[0], state_->totals.narrow(state_->load(state_->place(sites[0]), {plan_.lanes})));
+      });
+    });
+  }
+
+ private:
+  void each_block(std::size_t axis, const Reg& block) {
+    if (axis == frame_.low.size()) return each_row_of_tiles();
+    const Reg &low = frame_.low[axis], &high = frame_.high[axis];
+    const auto enter = [&](const Reg& start, const Reg& count) {
+      frame_.site.parameters[staging_.start_parameter(axis)] = start;
+      frame_.site.parameters[staging_.count_parameter(axis)] = count;
+      each_block(axis + 1, block);
+    };
+    if (axis > plan_.blocked_axis) return enter(low, code_.sub(high, low));
+    const Reg step = axis == plan_.blocked_axis ? block : number(1);
+    code_.loop(low, high, step, [&](const Reg& start) {
+      enter(start, axis == plan_.blocked_axis ? code_.least(step, code_.sub(high, start)) : step);
+    });
+  }
+
+  void each_row_of_tiles() {
+    for (std::size_t k = 0; k < depths_.size(); ++k) {
+      depths_[k] = number(1);
+      for (const Reg& extent : panel_extents(staging_.panels[k])) depths_[k] = code_.mul(depths_[k], extent);
+      if (!staging_.panels[k].of_rows) pack_columns(k);
+    }
+    const std::size_t row = plan_.row();
+    code_.loop(frame_.low[row], frame_.high[row], number(plan_.rows), [&](const Reg& wanted) {
+      // The last tile moves back to fit, and keeps only the rows that are new.
+      top_ = plan_.rows == 1 ? wanted : code_.least(wanted, code_.sub(frame_.high[row], number(plan_.rows)));
+      repeated_rows_ = code_.sub(wanted, top_);
+      frame_.site.indices[row] = top_;
+      for (std::size_t k = 0; k < depths_.size(); ++k) {
+        if (staging_.panels[k].of_rows) pack_rows(k);
+      }
+      const Values for_row = frame_.evaluate(staging_.row_work, frame_.site);
+      std::copy(for_row.begin(), for_row.end(), frame_.site.parameters.begin() + staging_.first_row_parameter);
+      frame_.each_vector(plan_.column, plan_.lanes, plan_.vectors, [&](std::vector<Site>& top) { tile(top); });
+    });
+  }
+
+  Regs panel_extents(const Staging::Packed& packed) {
+    Regs extents;
+    for (const std::size_t axis : packed.axes) {
+      extents.push_back(frame_.site.parameters[staging_.count_parameter(axis)].emit(code_));
+    }
+    for (const Lanes& extent : frame_.evaluate(packed.inner_extents, frame_.site))
+      extents.push_back(extent.emit(code_));
+    return extents;
+  }
+
+  // Loops over a panel's steps, leaving their indices in the frame's site. Runs of `side` steps along the last axis
+  // come together, for a load to transpose.
+  void each_step(const Staging::Packed& packed, const Regs& extents, std::size_t k, int side,
+                 FunctionRef<void(std::vector<Site>)> body) {
+    if (extents.empty()) return body({frame_.site});
+    const auto move_to = [&](Site& site, const Lanes& step) {
+      if (k >= packed.axes.size()) {
+        site.inner.resize(extents.size() - packed.axes.size());
+        site.inner[k - packed.axes.size()] = step;
+        return;
+      }
+      const Lanes& start = site.parameters[staging_.start_parameter(packed.axes[k])];
+      site.indices[packed.axes[k]] = *linear_result(code_, Prim::add, {start, step});
+    };
+    if (k + 1 < extents.size()) {
+      return code_.loop(number(0), extents[k], number(1), [&](const Reg& step) {
+        move_to(frame_.site, step);
+        each_step(packed, extents, k + 1, side, body);
+      });
+    }
+    vector_loop(code_, number(0), extents[k], 1, side, [&](const Reg& step, int count, const Mask&) {
+      std::vector<Site> sites(static_cast<std::size_t>(count), frame_.site);
+      for (int n = 0; n < count; ++n) move_to(sites[n], Lanes::counting(step, n));
+      body(sites);
+    });
+  }
+
+  void fill(std::size_t k, const std::vector<Site>& sites) {
+    for (const Values& results : evaluate(frame_.environment, staging_.panels[k].offset_and_value, sites)) {
+      store(code_, frame_.environment.pointers[first_panel_ + k], results[0], results[1].emit(code_),
+            {sites[0].mask.lanes});
+    }
+  }
+
+  // Each tile's columns have a panel of their own.
+  Lanes column_start(std::size_t k, const Lanes& column, const Lanes& tile_column, bool starts_tile) {
+    const Reg along = code_.sub(tile_column.base().emit(code_), frame_.low[plan_.column]);
+    const Reg within = starts_tile ? number(0) : code_.binary("urem", along, number(plan_.lanes * plan_.vectors));
+    const Reg start = code_.add(code_.mul(code_.sub(along, within), depths_[k]), within);
+    return {Sum::of(start).plus(column.base()).plus(tile_column.base(), -1), {1}, plan_.lanes};
+  }
+
+  void pack_columns(std::size_t k) {
+    const Staging::Packed& packed = staging_.panels[k];
+    const Regs extents = panel_extents(packed);
+    const auto fill_at = [&](std::vector<Site> steps, const std::vector<Site>& columns) {
+      for (const Site& column : columns) {
+        const Lanes& index = column.indices[plan_.column];
+        for (Site& step : steps) {
+          step.mask = column.mask;
+          step.indices[plan_.column] = index;
+          step.parameters[packed.start_parameter] =
+              column_start(k, index, columns[0].indices[plan_.column], columns.size() > 1);
+        }
+        fill(k, steps);
+      }
+    };
+    if (packed.column_first) {
+      return each_step(packed, extents, 0, 1, [&](const std::vector<Site>& steps) {
+        frame_.each_vector(plan_.column, plan_.lanes, plan_.vectors,
+                           [&](std::vector<Site>& columns) { fill_at(steps, columns); });
+      });
+    }
+    frame_.each_vector(plan_.column, plan_.lanes, 1, [&](std::vector<Site>& columns) {
+      const int side =
+          columns[0].mask.is_full() ? std::max(1, transposed_count(packed.panel.value->type, plan_.lanes)) : 1;
+      each_step(packed, extents, 0, side, [&](const std::vector<Site>& steps) { fill_at(steps, columns); });
+    });
+  }
+
+  void pack_rows(std::size_t k) {
+    const Staging::Packed& packed = staging_.panels[k];
+    each_step(packed, panel_extents(packed), 0, 1, [&](const std::vector<Site>& steps) {
+      for (int row = 0; row < plan_.rows; ++row) fill(k, {at_row(steps[0], row)});
+    });
+  }
+
+  Site at_row(Site site, int row) const {
+    site.indices[plan_.row()] = Lanes::counting(top_, row);
+    for (const Staging::Packed& packed : staging_.panels) {
+      if (packed.of_rows) site.parameters[packed.start_parameter] = number(row);
+    }
+    return site;
+  }
+
+  void if_new(int row, Code::Body body) {
+    row + 1 == plan_.rows ? body() : code_.when(code_.less(repeated_rows_, number(row + 1)), body);
+  }
+
+  void tile(std::vector<Site>& top) {
+    const auto vectors = static_cast<int>(top.size());
+    for (std::size_t k = 0; k < depths_.size(); ++k) {
+      if (staging_.panels[k].of_rows) continue;
+      for (Site& site : top) {
+        site.parameters[staging_.panels[k].start_parameter] =
+            column_start(k, site.indices[plan_.column], top[0].indices[plan_.column], vectors == plan_.vectors);
+      }
+    }
+    const auto row_of = [&](int n) { return plan_.transposes ? n % plan_.rows : n / vectors; };
+    std::vector<Site> sites;
+    for (int n = 0; n < plan_.rows * vectors; ++n) {
+      sites.push_back(at_row(top[plan_.transposes ? n / plan_.rows : n % vectors], row_of(n)));
+    }
+    if (staging_.fold == nullptr) return write(sites, row_of);
+
+    const std::vector<Values> states = evaluate(frame_.environment, fold_, sites);
+    for (int row = 0; row < plan_.rows; ++row) {
+      if_new(row, [&] {
+        for (int n = 0; n < plan_.rows * vectors; ++n) {
+          if (row_of(n) != row) continue;
+          const Regs state = emit(code_, states[n]);
+          state_ ? state_->add(state_->place(sites[n]), state, sites[n].mask) : assign(sites[n], state);
+        }
+      });
+    }
+  }
+
+  void write(std::span<const Site> sites, FunctionRef<int(int)> row_of) {
+    const auto count = static_cast<int>(sites.size());
+    for (int first = 0; first < count; first += plan_.interleave) {
+      const int group = std::min(plan_.interleave, count - first);
+      const std::vector<Values> results =
+          evaluate(frame_.environment, assigner_.listing(), sites.subspan(first, group));
+      for (int n = 0; n < group; ++n) {
+        if_new(row_of(first + n), [&] { assigner_.store(frame_, results[n], sites[first + n].mask); });
+      }
+    }
+  }
+
+  void assign(Site& site, const Regs& total) {
+    std::copy(total.begin(), total.end(), site.parameters.begin());
+    assigner_.assign(frame_, site);
+  }
+
+  Frame& frame_;
+  Code& code_;
+  const Plan& plan_;
+  const Staging& staging_;
+  const Assigner assigner_;
+  const std::size_t first_panel_;
+  ir::Listing fold_;
+  std::optional<StateBuffer> state_;
+  /// The steps in each panel, for this block.
+  Regs depths_;
+  Reg top_, repeated_rows_;
+};
+
+}  // namespace
+
+void add_tile_entries(Code& code, const Blueprint& blueprint) {
+  const bool for_scan = std::holds_alternative<ir::Scan>(blueprint.generic.kernel.sink);
+  const Staging staging(blueprint, for_scan);
+  add_entry(code, blueprint, for_scan ? Entry::gather : Entry::run,
+            [&](Frame& frame) { TileWriter(frame, blueprint, staging).run(); });
+  if (for_scan || !blueprint.plan.keeps_state) return;
+  add_entry(code, blueprint, Entry::finish, [&](Frame& frame) { TileWriter(frame, blueprint, staging).finish(); });
+}
+
+}  // namespace ricci::backend::cpu

@@ -1,0 +1,72 @@
+#include "backend/cpu/plan/boxes.hpp"
+
+#include <algorithm>
+
+namespace ricci::backend::cpu {
+namespace {
+
+// Long tasks stream well; the longest are short enough for progress to be reported and a run to be stopped.
+constexpr double least_task_cycles = 30e3, most_task_cycles = 30e6, usual_tasks = 128;
+
+double points_in(const Extents& extents) {
+  double points = 1;
+  for (const std::int64_t extent : extents) points *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+  return points;
+}
+
+}  // namespace
+
+double tasks_for(double cycles) {
+  if (cycles < least_shared_cycles) return 1;
+  return std::max(std::min(cycles / least_task_cycles, usual_tasks), cycles / most_task_cycles);
+}
+
+Extents grow_box(const Extents& extents, const Extents& least, const Extents& most, const Extents& steps,
+                 double points) {
+  Extents box(extents.size());
+  for (std::size_t axis = 0; axis < box.size(); ++axis)
+    box[axis] = std::max<std::int64_t>(1, std::min(least[axis], extents[axis]));
+  // Boxes stay in row-major order only if nothing grows outside an axis that is cut for want of points.
+  for (std::size_t axis = box.size(); axis-- > 0;) {
+    const std::int64_t limit = std::max(box[axis], std::min(most[axis], extents[axis]));
+    const double wanted = points / points_in(box) * static_cast<double>(box[axis]) + 0.5;
+    const bool enough = wanted < static_cast<double>(limit);
+    box[axis] = enough ? std::max(box[axis], static_cast<std::int64_t>(wanted)) : limit;
+    if (enough) break;
+  }
+  for (std::size_t axis = 0; axis < box.size(); ++axis) {
+    if (box[axis] >= extents[axis]) continue;
+    const std::int64_t even = divide_up(extents[axis], divide_up(extents[axis], box[axis]));
+    box[axis] = std::min(extents[axis], round_up(even, steps[axis]));
+  }
+  return box;
+}
+
+Boxes::Boxes(const Plan& plan, Extents start, Extents extents)
+    : start_(std::move(start)), extents_(std::move(extents)), cycles_(plan.cycles * points_in(extents_)) {
+  Extents steps(extents_.size(), 1);
+  steps[plan.row()] = plan.rows;
+  steps[plan.column] = std::int64_t{plan.lanes} * plan.vectors;
+  if (steps.size() > plan.first_folded()) steps.back() = std::int64_t{plan.sink_style.lanes} * plan.sink_style.unroll;
+  if (steps.size() > plan.first_folded() + 1) steps[steps.size() - 2] = plan.sink_style.rows;
+  chunk_ = grow_box(extents_, plan.least, plan.most, steps, points_in(extents_) / tasks_for(cycles_));
+  for (std::size_t axis = 0; axis < extents_.size(); ++axis) {
+    counts_.push_back(std::max<std::int64_t>(1, divide_up(extents_[axis], chunk_[axis])));
+    count_ *= counts_.back();
+    if (axis >= plan.first_folded()) splits_ *= counts_.back();
+  }
+}
+
+void Boxes::locate(std::int64_t box, std::int64_t* bounds) const {
+  for (std::size_t axis = extents_.size(); axis-- > 0;) {
+    std::int64_t first = 0;
+    if (counts_[axis] > 1) {
+      first = box % counts_[axis] * chunk_[axis];
+      box /= counts_[axis];
+    }
+    bounds[2 * axis] = start_[axis] + first;
+    bounds[2 * axis + 1] = bounds[2 * axis] + std::min(chunk_[axis], extents_[axis] - first);
+  }
+}
+
+}  // namespace ricci::backend::cpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/digest.hpp"
+
+namespace ricci::backend::cpu {
+
+/// How the loops of a fold are written.
+struct FoldStyle {
+  /// Above 1, a fold in scalar code takes its terms in vectors along its last axis.
+  int lanes = 1;
+  /// Steps along the last axis, and along the one before it, in one trip of the loop.
+  int unroll = 1, rows = 1;
+  /// The independent states, for each result, that those steps are dealt to. A power of two.
+  int accumulators = 1;
+  /// How many terms are evaluated side by side, statement by statement.
+  int interleave = 1;
+  /// Blocks of terms are folded apart, and their results then combined, which keeps long folds accurate.
+  bool blocked = false;
+  /// Float min and max ignore NaN, and the fold is run again with care if a term was one.
+  bool hasty = false;
+
+  void mix_into(Digest& key) const {
+    key.mix(lanes).mix(unroll).mix(rows).mix(accumulators).mix(interleave).mix(blocked).mix(hasty);
+  }
+};
+
+}  // namespace ricci::backend::cpu

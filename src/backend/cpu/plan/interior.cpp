@@ -1,0 +1,110 @@
+#include "backend/cpu/plan/interior.hpp"
+
+#include <algorithm>
+
+#include "ir/rewrite.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+using ir::Expr;
+using ir::Prim;
+
+// Below this, a second kernel takes longer to compile than it could ever save.
+constexpr std::int64_t least_points = 4096;
+
+Int128 floor_divide(Int128 a, Int128 b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
+
+class InteriorFinder {
+ public:
+  InteriorFinder(const std::vector<std::int64_t>& domain, std::size_t outputs)
+      : low(domain.size()), high(domain), domain_(domain), outputs_(outputs) {}
+
+  std::vector<std::int64_t> low, high;
+
+  void visit(Expr node) {
+    if (node->op != ir::Op::prim || node->operands.size() != 2 || node->operands[0]->type != ir::Type::int64) return;
+    const ir::Linear left = ir::linear_form(node->operands[0]);
+    ir::Linear difference = left;
+    difference.add(ir::linear_form(node->operands[1]), -1);
+    switch (node->prim) {
+      case Prim::rem: settle(left, 0); [[fallthrough]];
+      case Prim::lt:
+      case Prim::min:
+      case Prim::max: return settle(difference, 0);
+      case Prim::eq:
+      case Prim::ne: settle(difference, 0); [[fallthrough]];
+      case Prim::le: return settle(difference, 1);
+      default: return;
+    }
+  }
+
+ private:
+  // Trims an axis so that `form < bound` has one answer throughout, if a little trimming can do that.
+  void settle(const ir::Linear& form, std::int64_t bound) {
+    ir::Range rest{Int128{form.constant} - bound, Int128{form.constant} - bound};
+    const ir::Linear::Term* moving = nullptr;
+    for (const ir::Linear::Term& term : form.terms) {
+      if (term.atom->op != ir::Op::index) return;
+      if (term.atom->level == 0 && term.atom->position < outputs_) {
+        if (std::exchange(moving, &term) != nullptr) return;
+        continue;
+      }
+      (term.coefficient > 0 ? rest.high : rest.low) += term.coefficient * term.atom->range.high;
+    }
+    if (moving == nullptr) return;
+
+    // The answer changes at `first` at the earliest, and at `last` at the latest.
+    const auto turn = [&](Int128 constant) {
+      const Int128 step = moving->coefficient;
+      return step > 0 ? -floor_divide(constant, step) : floor_divide(constant, -step) + 1;
+    };
+    const Int128 first = std::min(turn(rest.low), turn(rest.high)), last = std::max(turn(rest.low), turn(rest.high));
+    const std::size_t axis = moving->atom->position;
+    const std::int64_t margin = domain_[axis] / 4;
+    if (last > 0 && last <= margin) {
+      low[axis] = std::max(low[axis], static_cast<std::int64_t>(last));
+    } else if (first < domain_[axis] && first >= domain_[axis] - margin) {
+      high[axis] = std::min(high[axis], static_cast<std::int64_t>(first));
+    }
+  }
+
+  const std::vector<std::int64_t>& domain_;
+  std::size_t outputs_;
+};
+
+}  // namespace
+
+std::optional<Interior> split_interior(const schedule::Nest& nest) {
+  const ir::Kernel& kernel = nest.kernel;
+  const bool suits = std::holds_alternative<ir::Write>(kernel.sink) || std::holds_alternative<ir::Reduce>(kernel.sink);
+  if (!suits || ir::volume(kernel.domain) < least_points) return std::nullopt;
+  InteriorFinder finder(kernel.domain, kernel.domain.size() - folded_axes(kernel));
+  for (const Expr node : ir::postorder(ir::roots(kernel))) finder.visit(node);
+
+  Interior interior{{std::make_shared<ir::Graph>(), kernel}, {}};
+  ir::Graph& graph = *interior.nest.graph;
+  Region inside{std::vector<std::int64_t>(kernel.domain.size()), kernel.domain};
+  ir::Exprs indices;
+  for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis) {
+    const std::int64_t low = finder.low[axis], high = finder.high[axis];
+    for (const auto& [start, end] : {std::pair(std::int64_t{0}, low), std::pair(high, kernel.domain[axis])}) {
+      if (start == end) continue;
+      Region& edge = interior.edges.emplace_back(inside);
+      edge.start[axis] = start;
+      edge.extents[axis] = end - start;
+    }
+    inside.start[axis] = low;
+    inside.extents[axis] = high - low;
+    indices.push_back(graph.add(graph.index(0, axis, high - low), graph.size(low)));
+  }
+  if (interior.edges.empty()) return std::nullopt;
+
+  ir::rewrite(graph, interior.nest.kernel, [](Expr, ir::ExprSpan) -> Expr { return nullptr; });
+  ir::substitute_indices(graph, interior.nest.kernel, indices);
+  interior.nest.kernel.domain = inside.extents;
+  interior.nest = schedule::make_nest(interior.nest.kernel);
+  return interior;
+}
+
+}  // namespace ricci::backend::cpu

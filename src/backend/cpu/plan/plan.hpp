@@ -1,0 +1,79 @@
+// A schedule for one kernel. Every plan puts the domain in the order [batch..., row, column, folded...], with extent 1
+// for a row or column that it has no use for. A task is a box of that domain; its code runs over the box in tiles of
+// `rows` by `vectors` vectors.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "backend/cpu/native/isa.hpp"
+#include "backend/cpu/plan/fold_style.hpp"
+#include "schedule/nest.hpp"
+
+namespace ricci::backend::cpu {
+
+/// How the tasks of a Scatter stay out of each other's way.
+enum class Bins : std::uint8_t {
+  shared,       // they differ along an axis that is also a subscript, or there is only one
+  private_,     // each fills bins of its own, which are then merged in order
+  partitioned,  // each sees every point, and updates one range of the bins
+};
+
+struct Plan {
+  std::size_t column = 1;
+  std::size_t row() const { return column - 1; }
+  std::size_t first_folded() const { return column + 1; }
+
+  int lanes = 1;  // along the column axis
+  int vectors = 1, rows = 1;
+  /// How many vectors of a tile are evaluated side by side, statement by statement.
+  int interleave = 1;
+  /// A tile goes down its rows first, so that loads which run that way can be transposed in registers.
+  bool transposes = false;
+  FoldStyle sink_style, inner_style;
+
+  /// Totals wait in a state buffer, with a place for each row and column of the box, until the assignments take them.
+  bool keeps_state = false;
+  bool wide_state = true;
+  /// Tasks share the folded axes, and their states are merged.
+  bool splits = false;
+  /// If not 0, all tiles take `block` steps of this axis before any takes the next.
+  std::size_t blocked_axis = 0;
+  /// If not 0, what uses the column but none of these axes is computed once for a block, into packed panels.
+  std::uint64_t panel_reuse = 0;
+  /// So is what uses the row but not the column, once for each row of tiles.
+  bool packs_rows = false;
+  /// Folds that do not use the column are run once for each row, before it.
+  bool fuses_rows = false;
+
+  Bins bins = Bins::shared;
+  /// Copies of a task's private bins, used in turn so that a busy bin does not wait for its own last update.
+  int replicas = 1;
+
+  // The code does not depend on the rest.
+  std::int64_t block = 0;
+  /// Bounds on the extents of a task's box.
+  std::vector<std::int64_t> least, most;
+  /// The nest's axis that each of the plan's was, if any.
+  std::vector<std::optional<std::size_t>> source_axes;
+  /// An estimate, for each point.
+  double cycles = 1;
+
+  void mix_into(Digest& key) const;
+};
+
+struct Request {
+  const Isa& isa;
+  /// The kernel may read memory that it writes.
+  bool in_place = false;
+  /// It will run on thin edges only, so its code should be short.
+  bool edges = false;
+};
+
+/// Chooses a plan, and rewrites the nest to go with it.
+Plan make_plan(schedule::Nest& nest, const Request& request);
+
+/// The schedule in words.
+std::string describe(const Plan& plan, const ir::Kernel& kernel, const Isa& isa);
+
+}  // namespace ricci::backend::cpu

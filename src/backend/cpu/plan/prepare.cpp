@@ -1,0 +1,81 @@
+#include "backend/cpu/plan/prepare.hpp"
+
+#include <algorithm>
+
+#include "ir/rewrite.hpp"
+#include "schedule/generic.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::Op;
+using ir::Type;
+
+constexpr std::int64_t longest_unrolled = 4;
+
+// Narrow positions fill as many lanes as their values do. The greatest int32 is kept for the identity.
+bool has_narrow_position(const ir::MonoidTraits& traits, ir::ExprSpan term) {
+  return (traits.reducer == ir::Reducer::argmin || traits.reducer == ir::Reducer::argmax) &&
+         term[1]->type == Type::int64 && size_of(term[0]->type) <= 4 && term[1]->range.within(INT32_MIN, INT32_MAX - 1);
+}
+
+void narrow_position(ir::Graph& graph, ir::Monoid& monoid, Exprs& term) {
+  const bool in_any_order = monoid.append == monoid.combine;
+  monoid = position_monoid(graph, monoid.traits.reducer, term[0]->type, Type::int32, monoid.level);
+  if (in_any_order) monoid.append = monoid.combine;
+  term[1] = graph.cast(term[1], Type::int32);
+}
+
+Expr improved_fold(ir::Graph& graph, Expr fold, std::int64_t longest) {
+  const ir::ExprSpan extents = fold->extents();
+  if (!std::all_of(extents.begin(), extents.end(), [](Expr n) { return n->is_constant() && n->integer() > 0; }))
+    return fold;
+  if (extents.size() == 1 && extents[0]->integer() <= longest && !fold->operands[0]->contains(Op::fold)) {
+    return graph.tuple(ir::unroll(graph, fold));
+  }
+  Exprs term = graph.parts(fold->operands[0]);
+  if (!has_narrow_position(fold->traits, term)) return fold;
+  ir::Monoid monoid = ir::monoid_of(fold);
+  narrow_position(graph, monoid, term);
+  const Exprs total = graph.parts(graph.fold(monoid, extents, term));
+  return graph.tuple(Exprs{total[0], graph.cast(total[1], Type::int64)});
+}
+
+void narrow_sink_position(ir::Graph& graph, ir::Reduce& reduce) {
+  narrow_position(graph, reduce.monoid, reduce.term);
+  const ir::Binding widened{0, {}, {nullptr, graph.cast(graph.parameter(0, 1, Type::int32), Type::int64)}};
+  for (ir::Assignment& assignment : reduce.assignments) {
+    assignment.subscripts = ir::substitute(graph, assignment.subscripts, widened);
+    assignment.value = ir::substitute(graph, assignment.value, widened);
+    if (assignment.mask != nullptr) assignment.mask = ir::substitute(graph, assignment.mask, widened);
+  }
+}
+
+}  // namespace
+
+void prepare_for_planning(schedule::Nest& nest) {
+  ir::Graph& graph = *nest.graph;
+  ir::Kernel& kernel = nest.kernel;
+  const Exprs roots = ir::roots(std::as_const(kernel));
+  if (std::any_of(roots.begin(), roots.end(), [](Expr root) { return root->contains(Op::fold); })) {
+    const std::int64_t longest = std::min(longest_unrolled, schedule::worthwhile_constant(kernel));
+    ir::rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) {
+      const Expr rebuilt = graph.rebuild(node, operands);
+      return node->op == Op::fold && rebuilt->op == Op::fold ? improved_fold(graph, rebuilt, longest) : rebuilt;
+    });
+  }
+
+  auto* const reduce = std::get_if<ir::Reduce>(&kernel.sink);
+  auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
+  if (reduce != nullptr && ir::volume(kernel.domain) > 0 && has_narrow_position(reduce->monoid.traits, reduce->term)) {
+    narrow_sink_position(graph, *reduce);
+  }
+  if ((reduce != nullptr || scan != nullptr) && folded_axes(kernel) == 0) {
+    kernel.domain.push_back(1);
+    (reduce != nullptr ? reduce->folded : scan->folded) = 1;
+  }
+}
+
+}  // namespace ricci::backend::cpu

@@ -1,0 +1,189 @@
+#include "backend/cpu/plan/survey.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/cpu/plan/panels.hpp"
+#include "ir/rewrite.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+
+constexpr std::int64_t guessed_extent = 32;
+constexpr int most_lanes = 16;
+
+double as_double(std::int64_t count) { return static_cast<double>(count); }
+
+double product(std::span<const std::int64_t> extents) {
+  double result = 1;
+  for (const std::int64_t extent : extents) result *= as_double(std::max<std::int64_t>(extent, 1));
+  return result;
+}
+
+Use use_of(const schedule::Access& access, double weight) {
+  Use use{access, weight};
+  Expr innermost = nullptr;
+  for (const auto& [atom, coefficient] : access.offset.terms) {
+    if (atom->free_levels <= 1) continue;
+    const bool is_index = atom->op == Op::index;
+    use.weight *= as_double(is_index && atom->bits != 0 ? atom->integer() : guessed_extent);
+    if (innermost == nullptr ||
+        std::pair(atom->level, atom->position) > std::pair(innermost->level, innermost->position)) {
+      innermost = atom;
+      use.inner_stride = is_index ? coefficient : INT32_MAX;
+    }
+  }
+  return use;
+}
+
+InnerFold inner_fold(Expr node) {
+  InnerFold fold{node, schedule::operation_count({&node, 1}), 1, 1, 0};
+  for (const Expr extent : node->extents()) {
+    fold.length = extent->is_constant() ? std::max<std::int64_t>(extent->integer(), 1) : guessed_extent;
+    fold.terms = ir::volume(std::vector{fold.terms, fold.length});
+    fold.ragged_axes |= extent->axes;
+  }
+  return fold;
+}
+
+// The widest float decides, as that is where the arithmetic is. Subscripts and positions may take two registers.
+std::int64_t main_size(const ir::Exprs& nodes, const std::vector<Use>& uses) {
+  std::int64_t of_floats = 0, of_memory = 0;
+  for (const Expr node : nodes) {
+    if (is_float(node->type) && !node->operands.empty())
+      of_floats = std::max({of_floats, size_of(node->type), std::int64_t{4}});
+  }
+  for (const Use& use : uses) {
+    if (use.weight >= 1) of_memory = std::max(of_memory, use.bytes());
+  }
+  return of_floats != 0 ? of_floats : of_memory != 0 ? of_memory : 4;
+}
+
+double stride_cost(std::int64_t stride, bool writes, int lanes) {
+  const double distance = std::abs(as_double(stride));
+  if (distance <= 1) return distance == 0 ? 0.5 : 1;
+  if (distance <= 4) return writes ? 1.5 * lanes : distance + 1;
+  // Far apart, each lane has a cache line of its own.
+  return (distance < 16 ? 1.0 : 2.0) * (writes ? 2 : 1) * lanes;
+}
+
+// The vectors that it takes to cover an extent, for each element.
+double vectors_per_point(std::int64_t extent, int lanes) {
+  return extent == 0 ? 1 : as_double((extent - 1) / lanes + 1) / as_double(extent);
+}
+
+}  // namespace
+
+Survey::Survey(const ir::Kernel& kernel, const Isa& isa)
+    : kernel(kernel),
+      domain(kernel.domain),
+      outputs(domain.size() - folded_axes(kernel)),
+      points(product(domain)),
+      terms(product(std::span(domain).subspan(outputs))) {
+  const auto* reduce = std::get_if<ir::Reduce>(&kernel.sink);
+  for (const schedule::Access& access : schedule::accesses(kernel)) {
+    uses.push_back(use_of(access, reduce == nullptr || access.in_term ? 1 : 1 / terms));
+  }
+  const ir::Exprs all = ir::roots(kernel), hot = hot_roots(kernel), hot_nodes = ir::postorder(hot);
+  for (const Expr root : all) contents |= root->contents;
+  code_size = hot_nodes.size();
+  lanes = std::min(most_lanes, static_cast<int>(isa.vector_bytes() / main_size(hot_nodes, uses)));
+
+  operations = schedule::operation_count(hot);
+  if (const ir::Monoid* monoid = sink_monoid(kernel)) {
+    combine_operations_ = schedule::operation_count({&monoid->combine, 1});
+    if (reduce != nullptr) {
+      final_operations = std::max(0.0, schedule::operation_count(all) - operations - combine_operations_);
+      operations += combine_operations_;
+      code_size += ir::postorder({&monoid->combine, 1}).size();
+    }
+  }
+  for (const Expr node : hot_nodes) {
+    if (node->op != Op::fold || node->free_levels > 1) continue;
+    operations -= inner_folds.emplace_back(inner_fold(node)).operations;
+  }
+  operations = std::max(operations, 1.0);
+}
+
+bool Survey::keeps_order() const {
+  if (std::holds_alternative<ir::Scan>(kernel.sink) || std::holds_alternative<ir::Select>(kernel.sink)) return true;
+  const ir::Monoid* monoid = sink_monoid(kernel);
+  return monoid != nullptr && !monoid->traits.commutative;
+}
+
+int Survey::lanes_for(std::int64_t extent) const {
+  // Only where the extent is compiled in anyway.
+  if (points < 1e4 || extent >= lanes) return lanes;
+  return std::max(std::min(lanes, 4), static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(extent))));
+}
+
+double Survey::access_cost(const Use& use, std::size_t axis, int width) const {
+  if (!use.is_regular(axis)) return 2.0 * width;
+  const double plain = stride_cost(use.strides[axis], use.writes, width);
+  if (use.writes || !use.is_strided(axis)) return plain;
+
+  double best = plain;
+  const bool can_pack = axis < outputs && use.node->speculatable && !keeps_order() && !has_effects();
+  for (std::size_t other = 0; other < domain.size(); ++other) {
+    if (use.strides[other] == 1 && domain[other] >= 4) best = std::min(best, 1 + plain / 4);
+    if (can_pack && !use.uses(other) && domain[other] >= 8) best = std::min(best, 1 + plain / as_double(domain[other]));
+  }
+  return best;
+}
+
+double Survey::scatter_cost(std::size_t axis, int width) const {
+  const auto* scatter = std::get_if<ir::Scatter>(&kernel.sink);
+  if (scatter == nullptr) return 0;
+  double cost = 3.0 * std::bit_width(static_cast<unsigned>(width));
+  for (const Expr& subscript : scatter->subscripts) {
+    if ((subscript->axes >> axis & 1U) == 0) continue;
+    const ir::Linear form = ir::linear_form(subscript);
+    const bool contiguous = &subscript == &scatter->subscripts.back() && (form.irregular_axes() >> axis & 1U) == 0 &&
+                            std::abs(form.coefficient(0, axis)) == 1;
+    if (!contiguous) return 4.0 * width;
+    cost = 3;
+  }
+  return cost;
+}
+
+double Survey::cost_with_lanes_along(std::size_t axis) const {
+  const int width = lanes_for(domain[axis]);
+  const bool folded = axis >= outputs, scans = std::holds_alternative<ir::Scan>(kernel.sink);
+  const double rounds = std::bit_width(static_cast<unsigned>(width));
+  double each_vector = operations + scatter_cost(axis, width), each_output = final_operations;
+  for (const InnerFold& fold : inner_folds) {
+    const bool once_a_row = (fold.node->axes >> axis & 1U) == 0;
+    each_vector += fold.operations * (once_a_row ? 1 / as_double(domain[axis]) : (fold.ragged_axes >> axis & 1U) + 1.0);
+  }
+  for (const Use& use : uses) {
+    if (use.inner_stride != 0 && !use.uses(axis) && !use.in_term) continue;
+    if (folded && use.weight < 1) {
+      each_output += 1;
+    } else {
+      each_vector += use.weight * access_cost(use, axis, width);
+    }
+  }
+  const double share = vectors_per_point(domain[axis], width);
+  if (!folded) return (each_vector + each_output / terms) * share;
+  const double collapse = rounds * (combine_operations_ + 2);
+  if (keeps_order()) each_vector += scans ? collapse : collapse / 2;
+  return each_vector * share + (each_output + 4 + (keeps_order() ? 0 : collapse)) / terms;
+}
+
+double Survey::cost_with_inner_lanes() const {
+  double cost = operations + final_operations / terms + (std::holds_alternative<ir::Scatter>(kernel.sink) ? 4 : 0);
+  double share = 1;
+  for (const InnerFold& fold : inner_folds) {
+    share = vectors_per_point(fold.length, lanes);
+    cost += fold.operations * share * (fold.node->traits.commutative ? 1 : 3) + 16;
+  }
+  for (const Use& use : uses) {
+    cost += use.weight * (use.inner_stride == 0 ? 1 : share * stride_cost(use.inner_stride, use.writes, lanes));
+  }
+  return cost;
+}
+
+}  // namespace ricci::backend::cpu

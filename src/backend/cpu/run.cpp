@@ -1,0 +1,213 @@
+// The order in which a piece's generated functions are called, for each kind of sink.
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "backend/cpu/native/workers.hpp"
+#include "backend/cpu/piece.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+constexpr std::size_t most_axes = 66, words_on_stack = 128;
+// Each partition computes every point's bin, so more of them gain little.
+constexpr int most_partitions = 8;
+
+void call(const Module& module, Entry entry, Task& task) {
+  reinterpret_cast<void (*)(Task*)>(module.functions()[static_cast<std::size_t>(entry)])(&task);
+}
+
+bool has_failed(Status* status) {
+  return status != nullptr && std::atomic_ref(status->check).load(std::memory_order_relaxed) != 0;
+}
+
+}  // namespace
+
+class Piece::Run {
+ public:
+  Run(const Piece& piece, const Boxes& boxes, const Task& model, const Launch& launch)
+      : piece_(piece), plan_(piece.blueprint_.plan), boxes_(boxes), model_(model), launch_(launch) {
+    if (boxes.cycles() < least_shared_cycles) return;
+    const int wanted = launch.options != nullptr ? launch.options->threads : 0;
+    threads_ = wanted == 1 ? 1 : wanted > 0 ? std::min(wanted, available_threads()) : available_threads();
+  }
+
+  void all() {
+    const ir::Sink& sink = piece_.blueprint_.generic.kernel.sink;
+    if (const auto* select = std::get_if<ir::Select>(&sink)) return pack(*select);
+    if (plan_.bins == Bins::private_) return scatter_privately();
+    if (plan_.bins == Bins::partitioned) return scatter_by_range();
+    const bool scans = std::holds_alternative<ir::Scan>(sink);
+    if (plan_.splits) return scans ? scan_in_parts() : reduce_in_parts();
+    each_box({0, 1}, piece_.state_bytes_, [&](std::int64_t, Task& task) {
+      if (plan_.keeps_state) call(Entry::clear, task);
+      call(Entry::run, task);
+      if (plan_.keeps_state && !scans && !failed()) call(Entry::finish, task);
+    });
+  }
+
+ private:
+  // The fractions of the kernel that are done before and after a step; equal if it is not worth reporting.
+  using Stage = std::pair<double, double>;
+  using Work = FunctionRef<void(std::int64_t number, Task& task)>;
+
+  void call(Entry entry, Task& task) const { cpu::call(*piece_.module_, entry, task); }
+  bool failed() const { return has_failed(model_.status); }
+
+  // Each task gets box `number × stride`, its thread's panels and `state_bytes` more, and a whole buffer's range.
+  void each(std::int64_t count, std::int64_t stride, int threads, Stage stage, std::size_t state_bytes,
+            Work work) const {
+    if (failed()) return;
+    const auto scaled = [&](double done) { (*launch_.progress)(stage.first + done * (stage.second - stage.first)); };
+    const FunctionRef<void(double)> report = scaled;
+    const bool reports = launch_.progress != nullptr && stage.first < stage.second;
+    const Team team{threads, piece_.panels_bytes_ + state_bytes, reports ? &report : nullptr};
+    run_tasks(team, count, [&](std::int64_t number, std::byte* scratch) {
+      std::int64_t bounds[2 * most_axes];
+      boxes_.locate(number * stride, bounds);
+      Task task = model_;
+      task.box = bounds;
+      task.panels = scratch;
+      task.state = scratch + piece_.panels_bytes_;
+      task.end = task.capacity;
+      work(number, task);
+      return !failed();
+    });
+  }
+
+  void each_box(Stage stage, std::size_t state_bytes, Work work) const {
+    each(boxes_.count(), 1, threads_, stage, state_bytes, work);
+  }
+
+  // Gives every box a buffer of its own.
+  void share_states() { shared_.emplace(static_cast<std::size_t>(boxes_.count()) * piece_.state_bytes_); }
+  std::byte* state(std::int64_t box) const {
+    return shared_->data() + static_cast<std::size_t>(box) * piece_.state_bytes_;
+  }
+  int merging_threads() const {
+    return static_cast<std::size_t>(boxes_.count()) * piece_.state_bytes_ > (256 << 10) ? threads_ : 1;
+  }
+
+  void fold_boxes(Entry entry, Stage stage) {
+    share_states();
+    each_box(stage, 0, [&](std::int64_t box, Task& task) {
+      task.state = state(box);
+      call(Entry::clear, task);
+      call(entry, task);
+    });
+  }
+
+  // Pairwise, into the first.
+  void merge(Task& task, std::int64_t first, std::int64_t count) const {
+    for (std::int64_t gap = 1; gap < count; gap *= 2) {
+      for (std::int64_t k = 0; k + gap < count; k += 2 * gap) {
+        task.state = state(first + k);
+        task.other_state = state(first + k + gap);
+        call(Entry::merge, task);
+      }
+    }
+    task.state = state(first);
+  }
+
+  void reduce_in_parts() {
+    fold_boxes(Entry::run, {0, 1});
+    const std::int64_t splits = boxes_.splits();
+    each(boxes_.count() / splits, splits, merging_threads(), {}, 0, [&](std::int64_t group, Task& task) {
+      merge(task, group * splits, splits);
+      call(Entry::finish, task);
+    });
+  }
+
+  void scan_in_parts() {
+    fold_boxes(Entry::gather, {0, 0.4});
+    const std::int64_t splits = boxes_.splits();
+    each(boxes_.count() / splits, splits, merging_threads(), {}, 2 * piece_.state_bytes_,
+         [&](std::int64_t group, Task& task) {
+           std::byte *const running = task.state, *const total = running + piece_.state_bytes_;
+           task.other_state = total;
+           call(Entry::clear, task);
+           for (std::int64_t box = group * splits; box < (group + 1) * splits; ++box) {
+             std::memcpy(total, state(box), piece_.state_bytes_);
+             std::memcpy(state(box), running, piece_.state_bytes_);
+             call(Entry::merge, task);
+           }
+         });
+    each_box({0.4, 1}, 0, [&](std::int64_t box, Task& task) {
+      task.state = state(box);
+      call(Entry::run, task);
+    });
+  }
+
+  void scatter_privately() {
+    fold_boxes(Entry::run, {0, 1});
+    constexpr std::int64_t slice = 4096;
+    each(divide_up(model_.pitch, slice), 0, merging_threads(), {}, 0, [&](std::int64_t number, Task& task) {
+      const std::int64_t first = number * slice, end = std::min(first + slice, task.pitch);
+      for (int replica = 0; replica < plan_.replicas; ++replica) {
+        task.first = first + replica * task.pitch;
+        task.end = end + replica * task.pitch;
+        merge(task, 0, boxes_.count());
+      }
+      task.first = std::min(first, piece_.bins_);
+      task.end = std::min(end, piece_.bins_);
+      call(Entry::finish, task);
+    });
+  }
+
+  void scatter_by_range() {
+    const int partitions = std::min(threads_, most_partitions);
+    const std::int64_t width = divide_up(piece_.bins_, partitions);
+    each(partitions, 0, threads_, {0, 1}, 0, [&](std::int64_t number, Task& task) {
+      task.first = number * width;
+      task.end = task.first + width;
+      call(Entry::run, task);
+    });
+  }
+
+  void pack(const ir::Select& select) {
+    share_states();
+    std::vector<std::int64_t> starts(static_cast<std::size_t>(boxes_.count()) + 1);
+    each_box({0, 0.5}, 0, [&](std::int64_t box, Task& task) {
+      task.state = state(box);
+      call(Entry::gather, task);
+      starts[box + 1] = task.end;
+    });
+    for (std::size_t box = 1; box < starts.size(); ++box) starts[box] += starts[box - 1];
+    each_box({0.5, 1}, 0, [&](std::int64_t box, Task& task) {
+      task.state = state(box);
+      task.first = starts[box];
+      task.end = starts[box + 1];
+      if (task.first < task.end) call(Entry::run, task);
+    });
+    std::memcpy(reinterpret_cast<void*>(model_.words[select.count->slot]), &starts.back(), sizeof(std::int64_t));
+  }
+
+  const Piece& piece_;
+  const Plan& plan_;
+  const Boxes& boxes_;
+  const Task& model_;
+  const Launch& launch_;
+  int threads_ = 1;
+  std::optional<Scratch> shared_;
+};
+
+void Piece::run(const Launch& launch) const {
+  // A failed check leaves its kernel's outputs unwritten, so nothing may go on to use them.
+  if (has_failed(launch.status)) return;
+  const schedule::Generic& generic = blueprint_.generic;
+  std::uint64_t few_words[words_on_stack];
+  std::vector<std::uint64_t> many_words(generic.words() > words_on_stack ? generic.words() : 0);
+  std::uint64_t* const words = many_words.empty() ? few_words : many_words.data();
+  generic.pack(launch.slots, launch.scalars, launch.step, words);
+
+  Task task = model_;
+  task.words = words;
+  task.status = launch.status;
+  if (!lone_box_.empty()) {
+    task.box = lone_box_.data();
+    return call(*module_, Entry::run, task);
+  }
+  for (const Boxes& boxes : regions_) Run(*this, boxes, task, launch).all();
+}
+
+}  // namespace ricci::backend::cpu
