@@ -22,5 +22,7 @@ target_link_options(ricci PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE
                     LINKER:-Bsymbolic-functions LINKER:--gc-sections LINKER:--build-id LINKER:-z,nodelete)
 set_target_properties(ricci PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+set_source_files_properties(runtime/devices.cpp PROPERTIES COMPILE_DEFINITIONS RICCI_VERSION="${PROJECT_VERSION}")
+
 add_subdirectory(backend/cpu)
 add_subdirectory(backend/cuda)

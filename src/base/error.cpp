@@ -27,6 +27,6 @@ void throw_error(ErrorKind kind, fmt::string_view format, fmt::format_args argum
   throw Error(kind, fmt::vformat(format, arguments));
 }
 
-void internal_error(std::string_view what) { fail(ErrorKind::device, "a fault in Ricci itself: {}", what); }
+void internal_error(std::string_view what) { fail(ErrorKind::device, "{}{}", internal_error_prefix, what); }
 
 }  // namespace ricci

@@ -15,5 +15,6 @@ template <class... Arguments>
 
 /// A broken invariant of Ricci's own, which no input should be able to cause.
 [[noreturn]] void internal_error(std::string_view what);
+inline constexpr std::string_view internal_error_prefix = "a fault in Ricci itself: ";
 
 }  // namespace ricci

@@ -126,6 +126,12 @@ bool Program::may_overlap(std::uint32_t a, std::uint32_t b) const {
   return a == b || std::find(overlaps.begin(), overlaps.end(), pair) != overlaps.end();
 }
 
+const Loop* Program::loop_around(std::size_t kernel) const {
+  const auto found = std::find_if(loops.begin(), loops.end(),
+                                  [&](const Loop& loop) { return loop.first <= kernel && kernel < loop.last; });
+  return found != loops.end() ? &*found : nullptr;
+}
+
 std::vector<Expr*> roots(Kernel& kernel) {
   std::vector<Expr*> all;
   for_each_root(kernel, [&](Expr& root) {

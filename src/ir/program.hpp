@@ -107,6 +107,8 @@ struct Program {
   std::vector<Loop> loops;
   /// Pairs of input slots that may share bytes. Set by the runtime.
   std::vector<std::pair<std::uint32_t, std::uint32_t>> overlaps;
+  /// Those of them whose first elements are at one address.
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> coincident;
 
   // What one run is given, and the next may replace.
   std::vector<Array> inputs;  // one for each input slot, in order
@@ -128,6 +130,8 @@ struct Program {
   const Buffer* buffer(std::uint32_t slot, int part = 0) const;
 
   bool may_overlap(std::uint32_t a, std::uint32_t b) const;
+  /// Null if the kernel runs once.
+  const Loop* loop_around(std::size_t kernel) const;
 };
 
 /// Every expression that a kernel holds, by reference, so that it can be replaced. Nulls are left out.

@@ -41,8 +41,8 @@ struct Generic {
   void pack(std::byte* const* slots, const ir::Bits* scalars, std::int64_t step, std::uint64_t* out) const;
 };
 
-/// The greatest extent, stride or offset that is worth compiling in. It is 1 unless the nest has several axes and much
-/// work, so that small calls and vectors of any length share their kernels.
+/// The greatest extent, stride or offset that is worth compiling in. It is 1 unless the nest has much work, so that
+/// small calls share their kernels.
 std::int64_t worthwhile_constant(const ir::Kernel& nest_kernel);
 
 /// Incidental constants of magnitude above `largest_constant` become arguments.

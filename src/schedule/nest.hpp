@@ -1,14 +1,15 @@
 // The first step of every schedule: a kernel in a normal form, whatever its arrays' ranks and axis orders were.
 #pragma once
 
+#include "ir/cost.hpp"
 #include "ir/linear.hpp"
 #include "ir/program.hpp"
 
 namespace ricci::schedule {
 
 /// A kernel in a Graph of its own, with its sizes still known, in which
-/// - every buffer is a vector of stride 1, and every subscript a canonical linear offset into it. A Scatter's targets
-///   alone keep their shapes and subscripts, as bins are counted by them;
+/// - every buffer is a vector of stride 1, and every subscript a canonical linear offset into it. The targets of a
+///   Scatter or Select alone keep their shapes and subscripts;
 /// - axes of extent 1 are gone, and axes that every use walks as one are merged. A domain may have no axes;
 /// - axes whose order is free are sorted by falling stride, the output's first. Folded axes stay last.
 /// It has work to do: only folded axes and a Select's can have extent 0.
@@ -37,7 +38,6 @@ struct Access {
 /// Those inside inner folds too; not the targets of a Scatter or Select.
 std::vector<Access> accesses(const ir::Kernel& nest_kernel);
 
-/// Roughly how many simple operations it takes to evaluate `roots` once, inner folds' trips included.
-double operation_count(ir::ExprSpan roots);
+using ir::operation_count;
 
 }  // namespace ricci::schedule

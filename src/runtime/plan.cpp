@@ -1,0 +1,188 @@
+#include "runtime/plan.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "array/access.hpp"
+#include "base/fail.hpp"
+#include "base/scratch_array.hpp"
+#include "ir/cost.hpp"
+#include "runtime/devices.hpp"
+#include "transform/passes.hpp"
+
+namespace ricci::runtime {
+namespace {
+
+using detail::ArrayAccess;
+using Role = ir::Slot::Role;
+
+std::vector<const ir::Buffer*> buffers_used(const ir::Kernel& kernel) {
+  std::vector<const ir::Buffer*> used = buffers_read(kernel);
+  for (const ir::Buffer* buffer : buffers_written(kernel)) used.push_back(buffer);
+  return used;
+}
+
+struct Lifetime {
+  std::size_t first = SIZE_MAX, last = 0;  // kernels
+};
+
+std::vector<Lifetime> slot_lifetimes(const ir::Program& program) {
+  std::vector<Lifetime> lifetimes(program.slots.size());
+  for (std::size_t k = 0; k < program.kernels.size(); ++k) {
+    const ir::Loop* loop = program.loop_around(k);
+    for (const ir::Buffer* buffer : buffers_used(program.kernels[k])) {
+      Lifetime& lifetime = lifetimes[buffer->slot];
+      lifetime.first = std::min(lifetime.first, loop != nullptr ? loop->first : k);
+      lifetime.last = std::max(lifetime.last, loop != nullptr ? loop->last - 1 : k);
+    }
+  }
+  return lifetimes;
+}
+
+}  // namespace
+
+Plan::Plan(ir::Program program, Device device, const Options& options)
+    : program_(std::move(program)), device_(device), backend_(backend_of(device)) {
+  const auto is_input = [](const ir::Slot& slot) { return slot.role == Role::input; };
+  const auto argument_count = static_cast<std::size_t>(std::ranges::count_if(program_.slots, is_input));
+  transform::run_passes(program_, {device.target(), options.overrides, backend_.math()}, backend_.fuses_rows());
+  for (const Array& captured : program_.inputs) {
+    if (captured.device() != device) {
+      fail(ErrorKind::device, "a function reads an array on {}, but the work is on {}; move it with .to(device)",
+           to_string(captured.device()), to_string(device));
+    }
+  }
+  for (const ir::Kernel& kernel : program_.kernels) {
+    executables_.push_back(backend_.prepare(program_, kernel, device, options.deterministic));
+    if (!checks_ && std::ranges::any_of(roots(kernel), [](ir::Expr root) { return root->contains(ir::Op::check); })) {
+      checks_ = std::make_shared<const std::vector<ir::CheckSite>>(program_.checks);
+    }
+  }
+  place_slots(argument_count);
+}
+
+// Temporaries whose lifetimes do not meet share a block. Empty slots get one too, for subscript 0 to fall in.
+void Plan::place_slots(std::size_t argument_count) {
+  const std::vector<Lifetime> lifetimes = slot_lifetimes(program_);
+  std::multimap<std::size_t, std::size_t> by_first_use;
+  std::size_t inputs = 0;
+  sources_.resize(program_.slots.size());
+  for (std::size_t k = 0; k < sources_.size(); ++k) {
+    const ir::Slot& slot = program_.slots[k];
+    const bool used = lifetimes[k].first != SIZE_MAX;
+    if (slot.role == Role::input) {
+      const std::size_t position = inputs++;
+      if (used && position < argument_count) sources_[k] = {Source::Kind::argument, position};
+      if (used && position >= argument_count) sources_[k] = {Source::Kind::captured, position - argument_count};
+    } else if (slot.role == Role::output) {
+      sources_[k] = {Source::Kind::output, output_layouts_.size()};
+      detail::Layout layout = *slot.layout;
+      layout.device = device_;
+      output_layouts_.push_back(std::make_shared<const detail::Layout>(std::move(layout)));
+    }
+    if (used && (slot.role == Role::temporary || slot.layout->size == 0)) by_first_use.emplace(lifetimes[k].first, k);
+  }
+  std::multimap<std::size_t, std::size_t> blocks_by_last_use;
+  for (const auto& [first, k] : by_first_use) {
+    const auto oldest = blocks_by_last_use.begin();
+    const bool reusable = oldest != blocks_by_last_use.end() && oldest->first < first;
+    const std::size_t block = reusable ? blocks_by_last_use.extract(oldest).mapped() : block_bytes_.size();
+    if (!reusable) block_bytes_.push_back(16);
+    const detail::Layout& layout = *program_.slots[k].layout;
+    block_bytes_[block] = std::max(block_bytes_[block], static_cast<std::size_t>(layout.size) * layout.item_size);
+    blocks_by_last_use.emplace(lifetimes[k].last, block);
+    sources_[k] = {Source::Kind::block, block};
+  }
+}
+
+void Plan::compile() const {
+  if (compiled_.load(std::memory_order_acquire)) return;
+  const std::lock_guard lock(compile_mutex_);
+  if (compiled_.load(std::memory_order_relaxed)) return;
+  for (const auto& executable : executables_) executable->compile();
+  compiled_.store(true, std::memory_order_release);
+}
+
+void Plan::run(const Runner::Arguments& arguments, const Options& options, std::span<Array> outputs) const {
+  if (!compiled_.load(std::memory_order_acquire)) backend_.require(device_);
+  for (std::size_t k = 0; k < output_layouts_.size(); ++k)
+    outputs[k] = detail::allocate(output_layouts_[k], options.stream);
+  ScratchArray<std::shared_ptr<detail::Storage>, 2> blocks(block_bytes_.size());
+  for (std::size_t k = 0; k < block_bytes_.size(); ++k) {
+    blocks[k] = backend_.memory().allocate(device_, block_bytes_[k], options.stream);
+  }
+  compile();
+
+  ScratchArray<std::byte*> addresses(sources_.size());
+  ScratchArray<const std::shared_ptr<detail::Storage>*> storages(sources_.size());
+  std::size_t storage_count = 0;
+  for (std::size_t k = 0; k < sources_.size(); ++k) {
+    const auto [kind, position] = sources_[k];
+    addresses[k] = nullptr;
+    if (kind == Source::Kind::block) {
+      addresses[k] = blocks[position]->bytes;
+      storages[storage_count++] = &blocks[position];
+    } else if (kind != Source::Kind::unused) {
+      const Array& array = kind == Source::Kind::argument ? *arguments.inputs[position]
+                           : kind == Source::Kind::output ? outputs[position]
+                                                          : program_.inputs[position];
+      addresses[k] = static_cast<std::byte*>(array.data());
+      storages[storage_count++] = &ArrayAccess::storage(array);
+    }
+  }
+  if (executables_.empty()) return;
+
+  // Functions' bodies may have added scalars and checks after the caller's.
+  ScratchArray<ir::Bits> scalars(program_.scalars.size());
+  for (std::size_t k = 0; k < program_.scalars.size(); ++k) {
+    scalars[k] = k < arguments.scalars.size() ? arguments.scalars[k] : program_.scalars[k];
+  }
+  std::shared_ptr<const std::vector<ir::CheckSite>> checks = checks_;
+  if (checks && arguments.checks != nullptr) {
+    std::vector<ir::CheckSite> sites = *arguments.checks;
+    sites.insert(sites.end(), checks->begin() + std::ssize(sites), checks->end());
+    checks = std::make_shared<const std::vector<ir::CheckSite>>(std::move(sites));
+  }
+  const auto launch = [&](backend::Status* status) {
+    launch_all({addresses.span().data(), scalars.span().data(), 0, status, &options});
+  };
+  backend_.submit({device_, options, storages.span().first(storage_count), checks ? &checks : nullptr, launch});
+}
+
+void Plan::launch_all(backend::Launch launch) const {
+  const std::function<void(double)>& listener = launch.options->progress;
+  double done = 0, share = 0;
+  const auto report = [&](double fraction) { listener(done + share * fraction); };
+  const FunctionRef<void(double)> progress = report;
+  if (listener) launch.progress = &progress;
+
+  for (std::size_t first = 0; first < executables_.size();) {
+    const ir::Loop* loop = program_.loops.empty() ? nullptr : program_.loop_around(first);
+    const auto [_, last, count] = loop != nullptr ? *loop : ir::Loop{first, first + 1, 1};
+    if (listener) share = 1 / (static_cast<double>(executables_.size()) * static_cast<double>(count));
+    for (launch.step = 0; launch.step < count; ++launch.step) {
+      for (std::size_t k = first; k < last; ++k, done += share) executables_[k]->run(launch);
+      if (listener && launch.step % 1024 == 1023) report(0);
+    }
+    first = last;
+  }
+}
+
+std::string Plan::explain() const {
+  std::string text = fmt::format("device: {}\n", to_string(device_));
+  for (std::size_t k = 0; k < executables_.size(); ++k) {
+    const ir::Kernel& kernel = program_.kernels[k];
+    std::int64_t bytes = 0;
+    for (const ir::Buffer* buffer : buffers_used(kernel)) bytes += ir::volume(buffer->shape) * size_of(buffer->type);
+    const double operations = static_cast<double>(ir::volume(kernel.domain)) * ir::operation_count(roots(kernel));
+    text += fmt::format("kernel {} of {}: at most {} bytes, about {:.3g} operations\n  schedule: {}\n", k + 1,
+                        executables_.size(), bytes, operations, executables_[k]->schedule());
+  }
+  text += "\nIR:\n" + to_string(program_);
+  for (std::size_t k = 0; k < executables_.size(); ++k) {
+    text += fmt::format("\ncode of kernel {}:\n{}\n", k + 1, executables_[k]->code());
+  }
+  return text;
+}
+
+}  // namespace ricci::runtime

@@ -1,0 +1,123 @@
+#include "transform/passes.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "ir/rewrite.hpp"
+
+namespace ricci::transform {
+
+using ir::Expr;
+using ir::Op;
+
+void run_passes(ir::Program& program, const ir::Dispatch& dispatch, bool fuses_rows) {
+  inline_calls(program, dispatch);
+  verify(program);
+  // The reference device checks the optimisations, so it goes without them.
+  const bool optimise = dispatch.target != Target::reference;
+  remove_dead_kernels(program);
+  protect_reads(program);
+  if (optimise) simplify(program);
+  expose_reductions(program, fuses_rows);
+  verify(program);
+}
+
+// Overrides apply here, so a function deep inside another's body is still found by name.
+void inline_calls(ir::Program& program, const ir::Dispatch& dispatch) {
+  constexpr int deepest = 256;
+  ir::Graph& graph = *program.graph;
+  for (ir::Kernel& kernel : program.kernels) {
+    const auto has_calls = [&] {
+      return std::ranges::any_of(roots(std::as_const(kernel)), [](Expr root) { return root->contains(Op::call); });
+    };
+    for (int depth = 0; has_calls(); ++depth) {
+      rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+        if (node->op != Op::call) return nullptr;
+        if (depth == deepest) {
+          fail(ErrorKind::limit, "calls nest over {} deep, the limit, at {}; do overrides call each other?", deepest,
+               node->callee->name());
+        }
+        return graph.tuple(node->callee->expand(program, operands, dispatch));
+      });
+    }
+  }
+}
+
+// A kernel goes if it has no points, or if it cannot fail and writes only temporaries that nothing reads.
+void remove_dead_kernels(ir::Program& program) {
+  std::vector<bool> needed(program.slots.size()), live(program.kernels.size());
+  for (std::size_t slot = 0; slot < needed.size(); ++slot)
+    needed[slot] = program.slots[slot].role != ir::Slot::Role::temporary;
+  for (std::size_t k = live.size(); k-- > 0;) {
+    const ir::Kernel& kernel = program.kernels[k];
+    const ir::Loop* loop = program.loop_around(k);
+    const std::size_t folded = std::holds_alternative<ir::Reduce>(kernel.sink) ? folded_axes(kernel) : 0;
+    const bool has_points = ir::volume(std::span(kernel.domain).first(kernel.domain.size() - folded)) != 0;
+    if ((!has_points && !std::holds_alternative<ir::Select>(kernel.sink)) || (loop != nullptr && loop->count <= 0))
+      continue;
+    live[k] = loop != nullptr ||
+              std::ranges::any_of(buffers_written(kernel), [&](const ir::Buffer* b) { return needed[b->slot]; }) ||
+              std::ranges::any_of(roots(kernel), [](Expr root) { return root->contains(Op::check); });
+    if (!live[k]) continue;
+    for (const ir::Buffer* buffer : buffers_read(kernel)) needed[buffer->slot] = true;
+  }
+  std::size_t next = 0;
+  replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) {
+    if (live[next++]) out.push_back(std::move(kernel));
+  });
+}
+
+void replace_kernels(ir::Program& program, FunctionRef<void(ir::Kernel, std::vector<ir::Kernel>&)> expand) {
+  std::vector<ir::Kernel> all, replacements;
+  std::vector<std::size_t> new_position;
+  for (ir::Kernel& kernel : program.kernels) {
+    new_position.push_back(all.size());
+    replacements.clear();
+    expand(std::move(kernel), replacements);
+    std::move(replacements.begin(), replacements.end(), std::back_inserter(all));
+  }
+  new_position.push_back(all.size());
+  program.kernels = std::move(all);
+  for (ir::Loop& loop : program.loops) loop = {new_position[loop.first], new_position[loop.last], loop.count};
+  std::erase_if(program.loops, [](const ir::Loop& loop) { return loop.first == loop.last; });
+}
+
+ir::Exprs unconditional_nodes(const ir::Kernel& kernel) {
+  std::unordered_set<Expr> sure;
+  const auto add = [&](Expr mask, ir::ExprSpan values, ir::ExprSpan more = {}) {
+    if (mask != nullptr) return static_cast<void>(sure.insert(mask));
+    sure.insert(values.begin(), values.end());
+    sure.insert(more.begin(), more.end());
+  };
+  std::visit(
+      [&](const auto& sink) {
+        if constexpr (requires { sink.folded; }) {
+          if (ir::volume(kernel.domain) != 0) add(nullptr, sink.term);
+        }
+        if constexpr (requires { sink.subscripts; }) add(sink.mask, sink.term, sink.subscripts);
+        if constexpr (requires { sink.values; }) add(sink.mask, sink.values);
+        if constexpr (requires { sink.assignments; }) {
+          for (const ir::Assignment& a : sink.assignments) add(a.mask, {&a.value, 1}, a.subscripts);
+        }
+      },
+      kernel.sink);
+  sure.insert(effects_of(kernel));
+
+  ir::Exprs order = postorder(roots(kernel));
+  for (auto user = order.rbegin(); user != order.rend(); ++user) {
+    const Expr node = *user;
+    if (!sure.contains(node)) continue;
+    const bool enters =
+        node->op == Op::fold && std::ranges::all_of(node->extents(), [](Expr n) { return n->range.low > 0; });
+    for (std::size_t k = 0; k < node->operands.size(); ++k) {
+      const bool lazy = node->op == Op::if_ ? k > 0 : node->binds(k) && !(enters && k == 0);
+      if (!lazy) sure.insert(node->operands[k]);
+    }
+  }
+  std::erase_if(order, [&](Expr node) { return !sure.contains(node); });
+  return order;
+}
+
+}  // namespace ricci::transform

@@ -1,0 +1,115 @@
+// A kernel must read memory as it was before the kernel. Where a point may read what another point writes, either the
+// results wait in a temporary or the operand is copied first, whichever is smaller.
+#include <algorithm>
+#include <map>
+
+#include "ir/linear.hpp"
+#include "ir/rewrite.hpp"
+#include "transform/passes.hpp"
+
+namespace ricci::transform {
+namespace {
+
+using ir::Expr;
+using ir::Exprs;
+
+bool same_view(const ir::Program& program, const ir::Buffer& a, const ir::Buffer& b) {
+  const std::pair<std::uint32_t, std::uint32_t> pair = std::minmax(a.slot, b.slot);
+  return a.shape == b.shape && a.strides == b.strides && a.type == b.type &&
+         (a.slot == b.slot || std::ranges::find(program.coincident, pair) != program.coincident.end());
+}
+
+bool never_equal(Expr a, Expr b) {
+  if (a->range.high < b->range.low || b->range.high < a->range.low) return true;
+  if (a->free_levels != 0 || b->free_levels != 0) return false;
+  ir::Linear difference = ir::linear_form(a);
+  difference.add(ir::linear_form(b), -1);
+  return difference.terms.empty() && difference.constant != 0;
+}
+
+bool conflicts(const ir::Program& program, Expr load, const ir::Assignment& write, bool own_element_is_safe) {
+  if (!program.may_overlap(load->buffer->slot, write.buffer->slot)) return false;
+  if (!same_view(program, *load->buffer, *write.buffer)) return true;
+  if (std::ranges::equal(load->subscripts(), write.subscripts)) return !own_element_is_safe;
+  return std::ranges::equal(load->subscripts(), write.subscripts, [](Expr a, Expr b) { return !never_equal(a, b); });
+}
+
+std::vector<const ir::Buffer*> endangered_buffers(const ir::Program& program, const ir::Kernel& kernel) {
+  const std::vector<const ir::Buffer*> written = buffers_written(kernel);
+  std::vector<const ir::Buffer*> endangered;
+  for (const Expr node : postorder(roots(kernel))) {
+    if (node->op != ir::Op::load || std::ranges::find(endangered, node->buffer) != endangered.end()) continue;
+    // A masked assignment lets many points name one element, and a scan may read its terms twice.
+    const auto clashes = [&](const ir::Assignment& write) {
+      return conflicts(program, node, write, write.mask == nullptr && !std::holds_alternative<ir::Scan>(kernel.sink));
+    };
+    const auto overlaps = [&](const ir::Buffer* target) {
+      return program.may_overlap(node->buffer->slot, target->slot);
+    };
+    if (assignments(kernel) != nullptr ? std::ranges::any_of(*assignments(kernel), clashes)
+                                       : std::ranges::any_of(written, overlaps)) {
+      endangered.push_back(node->buffer);
+    }
+  }
+  return endangered;
+}
+
+const ir::Buffer* new_buffer(ir::Program& program, ir::Type type, const std::vector<std::int64_t>& shape) {
+  return program.buffer(program.add_temporary(ir::dtype_of(type), shape));
+}
+
+void copy_operands(ir::Program& program, ir::Kernel kernel, const std::vector<const ir::Buffer*>& endangered,
+                   std::vector<ir::Kernel>& out) {
+  ir::Graph& graph = *program.graph;
+  std::map<const ir::Buffer*, const ir::Buffer*> copies;
+  for (const ir::Buffer* buffer : endangered) {
+    const Exprs at = graph.indices(0, buffer->shape);
+    copies[buffer] = new_buffer(program, buffer->type, buffer->shape);
+    if (ir::volume(buffer->shape) == 0) continue;
+    out.push_back({buffer->shape, ir::Write{{{copies[buffer], at, graph.load(buffer, at)}}}});
+  }
+  rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+    const bool copied = node->op == ir::Op::load && copies.contains(node->buffer);
+    return copied ? graph.load(copies.at(node->buffer), operands.subspan(1)) : nullptr;
+  });
+  out.push_back(std::move(kernel));
+}
+
+void delay_results(ir::Program& program, ir::Kernel kernel, std::vector<ir::Kernel>& out) {
+  ir::Graph& graph = *program.graph;
+  const Exprs at = graph.indices(0, kernel.domain);
+  ir::Kernel write_back = kernel;
+  for (std::size_t k = 0; k < assignments(kernel)->size(); ++k) {
+    ir::Assignment& early = (*assignments(kernel))[k];
+    early = {new_buffer(program, early.buffer->type, kernel.domain), at, early.value};
+    (*assignments(write_back))[k].value = graph.load(early.buffer, at);
+  }
+  out.push_back(std::move(kernel));
+  out.push_back(std::move(write_back));
+}
+
+bool can_delay(const ir::Kernel& kernel) {
+  const auto reads = [](Expr value) { return value->contains(ir::Op::load); };
+  return std::holds_alternative<ir::Write>(kernel.sink) &&
+         std::ranges::none_of(*assignments(kernel), [&](const ir::Assignment& assignment) {
+           return assignment.mask != nullptr || std::ranges::any_of(assignment.subscripts, reads);
+         });
+}
+
+}  // namespace
+
+void protect_reads(ir::Program& program) {
+  replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) {
+    if (effects_of(kernel) != nullptr) return out.push_back(std::move(kernel));
+    const std::vector<const ir::Buffer*> endangered = endangered_buffers(program, kernel);
+    if (endangered.empty()) return out.push_back(std::move(kernel));
+    std::int64_t operand_elements = 0;
+    for (const ir::Buffer* buffer : endangered) operand_elements += ir::volume(buffer->shape);
+    if (can_delay(kernel) && ir::volume(kernel.domain) < operand_elements / std::ssize(*assignments(kernel))) {
+      return delay_results(program, std::move(kernel), out);
+    }
+    copy_operands(program, std::move(kernel), endangered, out);
+  });
+}
+
+}  // namespace ricci::transform

@@ -1,0 +1,87 @@
+// What the Graph cannot see one node at a time: loads that no store can affect need no ordering, a loop of plain
+// stores is a list of assignments, and a fold of one term is that term.
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/cost.hpp"
+#include "ir/rewrite.hpp"
+#include "transform/passes.hpp"
+
+namespace ricci::transform {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+
+bool writes(Expr node) { return node->contains(Op::store) || node->contains(Op::atomic); }
+
+void relax_ordering(const ir::Program& program, ir::Kernel& kernel) {
+  ir::Graph& graph = *program.graph;
+  const std::vector<const ir::Buffer*> written = buffers_written(kernel);
+  std::unordered_set<Expr> ordered;  // rewritten nodes that read what the kernel may write
+  rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) {
+    if (node->op == Op::after && operands[1]->speculatable && !ordered.contains(operands[1])) return operands[0];
+    Expr result = nullptr;
+    if (node->op == Op::load) {
+      const bool at_risk = std::ranges::any_of(
+          written, [&](const ir::Buffer* target) { return program.may_overlap(target->slot, node->buffer->slot); });
+      Expr token = at_risk ? operands[0] : graph.start();
+      while (token->op == Op::after && !writes(token->operands[1])) token = token->operands[0];
+      result = graph.load(node->buffer, operands.subspan(1), token);
+      if (at_risk) ordered.insert(result);
+    } else {
+      result = graph.rebuild(node, operands);
+    }
+    const auto is_ordered = [&](Expr operand) { return ordered.contains(operand); };
+    if (std::ranges::any_of(result->operands, is_ordered)) ordered.insert(result);
+    return result;
+  });
+}
+
+// Each point then has an element of its own.
+bool uses_every_index(const ir::Kernel& kernel, ir::ExprSpan subscripts) {
+  std::uint64_t bare = 0;
+  for (const Expr subscript : subscripts) bare |= subscript->op == Op::index ? subscript->axes : 0;
+  return static_cast<std::size_t>(std::popcount(bare)) == kernel.domain.size();
+}
+
+void stores_to_assignments(const ir::Program& program, ir::Kernel& kernel) {
+  std::vector<ir::Assignment> found;
+  for (Expr token = effects_of(kernel); token->op != Op::start; token = token->operands[0]) {
+    if ((token->op != Op::after && token->op != Op::store) || writes(token->operands[1])) return;
+    if (token->op == Op::after) {
+      if (!token->operands[1]->speculatable) return;
+      continue;
+    }
+    const auto clashes = [&](const ir::Assignment& later) {
+      const bool other_part = later.buffer->slot == token->buffer->slot && later.buffer != token->buffer;
+      return !other_part && program.may_overlap(later.buffer->slot, token->buffer->slot);
+    };
+    if (!uses_every_index(kernel, token->subscripts()) || std::ranges::any_of(token->subscripts(), writes) ||
+        std::ranges::any_of(found, clashes)) {
+      return;
+    }
+    found.push_back({token->buffer, {token->subscripts().begin(), token->subscripts().end()}, token->operands[1]});
+  }
+  if (!found.empty() && assignments(kernel)->empty()) kernel.sink = ir::Write{{found.rbegin(), found.rend()}};
+}
+
+}  // namespace
+
+void simplify(ir::Program& program) {
+  ir::Graph& graph = *program.graph;
+  for (ir::Kernel& kernel : program.kernels) {
+    if (effects_of(kernel) != nullptr) {
+      relax_ordering(program, kernel);
+      stores_to_assignments(program, kernel);
+    }
+    rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+      if (node->op != Op::fold || ir::trip_count(node) != 1) return nullptr;
+      const Expr fold = graph.rebuild(node, operands);
+      const ir::Monoid monoid = monoid_of(fold);
+      return graph.tuple(append(graph, monoid, monoid.identity->operands, unroll(graph, fold)));
+    });
+  }
+}
+
+}  // namespace ricci::transform
