@@ -11,10 +11,10 @@
 #include <vector>
 
 #include <ricci/array.hpp>
+#include <ricci/function.hpp>
 
 namespace ricci {
 
-class Function;
 class Argument;
 
 namespace detail {
@@ -70,7 +70,7 @@ class Argument {
   Argument(Array array) : array_(std::move(array)) { view_.kind = Kind::array; }
   Argument(std::vector<Array> list) : list_(std::move(list)) { view_.kind = Kind::list; }
   Argument(std::initializer_list<Array> list) : Argument(std::vector<Array>(list)) {}
-  Argument(const Function& function);
+  Argument(const Function& function) : function_(std::make_shared<const Function>(function)) { view_ = *function_; }
   template <detail::HostScalar T>
   Argument(const T& number) : view_(number) {}
 

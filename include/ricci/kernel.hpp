@@ -14,22 +14,22 @@ namespace detail {
 class KernelState;
 
 template <class... Ts>
-concept Positional = (!std::is_same_v<Ts, Arguments> && ...);
+concept Positional = (!std::is_same_v<Ts, ricci::Arguments> && ...);
 
 }  // namespace detail
 
 /// A function that one Kernel knows, under its own name or another.
 class NamedFunction {
  public:
-  NamedFunction(const Function& function);
-  NamedFunction(std::string name, const Function& function);
+  NamedFunction(const Function& function) : name_(function.name()), function_(function) {}
+  NamedFunction(std::string name, Function function) : name_(std::move(name)), function_(std::move(function)) {}
 
   const std::string& name() const { return name_; }
-  const Function& function() const { return *function_; }
+  const Function& function() const { return function_; }
 
  private:
   std::string name_;
-  std::shared_ptr<const Function> function_;
+  Function function_;
 };
 
 struct Signature {

@@ -1,0 +1,136 @@
+// One statement against its arguments' shapes: which axis each subscript is for, and each index's range.
+#pragma once
+
+#include "frontend/notation/symbols.hpp"
+
+namespace ricci::notation {
+
+/// The integers from `first` up to `first + extent`.
+struct Interval {
+  std::int64_t first = 0, extent = 0;
+
+  Int128 last() const { return Int128{first} + extent - 1; }
+  bool holds(Int128 low, Int128 high) const { return low >= first && high <= last(); }
+  friend bool operator==(const Interval&, const Interval&) = default;
+};
+/// Such as "0:4".
+std::string to_string(const Interval& interval);
+
+/// Indices are numbered as in the Statement; those that `...` stands for come after them.
+using IndexIds = std::vector<std::size_t>;
+
+/// `constant + Σ coefficient × index + Σ coefficient × offset`, where an offset is read from an integer array.
+struct Affine {
+  template <class Atom>
+  struct Term {
+    Atom atom;
+    std::int64_t coefficient;
+  };
+  std::int64_t constant = 0;
+  std::vector<Term<std::size_t>> indices{};
+  std::vector<Term<const Node*>> offsets{};
+
+  bool is_constant() const { return indices.empty() && offsets.empty(); }
+};
+
+struct Subscript {
+  /// Without its `pad`; null for one of the axes of `...`, and for `_`.
+  const Node* node = nullptr;
+  Place place = 0;
+  /// None for any other integer expression.
+  std::optional<Affine> affine{};
+  /// The axis's valid indices. For a new axis they are known only once ranges are.
+  std::optional<Interval> axis{};
+  /// What the subscript may be: the axis with its padding.
+  Interval allowed{};
+  /// Such as "A (axis 1)".
+  std::string owner{};
+  /// Just an index.
+  bool bare = false;
+  /// In a conditional arm.
+  bool guarded = false;
+  bool padded = false;
+  /// `i+_`.
+  bool shifted = false;
+  /// A probe has shown that its offsets keep it in bounds.
+  bool proven = false;
+};
+
+/// One element of an array, or of a list's member: then the first subscript picks the member.
+struct Access {
+  /// Null for a new array.
+  const Variable* variable = nullptr;
+  std::vector<Array> arrays;
+  /// In the order of the axes.
+  std::vector<Subscript> subscripts;
+
+  bool of_list() const { return variable != nullptr && variable->kind == Variable::Kind::list; }
+};
+
+struct IndexRange {
+  std::string name;
+  Place place = 0;
+  std::optional<Interval> range{};
+};
+
+/// Integers whose extremes depend on data: `affine`, if it is given, else `node`, over all values of their indices.
+struct Question {
+  const Subscript* subscript = nullptr;
+  const Affine* affine = nullptr;
+  const Node* node = nullptr;
+};
+
+struct Analysis {
+  Analysis(const Statement& its_statement, Symbols& its_symbols) : statement(its_statement), symbols(its_symbols) {}
+
+  const Statement& statement;
+  Symbols& symbols;
+  std::vector<IndexRange> indices;
+  /// What each of the statement's own indices stands for: itself, or the axes of a `...`.
+  std::vector<IndexIds> expansion;
+  /// One for each element node, the left side's too; and the nodes in the order of the text.
+  std::unordered_map<const Node*, Access> accesses;
+  std::vector<const Node*> elements;
+  /// A new array's axis names.
+  std::vector<std::string> axis_names;
+
+  const Access& left() const { return accesses.at(&statement.left); }
+  const Interval& range(std::size_t index) const { return *indices[index].range; }
+  std::vector<std::int64_t> extents(const IndexIds& ids) const;
+  /// The number of points; too many to count are a `limit` error.
+  std::int64_t volume(const IndexIds& ids) const;
+  /// The indices that are free in `node`, in order of appearance and with no repeats, added to `ids`.
+  void add_free_indices(const Node& node, IndexIds& ids) const;
+  IndexIds indices_of(const Subscript& subscript) const;
+  IndexIds indices_of(const Question& question) const;
+  /// The least and greatest of a form's constant and indices, less the index `except`.
+  std::pair<Int128, Int128> span(const Affine& form, std::optional<std::size_t> except = {}) const;
+
+  template <class... Arguments>
+  [[noreturn]] void fail(ErrorKind kind, const Places& carets, fmt::format_string<Arguments...> format,
+                         Arguments&&... arguments) const {
+    statement.excerpt.fail(kind, carets, format, std::forward<Arguments>(arguments)...);
+  }
+  /// The array or list that `node` names; anything else is an error.
+  const Variable& require_array(const Node& node) const;
+  [[noreturn]] void unknown_name(const Node& node, std::string_view what, std::vector<std::string> others = {}) const;
+};
+
+inline bool holds(const IndexIds& ids, std::size_t id) {
+  for (const std::size_t other : ids) {
+    if (other == id) return true;
+  }
+  return false;
+}
+
+/// Finds the array and the axes of every element, and puts subscripts into affine form.
+void match_axes(Analysis& analysis);
+
+/// The affine form of an integer expression, if it has one. `axis` is what `end` refers to.
+std::optional<Affine> affine_form(const Analysis& analysis, const Node& node, const std::optional<Interval>& axis);
+
+/// Gives every index and every new axis its range. `trust_answers` says that what `ask` finds will still hold when the
+/// statement runs.
+void infer_ranges(Analysis& analysis, FunctionRef<Extremes(const Question&)> ask, bool trust_answers);
+
+}  // namespace ricci::notation

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <ricci/array.hpp>
+
+namespace ricci::notation {
+
+/// The statement that does what `numpy.einsum` would with these operands, which it names x0, x1, … in order.
+/// Axes of length 1 that NumPy would stretch are written `_`.
+std::string einsum_to_notation(std::string_view subscripts, std::span<const Array> operands);
+
+}  // namespace ricci::notation

@@ -1,0 +1,247 @@
+#include "frontend/notation/emit.hpp"
+
+#include <algorithm>
+
+#include "array/access.hpp"
+#include "frontend/trace/memory.hpp"
+
+namespace ricci::notation {
+
+using Mode = Statement::Mode;
+using ReducerKind = trace::Reducer::Kind;
+
+Emitter::Emitter(const Analysis& analysis, bool output, bool aliased)
+    : analysis_(analysis),
+      statement_(analysis.statement),
+      left_(analysis.left().subscripts),
+      symbols_(analysis.symbols),
+      program_(trace::Context::current().program),
+      graph_(*program_.graph),
+      evaluator_(analysis),
+      output_(output),
+      aliased_(aliased) {}
+
+Array Emitter::run() {
+  if (statement_.updates()) target_ = analysis_.left().arrays[0];
+  sort_indices();
+  const std::size_t first_kernel = program_.kernels.size();
+  const std::int64_t steps = begin_serial();
+  // Untouched elements of a new array pass through a finaliser only in a scatter.
+  const bool by_data = std::any_of(left_.begin(), left_.end(),
+                                   [](const Subscript& s) { return !s.affine || !s.affine->offsets.empty(); });
+  const bool finalises_gaps = by_data && !statement_.updates() && !statement_.finalisers.empty();
+  each_point_has_its_own_target() && !finalises_gaps ? write() : scatter();
+  if (steps == 0) {
+    program_.kernels.resize(first_kernel);
+  } else if (!serial_.empty() && program_.kernels.size() > first_kernel) {
+    program_.loops.push_back({first_kernel, program_.kernels.size(), steps});
+  }
+  return target_;
+}
+
+void Emitter::sort_indices() {
+  for (std::size_t k = 0; k < statement_.ranges.size(); ++k) {
+    if (statement_.ranges[k].order == GivenRange::Order::parallel) continue;
+    const auto outer = std::find_if(statement_.indices.begin(), statement_.indices.end(),
+                                    [&](const Index& index) { return !index.inner && index.given == k; });
+    serial_.push_back(static_cast<std::size_t>(outer - statement_.indices.begin()));
+  }
+  for (const Subscript& subscript : left_) {
+    for (const std::size_t id : analysis_.indices_of(subscript)) {
+      if (!holds(serial_, id) && !holds(kept_, id)) kept_.push_back(id);
+    }
+  }
+  for (std::size_t own = 0; own < statement_.indices.size(); ++own) {
+    if (statement_.indices[own].inner) continue;
+    for (const std::size_t id : analysis_.expansion[own]) {
+      if (!holds(serial_, id) && !holds(kept_, id)) reduced_.push_back(id);
+    }
+  }
+}
+
+// True if the left's indices can be read back, one after another, from its subscripts.
+bool Emitter::each_point_has_its_own_target() const {
+  IndexIds found = serial_;
+  for (std::size_t before = found.size() + 1; found.size() != before;) {
+    before = found.size();
+    for (const Subscript& subscript : left_) {
+      if (!subscript.affine) continue;
+      IndexIds open = analysis_.indices_of(subscript);
+      std::erase_if(open, [&](std::size_t id) { return holds(found, id); });
+      const Affine offsets{.offsets = subscript.affine->offsets};
+      if (open.size() == 1 && !holds(analysis_.indices_of(Question{.affine = &offsets}), open[0]))
+        found.push_back(open[0]);
+    }
+  }
+  return found.size() == serial_.size() + kept_.size();
+}
+
+// Points that each have their own target reach all of it if there are as many of them.
+bool Emitter::covers_target() const { return analysis_.volume(kept_) == ir::volume(target_shape()); }
+
+std::int64_t Emitter::begin_serial() {
+  const std::int64_t steps = analysis_.volume(serial_);
+  if (serial_.empty()) return steps;
+  ir::Expr rest = graph_.step(std::max<std::int64_t>(steps, 1));
+  for (auto id = serial_.rbegin(); id != serial_.rend(); ++id) {
+    const std::int64_t extent = std::max<std::int64_t>(analysis_.range(*id).extent, 1);
+    const ir::Expr position = *id == serial_[0] ? rest : graph_.prim(ir::Prim::rem, {rest, graph_.size(extent)});
+    rest = graph_.prim(ir::Prim::div, {rest, graph_.size(extent)});
+    const bool backward = statement_.ranges[*statement_.indices[*id].given].order == GivenRange::Order::backward;
+    evaluator_.bind_serial(*id, backward ? graph_.sub(graph_.size(extent - 1), position) : position);
+  }
+  return steps;
+}
+
+Reducing Emitter::reducing() {
+  Reducing reducing = evaluator_.reducing(statement_.reducer, statement_.reducer_place);
+  const ReducerKind kind = reducing.reducer.kind;
+  const bool has_no_start = kind == ReducerKind::mean || kind == ReducerKind::argmin || kind == ReducerKind::argmax;
+  if (has_no_start && statement_.init) {
+    analysis_.fail(ErrorKind::syntax, {statement_.reducer_place, statement_.init->place},
+                   "{} has no start to give with init: remove the option", statement_.reducer);
+  }
+  if (has_no_start && statement_.mode == Mode::combine) {
+    analysis_.fail(ErrorKind::syntax, {statement_.reducer_place, statement_.sign_place},
+                   "an old value cannot be combined by {}: write = to overwrite it", statement_.reducer);
+  }
+  if (statement_.init) reducing.init = evaluator_.value(*statement_.init);
+  reducing.dtype = statement_.dtype;
+  reducing.updates = statement_.mode == Mode::combine;
+  return reducing;
+}
+
+ir::Exprs Emitter::target_positions() {
+  ir::Exprs positions;
+  for (const Subscript& subscript : left_) positions.push_back(evaluator_.position(subscript));
+  return positions;
+}
+
+Shape Emitter::target_shape() const {
+  Shape shape;
+  for (const Subscript& subscript : left_) shape.push_back(subscript.axis->extent);
+  return shape;
+}
+
+void Emitter::make_target(const trace::ValueType& type) {
+  detail::Layout like;
+  like.shape = target_shape();
+  for (const Subscript& subscript : left_) like.origin.push_back(subscript.shifted ? 0 : subscript.axis->first);
+  like.axes = analysis_.axis_names;
+  target_ =
+      evaluator_.at(statement_.left.place, [&] { return symbols_.make_array(trace::strengthen(type), like, output_); });
+}
+
+void Emitter::fill(const Array& array, const Value& value) {
+  ir::Write write;
+  symbols_.assign(write.assignments, array, graph_.indices(0, array.shape()), value);
+  program_.kernels.push_back({array.shape(), std::move(write)});
+}
+
+Value Emitter::finished(const Value& total) {
+  const Value result = evaluator_.finalised(total, statement_.finalisers);
+  return statement_.dtype ? evaluator_.at(statement_.sign_place, [&] { return cast(result, *statement_.dtype); })
+                          : result;
+}
+
+void Emitter::store(std::vector<std::int64_t> domain, const ir::Exprs& positions, const Value& value, ir::Expr mask) {
+  const Reducing how = evaluator_.reducing(statement_.reducer, statement_.reducer_place);
+  const auto combined = [&] {
+    const Value old = symbols_.load(target_, positions);
+    const ReducerKind kind = how.reducer.kind;
+    if (trace::is_number(old)) trace::stored_nodes(value, old.dtype());  // refuses a loss of kind
+    const bool wraps = is_integer(old.dtype()) && (kind == ReducerKind::sum || kind == ReducerKind::product);
+    const Value change = wraps ? cast(value, old.dtype()) : value;
+    if (statement_.mode == Mode::subtract) return old - change;
+    if (kind == ReducerKind::sum) return old + change;
+    const trace::Binder binder;
+    const trace::Reduction reduction(how.reducer, trace::promote(trace::type_of(old), trace::type_of(change)),
+                                     binder.level());
+    return reduction.finish(reduction.append(reduction.lift(old), reduction.lift(change)));
+  };
+  ir::Write write;
+  evaluator_.at(statement_.sign_place, [&] {
+    const bool combines = statement_.mode == Mode::combine || statement_.mode == Mode::subtract;
+    symbols_.assign(write.assignments, target_, positions, combines ? combined() : value, mask);
+  });
+  program_.kernels.push_back({std::move(domain), std::move(write)});
+}
+
+void Emitter::write() {
+  evaluator_.enter_kernel(kept_);
+  const ir::Exprs positions = target_positions();
+  Reducing how = reducing();
+  how.over_indices = !reduced_.empty();
+  const Value total = evaluator_.reduce(how, statement_.right, reduced_);
+  const Value result = finished(total);
+  if (!statement_.updates()) make_target(trace::type_of(result));
+  if (!statement_.updates() && !covers_target()) {
+    const bool diagonal =
+        std::all_of(left_.begin(), left_.end(), [](const Subscript& s) { return s.bare || s.axis->extent == 1; });
+    const trace::ValueType type = trace::element_type(target_);
+    evaluator_.enter_kernel({});
+    how = reducing();
+    const auto identity = [&] {
+      const trace::Binder binder;
+      const trace::Reduction reduction(how.reducer, trace::type_of(total), binder.level());
+      return reduction.finish(reduction.identity(), graph_.integer(0));
+    };
+    const bool zero = diagonal || (how.reducer.kind == ReducerKind::sum && !how.init);
+    evaluator_.at(statement_.sign_place,
+                  [&] { fill(target_, zero ? zero_of(type) : cast(how.init ? *how.init : identity(), type.dtype)); });
+  }
+  store(analysis_.extents(kept_), positions, result);
+  // Combining with nothing changes nothing, even for a reducer that has no identity.
+  if (how.updates && !how.init && statement_.finalisers.empty() && analysis_.volume(reduced_) == 0)
+    program_.kernels.pop_back();
+}
+
+std::string Emitter::account() const {
+  const Excerpt& excerpt = statement_.excerpt;
+  std::vector<std::string> ranges;
+  for (std::size_t own = 0; own < statement_.indices.size(); ++own) {
+    for (const std::size_t id : analysis_.expansion[own]) {
+      const std::string_view role = holds(kept_, id) ? "" : holds(serial_, id) ? " (serial)" : " (reduced)";
+      ranges.push_back(fmt::format("{} in {}{}", analysis_.indices[id].name, to_string(analysis_.range(id)), role));
+    }
+  }
+  return fmt::format("{}\n  ranges: {}\n  result: {}, shape {}, origin {}\n{}",
+                     std::string_view(*excerpt.text).substr(excerpt.begin, excerpt.end - excerpt.begin),
+                     ranges.empty() ? "none" : joined(ranges), to_string(target_.dtype()), to_string(target_.shape()),
+                     to_string(target_.origin()), evaluator_.notes);
+}
+
+void emit_probe(const Analysis& analysis, const Question& question) {
+  trace::Context& context = trace::Context::current();
+  ir::Graph& graph = context.graph;
+  Evaluator evaluator(analysis);
+  const trace::Binder binder;
+  ir::Exprs extents;
+  for (const std::size_t id : analysis.indices_of(question)) {
+    evaluator.bind(id, graph.index(binder.level(), extents.size(), analysis.range(id).extent));
+    extents.push_back(graph.size(analysis.range(id).extent));
+  }
+  ir::Exprs pair(2, evaluator.integer(question));
+  if (!extents.empty()) {
+    const auto monoid = [&](ir::Prim prim) {
+      return ir::primitive_monoid(graph, prim, std::array{ir::Type::int64}, binder.level());
+    };
+    pair = graph.parts(graph.fold(
+        ir::product_monoid(graph, monoid(ir::Prim::min), monoid(ir::Prim::max), binder.level()), extents, pair));
+  }
+  const ir::Buffer* answer = context.program.buffer(context.program.add_output(int64, {2}));
+  context.program.kernels.push_back(
+      {{}, ir::Write{{{answer, {graph.integer(0)}, pair[0]}, {answer, {graph.integer(1)}, pair[1]}}}});
+}
+
+Array emit_copy(Symbols& symbols, const Array& array) {
+  ir::Program& program = trace::Context::current().program;
+  const Array copy = symbols.make_array(trace::element_type(array), detail::ArrayAccess::layout(array), false);
+  const ir::Exprs positions = program.graph->indices(0, array.shape());
+  ir::Write write;
+  symbols.assign(write.assignments, copy, positions, symbols.load(array, positions));
+  program.kernels.push_back({array.shape(), std::move(write)});
+  return copy;
+}
+
+}  // namespace ricci::notation

@@ -1,0 +1,59 @@
+// One statement's kernels.
+#pragma once
+
+#include "frontend/notation/evaluator.hpp"
+
+namespace ricci::notation {
+
+/// Adds a statement's kernels to the current trace's program. Its parts are in emit.cpp and scatter.cpp.
+class Emitter {
+ public:
+  /// `output` says that a new array goes to the caller; `aliased`, that the target may be read under another name.
+  Emitter(const Analysis& analysis, bool output, bool aliased);
+
+  /// Gives the new array's stand-in, or the updated one's.
+  Array run();
+  /// The statement with its ranges and its order of contraction.
+  std::string account() const;
+
+ private:
+  void sort_indices();
+  bool each_point_has_its_own_target() const;
+  bool covers_target() const;
+  std::int64_t begin_serial();
+  Reducing reducing();
+
+  void write();
+  void scatter();
+  bool scatter_in_place(const Reducing& reducing, const IndexIds& domain, const Value& term, ir::ExprSpan positions);
+  void scatter_through_states(Reducing reducing, const IndexIds& domain, const Value& term, ir::ExprSpan positions);
+
+  ir::Exprs target_positions();
+  Shape target_shape() const;
+  void make_target(const trace::ValueType& type);
+  void fill(const Array& array, const Value& value);
+  /// After the finalisers and the `dtype` option.
+  Value finished(const Value& total);
+  /// The kernel that stores `value`, or for an update combines it with what is there.
+  void store(std::vector<std::int64_t> domain, const ir::Exprs& positions, const Value& value, ir::Expr mask = nullptr);
+
+  const Analysis& analysis_;
+  const Statement& statement_;
+  const std::vector<Subscript>& left_;
+  Symbols& symbols_;
+  ir::Program& program_;
+  ir::Graph& graph_;
+  Evaluator evaluator_;
+  bool output_, aliased_;
+  /// The outer indices: those that run in order, those on the left, and the rest.
+  IndexIds serial_, kept_, reduced_;
+  Array target_;
+};
+
+/// Adds the kernel that answers a question, and its output.
+void emit_probe(const Analysis& analysis, const Question& question);
+
+/// Adds a kernel that copies an array, and gives the copy's stand-in.
+Array emit_copy(Symbols& symbols, const Array& array);
+
+}  // namespace ricci::notation

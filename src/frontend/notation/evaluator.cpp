@@ -1,0 +1,270 @@
+#include "frontend/notation/evaluator.hpp"
+
+#include "frontend/notation/constants.hpp"
+#include "frontend/notation/expression_parser.hpp"
+#include "frontend/trace/control.hpp"
+#include "frontend/trace/library.hpp"
+
+namespace ricci::notation {
+
+using Kind = Node::Kind;
+using trace::Setting;
+
+Value apply(Operator op, const Value& a, const Value& b) {
+  switch (op) {
+    case Operator::less: return a < b;
+    case Operator::less_equal: return a <= b;
+    case Operator::greater: return a > b;
+    case Operator::greater_equal: return a >= b;
+    case Operator::equal: return a == b;
+    case Operator::not_equal: return a != b;
+    case Operator::add: return a + b;
+    case Operator::subtract: return a - b;
+    case Operator::bit_or: return a | b;
+    case Operator::multiply: return a * b;
+    case Operator::divide: return trace::true_divide(a, b);
+    case Operator::quotient: return div(a, b);
+    case Operator::remainder: return rem(a, b);
+    case Operator::bit_and: return a & b;
+    case Operator::shift_left: return a << b;
+    case Operator::shift_right: return a >> b;
+    case Operator::power: return pow(a, b);
+    default: internal_error("not a binary operator");
+  }
+}
+
+Value zero_of(const trace::ValueType& type) {
+  ir::Exprs zeros;
+  for (const ir::Type part : trace::node_types(type)) zeros.push_back(trace::Context::current().graph.integer(0, part));
+  return trace::wrap(type, zeros);
+}
+
+Evaluator::Evaluator(const Analysis& analysis)
+    : analysis_(analysis), context_(trace::Context::current()), graph_(context_.graph) {}
+
+ir::CheckSite Evaluator::locate(ir::CheckSite site, Place place) const {
+  return {site.kind, [excerpt = analysis_.statement.excerpt, message = std::move(site.message),
+                      place](std::int64_t culprit) { return excerpt.annotate(message(culprit), {place}); }};
+}
+
+Value Evaluator::value(const Node& node) {
+  const Value result = evaluate(node);
+  const bool narrow = is_integer(result.dtype()) && size_of(result.dtype()) < size_of(int64);
+  return exact_ && narrow ? cast(result, int64) : result;
+}
+
+Value Evaluator::evaluate(const Node& node) {
+  switch (node.kind) {
+    case Kind::integer: return detail::literal(node.integer);
+    case Kind::real: return detail::literal(node.real);
+    case Kind::name:
+    case Kind::argument: return named(node);
+    case Kind::index: return index_value(node);
+    case Kind::local: return exact_ ? locals_.at(node.id).exact : locals_.at(node.id).plain;
+    case Kind::blank: return blank_;
+    case Kind::last:
+      if (!axis_) analysis_.fail(ErrorKind::shape, {node.place}, "there is no axis here whose last index end could be");
+      return trace::wrap(graph_.size(static_cast<std::int64_t>(axis_->last())), true);
+    case Kind::size: return trace::wrap(graph_.size(queried_axis(node).extent), true);
+    case Kind::element: return element(node);
+    case Kind::unary: return unary(node);
+    case Kind::chain: return chain(node);
+    case Kind::conditional: return conditional(node);
+    case Kind::call: return call(node);
+    case Kind::cast: return cast_to_type(node);
+    case Kind::reduction: return inner_reduction(node);
+    case Kind::block: return block(node);
+    default: internal_error("this part of a statement has no value");
+  }
+}
+
+Value Evaluator::named(const Node& node) {
+  const Variable* variable = analysis_.symbols.peek(node.name);
+  if (variable != nullptr && variable->is_scalar()) return scalar(*analysis_.symbols.use(node.name), node);
+  const bool bare = node.is(Kind::name);
+  if (const std::optional<Value> constant = bare ? find_constant(node.name) : std::nullopt) return *constant;
+  if (variable == nullptr) {
+    std::vector<std::string> others = bare ? constant_names() : std::vector<std::string>{};
+    for (const IndexRange& index : analysis_.indices) {
+      if (bare && positions_.contains(static_cast<std::size_t>(&index - analysis_.indices.data())))
+        others.push_back(index.name);
+    }
+    analysis_.unknown_name(node, bare ? "name" : "scalar", std::move(others));
+  }
+  if (variable->kind == Variable::Kind::function) {
+    analysis_.fail(ErrorKind::name, {node.place}, "{0} is a function, not a scalar: call it as {0}(…)", node.name);
+  }
+  analysis_.fail(bare ? ErrorKind::name : ErrorKind::shape, {node.place},
+                 "{0} is {1}, not a scalar: subscript it, as in {0}[i]", node.name,
+                 variable->kind == Variable::Kind::list
+                     ? "a list"
+                     : "an array of shape " + to_string(variable->arrays[0].shape()));
+}
+
+Value Evaluator::scalar(const Variable& variable, const Node& node) {
+  Symbols& symbols = analysis_.symbols;
+  if (variable.kind == Variable::Kind::array) return symbols.load(variable.arrays[0], {});
+  if (variable.shaping && node.link == Operator::power) return symbols.host_number(variable);
+  if (variable.shaping && exact_ && symbols.argument(variable).type == int64) {
+    return trace::wrap(graph_.size(symbols.argument(variable).integer), true);
+  }
+  return symbols.scalar(variable);
+}
+
+// A host integer is read at run time, but must fit the array that it meets just as a literal must.
+void Evaluator::require_fit(const Node& operand, Operator op, const Value& other) const {
+  const bool keeps_type = op == Operator::add || op == Operator::subtract || op == Operator::multiply ||
+                          op == Operator::bit_and || op == Operator::bit_or || op == Operator::quotient ||
+                          op == Operator::remainder;
+  if (!keeps_type || other.is_weak() || !is_integer(other.dtype())) return;
+  if (!operand.is(Kind::name) && !operand.is(Kind::argument)) return;
+  const Variable* variable = analysis_.symbols.peek(operand.name);
+  if (variable == nullptr || !variable->argument) return;
+  const detail::ArgumentView& given = analysis_.symbols.argument(*variable);
+  if (given.kind != Variable::Kind::scalar || !is_integer(given.type)) return;
+  at(operand.place, [&] { return trace::convert(analysis_.symbols.host_number(*variable), trace::type_of(other)); });
+}
+
+ir::Expr Evaluator::bound_position(std::size_t index, Place place) const {
+  const auto entry = positions_.find(index);
+  if (entry != positions_.end()) return entry->second;
+  analysis_.fail(ErrorKind::name, {place},
+                 "index {} has no value here: a finaliser or init may use only indices that stand alone on the left",
+                 analysis_.indices[index].name);
+}
+
+Value Evaluator::index_value(const Node& node) const {
+  const ir::Expr position = bound_position(node.id, node.place);
+  return trace::wrap(graph_.add(position, graph_.size(analysis_.range(node.id).first)), true);
+}
+
+Value Evaluator::unary(const Node& node) {
+  const Value operand = value(node.children[0]);
+  if (exact_ && node.op == Operator::negate && is_integer(operand.dtype()) && !node.children[0].is(Kind::integer)) {
+    return exact_operation(Operator::subtract, 0, operand, node.place);
+  }
+  return at(node.place, [&] {
+    return node.op == Operator::negate        ? -operand
+           : node.op == Operator::logical_not ? !operand
+           : node.op == Operator::bit_not     ? ~operand
+                                              : conj(operand);
+  });
+}
+
+Value Evaluator::chain(const Node& node) {
+  Value total = value(node.children[0]);
+  for (std::size_t k = 1; k < node.children.size(); ++k) {
+    const Node& operand = node.children[k];
+    if (node.guards(k)) {
+      const Value next = arm(operand);
+      total = at(operand.link_place, [&] {
+        const auto truth = [&] { return trace::wrap(trace::condition_of(next), next.is_weak()); };
+        return operand.link == Operator::logical_and ? trace::if_else(total, truth, [] { return Value(false); })
+                                                     : trace::if_else(total, [] { return Value(true); }, truth);
+      });
+      continue;
+    }
+    const Value next = value(operand);
+    if (exact_ && is_integer(total.dtype()) && is_integer(next.dtype())) {
+      total = exact_operation(operand.link, total, next, operand.link_place);
+      continue;
+    }
+    if (k == 1) require_fit(node.children[0], operand.link, next);
+    require_fit(operand, operand.link, total);
+    total = at(operand.link_place, [&] { return apply(operand.link, total, next); });
+  }
+  return total;
+}
+
+Value Evaluator::arm(const Node& node) {
+  const Setting guarded(perhaps_unreached_, true);
+  const Setting in_arm(in_arm_, true);
+  return value(node);
+}
+
+Value Evaluator::conditional(const Node& node) {
+  const Value condition = value(node.children[0]), a = arm(node.children[1]), b = arm(node.children[2]);
+  return at(node.place, [&] { return trace::if_else(condition, [&] { return a; }, [&] { return b; }); });
+}
+
+Value Evaluator::call(const Node& node) {
+  if (node.is_wrap() && axis_) {
+    return trace::wrap(graph_.add(wrapped_position(node, *axis_), graph_.size(axis_->first)), true);
+  }
+  const Function* own = analysis_.symbols.function(node.name);
+  if (own == nullptr && !trace::is_function(node.name)) {
+    const Variable* variable = analysis_.symbols.peek(node.name);
+    if (variable != nullptr) {
+      analysis_.fail(ErrorKind::name, {node.place},
+                     "{0} is not a function: write {0}[…] for an element, or {0} * (…) for a product", node.name);
+    }
+    std::vector<std::string> known = analysis_.symbols.function_names();
+    for (const auto& more : {trace::function_names(), type_names()})
+      known.insert(known.end(), more.begin(), more.end());
+    analysis_.fail(ErrorKind::name, {node.place}, "unknown function {}{}", node.name,
+                   trace::find_reducer(node.name)
+                       ? fmt::format(": a reduction names its indices, as in {}[k](x[k])", node.name)
+                       : suggestion(node.name, known));
+  }
+  std::vector<Value> arguments;
+  for (const Node& child : node.children) arguments.push_back(value(child));
+  return at(node.place, [&] {
+    const Value result = own != nullptr ? own->apply(arguments) : trace::call(node.name, arguments);
+    if (context_.token != graph_.start())
+      fail(ErrorKind::trace, "{} stores to an array, which a function in the notation may not", node.name);
+    if (trace::form_of(result) == trace::Form::tuple || trace::form_of(result) == trace::Form::array) {
+      fail(ErrorKind::type, "{} gives {} results, but the notation takes functions that give one", node.name,
+           result.size());
+    }
+    return result;
+  });
+}
+
+Value Evaluator::cast_to_type(const Node& node) {
+  const Value operand = value(node.children[0]);
+  const bool rounds = !node.name.empty() && !is_integer(operand.dtype()) && operand.dtype() != bool_;
+  const Value result =
+      at(node.place, [&] { return cast(rounds ? trace::call(node.name, {&operand, 1}) : operand, node.type); });
+  if (!exact_ || !is_float(operand.dtype()) || !is_integer(node.type)) return result;
+  const Value infinity = std::numeric_limits<double>::infinity();
+  const ir::CheckSite site{
+      ErrorKind::bounds, [](std::int64_t sign) {
+        return fmt::format("{} cannot be a subscript", sign == 0 ? "NaN" : sign > 0 ? "Inf" : "-Inf");
+      }};
+  return trace::wrap(require(trace::condition_of(abs(operand) < infinity),
+                             trace::node_of(result, ir::type_of(node.type)), trace::node_of(operand, ir::Type::int64),
+                             site, node.place));
+}
+
+// A local that a subscript depends on is also evaluated as part of one, so that it does not wrap there.
+Value Evaluator::block(const Node& node) {
+  for (const Node& item : node.children) {
+    if (!item.is(Kind::definition)) break;
+    const Value plain = value(item.children[0]);
+    const bool again = !exact_ && analysis_.statement.local_in_subscript[item.id];
+    locals_[item.id] = {plain, again ? exact_value(item.children[0], std::nullopt) : plain};
+  }
+  return value(node.children.back());
+}
+
+Value Evaluator::finalised(Value total, std::span<const Node> finalisers) {
+  for (const Node& finaliser : finalisers) {
+    const Setting blank(blank_, total);
+    total = value(finaliser);
+  }
+  return total;
+}
+
+bool Evaluator::any_empty(const IndexIds& ids) const { return ir::volume(analysis_.extents(ids)) == 0; }
+
+void Evaluator::bind_serial(std::size_t index, ir::Expr position) { serial_positions_[index] = position; }
+
+void Evaluator::enter_kernel(const IndexIds& ids) {
+  positions_ = serial_positions_;
+  for (std::size_t k = 0; k < ids.size(); ++k) bind(ids[k], graph_.index(0, k, analysis_.range(ids[k]).extent));
+  perhaps_unreached_ = false;
+  for (const auto& [id, position] : positions_)
+    perhaps_unreached_ = perhaps_unreached_ || analysis_.range(id).extent == 0;
+}
+
+}  // namespace ricci::notation

@@ -1,0 +1,135 @@
+// Turns a statement's expressions into IR, by evaluating them with Values in the current trace.
+// Its parts are in evaluator.cpp (values), subscripts.cpp (elements and exact integers) and reductions.cpp.
+#pragma once
+
+#include <map>
+
+#include "frontend/notation/analysis.hpp"
+#include "frontend/trace/reduction.hpp"
+
+namespace ricci::notation {
+
+/// A statement's reduction, or an inner one.
+struct Reducing {
+  trace::Reducer reducer;
+  std::string_view name;
+  Place place = 0;
+  std::optional<Value> init{};
+  std::optional<DType> dtype{};
+  /// It counts as a reduction over at least one index, so a sum or product of narrow integers is wide.
+  bool over_indices = true;
+  /// An old value stands in for the identity.
+  bool updates = false;
+
+  bool widens() const;
+  /// Whether its state is just its result, so that one term is its own reduction.
+  bool is_plain() const;
+  /// What it accumulates in.
+  trace::ValueType accumulator(const trace::ValueType& term) const;
+};
+
+class Evaluator {
+ public:
+  explicit Evaluator(const Analysis& analysis);
+
+  Value value(const Node& node);
+  /// The same, as a reduction's term.
+  Value term(const Node& node, const Reducing& reducing);
+  /// `total` after each finaliser in turn.
+  Value finalised(Value total, std::span<const Node> finalisers);
+
+  /// An int64 in which nothing has wrapped. `axis` is what `end`, `mod` and `clamp` refer to.
+  ir::Expr integer(const Node& node, const std::optional<Interval>& axis);
+  ir::Expr integer(const Question& question);
+  /// Counted from the start of the axis, and checked unless ranges or a probe prove it. Only a padded one may be
+  /// outside.
+  ir::Expr position(const Subscript& subscript);
+  /// For `size` and `axes`.
+  Interval queried_axis(const Node& query);
+
+  Reducing reducing(std::string_view name, Place place) const;
+  /// `body` reduced over indices that are not bound yet.
+  Value reduce(const Reducing& reducing, const Node& body, const IndexIds& over);
+  /// What argmin and argmax report for the present values of these indices.
+  ir::Expr rank_among(const IndexIds& ids) const;
+
+  /// Gives indices their values, as positions in their ranges.
+  void bind(std::size_t index, ir::Expr position) { positions_[index] = position; }
+  /// Makes these indices the axes of a new kernel, in place of the last one's.
+  void enter_kernel(const IndexIds& ids);
+  /// Binds an index for all kernels to come.
+  void bind_serial(std::size_t index, ir::Expr position);
+
+  /// Runs one step of tracing. Its errors and its run-time checks point at `place`.
+  template <class Step>
+  auto at(Place place, Step&& step) const {
+    const trace::Setting located(context_.locate,
+                                 [this, place](ir::CheckSite site) { return locate(std::move(site), place); });
+    try {
+      return step();
+    } catch (const Error& error) {
+      analysis_.fail(error.kind(), {place}, "{}", error.message());
+    }
+  }
+
+  /// The orders of contraction that were chosen, for `explain`.
+  std::string notes;
+
+ private:
+  struct Local {
+    Value plain, exact;
+  };
+
+  Value evaluate(const Node& node);
+  Value named(const Node& node);
+  Value scalar(const Variable& variable, const Node& node);
+  void require_fit(const Node& operand, Operator op, const Value& other) const;
+  Value index_value(const Node& node) const;
+  Value unary(const Node& node);
+  Value chain(const Node& node);
+  Value conditional(const Node& node);
+  Value arm(const Node& node);
+  Value call(const Node& node);
+  Value cast_to_type(const Node& node);
+  Value block(const Node& node);
+
+  Value element(const Node& node);
+  Value member(const Access& access, ir::Expr which, std::size_t first, std::size_t end, ir::ExprSpan positions);
+  ir::Expr bound_position(std::size_t index, Place place) const;
+  ir::Expr affine_position(const Subscript& subscript, std::int64_t origin);
+  ir::Expr sum_of(const Affine& form, const std::optional<Interval>& axis, Place place, bool checked);
+  ir::Expr wrapped_position(const Node& node, const Interval& axis);
+  Value exact_value(const Node& node, const std::optional<Interval>& axis);
+  ir::Expr as_int64(const Value& value, Place place) const;
+  ir::Expr exactly(ir::Prim prim, ir::Expr a, ir::Expr b, Place place) const;
+  Value exact_operation(Operator op, const Value& a, const Value& b, Place place) const;
+  ir::Expr require(ir::Expr ok, ir::Expr value, ir::Expr culprit, ir::CheckSite site, Place place) const;
+  ir::CheckSite locate(ir::CheckSite site, Place place) const;
+
+  Value inner_reduction(const Node& node);
+  Value fold(const Reducing& reducing, const IndexIds& over, FunctionRef<Value()> make_term);
+  std::optional<Value> contract(const Reducing& reducing, const Node& body, const IndexIds& over);
+  bool any_empty(const IndexIds& ids) const;
+
+  const Analysis& analysis_;
+  trace::Context& context_;
+  ir::Graph& graph_;
+  std::unordered_map<std::size_t, ir::Expr> positions_, serial_positions_;
+  std::unordered_map<std::uint32_t, Local> locals_;
+  std::map<std::tuple<ir::Expr, std::int64_t, std::int64_t>, ir::Expr> checked_;
+  /// What `_` stands for.
+  Value blank_;
+  /// Inside a subscript, where integers never wrap; and that subscript's axis.
+  bool exact_ = false;
+  std::optional<Interval> axis_;
+  /// In a conditional arm, or over an empty range: what is out of bounds here may never be reached.
+  bool perhaps_unreached_ = false, in_arm_ = false;
+  bool may_contract_ = true;
+};
+
+/// The operators other than `&&` and `||`, by the tracer's rules.
+Value apply(Operator op, const Value& a, const Value& b);
+/// Zero in every part of any type.
+Value zero_of(const trace::ValueType& type);
+
+}  // namespace ricci::notation

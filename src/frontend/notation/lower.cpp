@@ -1,0 +1,167 @@
+#include "frontend/notation/lower.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "frontend/notation/emit.hpp"
+#include "frontend/notation/limits.hpp"
+
+namespace ricci::notation {
+namespace {
+
+/// For each statement, the answers to its questions so far.
+using Answers = std::unordered_map<std::size_t, std::vector<Extremes>>;
+
+// Unwinds a probe's lowering once its kernel is in place.
+struct ProbeComplete {};
+
+// Lowers the whole program, or with no oracle a probe: as much of the program as one question depends on, writing to
+// copies of the arguments. Computing that part twice keeps the whole a single program, in which results still fuse.
+class Lowering {
+ public:
+  Lowering(const Script& script, const Request& request, Answers& answers, const Oracle* oracle)
+      : script_(script),
+        request_(request),
+        answers_(answers),
+        oracle_(oracle),
+        context_(lowered_.program, trace::Mode::notation),
+        symbols_(script, request, lowered_) {}
+
+  Lowered whole() {
+    const std::unordered_set<std::size_t> outputs = output_statements();
+    for (std::size_t k = 0; k < script_.statements.size(); ++k) lower_statement(k, outputs.contains(k));
+    for (const std::string& name : request_.outputs) {
+      const Variable& variable = *symbols_.peek(name);
+      lowered_.results.push_back(variable.argument ? Product{variable.argument} : symbols_.product(variable.arrays[0]));
+    }
+    if (const std::string* name = symbols_.unused_argument()) {
+      fail(ErrorKind::name, "the program never uses the argument {}: leave it out", *name);
+    }
+    return std::move(lowered_);
+  }
+
+  Lowered probe(std::size_t last) {
+    const std::vector<std::string>& reads = script_.statements[last].reads;
+    std::unordered_set<std::string_view> needed(reads.begin(), reads.end());
+    std::vector<std::size_t> order{last};
+    for (std::size_t k = last; k-- > 0;) {
+      const Statement& earlier = script_.statements[k];
+      if (needed.erase(earlier.target()) == 0) continue;
+      needed.insert(earlier.reads.begin(), earlier.reads.end());
+      order.push_back(k);
+    }
+    try {
+      for (auto k = order.rbegin(); k != order.rend(); ++k) {
+        if (*k != last) protect_target(script_.statements[*k]);
+        lower_statement(*k, false);
+      }
+    } catch (const ProbeComplete&) {
+      return std::move(lowered_);
+    }
+    internal_error("a probe found no question to answer");
+  }
+
+ private:
+  // The last statement that makes each output with `:=`.
+  std::unordered_set<std::size_t> output_statements() const {
+    std::unordered_set<std::string_view> wanted(request_.outputs.begin(), request_.outputs.end());
+    std::unordered_set<std::size_t> found;
+    for (std::size_t k = script_.statements.size(); k-- > 0;) {
+      const Statement& statement = script_.statements[k];
+      if (!statement.updates() && wanted.erase(statement.target()) > 0) found.insert(k);
+    }
+    return found;
+  }
+
+  void protect_target(const Statement& statement) {
+    Variable* variable = statement.updates() ? symbols_.use(statement.target()) : nullptr;
+    if (variable == nullptr || !variable->argument || std::exchange(variable->copied, true)) return;
+    variable->arrays[0] = emit_copy(symbols_, variable->arrays[0]);
+  }
+
+  void check_target(const Analysis& analysis) {
+    const Node& left = analysis.statement.left;
+    const Access& target = analysis.left();
+    if (target.of_list())
+      analysis.fail(ErrorKind::type, {left.place}, "{} is a list, which cannot be updated: pass the array itself",
+                    left.name);
+    if (target.arrays.empty()) {
+      const detail::ArgumentView& given = symbols_.argument(*target.variable);
+      if (given.kind == Variable::Kind::array) {
+        analysis.fail(ErrorKind::device, {left.place},
+                      "{} is on {} but the work runs on {}: move it with .to(device) to update it", left.name,
+                      to_string(given.arrays->device()), to_string(request_.device));
+      }
+      analysis.fail(ErrorKind::type, {left.place}, "{} is a host number, which cannot be updated: pass a 0-d array",
+                    left.name);
+    }
+    if (target.arrays[0].read_only()) {
+      analysis.fail(ErrorKind::type, {left.place},
+                    "{} is read-only, so it cannot be updated: copy it, or make a new array with :=", left.name);
+    }
+    if (target.variable->argument)
+      lowered_.bytes += target.arrays[0].size() * static_cast<std::int64_t>(target.arrays[0].item_size());
+  }
+
+  void lower_statement(std::size_t number, bool output) {
+    const Statement& statement = script_.statements[number];
+    Analysis analysis(statement, symbols_);
+    match_axes(analysis);
+    if (statement.updates()) check_target(analysis);
+
+    std::size_t asked = 0;
+    const auto ask = [&](const Question& question) {
+      if (asked == answers_[number].size()) {
+        if (oracle_ == nullptr) {
+          emit_probe(analysis, question);
+          throw ProbeComplete{};
+        }
+        const Extremes answer =
+            (*oracle_)([&] { return Lowering(script_, request_, answers_, nullptr).probe(number); });
+        answers_[number].push_back(answer);
+      }
+      return answers_[number][asked++];
+    };
+    // A probe sees neither what earlier steps of a recurrence write, nor writes made under another name.
+    const bool serial = std::any_of(statement.ranges.begin(), statement.ranges.end(),
+                                    [](const GivenRange& given) { return given.order != GivenRange::Order::parallel; });
+    infer_ranges(analysis, ask, oracle_ != nullptr && !serial && !wrote_argument_ && !recomputes(statement));
+
+    const bool to_argument = statement.updates() && analysis.left().variable->argument;
+    Emitter emitter(analysis, output, to_argument && request_.aliased);
+    const Array target = emitter.run();
+    if (!statement.updates()) symbols_.define(statement.target(), target);
+    wrote_argument_ = wrote_argument_ || to_argument;
+    lowered_.account += emitter.account();
+  }
+
+  // Floats that are computed twice, once for a probe, may round differently each time.
+  bool recomputes(const Statement& statement) const {
+    return std::any_of(statement.reads.begin(), statement.reads.end(), [&](const std::string& name) {
+      const Variable* variable = symbols_.peek(name);
+      return variable != nullptr && !variable->argument;
+    });
+  }
+
+  const Script& script_;
+  const Request& request_;
+  Answers& answers_;
+  const Oracle* oracle_;
+  Lowered lowered_;
+  trace::Context context_;
+  Symbols symbols_;
+  bool wrote_argument_ = false;
+};
+
+}  // namespace
+
+Lowered lower(const Script& script, const Request& request, Oracle oracle) {
+  if (request.arguments.size() > max_arguments) {
+    fail(ErrorKind::limit, "the program is given {} arguments, and the limit is {}: stack them, or pass a list",
+         request.arguments.size(), max_arguments);
+  }
+  Answers answers;
+  return Lowering(script, request, answers, &oracle).whole();
+}
+
+}  // namespace ricci::notation

@@ -1,0 +1,359 @@
+#include "frontend/notation/resolve.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "frontend/notation/constants.hpp"
+#include "frontend/notation/limits.hpp"
+
+namespace ricci::notation {
+namespace {
+
+using Kind = Node::Kind;
+
+std::string with_primes(const Node& node, std::uint32_t primes) {
+  std::string name = node.name;
+  for (std::uint32_t k = 0; k < primes; ++k) name += "′";
+  return name;
+}
+
+bool is_constant(const std::string& name) { return find_constant(name).has_value(); }
+
+bool is_linear_step(const Node& node) {
+  const auto linear = [](const Node& operand) {
+    return operand.link == Operator::add || operand.link == Operator::subtract || operand.link == Operator::multiply;
+  };
+  return node.op == Operator::negate || node.is_pad() || node.is_wrap() || node.is(Kind::within) ||
+         (node.is(Kind::chain) && std::all_of(node.children.begin() + 1, node.children.end(), linear));
+}
+
+struct NameList {
+  void add(const std::string& name) {
+    if (seen.insert(name).second) names.push_back(name);
+  }
+  std::vector<std::string> names;
+  std::unordered_set<std::string> seen;
+};
+
+struct Usage {
+  NameList inputs, updated, shaping;
+  std::unordered_set<std::string> made;
+};
+
+// The tree is walked twice. The first walk settles locals, bound indices and subscripts, and so finds the outer
+// indices; only then can the second tell which of the names that are left are indices used as numbers.
+class Resolver {
+ public:
+  Resolver(Statement& statement, Usage& usage) : statement_(statement), usage_(usage) {}
+
+  void run() {
+    check_left();
+    bind(statement_.left, {.left = true});
+    bind(statement_.right, {});
+    for (Node& finaliser : statement_.finalisers) bind(finaliser, {.finaliser = true});
+    for (std::optional<Node>* option : {&statement_.init, &statement_.pad}) {
+      if (*option) bind(**option, {});
+    }
+    for (GivenRange& given : statement_.ranges) bind_range(given.range, {});
+    collect_ranges();
+
+    if (statement_.updates()) read(statement_.left, false);
+    for (Node& selector : statement_.left.children) settle(selector, false);
+    settle(statement_.right, false);
+    for (Node& finaliser : statement_.finalisers) settle(finaliser, false);
+    if (statement_.init) settle(*statement_.init, false);
+    if (statement_.pad) settle_fixed(*statement_.pad, false, "the padding value");
+    for (GivenRange& given : statement_.ranges) settle_fixed(given.range, true, "a range");
+    attach_ranges();
+    spread_subscript_use();
+    statement_.reads = std::move(reads_.names);
+  }
+
+ private:
+  struct Where {
+    bool left = false, finaliser = false, subscript = false;
+    /// Under nothing but sums and products since the subscript began.
+    bool linear = false;
+    std::optional<std::uint32_t> defining{};
+  };
+  struct Bound {
+    Kind kind;
+    std::uint32_t id;
+  };
+
+  [[noreturn]] void refuse(const Node& node, std::string_view why) const {
+    statement_.excerpt.fail(ErrorKind::syntax, {node.place}, "{}", why);
+  }
+
+  void check_left() const {
+    const std::vector<Node>& selectors = statement_.left.children;
+    if (statement_.updates() || selectors.empty()) return;
+    if (selectors.size() > 1 || selectors[0].is(Kind::field)) {
+      refuse(selectors.back(), ":= makes a whole array, with one list of subscripts: write = to update a part of one");
+    }
+  }
+
+  std::uint32_t add_index(const std::string& name, Place place, bool inner) {
+    index_names_.insert(name);
+    statement_.indices.push_back({name, place, inner});
+    return static_cast<std::uint32_t>(statement_.indices.size() - 1);
+  }
+
+  std::uint32_t outer_index(const std::string& name, Place place) {
+    const auto [entry, added] = outer_.try_emplace(name);
+    if (added) entry->second = add_index(name, place, false);
+    return entry->second;
+  }
+
+  const Bound* in_scope(const std::string& name) const {
+    const auto entry = scopes_.find(name);
+    return entry == scopes_.end() || entry->second.empty() ? nullptr : &entry->second.back();
+  }
+
+  // The apostrophes of a name that is not an index conjugate it.
+  static Node& apply_primes(Node& node) {
+    if (std::exchange(node.primes, 0) % 2 == 0) return node;
+    Node operand = node;
+    node.kind = Kind::unary;
+    node.op = Operator::conjugate;
+    node.children.push_back(std::move(operand));
+    return node.children.back();
+  }
+
+  static void become(Node& node, Bound bound) {
+    if (!node.is(Kind::ellipsis)) node.kind = bound.kind;
+    node.id = bound.id;
+    node.primes = 0;
+  }
+
+  void bind_name(Node& node, const Where& where) {
+    const std::string name = with_primes(node, node.primes);
+    const Bound* bound = in_scope(name);
+    Node* named = &node;
+    if (bound == nullptr && (bound = in_scope(node.name)) != nullptr) {
+      if (bound->kind == Kind::local) {
+        named = &apply_primes(node);
+      } else {
+        bound = nullptr;
+      }
+    }
+    if (bound != nullptr) {
+      become(*named, *bound);
+      if (bound->kind != Kind::local) return;
+      if (where.subscript) statement_.local_in_subscript[bound->id] = true;
+      if (where.defining) local_uses_.emplace_back(*where.defining, bound->id);
+    } else if (where.subscript && (where.linear || !is_constant(name))) {
+      become(node, {Kind::index, outer_index(name, node.place)});
+    }
+  }
+
+  void bind_subscript(Node& node, Where where) {
+    where.subscript = where.linear = true;
+    const bool left = std::exchange(where.left, false);
+    const bool makes_axis = left && !statement_.updates();
+    if (node.is(Kind::blank)) return;
+    if (node.is(Kind::within)) {
+      if (!makes_axis) refuse(node, "only a new axis, on the left of :=, takes a range here");
+      bind(node.children[0], where);
+      bind_range(node.children[1], {});
+    } else if (node.is_pad()) {
+      if (left) refuse(node, "padding cannot be written to: use clamp, or a longer array");
+      if (node.children.size() != 2 && node.children.size() != 3) {
+        refuse(node, "pad takes a subscript and one or two lengths, as in pad(i+j, 3)");
+      }
+      for (Node& child : node.children) bind(child, where);
+    } else if (makes_axis && node.is(Kind::chain)) {
+      where.linear = is_linear_step(node);
+      const bool sum = node.children[1].link == Operator::add || node.children[1].link == Operator::subtract;
+      for (Node& child : node.children) {
+        const bool shifts = sum && where.linear && child.is(Kind::blank) && child.link != Operator::subtract;
+        if (shifts) child.kind = Kind::integer;
+        node.shifted = node.shifted || shifts;
+        bind(child, where);
+      }
+    } else {
+      bind(node, where);
+    }
+  }
+
+  void bind_range(Node& range, const Where& where) {
+    for (Node& child : range.children) bind(child, where);
+  }
+
+  void bind_reduction(Node& node, const Where& where) {
+    std::unordered_set<std::string> names;
+    for (auto index = node.children.begin() + 1; index != node.children.end(); ++index) {
+      const std::string name = with_primes(*index, index->primes);
+      if (!names.insert(name).second) refuse(*index, fmt::format("index {} is bound twice", name));
+      become(*index, {Kind::index, add_index(name, index->place, true)});
+      scopes_[name].push_back({Kind::index, index->id});
+    }
+    if (Node& body = node.children[0]; body.is(Kind::pipeline)) {
+      bind(body.children[0], where);
+    } else {
+      bind(body, where);
+    }
+    for (const std::string& name : names) scopes_[name].pop_back();
+    if (!node.children[0].is(Kind::pipeline)) return;
+    Where after = where;
+    after.finaliser = true;
+    for (std::size_t k = 1; k < node.children[0].children.size(); ++k) bind(node.children[0].children[k], after);
+  }
+
+  void bind_block(Node& node, const Where& where) {
+    for (Node& item : node.children) {
+      if (!item.is(Kind::definition)) break;
+      item.id = static_cast<std::uint32_t>(statement_.local_in_subscript.size());
+      statement_.local_in_subscript.push_back(false);
+      Where inside = where;
+      inside.defining = item.id;
+      bind(item.children[0], inside);
+      scopes_[item.name].push_back({Kind::local, item.id});
+    }
+    bind(node.children.back(), where);
+    for (const Node& item : node.children) {
+      if (item.is(Kind::definition)) scopes_[item.name].pop_back();
+    }
+  }
+
+  void bind_subscripts(Node& list, const Where& where) {
+    const auto is_ellipsis = [](const Node& node) { return node.is(Kind::ellipsis); };
+    if (std::count_if(list.children.begin(), list.children.end(), is_ellipsis) > 1) {
+      refuse(list, "a list of subscripts may hold ... only once");
+    }
+    for (Node& subscript : list.children) bind_subscript(subscript, where);
+  }
+
+  void bind(Node& node, Where where) {
+    if (node.is(Kind::name) || node.is(Kind::ellipsis)) return bind_name(node, where);
+    where.linear = where.linear && is_linear_step(node);
+    if (node.is(Kind::subscripts)) return bind_subscripts(node, where);
+    if (node.is(Kind::reduction)) return bind_reduction(node, where);
+    if (node.is(Kind::block)) return bind_block(node, where);
+    if (node.is(Kind::size)) where.subscript = false;
+    if (node.is(Kind::pipeline)) {
+      refuse(node, "a finaliser follows a whole reduction: move it to the end of the right side, or call the function");
+    }
+    if (node.is(Kind::axes)) refuse(node, "axes(…) is a range: write it as (i in axes(A, 0))");
+    if (node.is_pad() && where.subscript) refuse(node, "pad(…) must be a whole subscript, as in x[pad(i+1, 2)]");
+    if (node.is(Kind::blank) && !where.finaliser) {
+      refuse(node, "_ is a finaliser's value, an axis of length 1, or a shift such as y[i+_] on the left of :=");
+    }
+    for (Node& child : node.children) bind(child, where);
+  }
+
+  void collect_ranges() {
+    for (std::size_t k = 0; k < statement_.ranges.size(); ++k) {
+      const Node& index = statement_.ranges[k].index;
+      const std::string name = with_primes(index, index.primes);
+      if (!given_.try_emplace(name, k).second) refuse(index, fmt::format("index {} is given two ranges", name));
+      if (!index_names_.contains(name)) outer_index(name, index.place);
+    }
+  }
+
+  void attach_ranges() {
+    for (Index& index : statement_.indices) {
+      if (const auto entry = given_.find(index.name); entry != given_.end()) index.given = entry->second;
+    }
+    for (const auto& [name, k] : given_) {
+      if (statement_.ranges[k].order != GivenRange::Order::parallel && !outer_.contains(name)) {
+        refuse(statement_.ranges[k].index,
+               fmt::format("index {} is bound by a reduction, so it cannot be serial", name));
+      }
+    }
+    if (index_names_.size() > max_indices) {
+      statement_.excerpt.fail(ErrorKind::limit, {}, "this statement has {} indices, and the limit is {}: split it",
+                              index_names_.size(), max_indices);
+    }
+  }
+
+  void read(const Node& node, bool shaping) {
+    reads_.add(node.name);
+    if (&node != &statement_.left && node.name == statement_.target()) statement_.reads_target = true;
+    if (shaping) usage_.shaping.add(node.name);
+    if (!usage_.made.contains(node.name) && !(node.is(Kind::name) && is_constant(node.name)))
+      usage_.inputs.add(node.name);
+  }
+
+  void settle(Node& node, bool shaping) {
+    if (node.is(Kind::name)) {
+      const std::string name = with_primes(node, node.primes);
+      if (outer_.contains(name) || given_.contains(name))
+        return become(node, {Kind::index, outer_index(name, node.place)});
+      return read(apply_primes(node), shaping);
+    }
+    if (node.is(Kind::argument) || node.is(Kind::element)) read(node, shaping);
+    if (node.is(Kind::size) || node.is(Kind::axes)) {
+      read(node, false);
+      // A bare name may be an axis's own, so it is not an input for sure.
+      if (const Node& axis = node.children[0]; axis.is(Kind::name)) {
+        reads_.add(axis.name);
+        return usage_.shaping.add(axis.name);
+      }
+    }
+    if (node.is(Kind::within)) {
+      settle(node.children[0], true);
+      return settle_fixed(node.children[1], true, "a range");
+    }
+    shaping = shaping || node.is(Kind::subscripts) || node.is(Kind::size);
+    for (Node& child : node.children) settle(child, shaping || child.link == Operator::power);
+  }
+
+  void settle_fixed(Node& node, bool shaping, std::string_view what) {
+    settle(node, shaping);
+    const auto require_no_index = [&](const auto& self, const Node& part) -> void {
+      if (part.is(Kind::index) || part.is(Kind::ellipsis)) {
+        statement_.excerpt.fail(ErrorKind::name, {part.place}, "{} cannot depend on index {}", what,
+                                statement_.indices[part.id].name);
+      }
+      if (part.is_pad()) refuse(part, fmt::format("{} cannot itself be padded", what));
+      for (const Node& child : part.children) self(self, child);
+    };
+    require_no_index(require_no_index, node);
+  }
+
+  void spread_subscript_use() {
+    std::vector<bool>& marked = statement_.local_in_subscript;
+    for (auto use = local_uses_.rbegin(); use != local_uses_.rend(); ++use) {
+      if (marked[use->first]) marked[use->second] = true;
+    }
+  }
+
+  Statement& statement_;
+  Usage& usage_;
+  std::unordered_map<std::string, std::vector<Bound>> scopes_;
+  std::unordered_map<std::string, std::uint32_t> outer_;
+  std::unordered_map<std::string, std::size_t> given_;
+  std::unordered_set<std::string> index_names_;
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> local_uses_;  // (a local, one that its definition uses)
+  NameList reads_;
+};
+
+bool has_computed_subscript(const Node& left) {
+  return std::any_of(left.children.begin(), left.children.end(), [](const Node& selector) {
+    return std::any_of(selector.children.begin(), selector.children.end(),
+                       [](const Node& subscript) { return !subscript.children.empty(); });
+  });
+}
+
+}  // namespace
+
+void resolve(Script& script) {
+  Usage usage;
+  for (Statement& statement : script.statements) {
+    Resolver(statement, usage).run();
+    if (!statement.updates()) {
+      usage.made.insert(statement.target());
+    } else if (!usage.made.contains(statement.target())) {
+      usage.updated.add(statement.target());
+      script.asks_about_aliases |= statement.mode == Statement::Mode::assign && has_computed_subscript(statement.left);
+    }
+  }
+  script.inputs = std::move(usage.inputs.names);
+  script.updated = std::move(usage.updated.names);
+  script.shaping = std::move(usage.shaping.names);
+}
+
+}  // namespace ricci::notation

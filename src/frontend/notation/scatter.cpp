@@ -1,0 +1,136 @@
+// Statements whose points may share a target.
+#include <algorithm>
+
+#include "frontend/notation/emit.hpp"
+#include "frontend/trace/memory.hpp"
+
+namespace ricci::notation {
+namespace {
+
+using Mode = Statement::Mode;
+using ReducerKind = trace::Reducer::Kind;
+using trace::ValueType;
+
+// With this many points on the left, there is parallel work enough to fold the other indices within each.
+constexpr std::int64_t ample_points = 1 << 16;
+// Counting by ones in a float32 stalls here.
+constexpr std::int64_t exact_in_float32 = 1 << 24;
+
+// Whether terms may be converted to the target's type before they are combined, instead of after.
+bool converts_early(const Reducing& reducing, const ValueType& term, DType target, std::int64_t terms) {
+  if (term.dtype == target) return true;
+  const ReducerKind kind = reducing.reducer.kind;
+  const bool whole = is_integer(term.dtype) || term.dtype == bool_;
+  if (is_integer(target)) return whole && (kind == ReducerKind::sum || kind == ReducerKind::product);
+  if (target == bool_ || kind == ReducerKind::custom || kind == ReducerKind::bit_and || kind == ReducerKind::bit_or)
+    return false;
+  if (whole && ir::type_of(target) == ir::Type::float32 && terms > exact_in_float32) return false;
+  return trace::promote(term, trace::number_type(target)).dtype == target;
+}
+
+}  // namespace
+
+void Emitter::scatter() {
+  Reducing how = evaluator_.reducing(statement_.reducer, statement_.reducer_place);
+  how.dtype = statement_.dtype;
+  const std::int64_t inner_points = analysis_.volume(reduced_);
+  const bool folds_first = !reduced_.empty() && inner_points > 0 && how.is_plain() &&
+                           analysis_.volume(kept_) >= std::min(inner_points, ample_points);
+  IndexIds domain = kept_;
+  if (!folds_first) domain.insert(domain.end(), reduced_.begin(), reduced_.end());
+  evaluator_.enter_kernel(domain);
+  const ir::Exprs positions = target_positions();
+  const Value term =
+      folds_first ? evaluator_.reduce(how, statement_.right, reduced_) : evaluator_.term(statement_.right, how);
+  if (!scatter_in_place(how, domain, term, positions)) scatter_through_states(how, domain, term, positions);
+}
+
+bool Emitter::scatter_in_place(const Reducing& how, const IndexIds& domain, const Value& term, ir::ExprSpan positions) {
+  if (!how.is_plain() || !statement_.finalisers.empty() || statement_.init || !trace::is_number(term)) return false;
+  // `=` clears its targets first, which the right side must not see.
+  if (statement_.mode == Mode::assign && (statement_.reads_target || aliased_)) return false;
+  const ValueType natural = evaluator_.at(how.place, [&] { return how.accumulator(trace::type_of(term)); });
+  if (statement_.dtype && *statement_.dtype != natural.dtype) return false;
+  const DType dtype = statement_.updates() ? target_.dtype() : natural.dtype;
+  if (dtype == DType::record || !converts_early(how, natural, dtype, analysis_.volume(domain))) return false;
+
+  const trace::Binder binder;
+  const ValueType type = trace::number_type(dtype);
+  const auto reduction = evaluator_.at(how.place, [&] { return trace::Reduction(how.reducer, type, binder.level()); });
+  const std::span<const ir::Type> parts = reduction.monoid().identity->parts;
+  if (reduction.term_type() != type || parts.size() != (is_complex(dtype) ? 2 : 1) || parts[0] != ir::type_of(dtype))
+    return false;
+
+  if (!statement_.updates()) {
+    make_target(type);
+    fill(target_, reduction.finish(reduction.identity()));
+  }
+  ir::Scatter sink{reduction.monoid(), {}, {}, {positions.begin(), positions.end()}};
+  for (std::size_t part = 0; part < parts.size(); ++part)
+    sink.targets.push_back(program_.buffer(symbols_.slot(target_), static_cast<int>(part)));
+  sink.term = evaluator_.at(statement_.sign_place, [&] {
+    const Value converted = trace::convert(term, type);
+    return reduction.lift(statement_.mode == Mode::subtract ? -converted : converted);
+  });
+  if (statement_.mode == Mode::assign) {
+    ir::Expr cleared = graph_.start();
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      cleared = graph_.store(cleared, sink.targets[part], positions, reduction.identity()[part]);
+    }
+    program_.kernels.push_back({analysis_.extents(domain), ir::Write{{}, cleared}});
+  }
+  program_.kernels.push_back({analysis_.extents(domain), std::move(sink)});
+  return true;
+}
+
+// Each target's state gathers in temporaries, and a last kernel finishes them.
+void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const Value& term, ir::ExprSpan positions) {
+  IndexIds ranked = domain;
+  for (const Subscript& subscript : left_) {
+    if (subscript.bare) std::erase(ranked, subscript.affine->indices[0].atom);
+  }
+  const ir::Expr rank = evaluator_.rank_among(ranked);
+
+  const Shape shape = target_shape();
+  const ir::Exprs each = graph_.indices(0, shape);
+  evaluator_.enter_kernel({});
+  for (std::size_t k = 0; k < left_.size(); ++k) {
+    const std::size_t id = left_[k].bare ? left_[k].affine->indices[0].atom : 0;
+    if (left_[k].bare)
+      evaluator_.bind(id, graph_.sub(each[k], graph_.size(analysis_.range(id).first - left_[k].axis->first)));
+  }
+  how = reducing();
+
+  const unsigned level = 1;
+  const auto reduction = evaluator_.at(
+      how.place, [&] { return trace::Reduction(how.reducer, how.accumulator(trace::type_of(term)), level); });
+  ir::Scatter sink{reduction.monoid(),
+                   evaluator_.at(how.place, [&] { return reduction.lift(term, rank); }),
+                   {},
+                   {positions.begin(), positions.end()}};
+  const bool counts = statement_.updates() || how.reducer.kind == ReducerKind::mean;
+  if (counts) {
+    sink.monoid = ir::product_monoid(
+        graph_, sink.monoid, ir::primitive_monoid(graph_, ir::Prim::add, std::array{ir::Type::int64}, level), level);
+    sink.term.push_back(graph_.integer(1));
+  }
+  ir::Exprs state;
+  for (const ir::Expr identity : sink.monoid.identity->operands) {
+    const Array part = evaluator_.at(statement_.left.place,
+                                     [&] { return symbols_.make_temporary(ir::dtype_of(identity->type), shape); });
+    fill(part, trace::wrap(identity));
+    sink.targets.push_back(program_.buffer(symbols_.slot(part)));
+    state.push_back(graph_.load(sink.targets.back(), each));
+  }
+  program_.kernels.push_back({analysis_.extents(domain), std::move(sink)});
+
+  const ir::Expr count = counts ? state.back() : nullptr;
+  if (counts) state.pop_back();
+  const Value result = finished(evaluator_.at(how.place, [&] {
+    return reduction.finish(how.init ? reduction.append(reduction.lift(*how.init), state) : state, count);
+  }));
+  if (!statement_.updates()) make_target(trace::type_of(result));
+  store(shape, each, result, statement_.updates() ? graph_.lt(graph_.integer(0), count) : nullptr);
+}
+
+}  // namespace ricci::notation

@@ -1,0 +1,91 @@
+// What a program's names stand for while it is lowered.
+//
+// Arrays are handled through *stand-ins*: Arrays with the layout of an argument or result, and no elements. So
+// nothing that is lowered, or cached, keeps a caller's memory alive.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "frontend/notation/lower.hpp"
+#include "frontend/trace/types.hpp"
+
+namespace ricci::notation {
+
+struct Variable {
+  using Kind = detail::ArgumentView::Kind;
+
+  Kind kind = Kind::array;
+  /// Stand-ins: one, or each member of a list.
+  std::vector<Array> arrays{};
+  /// Its position among the arguments; none for a result.
+  std::optional<std::size_t> argument{};
+  /// A host integer whose value may be compiled in.
+  bool shaping = false;
+  /// The probe that is being built has its own copy.
+  bool copied = false;
+
+  bool is_scalar() const { return kind == Kind::scalar || (kind == Kind::array && arrays[0].rank() == 0); }
+};
+
+class Symbols {
+ public:
+  /// Slots and scalars are added to `lowered` as they are first used.
+  Symbols(const Script& script, const Request& request, Lowered& lowered);
+
+  /// Null if there is no such name. Unlike `use`, it does not count as a use.
+  const Variable* peek(const std::string& name) const;
+  Variable* use(const std::string& name);
+  /// An argument or one of the Kernel's own; null if there is none.
+  const Function* function(const std::string& name);
+  void define(const std::string& name, Array stand_in);
+
+  std::vector<std::string> value_names() const;
+  std::vector<std::string> function_names() const;
+  /// The first argument that nothing has used.
+  const std::string* unused_argument() const;
+
+  const detail::ArgumentView& argument(const Variable& variable) const {
+    return request_.arguments[*variable.argument];
+  }
+  /// A scalar argument as the program reads it at run time.
+  Value scalar(const Variable& variable);
+  /// A host number as it is in this call.
+  Value host_number(const Variable& variable) const;
+
+  /// New memory for elements of this type. `like` gives the shape, origins and axis names.
+  Array make_array(const trace::ValueType& type, const detail::Layout& like, bool output);
+  Array make_temporary(DType type, const Shape& shape);
+  /// For a stand-in that is not of records.
+  std::uint32_t slot(const Array& stand_in);
+  Product product(const Array& stand_in);
+
+  /// Subscripts count from 0, and are in bounds wherever these are evaluated.
+  Value load(const Array& stand_in, ir::ExprSpan subscripts);
+  void assign(std::vector<ir::Assignment>& out, const Array& stand_in, ir::Exprs subscripts, const Value& value,
+              ir::Expr mask = nullptr);
+
+ private:
+  // A stand-in's `data()` points at one of these.
+  struct Leaf {
+    Source source{};
+    std::optional<std::uint32_t> slot{};
+    std::size_t output = 0;
+  };
+
+  Array stand_in_for(const Array& array, const Source& source);
+  Array add_leaf(std::shared_ptr<const detail::Layout> layout, Leaf leaf);
+
+  const Request& request_;
+  Lowered& lowered_;
+  std::unordered_map<std::string, Variable> variables_;
+  std::vector<bool> used_;
+  std::deque<Leaf> leaves_;
+  std::unordered_map<std::size_t, ir::Exprs> scalars_;
+  std::size_t outputs_ = 0;
+};
+
+/// The fields of a record array, or of its stand-in.
+const std::vector<Array>& fields_of(const Array& records);
+
+}  // namespace ricci::notation

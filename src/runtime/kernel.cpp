@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include "frontend/notation/einsum.hpp"
+#include "runtime/kernel_state.hpp"
+
+namespace ricci {
+
+using runtime::Call;
+using Purpose = detail::KernelState::Purpose;
+
+bool Results::contains(std::string_view name) const {
+  return std::any_of(begin(), end(), [&](const auto& result) { return result.first == name; });
+}
+
+const Array& Results::at(std::string_view name) const {
+  std::vector<std::string> names;
+  for (const auto& [own, array] : *this) {
+    if (own == name) return array;
+    names.push_back(own);
+  }
+  fail(ErrorKind::name, "there is no result named {}{}", name, suggestion(name, names));
+}
+
+Kernel::Kernel(std::string_view text, const Signature& signature)
+    : state_(std::make_shared<detail::KernelState>(text, signature)) {}
+
+Kernel Kernel::with(Options options) const {
+  Kernel other = *this;
+  other.options_ = std::move(options);
+  return other;
+}
+
+const std::string& Kernel::text() const { return *state_->script.text; }
+const Names& Kernel::inputs() const { return state_->inputs; }
+const Names& Kernel::outputs() const { return state_->outputs; }
+const Names& Kernel::updated() const { return state_->updated; }
+
+void Kernel::run_positional(Views arguments, std::span<Array> results) const {
+  if (results.size() != outputs().size()) {
+    fail(ErrorKind::name, "this Kernel has {} ({}), not {}: use call<{}>(…)",
+         notation::count_of(outputs().size(), "output", "outputs"), notation::joined(outputs()), results.size(),
+         outputs().size());
+  }
+  state_->stage_for({arguments}, options_, Purpose::run)->run(arguments, options_, results);
+}
+
+Results Kernel::run(const Arguments& arguments) const {
+  Scratch<Array, 4> arrays(outputs().size());
+  runtime::with_call(arguments, [&](const Call& call) {
+    state_->stage_for(call, options_, Purpose::run)->run(call.arguments, options_, arrays.span());
+  });
+  Results results;
+  results.reserve(outputs().size());
+  for (std::size_t k = 0; k < outputs().size(); ++k) results.emplace_back(outputs()[k], std::move(arrays[k]));
+  return results;
+}
+
+std::string Kernel::explain_positional(Views arguments) const {
+  return state_->stage_for({arguments}, options_, Purpose::inspect)->explain(arguments, options_);
+}
+
+std::string Kernel::explain(const Arguments& arguments) const {
+  return runtime::with_call(arguments, [&](const Call& call) {
+    return state_->stage_for(call, options_, Purpose::inspect)->explain(call.arguments, options_);
+  });
+}
+
+void Kernel::compile_positional(Views arguments) const {
+  state_->stage_for({arguments}, options_, Purpose::inspect)->compile(arguments, options_);
+}
+
+void Kernel::compile(const Arguments& arguments) const {
+  runtime::with_call(arguments, [&](const Call& call) {
+    state_->stage_for(call, options_, Purpose::inspect)->compile(call.arguments, options_);
+  });
+}
+
+std::int64_t Kernel::bytes_moved(const Arguments& arguments) const {
+  return runtime::with_call(
+      arguments, [&](const Call& call) { return state_->stage_for(call, options_, Purpose::inspect)->bytes(); });
+}
+
+std::shared_ptr<const Kernel> detail::cached_kernel(std::string_view text) {
+  static auto& kernels = *new Recent<Kernel>(256);
+  const Digest key = Digest().mix(text);
+  if (std::shared_ptr<const Kernel> kernel = kernels.find(key)) return kernel;
+  return kernels.insert(key, std::make_shared<const Kernel>(text));
+}
+
+Array eval(std::string_view text, const Arguments& arguments, const Options& options) {
+  const std::shared_ptr<const Kernel> kernel = detail::cached_kernel(text);
+  Array result;
+  runtime::with_call(arguments, [&](const Call& call) {
+    kernel->detail_state().stage_for(call, options, Purpose::run)->run(call.arguments, options, {&result, 1});
+  });
+  return result;
+}
+
+Array einsum(std::string_view subscripts, const std::vector<Array>& operands, const Options& options) {
+  const std::shared_ptr<const Kernel> kernel =
+      detail::cached_kernel(notation::einsum_to_notation(subscripts, operands));
+  const std::vector<detail::ArgumentView> views(operands.begin(), operands.end());
+  Array result;
+  kernel->detail_state().stage_for({views}, options, Purpose::run)->run(views, options, {&result, 1});
+  return result;
+}
+
+}  // namespace ricci

@@ -1,0 +1,197 @@
+// Each error's kind, numbers and carets; and the limits.
+#include "notation/fixture.hpp"
+
+namespace {
+
+ri::Array zeros(const ri::Shape& shape, ri::DType type = ri::float64) {
+  return support::array_of(type, shape, Numbers(static_cast<std::size_t>(ri::empty(shape, type).size())))
+      .to(ri::reference());
+}
+
+// Gives each program just the arguments that it names.
+std::string failure(std::string_view text) {
+  const ri::Arguments all{{"A", zeros({3, 4})},
+                          {"B", zeros({5, 2})},
+                          {"M", zeros({2, 2}).with_axes({"row", "col"})},
+                          {"x", zeros({5})},
+                          {"n", zeros({5}, ri::int64)},
+                          {"c", 2},
+                          {"r", 2.5}};
+  try {
+    const ri::Kernel kernel(text);
+    ri::Arguments named;
+    for (const ri::NamedArgument& argument : all) {
+      const ri::Names& inputs = kernel.inputs();
+      if (std::find(inputs.begin(), inputs.end(), argument.name) != inputs.end()) named.push_back(argument);
+    }
+    kernel.with({.device = ri::reference()}).run(named);
+  } catch (const ri::Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+std::string repeated(const std::string& piece, int count) {
+  std::string text;
+  while (count-- > 0) text += piece;
+  return text;
+}
+
+struct Fault {
+  const char *text, *carets, *kind, *fragment;
+};
+
+// clang-format off
+const Fault faults[] = {
+    {"y[i] := x[i] +",
+     "              ^", "syntax", "expected a value, but found the end"},
+    {"y[i] := (x[i] + 1",
+     "        ^        ^", "syntax", "expected ')'"},
+    {"y[i] := x[i]²",
+     "            ^", "syntax", "superscript '²' (U+00B2)"},
+    {"μ[i] := x[i] – 1",
+     "             ^", "syntax", "en dash"},
+    {"y[i] := x[i]’",
+     "            ^", "syntax", "curly quote"},
+    {"y[i] := x[i] x[i]",
+     "             ^", "syntax", "expected an operator"},
+    {"y[i] := 0 < x[i] < 1",
+     "                 ^", "syntax", "do not chain"},
+    {"y[i] := x[i] inti=0",
+     "             ^", "syntax", "unknown option inti"},
+    {"(mean) s := x[i] init=0",
+     " ^                    ^", "syntax", "mean has no start"},
+    {"(max) x[i] += 1",
+     "           ^", "syntax", "write ^="},
+    {"y[t] := x[t] (t in 0:2 serial)",
+     "                       ^", "syntax", "existing array"},
+    {"y[i] := x[i] |> 2",
+     "                ^", "syntax", "finaliser"},
+    {"y[i] := exq(x[i])",
+     "        ^", "name", "did you mean exp?"},
+    {"(maxx) s := x[i]",
+     " ^", "name", "did you mean max?"},
+    {"y[i] := x[i] * twopy",
+     "               ^", "name", "did you mean twopi?"},
+    {"y[i] := $c * A[i,c]",
+     "                 ^", "name", "write $c"},
+    {"y[i] := M[row=i, coll=j]",
+     "                 ^", "name", "did you mean col?"},
+    {"y[i] := A[i,j] |> _ + j",
+     "                      ^", "name", "index j has no value here"},
+    {"y[i] := x[i] dtype=float23",
+     "                   ^", "name", "unknown type"},
+    {"y[i] := A[i]",
+     "        ^", "shape", "A has 2 axes (shape [3, 4]) but is given 1 subscript"},
+    {"y[i,j] := x[i]",
+     "    ^", "shape", "cannot infer the range of index j"},
+    {"y[...] := A[...] + x[...]",
+     "            ^        ^", "shape", "2 axes in A but 1 in x"},
+    {"y[j] := A[_,j]",
+     "          ^", "shape", "0:3"},
+    {"s := size(A,2)",
+     "            ^", "shape", "no axis 2"},
+    {"s := x[i] (i in 0:r)",
+     "                  ^", "type", "needs an integer, not float64"},
+    {"n[i] = x[i]",
+     "     ^", "type", "float64"},
+    {"c += x[i]",
+     "^", "type", "host number"},
+    {"y[i] := x[i] (i in 0:6)",
+     "          ^", "bounds", "subscript 5 is outside 0:5, the range of x (axis 0), where i spans 0:6"},
+    {"x[i+j] = A[i,j]",
+     "  ^", "bounds", "subscript 5"},
+    {"y[i] := x[n[i] - 7]",
+     "          ^", "bounds", "subscript -7 is outside 0:5"},
+    {"y[i] := 1 + 1 % n[i]",
+     "              ^", "arithmetic", "zero"},
+    {"y[i] := 2^(n[i] - 3)",
+     "         ^", "arithmetic", "-3"},
+};
+// clang-format on
+
+TEST(NotationErrors, HaveTheirKindNumbersAndCarets) {
+  for (const Fault& fault : faults) {
+    const std::string message = failure(fault.text);
+    EXPECT_TRUE(message.starts_with(std::string("ricci: ") + fault.kind + " error: ")) << message;
+    EXPECT_NE(message.find(fault.fragment), std::string::npos) << message;
+    EXPECT_TRUE(message.ends_with(std::string("\n  ") + fault.text + "\n  " + fault.carets)) << message;
+  }
+}
+
+TEST(NotationErrors, ShowOnlyTheStatementAtFault) {
+  EXPECT_EQ(failure("C[i,j] := A[i,k] * B[k,j]"),
+            "ricci: shape error: index k spans 0:4 in A (axis 1) but 0:5 in B (axis 0)\n"
+            "  C[i,j] := A[i,k] * B[k,j]\n"
+            "                ^      ^");
+  EXPECT_EQ(failure("s := x[i]\n\tt := s +\n x[9] # far\nu := t"),
+            "ricci: bounds error: subscript 9 is outside 0:5, the range of x (axis 0) (line 3)\n"
+            "  t := s +\n"
+            "   x[9]\n"
+            "     ^");
+}
+
+TEST(NotationErrors, ClipLongLinesAroundTheCarets) {
+  const std::string message = failure("s := " + repeated("x[i] + ", 1000) + "x[77]" + repeated(" + 1", 1000));
+  EXPECT_LT(message.size(), 300U);
+  EXPECT_TRUE(message.ends_with("x[77] + 1 + 1 + 1 + 1 + 1 + 1 + 1…\n  " + std::string(31, ' ') + "^")) << message;
+}
+
+TEST(NotationErrors, RefuseTextThatIsNoProgram) {
+  EXPECT_ERROR(syntax, ri::Kernel(" # nothing\n;"), "no statement");
+  EXPECT_ERROR(syntax, ri::Kernel("y := \xC3("), "0xC3", "UTF-8");
+  EXPECT_ERROR(syntax, ri::Kernel(std::string_view("y := 1\0", 7)), "U+0000");
+  EXPECT_ERROR(type, ri::Kernel("y := 18446744073709551616"), "too large");
+}
+
+TEST(NotationErrors, ReportAnUnusedArgumentLast) {
+  const ri::Array x = zeros({5});
+  EXPECT_ERROR(name, ri::eval("s := x[i]", {{"x", x}, {"w", x}}), "never uses the argument w");
+  EXPECT_ERROR(bounds, ri::eval("s := x[9]", {{"x", x}, {"w", x}}));
+  EXPECT_ERROR(name, ri::eval("s := x[i]", {{"x", x}, {"x", x}}), "twice");
+  EXPECT_EQ(numbers_of(ri::eval("s := i (i in axes(x,0))", {{"x", x}})), Numbers{10});
+}
+
+TEST(NotationErrors, NameBothDevices) {
+  EXPECT_ERROR(device, ri::eval("s := x[i] * w[i]", {{"x", zeros({5})}, {"w", zeros({5}).to(ri::cpu())}}), "reference",
+               "cpu");
+}
+
+TEST(NotationErrors, ProtectReadOnlyArrays) {
+  double number = 0;
+  EXPECT_ERROR(type, ri::eval("x[i] += 1", {{"x", ri::view(&number, ri::float64, {1}, {1}, ri::cpu(), true)}}),
+               "read-only");
+}
+
+TEST(NotationLimits, GiveBothNumbers) {
+  EXPECT_ERROR(limit, ri::Kernel("s := 1" + std::string(1 << 20, ' ')), "1048582", "1048576");
+  EXPECT_ERROR(limit, ri::Kernel(repeated("s := 1\n", 10001)), "10001", "10000");
+  EXPECT_ERROR(limit, ri::Kernel("s := " + repeated("(", 300) + "1" + repeated(")", 300)), "300", "256");
+  for (const char* opening : {"-", "2^", "f(", "x[", "begin ", "1 ? 1 : ", "sum[k]("}) {
+    EXPECT_ERROR(limit, ri::Kernel("s := " + repeated(opening, 100000) + "1"), "256");
+  }
+  std::string indices = "i0";
+  for (int k = 1; k < 65; ++k) indices += ",i" + std::to_string(k);
+  EXPECT_ERROR(limit, ri::Kernel("s := x[" + indices + "]"), "65", "64");
+  ri::Arguments many;
+  for (int k = 0; k < 4097; ++k) many.emplace_back("c" + std::to_string(k), k);
+  EXPECT_ERROR(limit, ri::eval("s := c0", many), "4097", "4096");
+  EXPECT_ERROR(limit, ri::eval("s := 1 (i in 0:2^40, j in 0:2^40)"), "points");
+}
+
+}  // namespace
+
+TEST_P(Notation, RefusesAnAllocationBeyondTheDevice) {
+  EXPECT_ERROR(limit, eval("H[b[k]] := 1", {{"b", ints({1e14L})}}));
+  EXPECT_ERROR(limit, eval("H[b[k]] := 1", {{"b", ints({0x1p63L - 1})}}));
+}
+
+// These would take a compiler long, and test only the front end and the passes.
+TEST(NotationLimits, AllowWhatLiesBelowThem) {
+  const ri::Arguments one{{"x", support::array_of(ri::int64, {1}, {1}).to(ri::reference())}};
+  const auto value = [&](const std::string& text) { return numbers_of(ri::eval(text, one)).at(0); };
+  EXPECT_EQ(value("y[i] := x[i]" + repeated(" + x[i]", 9999)), 10000);
+  EXPECT_EQ(value("y[i] := begin a = x[i]; " + repeated("a = a*a; ", 5000) + "a end"), 1);
+  EXPECT_EQ(value("y[i] := " + repeated("-(", 250) + "x[i]" + repeated(")", 250)), 1);
+  EXPECT_EQ(value("y[i] := x[i]\n" + repeated("y[i] := y[i] + 1\n", 9999)), 10000);
+}
