@@ -133,7 +133,8 @@ auto modf(const T& x) {
 /// (remainder(x, y), the quotient's sign and lowest three bits).
 template <detail::math::Number X, detail::math::Number Y>
 auto remquo(const X& x, const Y& y) {
-  const auto a = ricci::fabs(detail::math::innermost(x)), b = ricci::fabs(detail::math::innermost(y));
+  const auto a = ricci::fabs(detail::math::innermost(x));
+  const auto b = ricci::fabs(detail::math::innermost(y));
   const auto bits = cast<int>(ricci::rint(ricci::fmod(a, 8 * b) / b - ricci::remainder(a, b) / b)) & 7;
   return std::pair{ricci::remainder(x, y), where(ricci::signbit(x) != ricci::signbit(y), -bits, bits)};
 }
