@@ -4,6 +4,7 @@
 #include <ricci/random.hpp>
 
 #include "base/fail.hpp"
+#include "frontend/fold/job.hpp"
 #include "frontend/trace/memory.hpp"
 #include "frontend/trace/numbers.hpp"
 
@@ -42,6 +43,7 @@ double detail::box_muller(double radius, double angle) { return normal_from(radi
 Value detail::box_muller(const Value& radius, const Value& angle) { return normal_from(radius, angle); }
 
 void detail::begin_draw(const Value& key) {
+  if (fold::Job* const job = fold::Job::outermost()) job->rounds_products = true;
   if (key.detail_data().scope == trace::Context::current().scope) return;
   fail(ErrorKind::trace,
        "a Philox was drawn from inside a loop or function that did not make it, where every pass would get the same "

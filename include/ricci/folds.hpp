@@ -1,0 +1,229 @@
+// Folds, scans and parallel loops over a source: see docs/folds.md.
+//
+// Those that give a Folded also work inside a traced function, where they are inner loops. Where elements are tuples or
+// aggregates, the result is a std::tuple with one result for each part.
+#pragma once
+
+#include <ricci/reducers.hpp>
+
+namespace ricci {
+namespace detail {
+
+template <class T>
+concept Predicate = !std::is_same_v<T, Options>;
+
+template <class Init, class S, class Op>
+auto reduce_from(const S& source, Op& op, const pipeline::Init& init, const Options& options) {
+  using Traits = Reducing<ItemOf<S>, Init, Op>;
+  return split<typename Traits::Result, Folded>(
+      pipeline::reduce(sequence_of(source), Traits::erase(op), init, options));
+}
+
+template <class Init, class S, class Op>
+auto scan_from(const S& source, Op& op, const pipeline::Init& init, pipeline::ScanKind kind, const Options& options) {
+  using Traits = Reducing<ItemOf<S>, Init, Op>;
+  return split_array<typename Traits::Result>(
+      pipeline::scan(sequence_of(source), Traits::erase(op), init, kind, options));
+}
+
+template <class Init, class Keys, class Values, class Op>
+auto reduce_runs(const Keys& keys, const Values& values, Op& op, const pipeline::Init& init, const Options& options) {
+  using Traits = Reducing<ItemOf<Values>, Init, Op>;
+  return split_array<std::tuple<ItemOf<Keys>, typename Traits::Result>>(
+      pipeline::reduce_by_key(sequence_of(ricci::zip(keys, values)), Traits::erase(op), init, options));
+}
+
+template <class Init, class Keys, class Values, class Op>
+auto reduce_groups(const Keys& keys, const Values& values, std::int64_t groups, Op& op, const pipeline::Init& init,
+                   const Options& options) {
+  using Traits = Reducing<ItemOf<Values>, Init, Op>;
+  return split_array<typename Traits::Result>(
+      pipeline::group_by(sequence_of(ricci::zip(keys, values)), groups, Traits::erase(op), init, options));
+}
+
+template <class S>
+std::tuple<Folded, Folded> find_extreme(const S& source, pipeline::Extreme extreme, const Options& options) {
+  return split<std::tuple<Value, Value>, Folded>(pipeline::find_extreme(sequence_of(source), extreme, true, options));
+}
+
+}  // namespace detail
+
+/// `op` must be associative. It need not commute or have an identity, and it sees `init`, if any, once and first.
+template <detail::SourceLike S, class Op>
+auto reduce(const S& source, Op op, const Options& options = {}) {
+  return detail::reduce_from<Value>(source, op, {}, options);
+}
+template <detail::SourceLike S, class Op, detail::InitLike Init>
+auto reduce(const S& source, Op op, const Init& init, const Options& options = {}) {
+  return detail::reduce_from<Init>(source, op, detail::make_init(init), options);
+}
+
+/// Sums and products of bools and narrow integers have 64 bits.
+template <detail::SourceLike S>
+auto sum(const S& source, const Options& options = {}) {
+  return ricci::reduce(source, plus, options);
+}
+template <detail::SourceLike S>
+auto prod(const S& source, const Options& options = {}) {
+  return ricci::reduce(source, multiplies, options);
+}
+template <detail::SourceLike S>
+auto mean(const S& source, const Options& options = {}) {
+  return ricci::reduce(source, reducer("mean"), options);
+}
+template <detail::SourceLike S>
+auto logsumexp(const S& source, const Options& options = {}) {
+  return ricci::reduce(source, reducer("logsumexp"), options);
+}
+/// (least, greatest).
+template <detail::SourceLike S>
+auto extrema(const S& source, const Options& options = {}) {
+  return ricci::reduce(source, tee(minimum, maximum), options);
+}
+
+/// The number of elements, or of those that satisfy `predicate`.
+template <detail::SourceLike S>
+Folded count(const S& source, const Options& options = {}) {
+  return detail::pipeline::count(detail::sequence_of(source), options);
+}
+template <detail::SourceLike S, detail::Predicate F>
+Folded count(const S& source, F predicate, const Options& options = {}) {
+  return ricci::count(source | filter(std::move(predicate)), options);
+}
+
+/// (value, position) of the first least or greatest element, or of the first NaN.
+template <detail::SourceLike S>
+auto findmin(const S& source, const Options& options = {}) {
+  return detail::find_extreme(source, detail::pipeline::Extreme::least, options);
+}
+template <detail::SourceLike S>
+auto findmax(const S& source, const Options& options = {}) {
+  return detail::find_extreme(source, detail::pipeline::Extreme::greatest, options);
+}
+template <detail::SourceLike S>
+Folded argmin(const S& source, const Options& options = {}) {
+  return detail::pipeline::find_extreme(detail::sequence_of(source), detail::pipeline::Extreme::least, false, options);
+}
+template <detail::SourceLike S>
+Folded argmax(const S& source, const Options& options = {}) {
+  return detail::pipeline::find_extreme(detail::sequence_of(source), detail::pipeline::Extreme::greatest, false,
+                                        options);
+}
+
+// Each search takes a predicate, or else the truth of each element. It stops soon after it has its answer.
+#define RICCI_SEARCH(name, kind)                                                                           \
+  template <detail::SourceLike S>                                                                          \
+  Folded name(const S& source, const Options& options = {}) {                                              \
+    return detail::pipeline::search(detail::sequence_of(source), detail::pipeline::Search::kind, options); \
+  }                                                                                                        \
+  template <detail::SourceLike S, detail::Predicate F>                                                     \
+  Folded name(const S& source, F predicate, const Options& options = {}) {                                 \
+    return ricci::name(source | map(std::move(predicate)), options);                                       \
+  }
+RICCI_SEARCH(any, any)
+RICCI_SEARCH(all, all)
+// These two give a position, or -1 if there is none; under a negative origin, the index before the first.
+RICCI_SEARCH(find_first, first)
+RICCI_SEARCH(find_last, last)
+#undef RICCI_SEARCH
+
+/// Every position that a search would accept, in order.
+template <detail::SourceLike S>
+Array find_all(const S& source, const Options& options = {}) {
+  return detail::pipeline::find_all(detail::sequence_of(source), options);
+}
+template <detail::SourceLike S, detail::Predicate F>
+Array find_all(const S& source, F predicate, const Options& options = {}) {
+  return ricci::find_all(source | map(std::move(predicate)), options);
+}
+
+/// Whether no element is `less` than the one before it.
+template <detail::SourceLike S, detail::Predicate F>
+Folded is_sorted(const S& source, F less, const Options& options = {}) {
+  const auto in_order = [&](const Value& pair) {
+    return !detail::pack(detail::ReducerTraits<detail::ItemOf<S>, F>::combine(less, std::array{pair[1], pair[0]}));
+  };
+  return ricci::all(source | adjacent, in_order, options);
+}
+template <detail::SourceLike S>
+Folded is_sorted(const S& source, const Options& options = {}) {
+  return ricci::is_sorted(source, [](const Value& a, const Value& b) { return a < b; }, options);
+}
+
+/// The elements, in order. An array that is only mapped or zipped keeps its shape and origins.
+template <detail::SourceLike S>
+auto collect(const S& source, const Options& options = {}) {
+  return detail::split_array<detail::ItemOf<S>>(detail::pipeline::collect(detail::sequence_of(source), options));
+}
+
+/// For each element, the fold of it and those before it: in row-major order, or along one axis.
+template <detail::SourceLike S, class Op>
+auto scan(const S& source, Op op, const Options& options = {}) {
+  return detail::scan_from<Value>(source, op, {}, {}, options);
+}
+template <detail::SourceLike S, class Op>
+auto scan(const S& source, Op op, Axis along, const Options& options = {}) {
+  return detail::scan_from<Value>(source, op, {}, {.axis = along.index}, options);
+}
+template <detail::SourceLike S, class Op, detail::InitLike Init>
+auto scan(const S& source, Op op, const Init& init, const Options& options = {}) {
+  return detail::scan_from<Init>(source, op, detail::make_init(init), {}, options);
+}
+template <detail::SourceLike S, class Op, detail::InitLike Init>
+auto scan(const S& source, Op op, const Init& init, Axis along, const Options& options = {}) {
+  return detail::scan_from<Init>(source, op, detail::make_init(init), {.axis = along.index}, options);
+}
+
+/// For each element, the fold of `init` and those before it.
+template <detail::SourceLike S, class Op, detail::InitLike Init>
+auto exclusive_scan(const S& source, Op op, const Init& init, const Options& options = {}) {
+  return detail::scan_from<Init>(source, op, detail::make_init(init), {.exclusive = true}, options);
+}
+template <detail::SourceLike S, class Op, detail::InitLike Init>
+auto exclusive_scan(const S& source, Op op, const Init& init, Axis along, const Options& options = {}) {
+  return detail::scan_from<Init>(source, op, detail::make_init(init), {true, along.index}, options);
+}
+
+/// (keys, totals), with one entry for each run of equal keys.
+template <detail::SourceLike Keys, detail::SourceLike Values, class Op>
+auto reduce_by_key(const Keys& keys, const Values& values, Op op, const Options& options = {}) {
+  return detail::reduce_runs<Value>(keys, values, op, {}, options);
+}
+template <detail::SourceLike Keys, detail::SourceLike Values, class Op, detail::InitLike Init>
+auto reduce_by_key(const Keys& keys, const Values& values, Op op, const Init& init, const Options& options = {}) {
+  return detail::reduce_runs<Init>(keys, values, op, detail::make_init(init), options);
+}
+
+/// For each integer key in `0 : groups`, the fold of its values in order.
+template <detail::SourceLike Keys, detail::SourceLike Values, class Op>
+auto group_by(const Keys& keys, const Values& values, std::int64_t groups, Op op, const Options& options = {}) {
+  return detail::reduce_groups<Value>(keys, values, groups, op, {}, options);
+}
+template <detail::SourceLike Keys, detail::SourceLike Values, class Op, detail::InitLike Init>
+auto group_by(const Keys& keys, const Values& values, std::int64_t groups, Op op, const Init& init,
+              const Options& options = {}) {
+  return detail::reduce_groups<Init>(keys, values, groups, op, detail::make_init(init), options);
+}
+
+/// How often each integer in `0 : bins` occurs. Any other is a `bounds` error.
+template <detail::SourceLike S>
+Array histogram(const S& keys, std::int64_t bins, const Options& options = {}) {
+  return detail::pipeline::histogram(detail::sequence_of(keys), bins, options);
+}
+/// Counts in equal bins from `low` to `high`, both included. Other numbers, and NaN, are left out.
+template <detail::SourceLike S>
+Array histogram(const S& numbers, std::int64_t bins, double low, double high, const Options& options = {}) {
+  return detail::pipeline::histogram(detail::sequence_of(numbers), bins, low, high, options);
+}
+
+/// Runs `body` for each element, in no order, where the arrays that it touches are. Inside another body it is a
+/// sequential loop.
+template <detail::SourceLike S, class F>
+void for_each(const S& source, F body, const Options& options = {}) {
+  const auto run = [&body](const Value& element) {
+    static_cast<void>(detail::call_on<detail::ItemOf<S>>(body, element));
+  };
+  detail::pipeline::for_each(detail::sequence_of(source), run, options);
+}
+
+}  // namespace ricci

@@ -1,0 +1,222 @@
+// Sources, and the transducers that turn one source into another: see docs/folds.md.
+#pragma once
+
+#include <ricci/detail/pipeline.hpp>
+#include <ricci/function.hpp>
+
+namespace ricci {
+
+/// A sequence that is computed only when it is folded. `T` is what a generic lambda is handed for each element: a
+/// Value, a Subarray, or a tuple or aggregate of them.
+template <class T>
+class Source {
+ public:
+  using Element = T;
+  explicit Source(detail::pipeline::Sequence sequence) : sequence_(std::move(sequence)) {}
+  const detail::pipeline::Sequence& detail_sequence() const { return sequence_; }
+
+ private:
+  detail::pipeline::Sequence sequence_;
+};
+
+/// Makes one source from another. `source | transducer` applies it, and `first | second` composes two.
+template <class Apply>
+struct Transducer {
+  Apply apply;
+};
+template <class Apply>
+Transducer(Apply) -> Transducer<Apply>;
+
+/// An axis that is named as such, so that it cannot be taken for a start value.
+struct Axis {
+  std::int64_t index = 0;
+};
+constexpr Axis axis(std::int64_t index) { return {index}; }
+
+namespace detail {
+
+inline Source<Value> as_source(const Array& array) { return Source<Value>(pipeline::elements(array)); }
+inline Source<Value> as_source(const Subarray& array) { return Source<Value>(pipeline::elements(array)); }
+template <class T>
+const Source<T>& as_source(const Source<T>& source) {
+  return source;
+}
+
+template <class S>
+using ItemOf = typename std::remove_cvref_t<decltype(as_source(std::declval<const S&>()))>::Element;
+template <class S>
+concept SourceLike = requires(const S& source) { detail::as_source(source); };
+
+template <class S>
+pipeline::Sequence sequence_of(const S& source) {
+  return as_source(source).detail_sequence();
+}
+
+template <class F>
+concept DeclaresParameters = requires(F function) { std::function(function); };
+
+template <class F, class Tuple>
+constexpr bool takes_parts() {
+  if constexpr (TupleLike<Tuple>) {
+    if constexpr (std::tuple_size_v<Tuple> > 1) {
+      return with_part_types<Tuple>(
+          [](auto... part) { return std::is_invocable_v<F&, typename decltype(part)::type&...>; });
+    }
+  }
+  return false;
+}
+
+/// Calls `function` on a packed element: spread over its parameters if it has several, and otherwise whole.
+template <class Element, class F>
+auto call_on(F& function, const Value& element) {
+  const auto spread = [&](auto parts) { return std::apply(function, parts); };
+  if constexpr (DeclaresParameters<F>) {
+    using Parameters = typename decltype(parameter_types<F>())::type;
+    if constexpr (std::tuple_size_v<Parameters> == 1) {
+      return function(unpack<std::tuple_element_t<0, Parameters>>(element));
+    } else {
+      return spread(unpack<Parameters>(element));
+    }
+  } else if constexpr (takes_parts<F, Element>()) {
+    return spread(unpack<Element>(element));
+  } else if constexpr (std::is_invocable_v<F&, Element&>) {
+    return spread(std::tuple<Element>(unpack<Element>(element)));
+  } else {
+    static_assert(Traceable<F>, "this function takes neither an element of the source nor its parts");
+    return spread(unpack<typename decltype(parameter_types<F>())::type>(element));
+  }
+}
+
+template <class Element, class F>
+using ResultOn = decltype(call_on<Element>(std::declval<F&>(), Value()));
+
+template <class Element, class F>
+pipeline::Mapping mapping(F function) {
+  return [function = std::move(function)](const Value& element) mutable {
+    return pack(call_on<Element>(function, element));
+  };
+}
+
+/// A transducer that takes no argument, so that `()` may be left off.
+template <class Apply>
+struct PlainTransducer : Transducer<Apply> {
+  constexpr Transducer<Apply> operator()() const { return *this; }
+};
+
+struct Adjacent {
+  template <class T>
+  auto operator()(const Source<T>& source) const {
+    return Source<std::tuple<T, T>>(pipeline::adjacent(source.detail_sequence()));
+  }
+};
+
+struct Dedupe {
+  template <class T>
+  auto operator()(const Source<T>& source) const {
+    return Source<T>(pipeline::dedupe(source.detail_sequence()));
+  }
+};
+
+}  // namespace detail
+
+template <detail::SourceLike S, class Apply>
+auto operator|(const S& source, const Transducer<Apply>& transducer) {
+  return transducer.apply(detail::as_source(source));
+}
+
+template <class First, class Second>
+auto operator|(const Transducer<First>& first, const Transducer<Second>& second) {
+  return Transducer{[first, second](const auto& source) { return second.apply(first.apply(source)); }};
+}
+
+/// The integers `start`, `start + step`, … before `stop`.
+inline Source<Value> iota(const Value& start, const Value& stop, const Value& step = 1) {
+  return Source<Value>(detail::pipeline::iota(start, stop, step));
+}
+inline Source<Value> iota(const Value& count) { return iota(0, count); }
+
+/// Tuples of the elements at one position. The lengths must be equal.
+template <detail::SourceLike... S>
+auto zip(const S&... sources) {
+  return Source<std::tuple<detail::ItemOf<S>...>>(detail::pipeline::zip({detail::sequence_of(sources)...}));
+}
+
+/// Every tuple of one element from each source; the last varies fastest.
+template <detail::SourceLike... S>
+auto cartesian_product(const S&... sources) {
+  return Source<std::tuple<detail::ItemOf<S>...>>(
+      detail::pipeline::cartesian_product({detail::sequence_of(sources)...}));
+}
+
+/// Tuples (count from 0, element).
+template <detail::SourceLike S>
+auto enumerate(const S& source) {
+  return Source<std::tuple<Value, detail::ItemOf<S>>>(detail::pipeline::enumerate(detail::sequence_of(source)));
+}
+
+/// A Subarray for each index of one axis: by default, the rows.
+template <class A>
+  requires std::is_constructible_v<Subarray, const A&>
+Source<Subarray> slices(const A& array, std::size_t along = 0) {
+  return Source<Subarray>(detail::pipeline::slices(Subarray(array), along));
+}
+template <class A>
+  requires std::is_constructible_v<Subarray, const A&>
+Source<Subarray> slices(const A& array, Axis along) {
+  return slices(array, static_cast<std::size_t>(along.index));
+}
+
+template <class F>
+auto map(F function) {
+  return Transducer{[function = std::move(function)]<class T>(const Source<T>& source) {
+    return Source<detail::Traced<detail::ResultOn<T, F>>>(
+        detail::pipeline::map(source.detail_sequence(), detail::mapping<T>(function)));
+  }};
+}
+
+/// What follows it never sees an element that it drops.
+template <class F>
+auto filter(F predicate) {
+  return Transducer{[predicate = std::move(predicate)]<class T>(const Source<T>& source) {
+    return Source<T>(detail::pipeline::filter(source.detail_sequence(), detail::mapping<T>(predicate)));
+  }};
+}
+
+/// Joins the sources that `function` gives. Their lengths may depend on data.
+template <class F>
+auto flat_map(F function) {
+  return Transducer{[function = std::move(function)]<class T>(const Source<T>& source) {
+    auto inner = [callable = function](const Value& element) mutable {
+      return detail::sequence_of(detail::call_on<T>(callable, element));
+    };
+    return Source<detail::ItemOf<detail::ResultOn<T, F>>>(
+        detail::pipeline::flat_map(source.detail_sequence(), std::move(inner)));
+  }};
+}
+
+/// The first `count` elements, or as many as there are.
+inline auto take(const Value& count) {
+  return Transducer{[count]<class T>(const Source<T>& source) {
+    return Source<T>(detail::pipeline::take(source.detail_sequence(), count));
+  }};
+}
+
+inline auto drop(const Value& count) {
+  return Transducer{[count]<class T>(const Source<T>& source) {
+    return Source<T>(detail::pipeline::drop(source.detail_sequence(), count));
+  }};
+}
+
+template <class F>
+auto take_while(F predicate) {
+  return Transducer{[predicate = std::move(predicate)]<class T>(const Source<T>& source) {
+    return Source<T>(detail::pipeline::take_while(source.detail_sequence(), detail::mapping<T>(predicate)));
+  }};
+}
+
+/// Tuples (element, next element).
+inline constexpr detail::PlainTransducer<detail::Adjacent> adjacent{};
+/// Drops each element that equals the one before it.
+inline constexpr detail::PlainTransducer<detail::Dedupe> dedupe{};
+
+}  // namespace ricci

@@ -1,0 +1,46 @@
+// One call of a fold. Outside a traced function it may run several programs, since a length can depend on data.
+#pragma once
+
+#include <ricci/detail/pipeline.hpp>
+
+#include "frontend/trace/types.hpp"
+
+namespace ricci::fold {
+
+/// Whether a function is being traced, so that a fold is an inner loop and lengths may be traced Values.
+inline bool inside_body() { return trace::Context::active() != nullptr; }
+/// A `trace` error inside a body, for the folds that make an array.
+void require_outside_body(std::string_view name);
+
+class Job {
+ public:
+  using Run = std::vector<Array> (*)(ir::Program, const Options&);
+
+  Job(Run run, const Options& options);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
+
+  /// The job that began first among those in progress on this thread; null if there is none.
+  static Job* outermost();
+
+  std::vector<Array> run(ir::Program&& program);
+  /// What `compute` records: as it is inside a body, and otherwise as the 0-d result of a program of its own.
+  Folded evaluate(FunctionRef<Value()> compute);
+  /// Marks an array that an earlier program made. It follows the caller's arrays to their device.
+  void adopt(const Array& temporary) { temporaries_.push_back(temporary); }
+
+  /// The arrays of the Subarrays that have been packed into Values, which name them by position.
+  std::vector<Array> packed_arrays;
+  /// Set by a random draw. Devices fuse different products with sums, which would send a simulation different ways.
+  bool rounds_products = false;
+
+ private:
+  void move_temporaries(ir::Program& program) const;
+
+  Run run_;
+  const Options& options_;
+  std::vector<Array> temporaries_;
+};
+
+}  // namespace ricci::fold

@@ -1,0 +1,178 @@
+// Folds that give an element for each element, or for some of them: collect, scan and reduce_by_key.
+#include <algorithm>
+#include <numeric>
+
+#include "frontend/fold/accumulator.hpp"
+#include "frontend/fold/outputs.hpp"
+#include "frontend/fold/subarray.hpp"
+
+namespace ricci::fold {
+namespace {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::ExprSpan;
+
+/// Room for this many elements is set aside unseen. A longer source with masks is counted first.
+constexpr std::int64_t most_room = std::int64_t{1} << 29;
+
+/// A program of one kernel, which is the current trace until it runs.
+class Pass {
+ public:
+  explicit Pass(Shape extents) : domain(std::move(extents)) {
+    context_.emplace(program);
+    indices = graph().indices(0, domain);
+  }
+
+  std::vector<Array> run(Job& job, ir::Sink sink) {
+    program.kernels.push_back({domain, std::move(sink)});
+    context_.reset();
+    return job.run(std::move(program));
+  }
+
+  /// For a sink that packs elements into `outputs`, and leaves their number in the program's last output.
+  Array run_packed(Job& job, const Outputs& outputs, ir::Sink sink) {
+    const std::vector<Array> arrays = run(job, std::move(sink));
+    return outputs.assemble_first(arrays, ir::volume(domain) == 0 ? 0 : arrays.back().item<std::int64_t>());
+  }
+
+  /// The same for a Scan. `packed` is the number of elements up to and including the point at `position`.
+  Array run_packed(Job& job, const Outputs& outputs, ir::Scan scan, Expr position, Expr packed) {
+    const Expr is_last = graph().eq(position, graph().size(ir::volume(domain) - 1));
+    scan.assignments.push_back({add_count(), {}, packed, is_last});
+    return run_packed(job, outputs, std::move(scan));
+  }
+
+  const ir::Buffer* add_count() { return program.buffer(program.add_output(int64, {})); }
+
+  ir::Program program;
+  Shape domain;
+  Exprs indices;
+
+ private:
+  std::optional<trace::Context> context_;
+};
+
+/// The fold of the terms before a point, and the same with its own.
+struct Prefixes {
+  explicit Prefixes(const ir::Scan& scan)
+      : before(graph().parameters(0, scan.monoid.identity->parts)),
+        through(ir::append(graph(), scan.monoid, before, scan.term)) {}
+  Exprs before, through;
+};
+
+std::int64_t room_for(Job& job, const Flow& flow) {
+  const std::int64_t points = host_index(length(flow));
+  return points <= most_room ? points : host_index(job.evaluate([&] { return count(flow); }));
+}
+
+Array collect_kept(Job& job, const Flow& flow) {
+  const std::int64_t room = room_for(job, flow);
+  Pass pass(domain_of(flow));
+  const Point point = flow.at(pass.indices);
+  const Expr mask = point.mask != nullptr ? point.mask : graph().boolean(true);
+  const Outputs outputs(trace::type_of(point.value), {room});
+  if (room == ir::volume(pass.domain)) {
+    return pass.run_packed(job, outputs,
+                           ir::Select{mask, outputs.nodes(point.value), outputs.buffers(), pass.add_count()});
+  }
+  // A Select may write past the elements that it keeps, and a Scan does not.
+  const Expr one = graph().cast(mask, ir::Type::int64);
+  ir::Scan scan{pass.domain.size(), ir::primitive_monoid(graph(), ir::Prim::add, {&one->type, 1}, 1), {one}, {}};
+  scan.assignments = outputs.assignments(Prefixes(scan).before, point.value, mask);
+  return outputs.assemble(pass.run(job, std::move(scan)));
+}
+
+Array scan_kept(Job& job, const Flow& flow, const Reducer& reducer, const Init& init, bool exclusive) {
+  const std::int64_t room = room_for(job, flow);
+  Pass pass(domain_of(flow));
+  const Point point = flow.at(pass.indices);
+  const Expr position = row_major_position(flow.extents, pass.indices);
+  const Accumulator accumulator(reducer, point.value, value_of(init), {false, Accumulator::Tally::always});
+  ir::Scan scan{pass.domain.size(), accumulator.monoid(), accumulator.lift(point, position), {}};
+  const Prefixes prefixes(scan);
+  const Value result = accumulator.finish(exclusive ? prefixes.before : prefixes.through, nullptr);
+  const Outputs outputs(trace::type_of(result), {room});
+  scan.assignments = outputs.assignments(Exprs{Accumulator::count(prefixes.before)}, result, point.mask);
+  return pass.run_packed(job, outputs, std::move(scan), position, Accumulator::count(prefixes.through));
+}
+
+/// States are (runs begun, the state of `inner` since the last one began).
+ir::Monoid segmented(const ir::Monoid& inner) {
+  Exprs identity = graph().parts(inner.identity);
+  identity.insert(identity.begin(), graph().integer(0));
+  const Expr empty = graph().tuple(identity);
+  const Exprs left = graph().parameters(inner.level, empty->parts);
+  const Exprs right = graph().parameters(inner.level, empty->parts, left.size());
+  const ExprSpan restarted = ExprSpan(right).subspan(1);
+  const Exprs continued = ir::combine(graph(), inner, ExprSpan(left).subspan(1), restarted);
+  const Expr restarts = graph().ne(right.front(), identity.front());
+  Exprs combined = graph().parts(graph().if_(restarts, graph().tuple(restarted), graph().tuple(continued)));
+  combined.insert(combined.begin(), graph().add(left.front(), right.front()));
+  const Expr operation = graph().tuple(combined);
+  return {{ir::Reducer::custom, false, inner.traits.exact}, inner.level, empty, operation, operation};
+}
+
+}  // namespace
+
+Array collect(Job& job, const Flow& flow) {
+  if (flow.masked) return collect_kept(job, flow);
+  Pass pass(domain_of(flow));
+  const Value element = flow.at(pass.indices).value;
+  const Outputs outputs(trace::type_of(element), pass.domain);
+  return outputs.assemble_as(pass.run(job, ir::Write{outputs.assignments(pass.indices, element)}), shape_of(flow),
+                             flow.origin);
+}
+
+Array find_all(Job& job, Flow flow) {
+  const std::int64_t origin = first_position(flow);
+  return collect(job, positions(keep_where(dense(job, std::move(flow)), true), origin));
+}
+
+Array scan(Job& job, const Flow& flow, const Reducer& reducer, const Init& init, ScanKind kind) {
+  const Shape shape = shape_of(flow), extents = domain_of(flow);
+  if (kind.axis) require_axis(shape, *kind.axis);
+  if (flow.masked) return scan_kept(job, flow, reducer, init, kind.exclusive);
+
+  // The kernel's last axes are the scanned ones.
+  const bool one_axis = kind.axis && shape.size() > 1;
+  const std::ptrdiff_t axis = one_axis ? *kind.axis : std::ssize(extents) - 1;
+  Shape domain = extents;
+  std::rotate(domain.begin() + axis, domain.begin() + axis + 1, domain.end());
+  Pass pass(domain);
+  Exprs indices = pass.indices;
+  std::rotate(indices.begin() + axis, indices.end() - 1, indices.end());
+
+  const Point point = flow.at(indices);
+  const Expr position = one_axis ? pass.indices.back() : row_major_position(flow.extents, indices);
+  const Accumulator accumulator(reducer, point.value, value_of(init), {.widens = false});
+  ir::Scan sink{one_axis ? 1 : domain.size(), accumulator.monoid(), accumulator.lift(point, position), {}};
+  const Prefixes prefixes(sink);
+  const Value result = kind.exclusive ? accumulator.finish(prefixes.before, position)
+                                      : accumulator.finish(prefixes.through, graph().add(position, graph().integer(1)));
+  const Outputs outputs(trace::type_of(result), extents);
+  sink.assignments = outputs.assignments(indices, result);
+  return outputs.assemble_as(pass.run(job, std::move(sink)), shape, flow.origin);
+}
+
+Array reduce_by_key(Job& job, Flow pairs, const Reducer& reducer, const Init& init) {
+  pairs = dense(job, std::move(pairs));
+  const Flow keys =
+      transformed(pairs, [](const Point& point, ExprSpan) { return Point{detail::parts_of(point.value, 2)[0]}; });
+  Pass pass({host_index(length(pairs))});
+  const Expr position = pass.indices.front();
+  const detail::Arguments pair = detail::parts_of(pairs.at_position(position).value, 2);
+  const Accumulator accumulator(reducer, pair[1], value_of(init), {.tally = Accumulator::Tally::if_needed});
+
+  ir::Scan scan{1, segmented(accumulator.monoid()), accumulator.lift({pair[1]}, position), {}};
+  scan.term.insert(scan.term.begin(),
+                   graph().cast(differs_from_neighbour(keys, position, -1, pair[0]), ir::Type::int64));
+  const Exprs state = Prefixes(scan).through;
+  const Value result = make_pair(pair[0], accumulator.finish(ExprSpan(state).subspan(1), nullptr));
+  const Outputs outputs(trace::type_of(result), pass.domain);
+  scan.assignments = outputs.assignments(Exprs{graph().sub(state.front(), graph().integer(1))}, result,
+                                         differs_from_neighbour(keys, position, 1, pair[0]));
+  return pass.run_packed(job, outputs, std::move(scan), position, state.front());
+}
+
+}  // namespace ricci::fold
