@@ -18,7 +18,9 @@ void run_passes(ir::Program& program, const ir::Dispatch& dispatch, bool fuses_r
   // The reference device checks the optimisations, so it goes without them.
   const bool optimise = dispatch.target != Target::reference;
   remove_dead_kernels(program);
+  if (optimise) fuse(program, fuses_rows);
   protect_reads(program);
+  if (optimise) drop_guarded_checks(program);
   if (optimise) simplify(program);
   expose_reductions(program, fuses_rows);
   verify(program);
@@ -57,7 +59,7 @@ void remove_dead_kernels(ir::Program& program) {
     const bool has_points = ir::volume(std::span(kernel.domain).first(kernel.domain.size() - folded)) != 0;
     if ((!has_points && !std::holds_alternative<ir::Select>(kernel.sink)) || (loop != nullptr && loop->count <= 0))
       continue;
-    live[k] = loop != nullptr ||
+    live[k] = (loop != nullptr && !roots(kernel).empty()) ||
               std::ranges::any_of(buffers_written(kernel), [&](const ir::Buffer* b) { return needed[b->slot]; }) ||
               std::ranges::any_of(roots(kernel), [](Expr root) { return root->contains(Op::check); });
     if (!live[k]) continue;

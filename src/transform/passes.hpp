@@ -10,7 +10,9 @@ void run_passes(ir::Program& program, const ir::Dispatch& dispatch, bool fuses_r
 
 void inline_calls(ir::Program& program, const ir::Dispatch& dispatch);
 void remove_dead_kernels(ir::Program& program);
+void fuse(ir::Program& program, bool fuses_rows);
 void protect_reads(ir::Program& program);
+void drop_guarded_checks(ir::Program& program);
 void simplify(ir::Program& program);
 void expose_reductions(ir::Program& program, bool fuses_rows);
 
