@@ -49,7 +49,7 @@ Row also_complex(Row row) {
   return row;
 }
 
-/// For a second name, or for a function that only gathers several results.
+/// For a function that only renames or combines others. Overrides reach those instead.
 Row inlined(std::string_view name, int arity, RowBody body) {
   return {.name = name, .arity = arity, .rule = Rule::inlined, .body = body};
 }
@@ -71,7 +71,7 @@ std::vector<Row> make_rows() {
       row<fn::pow, 2>(),
       row<fn::divide, 2>(),
       row<fn::hypot, 2>(),
-      with_body(row<fn::hypot, 3>(), [](Arguments x) { return hypot(hypot(x[0], x[1]), x[2]); }),
+      inlined("hypot", 3, [](Arguments x) { return hypot(hypot(x[0], x[1]), x[2]); }),
 
       row<fn::sin>(),
       row<fn::cos>(),
