@@ -5,7 +5,7 @@
 
 #include "array/access.hpp"
 #include "base/fail.hpp"
-#include "base/scratch_array.hpp"
+#include "base/scratch.hpp"
 #include "ir/cost.hpp"
 #include "runtime/devices.hpp"
 #include "transform/passes.hpp"
@@ -107,14 +107,14 @@ void Plan::run(const Runner::Arguments& arguments, const Options& options, std::
   if (!compiled_.load(std::memory_order_acquire)) backend_.require(device_);
   for (std::size_t k = 0; k < output_layouts_.size(); ++k)
     outputs[k] = detail::allocate(output_layouts_[k], options.stream);
-  ScratchArray<std::shared_ptr<detail::Storage>, 2> blocks(block_bytes_.size());
+  Scratch<std::shared_ptr<detail::Storage>, 2> blocks(block_bytes_.size());
   for (std::size_t k = 0; k < block_bytes_.size(); ++k) {
     blocks[k] = backend_.memory().allocate(device_, block_bytes_[k], options.stream);
   }
   compile();
 
-  ScratchArray<std::byte*> addresses(sources_.size());
-  ScratchArray<const std::shared_ptr<detail::Storage>*> storages(sources_.size());
+  Scratch<std::byte*, 12> addresses(sources_.size());
+  Scratch<const std::shared_ptr<detail::Storage>*, 12> storages(sources_.size());
   std::size_t storage_count = 0;
   for (std::size_t k = 0; k < sources_.size(); ++k) {
     const auto [kind, position] = sources_[k];
@@ -133,7 +133,7 @@ void Plan::run(const Runner::Arguments& arguments, const Options& options, std::
   if (executables_.empty()) return;
 
   // Functions' bodies may have added scalars and checks after the caller's.
-  ScratchArray<ir::Bits> scalars(program_.scalars.size());
+  Scratch<ir::Bits, 12> scalars(program_.scalars.size());
   for (std::size_t k = 0; k < program_.scalars.size(); ++k) {
     scalars[k] = k < arguments.scalars.size() ? arguments.scalars[k] : program_.scalars[k];
   }

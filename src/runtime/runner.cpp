@@ -1,12 +1,11 @@
 #include "runtime/runner.hpp"
 
 #include <algorithm>
-#include <unordered_map>
-#include <utility>
 
 #include "array/access.hpp"
 #include "base/fail.hpp"
-#include "base/scratch_array.hpp"
+#include "base/recent.hpp"
+#include "base/scratch.hpp"
 #include "ir/callee.hpp"
 #include "runtime/devices.hpp"
 #include "runtime/plan.hpp"
@@ -14,7 +13,7 @@
 namespace ricci::runtime {
 namespace {
 
-constexpr std::size_t most_plans = 16, most_runners = 1024;
+constexpr std::size_t most_plans = 16, most_runners = 512;
 
 std::atomic<bool> shadow_cuda{false};
 
@@ -45,22 +44,14 @@ class OwnArguments {
 
  private:
   std::vector<Array> inputs_;
-  ScratchArray<const Array*> pointers_;
+  Scratch<const Array*, 12> pointers_;
 };
 
-// Two generations: what has not been used since the last turnover goes at the next.
 std::shared_ptr<const Runner> runner_for(const ir::Program& program, Device device) {
-  using Generation = std::unordered_map<Digest, std::shared_ptr<const Runner>, Digest::Hash>;
-  static auto& mutex = *new std::mutex;
-  static auto &young = *new Generation, &old = *new Generation;
+  static auto& runners = *new Recent<Runner>(most_runners);
   const Digest key = digest(program).mix(device.target()).mix(device.index());
-  Generation retired;  // freed after the lock is
-  const std::lock_guard lock(mutex);
-  if (const auto found = young.find(key); found != young.end()) return found->second;
-  auto known = old.extract(key);
-  auto runner = known ? std::move(known.mapped()) : std::make_shared<const Runner>(program, device);
-  if (young.size() >= most_runners / 2) retired = std::exchange(old, std::exchange(young, {}));
-  return young[key] = runner;
+  if (std::shared_ptr<const Runner> known = runners.find(key)) return known;
+  return runners.insert(key, std::make_shared<const Runner>(program, device));
 }
 
 }  // namespace

@@ -64,6 +64,10 @@ void remove_dead_kernels(ir::Program& program) {
               std::ranges::any_of(roots(kernel), [](Expr root) { return root->contains(Op::check); });
     if (!live[k]) continue;
     for (const ir::Buffer* buffer : buffers_read(kernel)) needed[buffer->slot] = true;
+    // A scatter combines with what its targets hold.
+    if (const auto* scatter = std::get_if<ir::Scatter>(&kernel.sink)) {
+      for (const ir::Buffer* target : scatter->targets) needed[target->slot] = true;
+    }
   }
   std::size_t next = 0;
   replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) {

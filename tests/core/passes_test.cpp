@@ -64,6 +64,13 @@ TEST_P(Passes, OneKernelServesArgumentsThatOverlapAndThoseThatDoNot) {
   EXPECT_EQ(b.to_vector<double>(), (Doubles{1, 1, 2, 3}));
 }
 
+TEST_P(Passes, AScatterKeepsTheStateThatOnlyItReads) {
+  const ri::Array x = ri::array<double>({4}, {1, 4, 2, 8}).to(device()),
+                  b = ri::array<int>({4}, {0, 2, 2, 1}).to(device());
+  EXPECT_EQ(ri::eval("(argmin) H[b[k]] := x[k]", {{"x", x}, {"b", b}}).to_vector<std::int64_t>(),
+            (std::vector<std::int64_t>{0, 3, 2}));
+}
+
 TEST_P(Passes, AnElementThatIsNeverReadStillReportsItsError) {
   const ri::Array n = ri::array<int>({3}, {1, 2, 0}).to(device());
   EXPECT_ERROR(arithmetic, ri::eval("t[i] := 6 ÷ n[i]; s := t[0]", {{"n", n}}));
