@@ -6,3 +6,8 @@ foreach(source ${benchmarks})
   add_executable(bench_${name} ${source})
   target_link_libraries(bench_${name} PRIVATE ricci::ricci benchmark::benchmark ${CMAKE_DL_LIBS})
 endforeach()
+
+# The standard parallel algorithms get their threads from oneTBB and their vectors from OpenMP's pragmas.
+find_package(TBB REQUIRED)
+target_link_libraries(bench_folds PRIVATE TBB::tbb)
+target_compile_options(bench_folds PRIVATE -O3 -march=native -fopenmp-simd)

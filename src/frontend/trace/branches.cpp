@@ -36,7 +36,7 @@ class InScope {
 };
 
 Value restamped(const Value& value, std::uint32_t scope) {
-  if (is_host(value)) return value;
+  if (is_host(value) || (!is_number(value) && value.size() == 0)) return value;  // neither has a scope
   Context::current().require_alive(value);
   const auto restamp_part = [&](const Value& part) { return restamped(part, scope); };
   detail::ValueData data = (is_number(value) ? value : map_parts(value, restamp_part)).detail_data();
