@@ -76,8 +76,11 @@ Exprs Accumulator::lift(const Point& point, Expr position) const {
 
 Exprs Accumulator::state_of(const Part& part, ExprSpan state, Expr count) const {
   const ExprSpan own = state.subspan(part.offset, part.reduction.monoid().size());
-  if (part.init) return part.reduction.append(part.reduction.lift(*part.init), own);
   Exprs checked(own.begin(), own.end());
+  if (part.init) {
+    const Exprs start = part.reduction.lift(*part.init);
+    return start == part.reduction.identity() ? checked : part.reduction.append(start, own);
+  }
   if (part.reduction.has_identity()) return checked;
 
   if (tally_) count = state.back();

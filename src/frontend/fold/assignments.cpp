@@ -89,13 +89,24 @@ bool apart(const ir::Program& program, const Assignment& store, const ir::Buffer
   return false;
 }
 
+/// Where a point reads an element that it may not assign, it writes that back instead. A pass would otherwise copy the
+/// whole array, since masks let many points name one element.
+void write_back_unassigned(ir::Graph& graph, Assignments& stores, ir::ExprSpan nodes) {
+  for (Assignment& store : stores) {
+    if (store.mask == nullptr) continue;
+    const Expr old = graph.load(store.buffer, store.subscripts);
+    if (!old->proven || std::find(nodes.begin(), nodes.end(), old) == nodes.end()) continue;
+    store.value = graph.if_(std::exchange(store.mask, nullptr), store.value, old);
+  }
+}
+
 /// Whether no load can tell the stores' order. One that precedes them all may read an element that its point assigns.
-bool reads_are_safe(const ir::Program& program, const Assignments& stores, ir::ExprSpan roots) {
-  for (const Expr node : ir::postorder(roots, [](Expr one) { return one->type != ir::Type::token; })) {
+bool reads_are_safe(const ir::Program& program, const Assignments& stores, ir::ExprSpan nodes) {
+  for (const Expr node : nodes) {
     if (std::find(node->parts.begin(), node->parts.end(), ir::Type::token) != node->parts.end()) return false;
     if (node->op != Op::load) continue;
     for (const Assignment& store : stores) {
-      const bool own = node->operands[0]->op == Op::start && node->buffer == store.buffer &&
+      const bool own = node->operands[0]->op == Op::start && node->buffer == store.buffer && store.mask == nullptr &&
                        std::equal(store.subscripts.begin(), store.subscripts.end(), node->subscripts().begin());
       if (!own && !apart(program, store, node->buffer, node->subscripts())) return false;
     }
@@ -109,7 +120,7 @@ std::optional<Assignments> as_assignments(ir::Program& program, std::span<const 
   if (effects->contains(Op::atomic)) return std::nullopt;
   ir::Graph& graph = *program.graph;
   int steps = 0;
-  const std::optional<Assignments> stores = list_stores(graph, effects, steps);
+  std::optional<Assignments> stores = list_stores(graph, effects, steps);
   if (!stores) return std::nullopt;
   for (auto store = stores->begin(); store != stores->end(); ++store) {
     const auto is_apart = [&](const Assignment& other) {
@@ -117,9 +128,11 @@ std::optional<Assignments> as_assignments(ir::Program& program, std::span<const 
     };
     if (!owns_element(domain, *store) || !std::all_of(stores->begin(), store, is_apart)) return std::nullopt;
   }
-  ir::Kernel kernel{{}, ir::Write{*stores}};
+  ir::Kernel kernel{{}, ir::Write{std::move(*stores)}};
   const ir::Exprs roots = ir::roots(std::as_const(kernel));
-  if (!reads_are_safe(program, *stores, roots)) return std::nullopt;
+  const ir::Exprs nodes = ir::postorder(roots, [](Expr node) { return node->type != ir::Type::token; });
+  write_back_unassigned(graph, *ir::assignments(kernel), nodes);
+  if (!reads_are_safe(program, *ir::assignments(kernel), nodes)) return std::nullopt;
   const auto follows_store = [](Expr root) { return root->contains(Op::store) || root->contains(Op::after); };
   if (std::any_of(roots.begin(), roots.end(), follows_store)) {
     ir::rewrite(graph, kernel,
