@@ -29,6 +29,8 @@ class Forward {
     parameters_ = std::move(parameters);
   }
 
+  void fix(Expr node, Expr tangent) { done_[node] = {tangent}; }
+
   /// One tangent for each part.
   const Exprs& of(Expr root) {
     if (is_outer(root)) return outer_->of(root);
@@ -120,10 +122,7 @@ class Forward {
 
   Exprs of_function(Expr node, const Exprs& given) {
     if (all_null(given)) return {};
-    if (node->op == Op::intrinsic) {
-      fail(ErrorKind::type, "intrinsic {} has no derivative; call it from a ri::Function that has a derivative()",
-           node->name);
-    }
+    if (node->op == Op::intrinsic) fail_no_derivative(node);
     if (node->op == Op::call) return node->callee->tangents(program_, node->operands, given);
     if (node->op == Op::cast) return {graph_.cast(given[0], node->type)};
     Expr total = nullptr;
@@ -234,7 +233,16 @@ class Forward {
 
 }  // namespace
 
+void fail_no_derivative(Expr intrinsic) {
+  fail(ErrorKind::type, "intrinsic {} has no derivative; call it from a ri::Function that has a derivative()", intrinsic->name);
+}
+
 Expr add_tangents(Graph& graph, Expr a, Expr b) { return a == nullptr ? b : b == nullptr ? a : graph.add(a, b); }
+
+Expr first_wins(Graph& graph, Expr prim) {
+  const Expr a = prim->operands[0], b = prim->operands[1];
+  return graph.either(prim->prim == Prim::min ? graph.le(a, b) : graph.le(b, a), graph.ne(a, a));
+}
 
 Expr scale_by_partial(Graph& graph, Expr prim, std::size_t k, Expr tangent) {
   const ExprSpan x = prim->operands;
@@ -258,11 +266,7 @@ Expr scale_by_partial(Graph& graph, Expr prim, std::size_t k, Expr tangent) {
     case Prim::abs: return signed_like(x[0], tangent);
     case Prim::copysign: return k == 0 ? signed_like(x[0], signed_like(prim, tangent)) : nullptr;
     case Prim::min:
-    case Prim::max: {
-      const Expr leads = prim->prim == Prim::min ? graph.le(x[0], x[1]) : graph.le(x[1], x[0]);
-      const Expr first_wins = graph.either(leads, graph.ne(x[0], x[0]));
-      return k == 0 ? graph.where(first_wins, tangent, zero) : graph.where(first_wins, zero, tangent);
-    }
+    case Prim::max: return graph.where(first_wins(graph, prim), k == 0 ? tangent : zero, k == 0 ? zero : tangent);
     default: return nullptr;
   }
 }
@@ -272,6 +276,13 @@ Exprs tangents(Program& program, ExprSpan roots, Seed seed) {
   Exprs all;
   for (const Expr root : roots) all.push_back(forward.of(root).front());
   return all;
+}
+
+Exprs tangents(Program& program, Expr root, ExprSpan inputs, ExprSpan input_tangents) {
+  const auto still = [](Expr) -> Expr { return nullptr; };
+  Forward forward(program, still);
+  for (std::size_t k = 0; k < inputs.size(); ++k) forward.fix(inputs[k], input_tangents[k]);
+  return forward.of(root);
 }
 
 Monoid with_tangents(Program& program, const Monoid& monoid, Seed seed) {
@@ -296,17 +307,22 @@ Exprs indices_at(Graph& graph, Expr position, ExprSpan extents) {
   return indices;
 }
 
-Expr winning_position(Graph& graph, Expr fold) {
-  const ExprSpan extents = fold->extents();
+Exprs indices_of(Graph& graph, Expr fold) {
   Exprs indices;
-  for (std::size_t k = 0; k < extents.size(); ++k) {
-    indices.push_back(graph.index(fold->level, k, extents[k]->is_constant() ? extents[k]->integer() : 0));
+  for (const Expr extent : fold->extents()) {
+    indices.push_back(graph.index(fold->level, indices.size(), extent->is_constant() ? extent->integer() : 0));
   }
-  const bool least = fold->traits.reducer == Reducer::min || fold->traits.reducer == Reducer::argmin;
-  const Expr term[] = {fold->operands[0]->operands[0], position_of(graph, indices, extents)};
-  const Monoid first =
-      position_monoid(graph, least ? Reducer::argmin : Reducer::argmax, term[0]->type, Type::int64, fold->level);
-  return graph.get(graph.fold(first, extents, term), 1);
+  return indices;
+}
+
+Monoid winner_monoid(Graph& graph, const Monoid& monoid) {
+  const bool least = monoid.traits.reducer == Reducer::min || monoid.traits.reducer == Reducer::argmin;
+  return position_monoid(graph, least ? Reducer::argmin : Reducer::argmax, monoid.identity->parts[0], Type::int64, monoid.level);
+}
+
+Expr winning_position(Graph& graph, Expr fold) {
+  const Expr term[] = {fold->operands[0]->operands[0], position_of(graph, indices_of(graph, fold), fold->extents())};
+  return graph.get(graph.fold(winner_monoid(graph, monoid_of(fold)), fold->extents(), term), 1);
 }
 
 Expr logsumexp_weight(Graph& graph, const Monoid& monoid, Expr term, Expr greatest) {

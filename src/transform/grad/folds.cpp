@@ -1,0 +1,142 @@
+// The sweep's way into a fold.
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "ir/rewrite.hpp"
+#include "ir/tangent.hpp"
+#include "transform/grad/reducers.hpp"
+#include "transform/grad/sweep.hpp"
+
+namespace ricci::transform::grad {
+namespace {
+
+// Up to this many terms, each one folds those on either side of it afresh, which stores nothing.
+constexpr std::int64_t most_refolded = 64, most_refolded_factors = 8;
+// Visiting every term to find the winner needs no atomics, and pays while there are only this many for each element.
+constexpr std::int64_t most_visits = 16;
+
+Exprs last_indices(ir::Graph& graph, const Extents& domain, std::size_t count) {
+  const Exprs all = graph.indices(0, domain);
+  return {all.end() - static_cast<std::ptrdiff_t>(count), all.end()};
+}
+
+}  // namespace
+
+/// The adjoints of a fold's parts, summed over the axes that it does not use. They hold under `mask`.
+struct Sweep::Total {
+  Extents domain;
+  Exprs adjoints;
+  Expr mask;
+};
+
+Exprs Sweep::fold_axes(const ir::Monoid& monoid, ExprSpan term, const Extents& domain, std::uint64_t axes) {
+  ir::Binding binding{0, Exprs(domain.size())};
+  Exprs extents;
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if ((axes >> axis & 1U) == 0) continue;
+    binding.indices[axis] = domain[axis] == 1 ? graph_.integer(0) : graph_.index(1, extents.size(), domain[axis]);
+    if (domain[axis] != 1) extents.push_back(graph_.size(domain[axis]));
+  }
+  Exprs moved = ir::substitute(graph_, term, binding);
+  return extents.empty() ? moved : graph_.parts(graph_.fold(ir::at_level(graph_, monoid, 1), extents, moved));
+}
+
+Sweep::Total Sweep::gather_adjoints(const Extents& domain, Expr fold, const Adjoints& adjoints) {
+  std::optional<Expr> mask;
+  for (const Adjoint& part : adjoints) {
+    if (part.value != nullptr) mask = mask ? masks.either(*mask, part.mask) : part.mask;
+  }
+  Exprs values;
+  for (const Adjoint& part : adjoints) values.push_back(part.value != nullptr ? guarded(graph_, part.mask, part.value) : nullptr);
+  values.push_back(*mask);
+  values = with_stored_folds(values, domain);
+
+  const auto over_other_axes = [&](ir::Prim prim, Expr value) {
+    return fold_axes(ir::primitive_monoid(graph_, prim, {&value->type, 1}, 1), {&value, 1}, domain, ~fold->axes).front();
+  };
+  for (Expr& value : values) {
+    if (value != nullptr && value->type != ir::Type::boolean) value = over_other_axes(ir::Prim::add, value);
+  }
+  if (*mask != nullptr && (values.back()->axes & ~fold->axes) != 0) values.back() = over_other_axes(ir::Prim::bit_or, values.back());
+
+  Total total{restricted(domain, fold->axes), {}, nullptr};
+  total.adjoints = kept(values, total.domain);
+  total.mask = total.adjoints.back();
+  total.adjoints.pop_back();
+  return total;
+}
+
+void Sweep::enter(const Extents& outer, Expr fold, const Adjoints& adjoints) {
+  const Total total = gather_adjoints(outer, fold, adjoints);
+  Extents domain = total.domain;
+  for (const Expr extent : fold->extents()) {
+    if (!extent->is_constant()) internal_error("a gradient of a fold whose length is known only at run time");
+    domain.push_back(extent->integer());
+  }
+  const ir::Reducer reducer = fold->traits.reducer;
+  if (picks_a_winner(reducer) && (!fits(outer, fold->axes) || ir::volume(domain) / most_visits > budget_)) return enter_winner(fold, total);
+
+  const Exprs indices = last_indices(graph_, domain, fold->extents().size());
+  const Exprs term = ir::substitute(graph_, fold->operands[0]->operands, {fold->level, indices});
+  const std::int64_t count = ir::volume(std::span(domain).last(indices.size()));
+  if (reducer == ir::Reducer::custom || (reducer == ir::Reducer::product && count <= most_refolded_factors)) {
+    return enter_custom(fold, total, domain, term);
+  }
+
+  const auto total_of = [&](const ir::Monoid& monoid, ExprSpan other) {
+    const Exprs parts = fold_axes(monoid, other, domain, axes_of(indices));
+    return kept(terms_where(graph_, monoid, certain_.contains(fold) ? nullptr : total.mask, parts), total.domain);
+  };
+  const auto own_total = [&] { return can_store(fold, outer) ? graph_.parts(fold) : total_of(ir::monoid_of(fold), term); };
+  const Groups groups{ir::monoid_of(fold), term, ir::position_of(graph_, indices, fold->extents()), total_of, own_total};
+  run(domain, term, share_among_terms(graph_, masks, groups, total.adjoints, total.mask), certain_.contains(fold));
+}
+
+// Only the winning term is visited, so the reads that it is owed to depend on data.
+void Sweep::enter_winner(Expr fold, const Total& total) {
+  const Expr winner = guarded(graph_, total.mask, ir::winning_position(graph_, fold));
+  const Exprs indices = ir::indices_at(graph_, kept({&winner, 1}, total.domain).front(), fold->extents());
+  const Expr term = ir::substitute(graph_, fold->operands[0]->operands[0], {fold->level, indices});
+  run(total.domain, {&term, 1}, {{total.adjoints[0], total.mask}}, certain_.contains(fold));
+}
+
+// The total is (those before) ∘ term ∘ (those after), which is differentiated with the other two held fixed.
+void Sweep::enter_custom(Expr fold, const Total& total, const Extents& domain, const Exprs& term) {
+  const ir::Monoid monoid = ir::monoid_of(fold);
+  const Exprs before = terms_beside(fold, total, domain, term, true), after = terms_beside(fold, total, domain, term, false);
+  Adjoints adjoints;
+  for (const Expr adjoint : total.adjoints) adjoints.push_back({adjoint, total.mask});
+  run(domain, ir::combine(graph_, monoid, ir::combine(graph_, monoid, before, term), after), adjoints, false);
+}
+
+Exprs Sweep::terms_beside(Expr fold, const Total& total, const Extents& domain, const Exprs& term, bool before) {
+  const ExprSpan extents = fold->extents();
+  const Exprs indices = last_indices(graph_, domain, extents.size());
+  ir::Monoid monoid = ir::monoid_of(fold);
+  if (ir::volume(std::span(domain).last(extents.size())) <= most_refolded) {
+    const Expr own = ir::position_of(graph_, indices, extents), other = ir::position_of(graph_, ir::indices_of(graph_, fold), extents);
+    const Expr beside = graph_.fold(monoid, extents, terms_where(graph_, monoid, before ? graph_.lt(other, own) : graph_.lt(own, other), fold->operands[0]->operands));
+    active_[beside] = false;
+    return graph_.parts(beside);
+  }
+
+  // Those after a term are those before it in a scan from the other end, by the mirrored operation.
+  Exprs subscripts = graph_.indices(0, domain);
+  const std::span<const ir::Type> types = monoid.identity->parts;
+  if (!before) {
+    for (std::size_t axis = total.domain.size(); axis < domain.size(); ++axis) subscripts[axis] = graph_.sub(graph_.size(domain[axis] - 1), subscripts[axis]);
+    const Exprs left = graph_.parameters(monoid.level, types), right = graph_.parameters(monoid.level, types, types.size());
+    monoid.combine = monoid.append = graph_.tuple(ir::combine(graph_, monoid, right, left));
+  }
+  ir::Scan scan{extents.size(), ir::at_level(graph_, monoid, 1), ir::substitute(graph_, terms_where(graph_, monoid, total.mask, term), {0, subscripts}), {}};
+  Exprs loads;
+  for (std::size_t part = 0; part < types.size(); ++part) {
+    const ir::Buffer* const buffer = out_.program.buffer(out_.program.add_temporary(ir::dtype_of(types[part]), domain));
+    scan.assignments.push_back({buffer, subscripts, graph_.parameter(0, part, types[part])});
+    loads.push_back(graph_.load(buffer, graph_.indices(0, domain)));
+  }
+  out_.add({domain, std::move(scan)});
+  return loads;
+}
+
+}  // namespace ricci::transform::grad

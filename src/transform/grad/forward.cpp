@@ -1,0 +1,132 @@
+// Forward mode: each slot that moves gets a slot of tangents, which a twin of each of its writers fills.
+#include "ir/rewrite.hpp"
+#include "ir/tangent.hpp"
+#include "transform/grad/stream.hpp"
+
+namespace ricci::transform {
+namespace {
+
+using namespace grad;
+
+class ForwardMode {
+ public:
+  ForwardMode(ir::Program& program, std::span<const Seeded> tangents, const Activity& activity)
+      : program_(program), graph_(*program.graph), activity_(activity) {
+    for (const auto& [variable, seed] : tangents) {
+      if (variable.slot) given_[*variable.slot] = seed;
+      for (std::size_t part = 0; part < variable.scalars.size(); ++part) scalars_[variable.scalars[part]] = seed[part];
+    }
+  }
+
+  /// Lets a result's tangents be written straight to where they are wanted. Gives whether they will be.
+  bool write_to(std::uint32_t slot, std::uint32_t into) {
+    return activity_.ever(slot) && !given_.contains(slot) && slots_.try_emplace(slot, into).second;
+  }
+
+  Exprs elements(const Stream& out, std::uint32_t slot) {
+    if (given_.contains(slot)) return given_.at(slot);
+    return activity_.ever(slot) ? out.elements(tangent_slot(out, slot)) : Exprs();
+  }
+
+  /// The twin comes first, since it reads what the kernel may overwrite.
+  void add(const Stream& out, ir::Kernel kernel) {
+    bool moves = false;
+    for (const ir::Buffer* buffer : ir::buffers_written(kernel)) moves = moves || activity_.ever(buffer->slot);
+    if (moves) {
+      if (const auto* write = std::get_if<ir::Write>(&kernel.sink)) {
+        out.add({kernel.domain, twin(out, *write)});
+      } else if (auto* scatter = std::get_if<ir::Scatter>(&kernel.sink)) {
+        add_tangents(out, *scatter);
+      } else {
+        fail_sink(kernel);
+      }
+    }
+    out.add(std::move(kernel));
+  }
+
+ private:
+  std::uint32_t tangent_slot(const Stream& out, std::uint32_t slot) {
+    if (!slots_.contains(slot)) slots_[slot] = program_.add_temporary(out.dtype(slot), out.shape(slot));
+    return slots_.at(slot);
+  }
+
+  const ir::Buffer* tangent_buffer(const Stream& out, const ir::Buffer& buffer) {
+    return out.same_part(buffer, tangent_slot(out, buffer.slot));
+  }
+
+  Expr seed(const Stream& out, Expr leaf) {
+    if (leaf->op == ir::Op::argument) {
+      return scalars_.contains(leaf->position) ? graph_.cast(scalars_.at(leaf->position), leaf->type) : nullptr;
+    }
+    if (leaf->op != ir::Op::load || !activity_.ever(leaf->buffer->slot)) return nullptr;
+    const Expr element = elements(out, leaf->buffer->slot)[static_cast<std::size_t>(part_of(*leaf->buffer))];
+    const ExprSpan subscripts = leaf->subscripts();
+    return graph_.cast(ir::substitute(graph_, element, {0, {subscripts.begin(), subscripts.end()}}), leaf->type);
+  }
+
+  Exprs tangents_of(const Stream& out, ExprSpan values) {
+    Exprs all = ir::tangents(program_, values, [&](Expr leaf) { return seed(out, leaf); });
+    for (std::size_t k = 0; k < all.size(); ++k) {
+      if (all[k] == nullptr) all[k] = graph_.integer(0, values[k]->type);
+    }
+    return all;
+  }
+
+  ir::Write twin(const Stream& out, const ir::Write& write) {
+    ir::Write result;
+    Exprs values;
+    for (const ir::Assignment& assignment : write.assignments) {
+      if (!activity_.ever(assignment.buffer->slot)) continue;
+      result.assignments.push_back({tangent_buffer(out, *assignment.buffer), assignment.subscripts, nullptr, assignment.mask});
+      values.push_back(assignment.value);
+    }
+    values = tangents_of(out, values);
+    for (std::size_t k = 0; k < values.size(); ++k) result.assignments[k].value = values[k];
+    return result;
+  }
+
+  // States and their tangents combine together. Only a sum's do so independently.
+  void add_tangents(const Stream& out, ir::Scatter& scatter) {
+    const Exprs moves = tangents_of(out, scatter.term);
+    const ir::MonoidTraits traits = scatter.monoid.traits;
+    for (std::size_t k = 0; k < moves.size(); ++k) {
+      if (!ir::is_float(moves[k]->type)) continue;
+      scatter.term.push_back(moves[k]);
+      scatter.targets.push_back(tangent_buffer(out, *scatter.targets[k]));
+    }
+    scatter.monoid = ir::with_tangents(program_, scatter.monoid, [&](Expr leaf) { return seed(out, leaf); });
+    if (traits.reducer == ir::Reducer::sum) scatter.monoid.traits = traits;
+    // The first winner's tangent is the one that counts.
+    if (traits.reducer == ir::Reducer::min || traits.reducer == ir::Reducer::max) scatter.monoid.traits.commutative = false;
+  }
+
+  ir::Program& program_;
+  ir::Graph& graph_;
+  const Activity& activity_;
+  std::map<std::uint32_t, Exprs> given_;
+  std::map<std::size_t, Expr> scalars_;
+  std::map<std::uint32_t, std::uint32_t> slots_;
+};
+
+}  // namespace
+
+void forward_mode(ir::Program& program, std::span<const Seeded> tangents, std::span<const Wanted> results) {
+  std::vector<Run> runs = take_runs(program);
+  std::vector<Variable> variables;
+  for (const Seeded& tangent : tangents) variables.push_back(tangent.variable);
+  const Activity activity(runs, variables);
+  ForwardMode mode(program, tangents, activity);
+  std::vector<Wanted> to_copy;
+  for (const Wanted& result : results) {
+    if (!mode.write_to(*result.variable.slot, result.into)) to_copy.push_back(result);
+  }
+  for (Run& run : runs) {
+    const Stream out(program, run.kernels);
+    for (ir::Kernel& kernel : std::exchange(run.kernels, {})) mode.add(out, std::move(kernel));
+  }
+  const Stream out(program, runs.emplace_back().kernels);
+  for (const Wanted& result : to_copy) out.fill(result.into, mode.elements(out, *result.variable.slot));
+  put_runs(program, std::move(runs));
+}
+
+}  // namespace ricci::transform

@@ -1,0 +1,320 @@
+// Reverse mode over a program: its kernels are swept last to first. What a kernel overwrites is saved before it runs
+// and put back before it is swept, which is all the tape that a recurrence needs.
+#include <algorithm>
+#include <set>
+
+#include "base/fail.hpp"
+#include "ir/rewrite.hpp"
+#include "ir/tangent.hpp"
+#include "transform/grad/reducers.hpp"
+#include "transform/grad/sweep.hpp"
+
+namespace ricci::transform {
+namespace {
+
+using namespace grad;
+
+/// Scatters terms into new buffers that start at the identity, and gives those.
+std::vector<const ir::Buffer*> scatter_afresh(const Stream& out, const Extents& domain, ir::Scatter scatter) {
+  ir::Buffer model = *scatter.targets.front();
+  scatter.targets.clear();
+  for (const Expr identity : scatter.monoid.identity->operands) {
+    model.type = identity->type;
+    scatter.targets.push_back(out.buffer_like(model));
+    out.fill(scatter.targets.back()->slot, {&identity, 1});
+  }
+  out.add({domain, scatter});
+  return scatter.targets;
+}
+
+// A scatter that is not a sum is split in two: one whose states hold only its terms, and a Write that combines them
+// with the old states, whose gradient needs no rule of its own.
+void split_scatters(ir::Program& program, Run& run) {
+  const Stream out(program, run.kernels);
+  for (ir::Kernel& kernel : std::exchange(run.kernels, {})) {
+    const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
+    if (scatter == nullptr || scatter->monoid.traits.reducer == ir::Reducer::sum || !ir::is_float(scatter->term.front()->type)) {
+      out.add(std::move(kernel));
+      continue;
+    }
+    const Extents& shape = scatter->targets.front()->shape;
+    const Exprs indices = out.graph.indices(0, shape);
+    Exprs old, added;
+    for (const ir::Buffer* target : scatter->targets) old.push_back(out.graph.load(target, indices));
+    for (const ir::Buffer* fresh : scatter_afresh(out, kernel.domain, *scatter)) added.push_back(out.graph.load(fresh, indices));
+    const Exprs combined = ir::append(out.graph, scatter->monoid, old, added);
+    ir::Write write;
+    for (std::size_t k = 0; k < combined.size(); ++k) write.assignments.push_back({scatter->targets[k], indices, combined[k]});
+    out.add({shape, std::move(write)});
+  }
+}
+
+/// The adjoint of one slot.
+struct Account {
+  std::optional<std::uint32_t> storage{};
+  /// Its value but for `pending`: a cotangent, the elements of `storage`, or nothing for zeros.
+  Exprs current{};
+  /// Put off until it is read, so that they share a kernel.
+  std::vector<Contribution> pending{};
+};
+
+class ReverseMode {
+ public:
+  ReverseMode(ir::Program& program, const std::vector<Run>& runs, const Activity& activity)
+      : program_(program), graph_(*program.graph), activity_(activity) {
+    std::size_t number = 0;
+    for (const Run& run : runs) {
+      const std::size_t first = number;
+      for (const ir::Kernel& kernel : run.kernels) {
+        for (const ir::Buffer* buffer : ir::buffers_read(kernel)) note_read(*buffer, run.steps ? first : number);
+        for (const ir::Buffer* buffer : ir::buffers_written(kernel)) budget_ = std::max(budget_, ir::volume(buffer->shape));
+        ++number;
+      }
+    }
+  }
+
+  /// The slot that stands for a variable. A scalar gets one, though only its adjoint is ever touched.
+  std::uint32_t slot_of(const Variable& variable, DType type) {
+    if (variable.slot) return *variable.slot;
+    const std::uint32_t slot = program_.add_temporary(type, {});
+    for (std::size_t part = 0; part < variable.scalars.size(); ++part) scalars_[variable.scalars[part]] = {slot, static_cast<int>(part)};
+    return slot;
+  }
+
+  /// Sweeps a run whose first kernel has this number. The run gains the kernels that save what is needed.
+  void reverse(Run& run, std::size_t first, std::vector<Run>& backward) {
+    if (run.steps) open_accounts(Stream(program_, backward.emplace_back().kernels), run);
+    Run swept{{}, run.steps};
+    const Stream out(program_, swept.kernels);
+    std::vector<std::vector<ir::Kernel>> saving(run.kernels.size());
+    for (std::size_t k = run.kernels.size(); k-- > 0;) {
+      const Stream before(program_, saving[k]);
+      undo(before, out, run.kernels[k], first + k, run.steps);
+      sweep(run.steps ? nullptr : &before, out, run.kernels[k], first + k);
+      if (run.steps) settle_all(out);
+    }
+    auto saves = saving.begin();
+    for (ir::Kernel& kernel : std::exchange(run.kernels, {})) {
+      std::move(saves->begin(), saves->end(), std::back_inserter(run.kernels));
+      run.kernels.push_back(std::move(kernel));
+      ++saves;
+    }
+    if (run.steps) count_backwards(swept);
+    backward.push_back(std::move(swept));
+  }
+
+  /// Brings these accounts' storage up to date.
+  void settle(const Stream& out, const std::set<std::uint32_t>& slots) {
+    std::vector<Accumulation> accumulations;
+    for (const std::uint32_t slot : slots) {
+      Account& account = accounts[slot];
+      const DType type = out.dtype(slot);
+      if (!account.storage) account.storage = program_.add_temporary(size_of(type) == 2 ? float32 : type, out.shape(slot));
+      accumulations.push_back({*account.storage, std::exchange(account.current, out.elements(*account.storage)), std::exchange(account.pending, {})});
+      unsettled_.erase(slot);
+    }
+    accumulate(out, accumulations);
+  }
+
+  std::map<std::uint32_t, Account> accounts;
+  /// The slots that the sweep takes back to earlier values.
+  std::set<std::uint32_t> undone;
+
+ private:
+  void note_read(const ir::Buffer& buffer, std::size_t number) {
+    first_read_.try_emplace(buffer.slot, number);
+    budget_ = std::max(budget_, ir::volume(buffer.shape));
+  }
+
+  void settle_all(const Stream& out) { settle(out, std::set(unsettled_)); }
+
+  // Every step adds to the same storage, so it must exist before the first.
+  void open_accounts(const Stream& out, const Run& loop) {
+    std::set<std::uint32_t> slots = unsettled_;
+    for (const ir::Kernel& kernel : loop.kernels) {
+      for (const auto& buffers : {ir::buffers_read(kernel), ir::buffers_written(kernel)}) {
+        for (const ir::Buffer* buffer : buffers) {
+          if (activity_.ever(buffer->slot)) slots.insert(buffer->slot);
+        }
+      }
+    }
+    for (const auto& [position, owner] : scalars_) slots.insert(owner.first);
+    settle(out, slots);
+  }
+
+  void count_backwards(Run& loop) {
+    const Expr last = graph_.size(*loop.steps - 1);
+    for (ir::Kernel& kernel : loop.kernels) {
+      ir::rewrite(graph_, kernel, [&](Expr node, ExprSpan) { return node->op == ir::Op::step ? graph_.sub(last, node) : nullptr; });
+    }
+  }
+
+  void undo(const Stream& before, const Stream& out, const ir::Kernel& kernel, std::size_t number, std::optional<std::int64_t> steps) {
+    const auto save = [&](const Extents& domain, const ir::Assignment& written) {
+      const auto read = first_read_.find(written.buffer->slot);
+      if (read == first_read_.end() || read->second > number) return;
+      Extents shape = domain;
+      Exprs place = graph_.indices(0, domain);
+      if (steps) {
+        shape.insert(shape.begin(), *steps);
+        place.insert(place.begin(), graph_.step(*steps));
+      }
+      const ir::Buffer* const tape = program_.buffer(program_.add_temporary(ir::dtype_of(written.buffer->type), shape));
+      before.add({domain, ir::Write{{{tape, place, graph_.load(written.buffer, written.subscripts), written.mask}}}});
+      settle_all(out);
+      out.add({domain, ir::Write{{{written.buffer, written.subscripts, graph_.load(tape, place), written.mask}}}});
+      undone.insert(written.buffer->slot);
+    };
+    if (const auto* const write = std::get_if<ir::Write>(&kernel.sink)) {
+      for (const ir::Assignment& assignment : write->assignments) save(kernel.domain, assignment);
+    } else {
+      for (const ir::Buffer* buffer : ir::buffers_written(kernel)) save(buffer->shape, {buffer, graph_.indices(0, buffer->shape)});
+    }
+  }
+
+  /// The adjoint of what is written at one place; null for zero.
+  Expr adjoint_at(const Stream& out, const ir::Buffer& buffer, const Exprs& subscripts) {
+    if (!activity_.ever(buffer.slot)) return nullptr;
+    if (unsettled_.contains(buffer.slot)) settle(out, {buffer.slot});
+    const Exprs& current = accounts[buffer.slot].current;
+    if (current.empty()) return nullptr;
+    const Expr value = ir::substitute(graph_, current[static_cast<std::size_t>(part_of(buffer))], {0, subscripts});
+    return graph_.cast(value, ir::is_half(buffer.type) ? ir::Type::float32 : buffer.type);
+  }
+
+  static std::vector<ir::Assignment> writes_of(const ir::Kernel& kernel) {
+    const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
+    if (scatter == nullptr) return *ir::assignments(kernel);
+    std::vector<ir::Assignment> writes;
+    for (std::size_t k = 0; k < scatter->term.size(); ++k) writes.push_back({scatter->targets[k], scatter->subscripts, scatter->term[k], scatter->mask});
+    return writes;
+  }
+
+  // Where the old contents count too, the adjoints are about to change: they are copied first, and those of the
+  // elements that are overwritten are cleared.
+  void detach(const Stream& out, const ir::Kernel& kernel, const ir::Assignment& written, Adjoint& adjoint) {
+    const Expr value = guarded(graph_, adjoint.mask, adjoint.value);
+    adjoint.value = out.store({&value, 1}, kernel.domain).front();
+    const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
+    if (scatter != nullptr) return;
+    settle(out, {written.buffer->slot});
+    const ir::Buffer* const storage = out.same_part(*written.buffer, *accounts[written.buffer->slot].storage);
+    out.add({kernel.domain, ir::Write{{{storage, written.subscripts, graph_.integer(0, storage->type), written.mask}}}});
+  }
+
+  /// `before` takes kernels to run just before this one, if it may have any.
+  void sweep(const Stream* before, const Stream& out, ir::Kernel& kernel, std::size_t number) {
+    const std::vector<ir::Assignment> writes = writes_of(kernel);
+    const auto had_value = [&](const ir::Assignment& written) { return activity_.before(number, written.buffer->slot); };
+    const bool overwrites = std::any_of(writes.begin(), writes.end(), had_value);
+    if (overwrites) settle_all(out);
+    Exprs values;
+    Adjoints adjoints;
+    for (const ir::Assignment& written : writes) {
+      values.push_back(written.value);
+      adjoints.push_back({adjoint_at(out, *written.buffer, written.subscripts), written.mask});
+      if (had_value(written) && adjoints.back().value != nullptr) detach(out, kernel, written, adjoints.back());
+    }
+    if (std::all_of(adjoints.begin(), adjoints.end(), [](const Adjoint& adjoint) { return adjoint.value == nullptr; })) return;
+    if (ir::folded_axes(kernel) != 0) fail_sink(kernel);
+
+    const auto owner = [&](Expr leaf) -> std::optional<std::pair<std::uint32_t, int>> {
+      if (leaf->op == ir::Op::argument) return scalars_.contains(leaf->position) ? std::optional(scalars_.at(leaf->position)) : std::nullopt;
+      if (!activity_.before(number, leaf->buffer->slot)) return std::nullopt;
+      return std::pair(leaf->buffer->slot, part_of(*leaf->buffer));
+    };
+    // A fold that the kernel itself computes is stored on the way forward, so that it is computed once.
+    const Exprs own = ir::postorder(values, [](Expr node) { return node->contains(ir::Op::fold); });
+    std::unordered_map<Expr, Expr> shared;
+    const auto store_fold = [&](Expr fold, const Extents& domain) {
+      if (before == nullptr || std::find(own.begin(), own.end(), fold) == own.end()) return out.store(graph_.parts(fold), domain);
+      return graph_.parts(shared[fold] = graph_.tuple(before->store(graph_.parts(fold), domain)));
+    };
+    Sweep sweep(out, budget_, owner, store_fold);
+    if (const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink)) adjoints = share(out, sweep.masks, kernel.domain, *scatter, adjoints);
+    const bool always = std::all_of(writes.begin(), writes.end(), [](const ir::Assignment& written) { return written.mask == nullptr; });
+    sweep.run(kernel.domain, values, adjoints, always);
+
+    for (Contribution& owed : sweep.contributions) {
+      unsettled_.insert(owed.slot);
+      accounts[owed.slot].pending.push_back(std::move(owed));
+    }
+    if (overwrites) settle_all(out);
+    if (!shared.empty()) ir::rewrite(graph_, kernel, [&](Expr node, ExprSpan) { return shared.contains(node) ? shared.at(node) : nullptr; });
+  }
+
+  Adjoints share(const Stream& out, Masks& masks, const Extents& domain, const ir::Scatter& scatter, const Adjoints& of_targets) {
+    if (scatter.monoid.traits.reducer == ir::Reducer::custom) {
+      // This names the reducer, if it has no derivative at all.
+      ir::with_tangents(program_, scatter.monoid, [](Expr) -> Expr { return nullptr; });
+      fail(ErrorKind::type, "a scatter by a registered reducer has no reverse-mode gradient; use jvp, or reduce over a mask");
+    }
+    const auto total = [&](const ir::Monoid& monoid, ExprSpan term) {
+      ir::Scatter other = scatter;
+      other.monoid = monoid;
+      other.term.assign(term.begin(), term.end());
+      Exprs loads;
+      for (const ir::Buffer* buffer : scatter_afresh(out, domain, std::move(other))) loads.push_back(graph_.load(buffer, scatter.subscripts));
+      return loads;
+    };
+    const auto own_total = [&] { return total(scatter.monoid, scatter.term); };
+    Exprs extents, values;
+    for (const std::int64_t extent : domain) extents.push_back(graph_.size(extent));
+    for (const Adjoint& adjoint : of_targets) values.push_back(adjoint.value);
+    const Groups groups{scatter.monoid, scatter.term, ir::position_of(graph_, graph_.indices(0, domain), extents), total, own_total};
+    return share_among_terms(graph_, masks, groups, values, scatter.mask);
+  }
+
+  ir::Program& program_;
+  ir::Graph& graph_;
+  const Activity& activity_;
+  /// The size of the largest array that the program touches.
+  std::int64_t budget_ = 1;
+  std::map<std::uint32_t, std::size_t> first_read_;
+  std::map<std::size_t, std::pair<std::uint32_t, int>> scalars_;
+  std::set<std::uint32_t> unsettled_;
+};
+
+}  // namespace
+
+void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients) {
+  std::vector<Run> runs = take_runs(program), backward;
+  std::size_t number = 0;
+  for (Run& run : runs) {
+    split_scatters(program, run);
+    number += run.kernels.size();
+  }
+  std::vector<Variable> variables;
+  for (const Wanted& gradient : gradients) variables.push_back(gradient.variable);
+  const Activity activity(runs, variables);
+  ReverseMode mode(program, runs, activity);
+
+  for (const auto& [variable, seed] : cotangents) {
+    Exprs& current = mode.accounts[*variable.slot].current;
+    current.resize(seed.size());
+    for (std::size_t part = 0; part < seed.size(); ++part) current[part] = ir::add_tangents(*program.graph, current[part], seed[part]);
+  }
+  std::vector<std::uint32_t> slots;
+  for (const auto& [variable, into] : gradients) {
+    const DType type = program.slots[into].layout->dtype;
+    slots.push_back(mode.slot_of(variable, type));
+    if (size_of(type) > 2) mode.accounts[slots.back()].storage = into;
+  }
+  for (auto run = runs.rbegin(); run != runs.rend(); ++run) mode.reverse(*run, number -= run->kernels.size(), backward);
+
+  const Stream after_forward(program, runs.emplace_back().kernels), at_end(program, backward.emplace_back().kernels);
+  mode.settle(at_end, {slots.begin(), slots.end()});
+  for (std::size_t k = 0; k < slots.size(); ++k) {
+    if (const std::uint32_t storage = *mode.accounts[slots[k]].storage; storage != gradients[k].into) at_end.copy(gradients[k].into, storage);
+  }
+  for (const std::uint32_t slot : mode.undone) {
+    if (program.slots[slot].role != ir::Slot::Role::output) continue;
+    const std::uint32_t result = program.add_temporary(at_end.dtype(slot), at_end.shape(slot));
+    after_forward.copy(result, slot);
+    at_end.copy(slot, result);
+  }
+  std::move(backward.begin(), backward.end(), std::back_inserter(runs));
+  put_runs(program, std::move(runs));
+}
+
+}  // namespace ricci::transform

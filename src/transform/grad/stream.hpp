@@ -1,0 +1,83 @@
+// A program's kernels as runs that can be added to, and the small kernels that both modes write.
+#pragma once
+
+#include <map>
+
+#include "transform/grad/grad.hpp"
+
+namespace ricci::transform::grad {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::ExprSpan;
+using Extents = std::vector<std::int64_t>;
+
+/// Kernels that run once, or as a Loop.
+struct Run {
+  std::vector<ir::Kernel> kernels{};
+  std::optional<std::int64_t> steps{};
+};
+
+/// Takes the program's kernels and loops away.
+std::vector<Run> take_runs(ir::Program& program);
+/// Gives them back, less those that no output needs.
+void put_runs(ir::Program& program, std::vector<Run> runs);
+
+/// Adds kernels to the end of a list.
+class Stream {
+ public:
+  Stream(ir::Program& program, std::vector<ir::Kernel>& kernels) : program(program), graph(*program.graph), kernels_(kernels) {}
+
+  ir::Program& program;
+  ir::Graph& graph;
+
+  /// Drops the axes of length 1 from its domain, and the whole kernel if the domain is empty.
+  void add(ir::Kernel kernel) const;
+  /// `slot[indices] = values`, a real part each, converted; null is 0.
+  void fill(std::uint32_t slot, ExprSpan values) const;
+  void copy(std::uint32_t to, std::uint32_t from) const { fill(to, elements(from)); }
+  /// Stores values over the axes that they use, and gives the loads that stand for them.
+  Exprs store(ExprSpan values, const Extents& domain) const;
+
+  /// A load of each real part of a slot, at a kernel's indices over its shape.
+  Exprs elements(std::uint32_t slot) const;
+  const Shape& shape(std::uint32_t slot) const { return program.slots[slot].layout->shape; }
+  DType dtype(std::uint32_t slot) const { return program.slots[slot].layout->dtype; }
+  /// The view of `slot` that `model` is of its own.
+  const ir::Buffer* same_part(const ir::Buffer& model, std::uint32_t slot) const;
+  /// A new temporary with the shape and type of a buffer.
+  const ir::Buffer* buffer_like(const ir::Buffer& model) const;
+
+ private:
+  std::vector<ir::Kernel>& kernels_;
+};
+
+/// 1 for the imaginary parts of a complex slot.
+inline int part_of(const ir::Buffer& buffer) { return buffer.byte_offset != 0 ? 1 : 0; }
+inline int parts_in(DType type) { return is_complex(type) ? 2 : 1; }
+/// The domain with length 1 for the axes that are not among `axes`.
+Extents restricted(Extents domain, std::uint64_t axes);
+std::uint64_t axes_of(ExprSpan values);
+/// `value` where `mask` is null or true, and only there evaluated; else 0.
+Expr guarded(ir::Graph& graph, Expr mask, Expr value);
+
+/// Which slots depend on the variables, and from which kernel on.
+class Activity {
+ public:
+  Activity(const std::vector<Run>& runs, std::span<const Variable> variables);
+
+  /// Whether a slot may depend on them as kernel number `kernel`, counted over all runs, finds it.
+  bool before(std::size_t kernel, std::uint32_t slot) const;
+  bool ever(std::uint32_t slot) const { return since_.contains(slot); }
+  bool of_scalar(std::size_t position) const;
+
+ private:
+  bool reads_active(const ir::Kernel& kernel, std::size_t number) const;
+
+  std::map<std::uint32_t, std::size_t> since_;
+  std::vector<std::size_t> scalars_;
+};
+
+[[noreturn]] void fail_sink(const ir::Kernel& kernel);
+
+}  // namespace ricci::transform::grad

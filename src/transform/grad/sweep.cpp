@@ -1,0 +1,207 @@
+#include "transform/grad/sweep.hpp"
+
+#include <algorithm>
+
+#include "ir/callee.hpp"
+#include "ir/rewrite.hpp"
+#include "ir/tangent.hpp"
+
+namespace ricci::transform::grad {
+namespace {
+
+using ir::Op;
+
+// A sum that cannot be stored is written out up to this length, so that its terms' gradients share one evaluation.
+constexpr std::int64_t most_unrolled = 128;
+
+bool in_kernel_indices(Expr node) { return node->free_levels <= 1; }
+
+ir::Type adjoint_type(ir::Type type) { return ir::is_half(type) ? ir::Type::float32 : type; }
+
+}  // namespace
+
+/// The adjoints of the nodes under some roots, pushed from users to operands.
+class Sweep::Scope {
+ public:
+  Scope(Sweep& sweep, const Extents& domain) : sweep_(sweep), graph_(sweep.graph_), masks_(sweep.masks), domain_(domain) {}
+
+  void add(Expr node, Adjoint adjoint, std::size_t part = 0) {
+    if (adjoint.value == nullptr || !sweep_.is_active(node)) return;
+    const bool is_tuple = node->type == ir::Type::tuple;
+    adjoint.value = graph_.cast(adjoint.value, adjoint_type(is_tuple ? node->parts[part] : node->type));
+    Adjoints& parts = adjoints_[node];
+    parts.resize(is_tuple ? node->parts.size() : 1);
+    parts[part] = masks_.sum(parts[part], adjoint);
+  }
+
+  void push_down(ExprSpan roots) {
+    const Exprs order = ir::postorder(roots, [&](Expr node) { return in_kernel_indices(node) && sweep_.is_active(node); });
+    for (auto node = order.rbegin(); node != order.rend(); ++node) {
+      if (const auto found = adjoints_.find(*node); found != adjoints_.end()) push(*node, std::exchange(found->second, {}));
+    }
+  }
+
+  std::vector<Contribution> owed;
+
+ private:
+  void push(Expr node, const Adjoints& adjoints) {
+    const ExprSpan operands = node->operands;
+    switch (node->op) {
+      case Op::load:
+      case Op::argument: {
+        const auto [slot, part] = *sweep_.owner_(node);
+        const ExprSpan subscripts = node->op == Op::load ? node->subscripts() : ExprSpan();
+        owed.push_back({slot, part, {subscripts.begin(), subscripts.end()}, adjoints[0].value, adjoints[0].mask, domain_});
+        return;
+      }
+      case Op::cast: return add(operands[0], adjoints[0]);
+      case Op::check: return add(operands[1], adjoints[0]);
+      case Op::get: return add(operands[0], adjoints[0], node->position);
+      case Op::tuple:
+        for (std::size_t k = 0; k < operands.size(); ++k) add(operands[k], adjoints[k]);
+        return;
+      case Op::where:
+      case Op::if_: return push_choice(operands[0], operands[1], operands[2], adjoints);
+      case Op::prim: return push_primitive(node, adjoints[0]);
+      case Op::call:
+      case Op::intrinsic: return push_by_tangents(node, operands, adjoints);
+      case Op::while_: return push_by_tangents(node, inputs_of(node), adjoints);
+      case Op::fold: return sweep_.enter(domain_, node, adjoints);
+      default: return;
+    }
+  }
+
+  void push_choice(Expr condition, Expr a, Expr b, const Adjoints& adjoints) {
+    for (std::size_t k = 0; k < adjoints.size(); ++k) {
+      add(a, {adjoints[k].value, masks_.narrowed(adjoints[k].mask, condition, true)}, k);
+      add(b, {adjoints[k].value, masks_.narrowed(adjoints[k].mask, condition, false)}, k);
+    }
+  }
+
+  void push_primitive(Expr node, const Adjoint& adjoint) {
+    const ExprSpan operands = node->operands;
+    if (node->is(ir::Prim::min) || node->is(ir::Prim::max)) {
+      return push_choice(ir::first_wins(graph_, node), operands[0], operands[1], {adjoint});
+    }
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      if (sweep_.is_active(operands[k])) add(operands[k], {ir::scale_by_partial(graph_, node, k, adjoint.value), adjoint.mask});
+    }
+  }
+
+  // Functions and loops have few inputs, so one forward pass for each costs less than a tape.
+  void push_by_tangents(Expr node, ExprSpan inputs, const Adjoints& adjoints) {
+    ir::Program& program = sweep_.out_.program;
+    for (std::size_t k = 0; k < inputs.size(); ++k) {
+      if (!sweep_.is_active(inputs[k])) continue;
+      Exprs unit(inputs.size());
+      unit[k] = graph_.real(1, inputs[k]->type);
+      if (node->op == Op::intrinsic) ir::fail_no_derivative(node);
+      const Exprs partials = node->op == Op::call ? node->callee->tangents(program, inputs, unit) : ir::tangents(program, node, inputs, unit);
+      for (std::size_t part = 0; part < adjoints.size(); ++part) {
+        const auto [value, mask] = adjoints[part];
+        if (value != nullptr && partials[part] != nullptr) add(inputs[k], {graph_.mul(value, graph_.cast(partials[part], value->type)), mask});
+      }
+    }
+  }
+
+  // The scalars that a loop takes from outside.
+  Exprs inputs_of(Expr loop) const {
+    Exprs inputs;
+    ir::postorder(loop->operands, [&](Expr node) {
+      const bool is_input = in_kernel_indices(node) && node->type != ir::Type::tuple;
+      if (is_input && sweep_.is_active(node)) inputs.push_back(node);
+      return !is_input;
+    });
+    return inputs;
+  }
+
+  Sweep& sweep_;
+  ir::Graph& graph_;
+  Masks& masks_;
+  const Extents& domain_;
+  std::unordered_map<Expr, Adjoints> adjoints_;
+};
+
+void Sweep::run(const Extents& domain, ExprSpan roots, const Adjoints& adjoints, bool always) {
+  if (ir::volume(domain) == 0) return;
+  const Exprs values = unroll_unstorable(domain, roots);
+  if (always) find_certain_folds(values);
+  Scope scope(*this, domain);
+  for (std::size_t k = 0; k < values.size(); ++k) scope.add(values[k], adjoints[k]);
+  scope.push_down(values);
+
+  Exprs all;
+  for (const Contribution& owed : scope.owed) {
+    all.insert(all.end(), {owed.value, owed.mask});
+    all.insert(all.end(), owed.subscripts.begin(), owed.subscripts.end());
+  }
+  all = with_stored_folds(unroll_unstorable(domain, all), domain);
+  auto next = all.begin();
+  for (Contribution& owed : scope.owed) {
+    owed.value = *next++;
+    owed.mask = *next++;
+    for (Expr& subscript : owed.subscripts) subscript = *next++;
+    contributions.push_back(std::move(owed));
+  }
+}
+
+bool Sweep::is_active(Expr root) {
+  if (const auto known = active_.find(root); known != active_.end()) return known->second;
+  for (const Expr node : ir::postorder({&root, 1}, [&](Expr node) { return !active_.contains(node); })) {
+    const bool is_leaf = node->op == Op::load || node->op == Op::argument;
+    const bool carries = (ir::is_float(node->type) || node->type == ir::Type::tuple) && node->op != Op::bitcast;
+    active_[node] = carries && (is_leaf ? owner_(node).has_value()
+                                        : std::any_of(node->operands.begin(), node->operands.end(), [&](Expr operand) { return active_.at(operand); }));
+  }
+  return active_.at(root);
+}
+
+Exprs Sweep::unroll_unstorable(const Extents& domain, ExprSpan roots) {
+  const auto is_short_sum = [&](Expr node) {
+    if (node->op != Op::fold || node->traits.reducer != ir::Reducer::sum || !in_kernel_indices(node) || fits(domain, node->axes)) return false;
+    Extents extents;
+    for (const Expr extent : node->extents()) extents.push_back(extent->is_constant() ? extent->integer() : most_unrolled + 1);
+    return ir::volume(extents) <= most_unrolled && !node->operands[0]->contains(Op::fold) && is_active(node);
+  };
+  const Exprs folds = ir::postorder(roots, [](Expr node) { return node->contains(Op::fold); });
+  if (std::none_of(folds.begin(), folds.end(), is_short_sum)) return {roots.begin(), roots.end()};
+  return ir::rewrite(graph_, roots, [&](Expr node, ExprSpan) { return is_short_sum(node) ? graph_.tuple(ir::unroll(graph_, node)) : nullptr; });
+}
+
+void Sweep::find_certain_folds(ExprSpan roots) {
+  for (const Expr node : ir::postorder(roots, [](Expr node) { return node->contains(Op::fold) && node->op != Op::if_; })) {
+    if (node->op == Op::fold) certain_.insert(node);
+  }
+}
+
+bool Sweep::can_store(Expr node, const Extents& domain) const {
+  return node->op == Op::fold && in_kernel_indices(node) && (node->speculatable || certain_.contains(node)) && fits(domain, node->axes);
+}
+
+Exprs Sweep::with_stored_folds(ExprSpan values, const Extents& domain) {
+  bool found = false;
+  ir::postorder(values, [&](Expr node) {
+    if (!can_store(node, domain)) return node->contains(Op::fold);
+    if (!stored_.contains(node)) stored_[node] = graph_.tuple(store_fold_(node, domain));
+    found = true;
+    return false;
+  });
+  if (!found) return {values.begin(), values.end()};
+  return ir::rewrite(graph_, values, [&](Expr node, ExprSpan) { return stored_.contains(node) ? stored_.at(node) : nullptr; });
+}
+
+Exprs Sweep::kept(ExprSpan values, const Extents& domain) {
+  Exprs result = with_stored_folds(values, domain), costly;
+  const auto is_costly = [](Expr value) {
+    if (value != nullptr && value->op == Op::cast) value = value->operands[0];
+    return value != nullptr && value->op != Op::load && !value->operands.empty();
+  };
+  std::copy_if(result.begin(), result.end(), std::back_inserter(costly), is_costly);
+  if (costly.empty() || !fits(domain, axes_of(costly))) return result;
+  const Exprs loads = out_.store(costly, domain);
+  auto next = loads.begin();
+  for (Expr& value : result) value = is_costly(value) ? *next++ : value;
+  return result;
+}
+
+}  // namespace ricci::transform::grad

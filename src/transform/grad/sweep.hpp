@@ -1,0 +1,65 @@
+// Reverse mode within one kernel: from the adjoints of its values to what each load is owed.
+//
+// Entering a fold appends its indices to the domain, so every expression is in one kernel's indices. Totals and their
+// adjoints are stored only if they are no larger than the program's own arrays. Anything larger, such as the inner
+// sum of an all-pairs term, is computed again where it is needed.
+#pragma once
+
+#include <unordered_set>
+
+#include "transform/grad/masks.hpp"
+#include "transform/grad/transpose.hpp"
+
+namespace ricci::transform::grad {
+
+class Sweep {
+ public:
+  /// The slot and part whose adjoint a load or scalar adds to, if it has one.
+  using Owner = FunctionRef<std::optional<std::pair<std::uint32_t, int>>(Expr leaf)>;
+  /// Stores a fold, given the domain, and gives the loads of its parts.
+  using StoreFold = FunctionRef<Exprs(Expr fold, const Extents& domain)>;
+
+  /// `budget` is the most elements that may be stored for one value.
+  Sweep(const Stream& out, std::int64_t budget, Owner owner, StoreFold store_fold)
+      : masks(out.graph), out_(out), graph_(out.graph), budget_(budget), owner_(owner), store_fold_(store_fold) {}
+
+  /// `always` says that the roots are evaluated at every point.
+  void run(const Extents& domain, ExprSpan roots, const Adjoints& adjoints, bool always);
+
+  Masks masks;
+  std::vector<Contribution> contributions;
+
+ private:
+  class Scope;
+
+  bool is_active(Expr node);
+  bool fits(const Extents& domain, std::uint64_t axes) const { return ir::volume(restricted(domain, axes)) <= budget_; }
+  Exprs unroll_unstorable(const Extents& domain, ExprSpan roots);
+  void find_certain_folds(ExprSpan roots);
+  bool can_store(Expr node, const Extents& domain) const;
+  /// The same values, reading stored folds.
+  Exprs with_stored_folds(ExprSpan values, const Extents& domain);
+  /// The same values, stored if they fit and are worth it. They must be safe to evaluate at every point.
+  Exprs kept(ExprSpan values, const Extents& domain);
+
+  // In folds.cpp.
+  struct Total;
+  void enter(const Extents& domain, Expr fold, const Adjoints& adjoints);
+  Total gather_adjoints(const Extents& domain, Expr fold, const Adjoints& adjoints);
+  Exprs fold_axes(const ir::Monoid& monoid, ExprSpan term, const Extents& domain, std::uint64_t axes);
+  void enter_winner(Expr fold, const Total& total);
+  void enter_custom(Expr fold, const Total& total, const Extents& domain, const Exprs& term);
+  Exprs terms_beside(Expr fold, const Total& total, const Extents& domain, const Exprs& term, bool before);
+
+  const Stream& out_;
+  ir::Graph& graph_;
+  std::int64_t budget_;
+  Owner owner_;
+  StoreFold store_fold_;
+  std::unordered_map<Expr, bool> active_;
+  /// The folds that the kernel evaluates at every point.
+  std::unordered_set<Expr> certain_;
+  std::unordered_map<Expr, Expr> stored_;
+};
+
+}  // namespace ricci::transform::grad

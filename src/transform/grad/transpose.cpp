@@ -1,0 +1,157 @@
+#include "transform/grad/transpose.hpp"
+
+#include <algorithm>
+
+#include "ir/rewrite.hpp"
+#include "ir/tangent.hpp"
+#include "transform/grad/inverse.hpp"
+
+namespace ricci::transform::grad {
+namespace {
+
+/// Sums that visit the same points in the same order, and so share a fold and whatever their terms share.
+struct Sum {
+  Extents extents;
+  Exprs points;
+  std::map<std::size_t, Expr> terms;  // by assignment
+};
+
+/// A Write in the making. Its assignments hold the values that the sums are added to, or null for zero.
+struct Gather {
+  Extents domain;
+  std::vector<ir::Assignment> assignments{};
+  std::vector<Sum> sums{};
+
+  void add_term(std::size_t assignment, const Extents& extents, const Exprs& points, Expr term, ir::Graph& graph) {
+    auto sum = std::find_if(sums.begin(), sums.end(), [&](const Sum& one) {
+      return one.extents == extents && (extents.empty() || one.points == points);
+    });
+    if (sum == sums.end()) sum = sums.insert(sums.end(), {extents, points, {}});
+    sum->terms[assignment] = ir::add_tangents(graph, sum->terms[assignment], term);
+  }
+
+  std::size_t assignment_to(const ir::Buffer* buffer, const Exprs& subscripts, Expr mask) {
+    for (std::size_t k = 0; k < assignments.size(); ++k) {
+      if (assignments[k].buffer == buffer && assignments[k].subscripts == subscripts) return k;
+    }
+    assignments.push_back({buffer, subscripts, nullptr, mask});
+    return assignments.size() - 1;
+  }
+};
+
+// Whether two lists of subscripts name either one element or surely different ones, at every point of a kernel.
+bool compatible(const Exprs& a, const Exprs& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), [](Expr x, Expr y) { return x == y || (x->is_constant() && y->is_constant()); });
+}
+
+bool covers(const Stream& out, const Gather& gather, std::uint32_t slot) {
+  const auto is_sure = [](const ir::Assignment& assignment) { return assignment.mask == nullptr; };
+  return std::all_of(gather.assignments.begin(), gather.assignments.end(), is_sure) &&
+         std::ssize(gather.assignments) * ir::volume(gather.domain) == ir::volume(out.shape(slot)) * parts_in(out.dtype(slot));
+}
+
+bool shares_terms(const Gather& a, const Gather& b) {
+  const auto same = [](const Sum& x, const Sum& y) { return !x.extents.empty() && x.extents == y.extents && x.points == y.points; };
+  return a.domain == b.domain && std::find_first_of(a.sums.begin(), a.sums.end(), b.sums.begin(), b.sums.end(), same) != a.sums.end();
+}
+
+void merge(ir::Graph& graph, Gather& into, const Gather& other) {
+  for (const Sum& sum : other.sums) {
+    for (const auto& [assignment, term] : sum.terms) into.add_term(into.assignments.size() + assignment, sum.extents, sum.points, term, graph);
+  }
+  into.assignments.insert(into.assignments.end(), other.assignments.begin(), other.assignments.end());
+}
+
+void emit(const Stream& out, Gather gather) {
+  ir::Graph& graph = out.graph;
+  for (const Sum& sum : gather.sums) {
+    Exprs totals, extents;
+    for (const auto& [assignment, term] : sum.terms) totals.push_back(term);
+    for (const std::int64_t extent : sum.extents) extents.push_back(graph.size(extent));
+    if (!extents.empty()) totals = graph.parts(graph.fold(ir::primitive_monoid(graph, ir::Prim::add, graph.tuple(totals)->parts, 1), extents, totals));
+    auto total = totals.begin();
+    for (const auto& [assignment, term] : sum.terms) {
+      Expr& value = gather.assignments[assignment].value;
+      value = ir::add_tangents(graph, value, *total++);
+    }
+  }
+  out.add({gather.domain, ir::Write{std::move(gather.assignments)}});
+}
+
+/// The kernels for one accumulation.
+class Plan {
+ public:
+  Plan(const Stream& out, const Accumulation& accumulation) : out_(out), graph_(out.graph), storage_(accumulation.storage) {
+    for (const Contribution& contribution : accumulation.contributions) add(contribution);
+    const Exprs own = out.elements(storage_);
+    if (accumulation.start != own) {
+      const auto whole = std::find_if(updates.begin(), updates.end(), [&](const Gather& one) { return covers(out, one, storage_); });
+      if (whole == updates.end()) {
+        out.fill(storage_, accumulation.start);
+      } else {
+        first = std::move(*whole);
+        updates.erase(whole);
+        start_from(*first, accumulation.start);
+      }
+    }
+    for (Gather& update : updates) start_from(update, own);
+  }
+
+  /// Assigns every element, if one does.
+  std::optional<Gather> first;
+  std::vector<Gather> updates;
+  std::vector<ir::Kernel> scatters;
+
+ private:
+  void start_from(Gather& gather, const Exprs& start) const {
+    if (start.empty()) return;
+    for (ir::Assignment& assignment : gather.assignments) {
+      const Expr element = start[static_cast<std::size_t>(part_of(*assignment.buffer))];
+      assignment.value = graph_.cast(ir::substitute(graph_, element, {0, assignment.subscripts}), assignment.buffer->type);
+    }
+  }
+
+  void add(const Contribution& owed) {
+    const ir::Buffer* const buffer = out_.program.buffer(storage_, owed.part);
+    const Expr value = graph_.cast(owed.value, buffer->type);
+    const std::optional<Inverse> inverse = invert(graph_, owed.subscripts, owed.domain, buffer->shape);
+    if (!inverse) {
+      const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, {&buffer->type, 1}, 1);
+      scatters.push_back({owed.domain, ir::Scatter{sum, {value}, {buffer}, owed.subscripts, owed.mask}});
+      return;
+    }
+    auto gather = std::find_if(updates.begin(), updates.end(), [&](const Gather& one) {
+      return compatible(one.assignments.front().subscripts, inverse->subscripts);
+    });
+    if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse->domain});
+    const Expr term = ir::substitute(graph_, guarded(graph_, owed.mask, value), {0, inverse->indices});
+    gather->add_term(gather->assignment_to(buffer, inverse->subscripts, inverse->reached), inverse->summed, inverse->indices,
+                     guarded(graph_, inverse->valid, term), graph_);
+  }
+
+  const Stream& out_;
+  ir::Graph& graph_;
+  std::uint32_t storage_;
+};
+
+}  // namespace
+
+void accumulate(const Stream& out, std::span<const Accumulation> accumulations) {
+  std::vector<Gather> firsts, updates;
+  std::vector<ir::Kernel> scatters;
+  for (const Accumulation& accumulation : accumulations) {
+    if (ir::volume(out.shape(accumulation.storage)) == 0) continue;
+    Plan plan(out, accumulation);
+    if (plan.first) {
+      const auto partner = std::find_if(firsts.begin(), firsts.end(), [&](const Gather& one) { return shares_terms(one, *plan.first); });
+      partner != firsts.end() ? merge(out.graph, *partner, *plan.first) : firsts.push_back(std::move(*plan.first));
+    }
+    std::move(plan.updates.begin(), plan.updates.end(), std::back_inserter(updates));
+    std::move(plan.scatters.begin(), plan.scatters.end(), std::back_inserter(scatters));
+  }
+  for (Gather& gather : firsts) emit(out, std::move(gather));
+  for (Gather& gather : updates) emit(out, std::move(gather));
+  for (ir::Kernel& scatter : scatters) out.add(std::move(scatter));
+}
+
+}  // namespace ricci::transform::grad
