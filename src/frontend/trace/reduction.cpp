@@ -173,6 +173,8 @@ void Reduction::trace_custom(const Reducer& reducer, unsigned level) {
     } else {
       monoid_.traits = {ir::Reducer::custom, true, primitives->traits.exact};
     }
+  } else if (reducer.as_call && term_type_.is_number()) {
+    trace_custom({Kind::custom, reducer.as_call, reducer.identity}, level);
   } else if (!has_identity_) {
     monoid_ = with_presence(graph, monoid_);
     flagged_ = true;

@@ -27,6 +27,8 @@ struct Reducer {
   /// Of a custom one: an associative function of (left, right), and its identity if it has one.
   std::function<Value(Arguments)> operation{};
   std::function<Value()> identity{};
+  /// If given, the same operation as a Call, which carries its name and derivative to gradients.
+  std::function<Value(Arguments)> as_call{};
 };
 
 /// By any of its names: + sum * prod min max & | any all logsumexp mean argmin argmax, or a registered one.

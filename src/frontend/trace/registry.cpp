@@ -53,7 +53,19 @@ const Library& library() {
 struct UserReducer {
   Function operation;
   std::function<Value()> identity;
+  Function as_call;
 };
+
+// Its derivative is the operation's own or an error, since a reducer's body may not be smooth as the reduction is.
+Function reducer_call(std::string_view name, const Function& operation) {
+  const Function call(fmt::format("reducer {}", name), [operation](Value a, Value b) { return operation(a, b); });
+  return call.derivative([operation, name = std::string(name)](Value a, Value b) {
+    const Value pair[] = {a, b};
+    const std::optional<Function> slope = operation.detail_definition()->attributes->derivative(pair);
+    if (!slope) fail(ErrorKind::type, "reducer {} has no derivative; register a ri::Function that has a derivative()", name);
+    return slope->apply(pair);
+  });
+}
 
 struct Registry {
   std::mutex mutex;
@@ -157,7 +169,8 @@ std::optional<Reducer> find_reducer(std::string_view name) {
   const auto operation = [function = found->second.operation](Arguments pair) {
     return function.name().empty() ? function.detail_definition()->run_inline(pair) : function.apply(pair);
   };
-  return Reducer{Kind::custom, operation, found->second.identity};
+  const auto as_call = [function = found->second.as_call](Arguments pair) { return function.apply(pair); };
+  return Reducer{Kind::custom, operation, found->second.identity, as_call};
 }
 
 std::vector<std::string> reducer_names() {
@@ -200,9 +213,9 @@ void detail::register_reducer(std::string_view name, const Function& operation, 
   if (const int arity = operation.detail_definition()->body.arity; arity >= 0 && arity != 2) {
     fail(ErrorKind::type, "reducer {} must take 2 arguments, not {}", name, arity);
   }
+  const trace::UserReducer reducer{operation, identity, trace::reducer_call(name, operation)};
   std::unique_lock lock(registry().mutex);
-  const auto [entry, is_new] =
-      registry().reducers.try_emplace(std::string(name), trace::UserReducer{operation, identity});
+  const auto [entry, is_new] = registry().reducers.try_emplace(std::string(name), reducer);
   lock.unlock();
   if (is_new) return ir::advance_dispatch_epoch();
   if (!trace::same_operation(entry->second.operation, operation) ||

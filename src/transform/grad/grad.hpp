@@ -28,6 +28,9 @@ struct Wanted {
 /// value. Both modes need this first.
 std::vector<std::uint32_t> protect_inputs(ir::Program& program);
 
+/// Adds a last kernel that copies one slot to another.
+void copy_slot(ir::Program& program, std::uint32_t to, std::uint32_t from);
+
 /// Adds the gradients of Σ cotangent × result. Whatever no output slot needs is then dropped.
 void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients);
 

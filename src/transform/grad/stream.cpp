@@ -23,6 +23,17 @@ bool mark_needed(const Run& run, std::vector<bool>& kept, std::vector<bool>& nee
   return changed;
 }
 
+// The notation's only effects clear elements, so it does no harm if several points assign one.
+ir::Kernel without_effects(ir::Kernel kernel) {
+  auto* const write = std::get_if<ir::Write>(&kernel.sink);
+  if (write == nullptr || write->effects == nullptr) return kernel;
+  for (Expr token = std::exchange(write->effects, nullptr); token->op != ir::Op::start; token = token->operands[0]) {
+    if (token->op != ir::Op::store || token->operands[1]->axes != 0) fail_sink(kernel);
+    write->assignments.push_back({token->buffer, {token->subscripts().begin(), token->subscripts().end()}, token->operands[1]});
+  }
+  return kernel;
+}
+
 }  // namespace
 
 std::vector<Run> take_runs(ir::Program& program) {
@@ -30,7 +41,7 @@ std::vector<Run> take_runs(ir::Program& program) {
   std::size_t next = 0;
   const auto take_until = [&](std::size_t end, std::optional<std::int64_t> steps) {
     runs.push_back({{}, steps});
-    for (; next < end; ++next) runs.back().kernels.push_back(std::move(program.kernels[next]));
+    for (; next < end; ++next) runs.back().kernels.push_back(without_effects(std::move(program.kernels[next])));
     if (steps && *steps <= 0) runs.pop_back();
   };
   for (const ir::Loop& loop : program.loops) {
@@ -188,6 +199,8 @@ void fail_sink(const ir::Kernel& kernel) {
 
 namespace ricci::transform {
 
+void copy_slot(ir::Program& program, std::uint32_t to, std::uint32_t from) { grad::Stream(program, program.kernels).copy(to, from); }
+
 std::vector<std::uint32_t> protect_inputs(ir::Program& program) {
   std::vector<std::uint32_t> final_slot(program.slots.size());
   std::iota(final_slot.begin(), final_slot.end(), 0);
@@ -207,6 +220,7 @@ std::vector<std::uint32_t> protect_inputs(ir::Program& program) {
     return final_slot[buffer->slot] == buffer->slot ? buffer : stream.same_part(*buffer, final_slot[buffer->slot]);
   };
   for (ir::Kernel& kernel : program.kernels) {
+    kernel = grad::without_effects(std::move(kernel));
     ir::rewrite(stream.graph, kernel, [&](ir::Expr node, ir::ExprSpan operands) -> ir::Expr {
       return node->op == ir::Op::load ? stream.graph.load(moved(node->buffer), operands.subspan(1)) : nullptr;
     });

@@ -1,0 +1,320 @@
+#include "runtime/derivative.hpp"
+
+#include <algorithm>
+
+#include "array/access.hpp"
+#include "base/fail.hpp"
+#include "base/nearest.hpp"
+#include "frontend/notation/symbols.hpp"
+#include "transform/grad/grad.hpp"
+#include "transform/passes.hpp"
+
+namespace ricci::runtime {
+namespace {
+
+using detail::ArgumentView;
+using detail::ArrayAccess;
+using detail::Layout;
+using notation::Lowered;
+using notation::Product;
+using notation::Source;
+using Kind = ArgumentView::Kind;
+using Role = ir::Slot::Role;
+
+bool has_derivative(DType type) { return is_float(type) || is_complex(type); }
+
+Source field_of(Source source, std::size_t field) {
+  source.fields.push_back(field);
+  return source;
+}
+
+/// Records with these fields, shaped like `model`.
+Product records_like(Layout model, std::vector<std::string> names, std::vector<Product> fields) {
+  Layout layout = detail::row_major(model.shape, uint8, model.device);
+  layout.dtype = DType::record;
+  layout.item_size = 0;
+  layout.origin = std::move(model.origin);
+  layout.axes = std::move(model.axes);
+  layout.record = std::make_shared<const detail::RecordFields>(detail::RecordFields{std::move(names), {}});
+  return {.records = std::make_shared<const Layout>(std::move(layout)), .fields = std::move(fields)};
+}
+
+class Differentiation {
+ public:
+  Differentiation(Lowered& lowered, const notation::Request& request, const Derivative& derivative)
+      : lowered_(lowered), program_(lowered.program), request_(request), derivative_(derivative) {}
+
+  void run() {
+    std::vector<Product> values = std::exchange(lowered_.results, {});
+    for (Product& value : values) {
+      if (value.argument) value = slots_of({*value.argument});
+    }
+    // Results that are never stored must not be stored for the gradient's sake either.
+    transform::fuse(program_);
+    const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);
+    for (Product& value : values) release(value, final_slots);
+    derivative_.mode == Derivative::Mode::forward ? forward(values) : reverse(values);
+    for (Product& result : lowered_.results) number_outputs(result);
+  }
+
+ private:
+  void reverse(const std::vector<Product>& values) {
+    for (std::size_t k = 0; k < values.size(); ++k) {
+      seed(values[k], {position_of(derivative_.seeds[k])}, "the cotangent of " + derivative_.outputs[k]);
+    }
+    if (seeded_.empty()) fail_integer_result();
+    if (derivative_.mode == Derivative::Mode::reverse_with_values) lowered_.results = values;
+    for (const std::string& name : derivative_.wrt) lowered_.results.push_back(gradient_of(variable_position(name)));
+    transform::reverse_mode(program_, seeded_, wanted_);
+    for (ir::Kernel& kernel : stacking_) program_.kernels.push_back(std::move(kernel));
+    for (const std::uint32_t slot : members_) program_.slots[slot].role = Role::temporary;
+  }
+
+  void forward(const std::vector<Product>& values) {
+    for (std::size_t k = 0; k < derivative_.wrt.size(); ++k) {
+      const std::size_t position = variable_position(derivative_.wrt[k]), tangent = position_of(derivative_.seeds[k]);
+      const std::string what = "the tangent of " + derivative_.wrt[k];
+      const std::size_t count = request_.arguments[position].count;
+      if (is_scalar(position)) {
+        seeded_.push_back({scalar_variable(position), read({tangent}, {}, type_of(position), what)});
+        continue;
+      }
+      if (count > 1 && request_.arguments[tangent].count != count) fail(ErrorKind::shape, "{} must be a list of {} arrays", what, count);
+      for (std::size_t member = 0; member < count; ++member) seed(slots_of({position, member}), {tangent, member}, what);
+    }
+    for (const Product& value : values) lowered_.results.push_back(derivative_like(value));
+    if (wanted_.empty()) fail_integer_result();
+    transform::forward_mode(program_, seeded_, wanted_);
+  }
+
+  [[noreturn]] void fail_integer_result() const {
+    fail(ErrorKind::type, "the result {} holds no floats, so it has no derivative", derivative_.outputs.front());
+  }
+
+  std::size_t position_of(const std::string& name) const {
+    const auto found = std::find(request_.names.begin(), request_.names.end(), name);
+    if (found == request_.names.end()) fail(ErrorKind::name, "there is no argument {}{}", name, suggestion(name, request_.names));
+    return static_cast<std::size_t>(found - request_.names.begin());
+  }
+
+  DType type_of(std::size_t position) const {
+    const ArgumentView& given = request_.arguments[position];
+    return given.count > 0 ? given.arrays->dtype() : given.type;
+  }
+
+  bool is_scalar(std::size_t position) const {
+    const ArgumentView& given = request_.arguments[position];
+    return given.kind == Kind::scalar || (given.kind == Kind::array && notation::joins_as_scalar(*given.arrays, request_.device));
+  }
+
+  std::size_t variable_position(const std::string& name) const {
+    const std::size_t position = position_of(name);
+    const ArgumentView& given = request_.arguments[position];
+    const bool is_record = given.kind == Kind::array && type_of(position) == DType::record;
+    if (given.kind == Kind::function || (given.kind == Kind::list && given.count == 0) || !(is_record || has_derivative(type_of(position)))) {
+      fail(ErrorKind::type, "there is no gradient with respect to {}, which is {}; only floats and complex numbers have one", name,
+           given.kind == Kind::function ? "a function" : to_string(type_of(position)));
+    }
+    return position;
+  }
+
+  transform::Variable scalar_variable(std::size_t position) const {
+    transform::Variable variable;
+    for (const Lowered::Scalar& scalar : lowered_.scalars) {
+      if (scalar.argument == position) variable.scalars.push_back(scalar.position);
+    }
+    return variable;
+  }
+
+  std::uint32_t input_slot(const Source& source) {
+    for (const Lowered::Input& input : lowered_.inputs) {
+      if (input.source.argument == source.argument && input.source.member == source.member && input.source.fields == source.fields) return input.slot;
+    }
+    // A stand-in, since the program outlives this call's arrays.
+    const auto layout = std::make_shared<const Layout>(ArrayAccess::layout(source.find(request_.arguments)));
+    const std::size_t position = program_.inputs.size();
+    lowered_.bytes += layout->size * static_cast<std::int64_t>(layout->item_size);
+    return lowered_.inputs.emplace_back(Lowered::Input{program_.add_input(ArrayAccess::make(layout, nullptr, nullptr)), position, source}).slot;
+  }
+
+  /// An argument's input slots, in the form of a result.
+  Product slots_of(const Source& source) {
+    const Array& array = source.find(request_.arguments);
+    if (array.dtype() != DType::record) return {.slot = input_slot(source)};
+    std::vector<Product> fields;
+    for (std::size_t k = 0; k < notation::fields_of(array).size(); ++k) fields.push_back(slots_of(field_of(source, k)));
+    return records_like(ArrayAccess::layout(array), array.field_names(), std::move(fields));
+  }
+
+  std::shared_ptr<const Layout> output_like(const Layout& model) {
+    Layout layout = detail::row_major(model.shape, model.dtype, request_.device);
+    layout.origin = model.origin;
+    layout.axes = model.axes;
+    lowered_.bytes += layout.size * static_cast<std::int64_t>(layout.item_size);
+    return std::make_shared<const Layout>(std::move(layout));
+  }
+
+  /// Points a result at the slot that ends with its value, which stays an output only if values are wanted.
+  void release(Product& value, std::span<const std::uint32_t> final_slots) {
+    for (Product& field : value.fields) release(field, final_slots);
+    if (value.records) return;
+    const std::uint32_t given = std::exchange(value.slot, final_slots[value.slot]);
+    const bool wanted = derivative_.mode == Derivative::Mode::reverse_with_values;
+    if (program_.slots[value.slot].role == Role::input) {
+      // An argument that was never written after all.
+      if (!wanted) return;
+      value.slot = program_.add_temporary(program_.slots[given].layout->dtype, program_.slots[given].layout->shape);
+      transform::copy_slot(program_, value.slot, given);
+    }
+    program_.slots[value.slot] = {wanted ? Role::output : Role::temporary, value.slot == given ? program_.slots[given].layout : output_like(*program_.slots[given].layout)};
+  }
+
+  /// The elements of a seed, for a variable of this shape and type.
+  ir::Exprs read(const Source& source, const Shape& shape, DType type, const std::string& what) {
+    const ArgumentView& given = request_.arguments[source.argument];
+    const Array* const array = given.count > source.member ? &source.find(request_.arguments) : nullptr;
+    const DType given_type = array != nullptr ? array->dtype() : given.type;
+    if (given.kind == Kind::function || given_type == DType::record || (is_complex(given_type) && !is_complex(type))) {
+      fail(ErrorKind::type, "{} must be {}, not {}", what, to_string(type), given.kind == Kind::function ? "a function" : to_string(given_type));
+    }
+    if (const Shape given_shape = array != nullptr ? array->shape() : Shape(); given_shape != shape) {
+      fail(ErrorKind::shape, "{} must have the shape {}, not {}", what, to_string(shape), to_string(given_shape));
+    }
+    ir::Graph& graph = *program_.graph;
+    ir::Exprs parts;
+    for (int part = 0; part < (is_complex(type) ? 2 : 1); ++part) {
+      ir::Expr value = graph.integer(0);
+      if (part == 0 || is_complex(given_type)) {
+        value = is_scalar(source.argument) ? scalar(source.argument, part) : graph.load(program_.buffer(input_slot(source), part), graph.indices(0, shape));
+      }
+      parts.push_back(graph.cast(value, ir::is_half(ir::type_of(type)) ? ir::Type::float32 : ir::type_of(type)));
+    }
+    return parts;
+  }
+
+  ir::Expr scalar(std::size_t position, int part) {
+    lowered_.scalars.push_back({program_.scalars.size(), position, part});
+    return program_.add_scalar(ir::type_of(type_of(position)), lowered_.scalars.back().read(request_.arguments));
+  }
+
+  /// Seeds each float of `variable` from the same field of `source`. A field that `source` lacks has the seed 0.
+  void seed(const Product& variable, const Source& source, const std::string& what) {
+    if (!variable.records) {
+      const std::shared_ptr<const Layout> layout = program_.slots[variable.slot].layout;
+      if (has_derivative(layout->dtype)) seeded_.push_back({{variable.slot}, read(source, layout->shape, layout->dtype, what)});
+      return;
+    }
+    if (request_.arguments[source.argument].count == 0 || source.find(request_.arguments).dtype() != DType::record) {
+      fail(ErrorKind::type, "{} must be an array of records", what);
+    }
+    const std::vector<std::string>& names = variable.records->record->names;
+    const std::vector<std::string> given = source.find(request_.arguments).field_names();
+    for (std::size_t k = 0; k < given.size(); ++k) {
+      const auto field = std::find(names.begin(), names.end(), given[k]);
+      if (field == names.end()) fail(ErrorKind::name, "{} has the unknown field {}{}", what, given[k], suggestion(given[k], names));
+      seed(variable.fields[static_cast<std::size_t>(field - names.begin())], field_of(source, k), what + "." + given[k]);
+    }
+  }
+
+  /// New outputs for the derivatives of a variable. An integer's is 0, or among fields is left out.
+  Product derivative_like(const Product& variable) {
+    if (!variable.records) {
+      const std::uint32_t slot = program_.add_output(output_like(*program_.slots[variable.slot].layout));
+      wanted_.push_back({{variable.slot}, slot});
+      return {.slot = slot};
+    }
+    std::vector<std::string> names;
+    std::vector<Product> fields;
+    for (std::size_t k = 0; k < variable.fields.size(); ++k) {
+      const Product& field = variable.fields[k];
+      if (!field.records && !has_derivative(program_.slots[field.slot].layout->dtype)) continue;
+      names.push_back(variable.records->record->names[k]);
+      fields.push_back(derivative_like(field));
+    }
+    return records_like(*variable.records, std::move(names), std::move(fields));
+  }
+
+  Product gradient_of(std::size_t position) {
+    if (is_scalar(position)) {
+      wanted_.push_back({scalar_variable(position), program_.add_output(type_of(position), {})});
+      return {.slot = wanted_.back().into};
+    }
+    return request_.arguments[position].kind == Kind::list ? stacked_gradient(position) : derivative_like(slots_of({position}));
+  }
+
+  /// A list's gradient is one array, with an axis in front for the members.
+  Product stacked_gradient(std::size_t position) {
+    const ArgumentView& list = request_.arguments[position];
+    const Shape& shape = list.arrays->shape();
+    Layout model = ArrayAccess::layout(*list.arrays);
+    model.shape.insert(model.shape.begin(), static_cast<std::int64_t>(list.count));
+    model.origin.insert(model.origin.begin(), 0);
+    if (!model.axes.empty()) model.axes.emplace(model.axes.begin());
+    const std::uint32_t stack = program_.add_output(output_like(model));
+    ir::Graph& graph = *program_.graph;
+    for (std::size_t member = 0; member < list.count; ++member) {
+      members_.push_back(derivative_like(slots_of({position, member})).slot);
+      ir::Exprs place = graph.indices(0, shape);
+      place.insert(place.begin(), graph.integer(static_cast<std::int64_t>(member)));
+      ir::Write write;
+      for (int part = 0; part < (is_complex(model.dtype) ? 2 : 1); ++part) {
+        const ir::Buffer* const to = program_.buffer(stack, part);
+        write.assignments.push_back({to, place, graph.cast(graph.load(program_.buffer(members_.back(), part), graph.indices(0, shape)), to->type)});
+      }
+      stacking_.push_back({shape, std::move(write)});
+    }
+    return {.slot = stack};
+  }
+
+  void number_outputs(Product& result) const {
+    for (Product& field : result.fields) number_outputs(field);
+    const auto is_output = [](const ir::Slot& slot) { return slot.role == Role::output; };
+    result.output = static_cast<std::size_t>(std::count_if(program_.slots.begin(), program_.slots.begin() + result.slot, is_output));
+  }
+
+  Lowered& lowered_;
+  ir::Program& program_;
+  const notation::Request& request_;
+  const Derivative& derivative_;
+  std::vector<transform::Seeded> seeded_;
+  std::vector<transform::Wanted> wanted_;
+  std::vector<std::uint32_t> members_;
+  std::vector<ir::Kernel> stacking_;
+};
+
+}  // namespace
+
+Lowered lower(const notation::Script& script, std::span<const Derivative> derivatives, const notation::Request& request,
+              notation::Oracle oracle) {
+  if (derivatives.empty()) return notation::lower(script, request, oracle);
+  const Derivative& last = derivatives.back();
+
+  // The program beneath sees no seeds, so what it says of arguments is renumbered.
+  std::vector<std::string> names;
+  std::vector<ArgumentView> arguments;
+  std::vector<std::size_t> positions;
+  for (std::size_t k = 0; k < request.names.size(); ++k) {
+    if (std::find(last.seeds.begin(), last.seeds.end(), request.names[k]) != last.seeds.end()) continue;
+    names.push_back(request.names[k]);
+    arguments.push_back(request.arguments[k]);
+    positions.push_back(k);
+  }
+  const auto renumbered = [&](Lowered lowered) {
+    for (Lowered::Input& input : lowered.inputs) input.source.argument = positions[input.source.argument];
+    for (Lowered::Scalar& scalar : lowered.scalars) scalar.argument = positions[scalar.argument];
+    for (Product& result : lowered.results) {
+      if (result.argument) result.argument = positions[*result.argument];
+    }
+    return lowered;
+  };
+  const notation::Request beneath{names, arguments, last.outputs, request.functions, request.device, false};
+  Lowered lowered = renumbered(lower(script, derivatives.first(derivatives.size() - 1), beneath, [&](FunctionRef<Lowered()> make_probe) {
+    return oracle([&] { return renumbered(make_probe()); });
+  }));
+
+  Differentiation(lowered, request, last).run();
+  lowered.account += fmt::format("{}-mode derivative with respect to {}\n", last.mode == Derivative::Mode::forward ? "forward" : "reverse", notation::joined(last.wrt));
+  return lowered;
+}
+
+}  // namespace ricci::runtime

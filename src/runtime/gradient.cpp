@@ -1,0 +1,109 @@
+// The public forms of differentiation. Each runs a derived Kernel, which is made once.
+#include <ricci/gradient.hpp>
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "runtime/kernel_state.hpp"
+
+namespace ricci {
+namespace {
+
+using runtime::Derivative;
+using Mode = Derivative::Mode;
+
+/// "d_x" for x, or "dd_x" and so on if that is taken.
+Names seed_names(const Names& seeded, const Names& inputs) {
+  Names seeds;
+  for (const std::string& name : seeded) {
+    std::string seed = "d_" + name;
+    while (std::count(inputs.begin(), inputs.end(), seed) + std::count(seeds.begin(), seeds.end(), seed) > 0) seed.insert(0, "d");
+    seeds.push_back(std::move(seed));
+  }
+  return seeds;
+}
+
+std::shared_ptr<detail::KernelState> derive(const detail::KernelState& base, Mode mode, const Names& wrt) {
+  if (wrt.empty()) fail(ErrorKind::name, "name at least one argument to differentiate with respect to");
+  for (const std::string& name : wrt) {
+    if (std::count(wrt.begin(), wrt.end(), name) > 1) fail(ErrorKind::name, "the derivative with respect to {} is asked for twice", name);
+  }
+  Derivative derivative{mode, wrt, seed_names(mode == Mode::forward ? wrt : base.outputs, base.inputs), base.outputs};
+  Names inputs = base.inputs, outputs = mode == Mode::reverse ? Names() : base.outputs;
+  inputs.insert(inputs.end(), derivative.seeds.begin(), derivative.seeds.end());
+  if (mode != Mode::forward) outputs.insert(outputs.end(), wrt.begin(), wrt.end());
+  return std::make_shared<detail::KernelState>(base, std::move(derivative), std::move(inputs), std::move(outputs));
+}
+
+std::shared_ptr<detail::KernelState> derived(detail::KernelState& base, Mode mode, const Names& wrt) {
+  const Digest key = Digest().mix(mode).mix_all(wrt);
+  if (const auto known = base.derived.find(key)) return *known;
+  return *base.derived.insert(key, std::make_shared<const std::shared_ptr<detail::KernelState>>(derive(base, mode, wrt)));
+}
+
+/// Runs a derived Kernel on the arguments of the one beneath and its own seeds.
+template <class Seeds>
+Results run_seeded(const Kernel& kernel, Arguments arguments, const Seeds& seeds) {
+  const Derivative& derivative = kernel.detail_state().derivatives.back();
+  if (std::size(seeds) != derivative.seeds.size()) {
+    fail(ErrorKind::name, "this Kernel has {} outputs ({}), so it needs as many cotangents, not {}", derivative.outputs.size(),
+         notation::joined(derivative.outputs), std::size(seeds));
+  }
+  for (std::size_t k = 0; k < derivative.seeds.size(); ++k) arguments.emplace_back(derivative.seeds[k], seeds[k]);
+  return kernel.run(arguments);
+}
+
+ValueAndGrad split_value(Results results) {
+  Array value = std::move(results.front().second);
+  results.erase(results.begin());
+  return {std::move(value), std::move(results)};
+}
+
+}  // namespace
+
+Kernel Kernel::vjp_kernel(const Names& wrt) const { return {derived(*state_, Mode::reverse, wrt), options_}; }
+
+Kernel Kernel::jvp_kernel(const Names& wrt) const { return {derived(*state_, Mode::forward, wrt), options_}; }
+
+Results Kernel::vjp(const Arguments& arguments, const Array& cotangent, const Names& wrt) const {
+  return vjp(arguments, std::span(&cotangent, 1), wrt);
+}
+
+Results Kernel::vjp(const Arguments& arguments, std::span<const Array> cotangents, const Names& wrt) const {
+  return run_seeded(vjp_kernel(wrt), arguments, cotangents);
+}
+
+Array Kernel::jvp(const Arguments& arguments, const Arguments& tangents) const {
+  if (outputs().size() != 1) {
+    fail(ErrorKind::name, "this Kernel has {} outputs ({}): run jvp_kernel(…) for all their tangents", outputs().size(), notation::joined(outputs()));
+  }
+  Names wrt;
+  std::vector<Argument> seeds;
+  for (const NamedArgument& tangent : tangents) {
+    wrt.push_back(tangent.name);
+    seeds.push_back(tangent.value);
+  }
+  return run_seeded(jvp_kernel(wrt), arguments, seeds).front().second;
+}
+
+ValueAndGrad Kernel::value_and_grad(const Arguments& arguments, const Names& wrt) const {
+  return split_value(run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::array{1.0}));
+}
+
+ValueAndGrad Kernel::value_and_grad(const Arguments& arguments, const Array& cotangent, const Names& wrt) const {
+  return split_value(run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::span(&cotangent, 1)));
+}
+
+Results vjp(std::string_view text, const Arguments& arguments, const Array& cotangent, const Names& wrt, const Options& options) {
+  return detail::cached_kernel(text)->with(options).vjp(arguments, cotangent, wrt);
+}
+
+Array jvp(std::string_view text, const Arguments& arguments, const Arguments& tangents, const Options& options) {
+  return detail::cached_kernel(text)->with(options).jvp(arguments, tangents);
+}
+
+ValueAndGrad value_and_grad(std::string_view text, const Arguments& arguments, const Names& wrt, const Options& options) {
+  return detail::cached_kernel(text)->with(options).value_and_grad(arguments, wrt);
+}
+
+}  // namespace ricci
