@@ -6,6 +6,7 @@
 
 #include "job.hpp"
 #include "output.hpp"
+#include "values.hpp"
 
 namespace ricci::cli {
 namespace {
@@ -18,10 +19,31 @@ void eval_command(const Request& request) {
   emit(request, run_timed(request, job.device(), bytes, repeatable, [&] { return job.kernel.run(arguments); }));
 }
 
+/// The backward program and its arguments. With no cotangent, every element of the result has the weight 1.
+std::pair<Kernel, Arguments> backward(const Request& request, const Job& job, Device where) {
+  if (job.kernel.outputs().size() != 1) throw UsageError("a gradient is of one result: name only one with --outputs");
+  const Kernel kernel = job.kernel.vjp_kernel(split(request.own.at("--wrt"), ','));
+  Arguments arguments = job.arguments(where);
+  const std::string& cotangent = request.own.at("--cotangent");
+  arguments.emplace_back(kernel.inputs().back(), cotangent.empty() ? Argument(1.0) : parse_value(cotangent, where, arguments.size()));
+  return {kernel, std::move(arguments)};
+}
+
+void grad_command(const Request& request) {
+  const Job job = prepare(request);
+  const auto [kernel, arguments] = backward(request, job, job.device());
+  const std::int64_t bytes = request.time ? kernel.bytes_moved(arguments) : 0;
+  const auto run = [&kernel = kernel, &arguments = arguments] { return kernel.run(arguments); };
+  emit(request, run_timed(request, job.device(), bytes, true, run));
+}
+
 /// The arguments stay on the host, so that no GPU is needed.
 void explain_command(const Request& request) {
   const Job job = prepare(request);
-  std::cout << job.kernel.explain(job.arguments(job.device().is_host() ? job.device() : cpu()));
+  const Device host = job.device().is_host() ? job.device() : cpu();
+  const auto [kernel, arguments] =
+      request.own.at("--wrt").empty() ? std::pair(job.kernel, job.arguments(host)) : backward(request, job, host);
+  std::cout << kernel.explain(arguments);
 }
 
 void doctor_command(const Request&) { std::cout << doctor(); }
@@ -41,12 +63,14 @@ void cache_command(const Request& request) {
 
 int main(int argc, char** argv) {
   using namespace ricci::cli;
+  const OwnOption cotangent{"--cotangent", "The weight of each element of the result, written as an argument is; 1 by default"};
   const Tool tool{
       "ricci",
       "Runs index notation on the CPU or an NVIDIA GPU.",
       {
           {"eval", "Run a program", eval_command, true},
-          {"explain", "Show a program's ranges, schedules and generated code", explain_command, true},
+          {"grad", "Give the gradients of a program's result", grad_command, true, {{"--wrt", "The arguments to differentiate by, such as x,w", true}, cotangent}},
+          {"explain", "Show a program's ranges, schedules and generated code", explain_command, true, {{"--wrt", "Show the backward program for these arguments instead"}, cotangent}},
           {"doctor", "Show what was found on this machine, and how to mend what was not", doctor_command},
           {"cache", "Show or empty the kernel cache", cache_command, false, {{"action", "info or clear", true}}},
       }};

@@ -83,7 +83,8 @@ class Differentiation {
       for (std::size_t member = 0; member < count; ++member) seed(slots_of({position, member}), {tangent, member}, what);
     }
     for (const Product& value : values) lowered_.results.push_back(derivative_like(value));
-    if (wanted_.empty()) fail_integer_result();
+    const auto moves = [&](const transform::Wanted& result) { return has_derivative(program_.slots[result.into].layout->dtype); };
+    if (std::none_of(wanted_.begin(), wanted_.end(), moves)) fail_integer_result();
     transform::forward_mode(program_, seeded_, wanted_);
   }
 
@@ -177,8 +178,9 @@ class Differentiation {
     if (given.kind == Kind::function || given_type == DType::record || (is_complex(given_type) && !is_complex(type))) {
       fail(ErrorKind::type, "{} must be {}, not {}", what, to_string(type), given.kind == Kind::function ? "a function" : to_string(given_type));
     }
-    if (const Shape given_shape = array != nullptr ? array->shape() : Shape(); given_shape != shape) {
-      fail(ErrorKind::shape, "{} must have the shape {}, not {}", what, to_string(shape), to_string(given_shape));
+    // A host number is the same seed for every element.
+    if (array != nullptr && array->shape() != shape) {
+      fail(ErrorKind::shape, "{} must have the shape {}, not {}", what, to_string(shape), to_string(array->shape()));
     }
     ir::Graph& graph = *program_.graph;
     ir::Exprs parts;

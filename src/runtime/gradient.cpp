@@ -87,7 +87,11 @@ Array Kernel::jvp(const Arguments& arguments, const Arguments& tangents) const {
 }
 
 ValueAndGrad Kernel::value_and_grad(const Arguments& arguments, const Names& wrt) const {
-  return split_value(run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::array{1.0}));
+  ValueAndGrad result = split_value(run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::array{1.0}));
+  if (result.value.rank() != 0) {
+    fail(ErrorKind::shape, "the result {} has the shape {}; reduce it to a scalar, or give a cotangent", outputs().front(), to_string(result.value.shape()));
+  }
+  return result;
 }
 
 ValueAndGrad Kernel::value_and_grad(const Arguments& arguments, const Array& cotangent, const Names& wrt) const {

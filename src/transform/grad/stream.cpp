@@ -5,23 +5,10 @@
 
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
+#include "transform/passes.hpp"
 
 namespace ricci::transform::grad {
 namespace {
-
-// Marks the kernels of a run that write what is needed, and then needs what they read. Gives whether any was new.
-bool mark_needed(const Run& run, std::vector<bool>& kept, std::vector<bool>& needed) {
-  bool changed = false;
-  for (std::size_t k = run.kernels.size(); k-- > 0;) {
-    if (kept[k]) continue;
-    const auto written = ir::buffers_written(run.kernels[k]);
-    if (std::none_of(written.begin(), written.end(), [&](const ir::Buffer* buffer) { return needed[buffer->slot]; })) continue;
-    kept[k] = changed = true;
-    for (const ir::Buffer* buffer : written) needed[buffer->slot] = true;
-    for (const ir::Buffer* buffer : ir::buffers_read(run.kernels[k])) needed[buffer->slot] = true;
-  }
-  return changed;
-}
 
 // The notation's only effects clear elements, so it does no harm if several points assign one.
 ir::Kernel without_effects(ir::Kernel kernel) {
@@ -55,21 +42,12 @@ std::vector<Run> take_runs(ir::Program& program) {
 }
 
 void put_runs(ir::Program& program, std::vector<Run> runs) {
-  std::vector<bool> needed;
-  for (const ir::Slot& slot : program.slots) needed.push_back(slot.role == ir::Slot::Role::output);
-  std::vector<std::vector<bool>> kept(runs.size());
-  for (std::size_t r = runs.size(); r-- > 0;) {
-    kept[r].resize(runs[r].kernels.size());
-    while (mark_needed(runs[r], kept[r], needed) && runs[r].steps) {
-    }
-  }
-  for (std::size_t r = 0; r < runs.size(); ++r) {
+  for (Run& run : runs) {
     const std::size_t first = program.kernels.size();
-    for (std::size_t k = 0; k < kept[r].size(); ++k) {
-      if (kept[r][k]) program.kernels.push_back(std::move(runs[r].kernels[k]));
-    }
-    if (runs[r].steps && program.kernels.size() > first) program.loops.push_back({first, program.kernels.size(), *runs[r].steps});
+    std::move(run.kernels.begin(), run.kernels.end(), std::back_inserter(program.kernels));
+    if (run.steps && !run.kernels.empty()) program.loops.push_back({first, program.kernels.size(), *run.steps});
   }
+  remove_dead_kernels(program);
 }
 
 void Stream::add(ir::Kernel kernel) const {

@@ -1,0 +1,137 @@
+// What gradients promise beyond their values: special points, kinds of argument, memory, and errors.
+#include <cmath>
+#include <complex>
+#include <regex>
+
+#include <ricci/create.hpp>
+#include <ricci/function.hpp>
+#include <ricci/gradient.hpp>
+#include <ricci/record.hpp>
+
+#include "support/devices.hpp"
+
+namespace {
+
+using Doubles = std::vector<double>;
+
+class GradientInterface : public support::OnEveryDevice {
+ protected:
+  static ri::Array vector(const Doubles& elements) { return ri::view(elements).copy().to(device()); }
+  static Doubles gradient(const std::string& text, const Doubles& x) {
+    return ri::value_and_grad(text, {{"x", vector(x)}}, {"x"}).gradients.at("x").to_vector<double>();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, GradientInterface, testing::ValuesIn(support::test_devices()), support::device_suffix);
+
+TEST_P(GradientInterface, ScalarsGetFloat64AndArraysTheirOwnTypeAndOrigin) {
+  const ri::Array x = vector({1, 2}).astype(ri::float16).with_origin({3});
+  const ri::Results grads = ri::vjp("s := c * x[i]^2", {{"x", x}, {"c", 1.5}}, ri::array<float>({}, {2}), {"c", "x"});
+  EXPECT_EQ(grads.at("c").dtype(), ri::float64);
+  EXPECT_EQ(grads.at("c").item<double>(), 10);
+  EXPECT_EQ(grads.at("x").dtype(), ri::float16);
+  EXPECT_EQ(grads.at("x").origin(), ri::Shape{3});
+  EXPECT_EQ(grads.at("x").astype(ri::float64).to_vector<double>(), (Doubles{6, 12}));
+  EXPECT_EQ(ri::jvp("s := c * x[i]", {{"x", vector({1, 2})}, {"c", 1.5}}, {{"c", 2.0}}).item<double>(), 6);
+}
+
+TEST_P(GradientInterface, ComplexGradientsFollowPyTorch) {
+  using Complex = std::complex<double>;
+  const ri::Array z = ri::array<Complex>({1}, {Complex(1, 2)}).to(device());
+  const ri::Array one = ri::array<Complex>({1}, {Complex(1, 0)}).to(device());
+  EXPECT_EQ(ri::vjp("y[i] := z[i]^2", {{"z", z}}, one, {"z"}).at("z").item<Complex>(), Complex(2, -4));
+}
+
+TEST_P(GradientInterface, SpecialPointsHaveTheirStatedGradients) {
+  EXPECT_EQ(gradient("(logsumexp) s := x[i]", {-INFINITY, -INFINITY}), (Doubles{0, 0}));
+  EXPECT_EQ(gradient("(logsumexp) s := log(x[i])", {0, 1}), (Doubles{0, 1}));
+  EXPECT_EQ(gradient("(max) s := x[i]", {1, 7, 7}), (Doubles{0, 1, 0}));
+  EXPECT_EQ(gradient("s := x[i] > 0 ? sqrt(x[i]) : 0", {-1, 0, 4}), (Doubles{0, 0, 0.25}));
+  Doubles factors(12, 2), wanted(12, 0);
+  factors[5] = 0;
+  wanted[5] = 2048;
+  EXPECT_EQ(gradient("(*) p := x[i]", factors), wanted);
+  EXPECT_EQ(gradient("s := x[i]^2", {}), Doubles{});
+}
+
+TEST_P(GradientInterface, SecondDerivativesOfAProductAreRightAtZeros) {
+  Doubles factors(12, 2), direction(12, 0), wanted(12, 0);
+  factors[3] = factors[8] = 0;
+  direction[3] = 1;
+  wanted[8] = 1024;
+  const ri::Kernel backward = ri::Kernel("(*) p := x[i]").vjp_kernel({"x"});
+  EXPECT_EQ(backward.vjp({{"x", vector(factors)}, {"d_p", 1.0}}, vector(direction), {"x"}).at("x").to_vector<double>(), wanted);
+}
+
+TEST_P(GradientInterface, UpdatedArgumentsAreLeftAlone) {
+  const ri::Array x = vector({1, 2, 3});
+  const auto [value, grads] = ri::Kernel("x[t] *= x[t-1] (t in 1:3 serial)").value_and_grad({{"x", x}}, vector({0, 0, 1}), {"x"});
+  EXPECT_EQ(value.to_vector<double>(), (Doubles{1, 2, 6}));
+  EXPECT_EQ(grads.at("x").to_vector<double>(), (Doubles{6, 3, 2}));
+  EXPECT_EQ(x.to_vector<double>(), (Doubles{1, 2, 3}));
+}
+
+TEST_P(GradientInterface, RecordsAndListsHaveGradients) {
+  const ri::Array bodies = ri::from_fields({{"mass", vector({2, 3})}, {"id", ri::array<int>({2}, {5, 7}).to(device())}});
+  const std::vector<ri::Array> list{vector({1, 2}), vector({10, 20})};
+  const ri::Results grads = ri::value_and_grad("s := N[i].mass * N[i].id * R[d][i]", {{"N", bodies}, {"R", list}}, {"N", "R"}).gradients;
+  EXPECT_EQ(grads.at("N").field_names(), std::vector<std::string>{"mass"});
+  EXPECT_EQ(grads.at("N").field("mass").to_vector<double>(), (Doubles{55, 154}));
+  EXPECT_EQ(grads.at("R").shape(), (ri::Shape{2, 2}));
+  EXPECT_EQ(grads.at("R").to_vector<double>(), (Doubles{10, 21, 10, 21}));
+}
+
+TEST_P(GradientInterface, AFunctionsOwnDerivativeWinsAndOverridesDoNotCount) {
+  const ri::Function cube([](ri::Value v) { return v * v * v; });
+  cube.override_on(device().target(), ri::float64, [](ri::Value v) { return v; });
+  const auto slope = [&] { return ri::vjp("s := f(x[i])", {{"f", cube}, {"x", vector({2})}}, ri::array<double>({}, {1}), {"x"}).at("x").item<double>(); };
+  EXPECT_EQ(slope(), 12);
+  cube.derivative([](ri::Value v) { return v + 100; });
+  EXPECT_EQ(slope(), 102);
+}
+
+std::string backward_account(const std::string& text, ri::Arguments arguments, const ri::Names& wrt) {
+  const ri::Kernel backward = ri::Kernel(text).vjp_kernel(wrt);
+  arguments.emplace_back(backward.inputs().back(), 1.0);
+  return backward.explain(arguments);
+}
+
+TEST(BackwardPrograms, AffineReadsNeedNoScatter) {
+  const ri::Arguments image{{"x", ri::zeros<float>({40, 50})}, {"k", ri::zeros<float>({7, 7})}};
+  for (const char* text : {"y[i+_,j+_] := x[pad(i+a,3),pad(j+b,3)] * k[a,b]", "y[i,j] := x[4i+a,4j+b] * k[a,b]"}) {
+    EXPECT_EQ(backward_account(text, image, {"x", "k"}).find("scatter"), std::string::npos) << text;
+  }
+  EXPECT_NE(backward_account("y[i] := x[mod(7i),0] * k[i,0]", image, {"x"}).find("scatter"), std::string::npos);
+}
+
+TEST(BackwardPrograms, AllPairsStoreNothingOfSizeNByM) {
+  const ri::Arguments points{{"x", ri::zeros<float>({3000, 3})}, {"y", ri::zeros<float>({5000, 3})}};
+  for (const char* text : {"a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * y[j,0]", "(logsumexp) f[i] := -sum[d](abs(x[i,d] - y[j,d]))",
+                           "C[i,j] := (x[i,d] - y[j,d])^2; (min) m[i] := sqrt(C[i,j])"}) {
+    const std::string account = backward_account(text, points, {"x", "y"});
+    const std::regex traffic("at most ([0-9]+) bytes");
+    int kernels = 0;
+    for (std::sregex_iterator match(account.begin(), account.end(), traffic), end; match != end; ++match, ++kernels) {
+      EXPECT_LT(std::stoll((*match)[1]), 1'000'000) << text;
+    }
+    EXPECT_GT(kernels, 0);
+  }
+}
+
+TEST(GradientErrors, NameWhatIsWrong) {
+  const ri::Array x = ri::zeros<float>({3}), n = ri::zeros<int>({3}), one = ri::array<float>({}, {1});
+  EXPECT_ERROR(type, ri::vjp("s := x[i] * count[i]", {{"x", x}, {"count", n}}, one, {"count"}), "count", "int32");
+  EXPECT_ERROR(type, ri::vjp("(argmax) at := x[i]", {{"x", x}}, one, {"x"}), "at", "no derivative");
+  EXPECT_ERROR(shape, ri::vjp("y[i] := x[i]", {{"x", x}}, ri::zeros<float>({4}), {"x"}), "cotangent", "[3]", "[4]");
+  EXPECT_ERROR(shape, ri::jvp("y[i] := x[i]", {{"x", x}}, {{"x", one}}), "tangent of x");
+  EXPECT_ERROR(shape, ri::value_and_grad("y[i] := x[i]", {{"x", x}}, {"x"}), "cotangent");
+  EXPECT_ERROR(name, ri::vjp("s := xs[i]", {{"xs", x}}, one, {"x"}), "xs");
+  EXPECT_ERROR(bounds, ri::vjp("s := x[n[i] + 5]", {{"x", x}, {"n", n}}, one, {"x"}), "5");
+
+  const ri::Function raw("raw", [](ri::Value v) { return ri::intrinsic("__expf", ri::float32, v); });
+  EXPECT_ERROR(type, ri::vjp("s := raw(x[i])", {{"raw", raw}, {"x", x}}, one, {"x"}), "__expf", "raw", "derivative");
+  ri::register_reducer("parallel", [](ri::Value a, ri::Value b) { return a * b / (a + b); });
+  EXPECT_ERROR(type, ri::vjp("(parallel) s := x[i]", {{"x", x}}, one, {"x"}), "parallel", "derivative");
+  EXPECT_ERROR(type, ri::vjp("(parallel) s[n[i]] := x[i]", {{"x", x}, {"n", n}}, ri::zeros<float>({1}), {"x"}), "parallel");
+}
+
+}  // namespace

@@ -1,0 +1,147 @@
+// Derivatives of every form of program, chosen and random.
+#include <ricci/control.hpp>
+#include <ricci/function.hpp>
+
+#include "gradient/check.hpp"
+#include "support/cases.hpp"
+
+namespace {
+
+/// The arguments that a program names, from a fixed stock.
+ri::Arguments arguments_for(const ri::Kernel& kernel, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  const auto real = [&](const ri::Shape& shape) { return gradient::random_array(random, shape); };
+  const auto complex = [&](const ri::Shape& shape) { return gradient::random_array(random, shape, ri::complex128); };
+  const std::map<std::string, ri::Array> stock{
+      {"x", real({12})},   {"w", real({12})},   {"b", real({4})},      {"K", real({3}).with_origin({-1})},
+      {"A", real({4, 12})}, {"B", real({12, 5})}, {"S", real({4, 4})},   {"P", real({9, 2})},
+      {"Q", real({12, 2})}, {"L", real({70})},   {"c", real({})},       {"z", complex({12})},
+      {"Z", complex({4, 12})},
+      {"bin", support::array_of(ri::int64, {12}, {0, 3, 1, 3, 3, 0, 1, 1, 3, 0, 0, 3})},
+  };
+  ri::Arguments arguments;
+  for (const std::string& name : kernel.inputs()) arguments.emplace_back(name, stock.at(name));
+  return arguments;
+}
+
+class Gradients : public support::OnEveryDevice {
+ protected:
+  static void check(std::initializer_list<const char*> texts, int order = 1, const ri::Signature& signature = {}) {
+    for (const char* text : texts) {
+      SCOPED_TRACE(text);
+      const ri::Kernel kernel(text, signature);
+      EXPECT_NO_THROW(EXPECT_TRUE(gradient::derivatives_agree(kernel, arguments_for(kernel, 1), device(), order)));
+    }
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, Gradients, testing::ValuesIn(support::test_devices()), support::device_suffix);
+
+TEST_P(Gradients, MatchTheReferenceCases) {
+  int count = 0;
+  for (const support::NotationCase& one : support::notation_cases()) {
+    if (!one.cotangent) continue;
+    SCOPED_TRACE(one.id);
+    ri::Names wrt;
+    for (const auto& [name, gradient] : one.gradients) wrt.push_back(name);
+    const auto [value, gradients] = ri::Kernel(one.text).value_and_grad(one.inputs_on(device()), one.cotangent->to(device()), wrt);
+    EXPECT_TRUE(one.matches(value, one.outputs.front().second));
+    for (const auto& [name, want] : one.gradients) EXPECT_TRUE(one.matches(gradients.at(name), want)) << name;
+    ++count;
+  }
+  EXPECT_GE(count, 18);
+}
+
+TEST_P(Gradients, OfEverySubscript) {
+  check({"y[i] := x[3i+a] * K[a] + x[end-i]", "y[i] := x[mod(i+a)] * x[clamp(i-a)] * K[a] (i in 0:12)",
+         "y[i] := x[pad(2i-a,2)]^2 * K[a] pad=1", "y[i] := x[i] * (i > 0 ? x[i-1] : 2)", "y[k,j] := S[bin[k],j] * x[k]",
+         "y[i] := S[i,i] * S[i,0] * x[i÷2]", "y[i,j] := A[i,i+j] * A[3-i,j+0]", "y[i+j] := b[i] * x[j]", "D[i,i] := sin(b[i])"});
+}
+
+TEST_P(Gradients, OfEveryReducer) {
+  check({"(*) p[i] := A[i,j]", "(*) p := b[i] init=2", "(max) m[j] := A[i,j] * b[i] init=2", "(mean) m[i] := A[i,j]^2 |> log",
+         "(logsumexp) s[i] := A[i,j] * x[j] init=1", "y[i] := min[j](P[i,0] * L[j] + sum[d](P[i,d] / L[j]))",
+         "y[i] := x[argmax[j](A[i,j])]"});
+}
+
+TEST_P(Gradients, OfEveryScatter) {
+  check({"H[bin[k]] := x[k] * w[k]", "(max) H[bin[k]] := x[k]^2", "(*) b[bin[k]] ^= x[k]", "b[bin[k]] = x[k] * c",
+         "(logsumexp) H[bin[k]] := x[k] * c", "(logsumexp) b[bin[k]] ^= x[k]", "(mean) b[bin[k]] = x[k]^2",
+         "b[bin[k]] += x[k] * b[0]", "(min) b[bin[k]] ^= x[k] |> sqrt"});
+}
+
+TEST_P(Gradients, OfUpdatesAndRecurrences) {
+  check({"S[i,j] = S[j,i] * b[i]", "S[i,j] += A[i,k] * A[j,k]; s := S[i,j]^2", "t[i] := x[i]^2; u := sin(t[i]); t[i] *= u * t[i]",
+         "x[t] = sin(x[t-1]) * w[t] + c (t in 1:12 serial)", "x[t] += x[t+1]^2 / 9 (t in 0:11 serial reverse)"});
+  check({"A[j,t] = logsumexp[i](A[i,t-1] + S[i,j]) (t in 1:12 serial); s := A[j,11]^2"}, 2);
+}
+
+TEST_P(Gradients, OfSeveralOutputs) {
+  check({"m[i] := mean[j](A[i,j]); v[i] := mean[j]((A[i,j] - m[i])^2)"}, 1, {.outputs = {"m", "v"}});
+}
+
+TEST_P(Gradients, OfComplexPrograms) {
+  check({"y[i] := exp(Z[i,j] / z[j]') * x[j]", "(*) p[i] := Z[i,j] / 2", "y[i] := sqrt(z[i]) + log(z[i])^w[i]"});
+  check({"s := abs(z[i] * z[i] + c) + angle(z[i])"}, 2);
+}
+
+TEST_P(Gradients, CanBeDifferentiatedAgain) {
+  check({"R[i,j] := exp(A[i,j] - logsumexp[k](A[i,k]))", "a[i] := exp(-sum[d]((P[i,d] - Q[j,d])^2)) * x[j]",
+         "m[i] := max[j](A[i,j]); n[i] := exp(A[i,j] - m[i]); R[i,j] := exp(A[i,j] - m[i]) / n[i]", "(*) p := x[i]",
+         "H[bin[k]] := tanh(x[k] * b[bin[k]])", "y[i] := x[2i+a]^3 * K[a] |> _ > 9 ? log(_) : _"},
+        2);
+}
+
+TEST_P(Gradients, OfTracedFunctions) {
+  const ri::Function bent("bent", [](ri::Value u, ri::Value v) { return u > v ? u * u * 0.3 : sqrt(u) * v; });
+  const ri::Function root("root", [](ri::Value v) {
+    return ri::for_loop(0, 4, 1.0, [&](ri::Value, ri::Value guess) { return (guess + v / guess) / 2; });
+  });
+  check({"y[i] := bent(x[i], root(w[i]))"}, 2, {.functions = {bent, root}});
+}
+
+TEST_P(Gradients, OfARegisteredReducerThatHasADerivative) {
+  static const ri::Function join = ri::Function([](ri::Value a, ri::Value b) { return a + b + a * b; })
+                                       .derivative([](ri::Value a, ri::Value b) { return std::pair{1 + b, 1 + a}; });
+  ri::register_reducer("compound", join, 0);
+  check({"(compound) s[i] := A[i,j] / 9", "(compound) s := L[i] / 50"});
+}
+
+class RandomProgram {
+ public:
+  explicit RandomProgram(std::uint64_t seed) : random_(seed) {}
+
+  std::string text() {
+    const std::string first = pick({"", "(max) ", "(logsumexp) ", "(mean) "}) + "t[i] := A[i,j] * " + expression(2);
+    const std::string second = pick({"y[i,j] := ", "y[j] := ", "(min) y[i] := ", "y[bin[j],i] := ", "A[i,j] -= "});
+    return first + "; " + second + "t[i] * A[i,j] + " + expression(3) + pick({"", " |> tanh", " |> _^2"});
+  }
+
+ private:
+  std::string pick(std::initializer_list<const char*> choices) { return choices.begin()[random_() % choices.size()]; }
+
+  std::string expression(int depth) {
+    if (depth == 0) {
+      return pick({"A[i,j]", "x[j]", "b[i]", "c", "S[i,i]", "x[mod(i+j)]", "b[bin[j]]", "w[pad(j+1,1)]", "x[11-j]",
+                   "sum[k](S[i,k] * B[j,k+1])", "max[k](B[j,k] - b[i])", "logsumexp[k](A[k,j])", "prod[k](S[k,i])"});
+    }
+    const std::string a = expression(depth - 1);
+    switch (random_() % 5) {
+      case 0: return pick({"sin(", "atan(", "log1pexp(", "abs(", "erf("}) + a + ")";
+      case 1: return "(" + a + " / (1 + " + expression(depth - 1) + "^2))";
+      case 2: return "(x[j] > b[i] ? " + a + " : " + expression(depth - 1) + ")";
+      default: return "(" + a + pick({" + ", " - ", " * "}) + expression(depth - 1) + ")";
+    }
+  }
+
+  std::mt19937_64 random_;
+};
+
+TEST_P(Gradients, OfRandomPrograms) {
+  const char* const more = std::getenv("RICCI_GRADIENT_PROGRAMS");
+  for (int seed = 0; seed < (more != nullptr ? std::atoi(more) : 8); ++seed) {
+    const ri::Kernel kernel(RandomProgram(static_cast<std::uint64_t>(seed)).text());
+    EXPECT_TRUE(gradient::derivatives_agree(kernel, arguments_for(kernel, static_cast<std::uint64_t>(seed)), device())) << kernel.text();
+  }
+}
+
+}  // namespace
