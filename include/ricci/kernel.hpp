@@ -125,6 +125,9 @@ class Kernel {
  private:
   using Views = std::span<const detail::ArgumentView>;
 
+  Kernel(std::shared_ptr<detail::KernelState> state, Options options)
+      : state_(std::move(state)), options_(std::move(options)) {}
+
   template <class... Ts>
   static std::array<detail::ArgumentView, sizeof...(Ts)> views(const Ts&... arguments) {
     return {detail::ArgumentView(arguments)...};

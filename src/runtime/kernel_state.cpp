@@ -155,6 +155,16 @@ KernelState::KernelState(std::string_view text, const Signature& signature)
   }
 }
 
+KernelState::KernelState(const KernelState& base, runtime::Derivative derivative, Names inputs, Names outputs)
+    : script(base.script),
+      inputs(std::move(inputs)),
+      outputs(std::move(outputs)),
+      functions(base.functions),
+      derivatives(base.derivatives),
+      shaping_(script.shaping.begin(), script.shaping.end()) {
+  derivatives.push_back(std::move(derivative));
+}
+
 bool KernelState::is_aliased(const Call& call) const {
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
     const ArgumentView& target = call.arguments[k];
@@ -237,7 +247,7 @@ std::shared_ptr<const Stage> KernelState::stage_for(const Call& call, const Opti
   const notation::Request request{names,     call.arguments, outputs,
                                   functions, device,         script.asks_about_aliases && is_aliased(call)};
   std::size_t asked = 0;
-  notation::Lowered lowered = notation::lower(script, request, [&](FunctionRef<notation::Lowered()> make_probe) {
+  notation::Lowered lowered = runtime::lower(script, derivatives, request, [&](FunctionRef<notation::Lowered()> make_probe) {
     if (asked < answers.size()) return answers[asked++];
     return consult(
         *stages_.insert(key, std::make_shared<const Stage>(make_probe(), of_data.value_or(device), call.arguments)));

@@ -6,6 +6,7 @@
 #include "base/recent.hpp"
 #include "base/scratch.hpp"
 #include "frontend/notation/lower.hpp"
+#include "runtime/derivative.hpp"
 #include "runtime/runner.hpp"
 
 namespace ricci::runtime {
@@ -61,6 +62,8 @@ namespace ricci::detail {
 class KernelState {
  public:
   KernelState(std::string_view text, const Signature& signature);
+  /// That of a derivative of `base`.
+  KernelState(const KernelState& base, runtime::Derivative derivative, Names inputs, Names outputs);
 
   /// Whether work must run where its arrays are, or may be planned for the options' device regardless.
   enum class Purpose : std::uint8_t { run, inspect };
@@ -72,6 +75,9 @@ class KernelState {
   const notation::Script script;
   const Names inputs, outputs, updated;
   const std::vector<NamedFunction> functions;
+  /// How the script is differentiated, in order; and the states of this one's own derivatives.
+  std::vector<runtime::Derivative> derivatives;
+  Recent<std::shared_ptr<KernelState>> derived{32};
 
  private:
   const std::string& name_of(const runtime::Call& call, std::size_t k) const {

@@ -30,6 +30,17 @@ TEST_P(Eval, UpdatesOnceAndLeavesTheInputFile) {
   EXPECT_EQ(ri::load(shell.folder / "y.npy").to_vector<double>(), (std::vector<double>{1, 2}));
 }
 
+TEST(Cli, GradKeysItsResultsByArgument) {
+  const Shell shell;
+  const auto plain = shell.json("grad 's := c * x[i]^2' x=[1.0,3.0] c=2.0 --wrt x,c");
+  EXPECT_EQ(plain["x"]["data"], "[4, 12]"_json);
+  EXPECT_EQ(plain["c"]["data"], "[10]"_json);
+  EXPECT_EQ(shell.json("grad 'y[i] := x[i]^2' x=[1.0,3.0] --wrt x --cotangent [5,-1]")["x"]["data"], "[10, -6]"_json);
+  EXPECT_TRUE(holds(shell.ricci("explain 's := x[i]^2' x=[1.0] --wrt x").out, "with respect to x"));
+  EXPECT_TRUE(holds(shell.ricci("grad 's := c * x[i]' x=[1.0] c=2 --wrt c").err, "type error"));
+  EXPECT_EQ(shell.ricci("grad 's := x[i]' x=[1.0]").status, 2);
+}
+
 TEST(Cli, JsonHoldsOriginsAxesAndExactFloats) {
   const Shell shell;
   EXPECT_EQ(shell.json("eval 'y[pos=i] := x[t=i+j] * K[j]' --axes x=t --origin K=-1 x=[1,2,4] K=[-1,1]"),

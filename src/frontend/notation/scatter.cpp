@@ -108,24 +108,25 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
                    evaluator_.at(how.place, [&] { return reduction.lift(term, rank); }),
                    {},
                    {positions.begin(), positions.end()}};
-  const bool counts = statement_.updates() || how.reducer.kind == ReducerKind::mean;
-  if (counts) {
-    sink.monoid = ir::product_monoid(
-        graph_, sink.monoid, ir::primitive_monoid(graph_, ir::Prim::add, std::array{ir::Type::int64}, level), level);
-    sink.term.push_back(graph_.integer(1));
+  const auto scatter_afresh = [&](ir::Scatter scatter) {
+    ir::Exprs totals;
+    for (const ir::Expr identity : scatter.monoid.identity->operands) {
+      const Array part = evaluator_.at(statement_.left.place,
+                                       [&] { return symbols_.make_temporary(ir::dtype_of(identity->type), shape); });
+      fill(part, trace::wrap(identity));
+      scatter.targets.push_back(program_.buffer(symbols_.slot(part)));
+      totals.push_back(graph_.load(scatter.targets.back(), each));
+    }
+    program_.kernels.push_back({analysis_.extents(domain), std::move(scatter)});
+    return totals;
+  };
+  // The count is a scatter of its own, so that schedules and gradients still know what the reducer is.
+  ir::Expr count = nullptr;
+  if (statement_.updates() || how.reducer.kind == ReducerKind::mean) {
+    const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, std::array{ir::Type::int64}, level);
+    count = scatter_afresh({sum, {graph_.integer(1)}, {}, sink.subscripts}).front();
   }
-  ir::Exprs state;
-  for (const ir::Expr identity : sink.monoid.identity->operands) {
-    const Array part = evaluator_.at(statement_.left.place,
-                                     [&] { return symbols_.make_temporary(ir::dtype_of(identity->type), shape); });
-    fill(part, trace::wrap(identity));
-    sink.targets.push_back(program_.buffer(symbols_.slot(part)));
-    state.push_back(graph_.load(sink.targets.back(), each));
-  }
-  program_.kernels.push_back({analysis_.extents(domain), std::move(sink)});
-
-  const ir::Expr count = counts ? state.back() : nullptr;
-  if (counts) state.pop_back();
+  const ir::Exprs state = scatter_afresh(std::move(sink));
   const Value result = finished(evaluator_.at(how.place, [&] {
     return reduction.finish(how.init ? reduction.append(reduction.lift(*how.init), state) : state, count);
   }));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/inverse.hpp"
@@ -78,6 +79,16 @@ void emit(const Stream& out, Gather gather) {
   out.add({gather.domain, ir::Write{std::move(gather.assignments)}});
 }
 
+// Sums of indices are then put in order, so that `(p - a) + a` is seen to be `p`, and tests of it are decided.
+Expr at_indices(ir::Graph& graph, Expr value, const Exprs& indices) {
+  const Expr moved = ir::substitute(graph, value, {0, indices});
+  if (std::all_of(indices.begin(), indices.end(), [](Expr index) { return index->operands.empty(); })) return moved;
+  return ir::rewrite(graph, {&moved, 1}, [&](Expr node, ExprSpan operands) -> Expr {
+    const bool is_sum = node->type == ir::Type::int64 && (node->is(ir::Prim::add) || node->is(ir::Prim::sub));
+    return is_sum && node->speculatable ? ir::build(graph, ir::linear_form(graph.rebuild(node, operands))) : nullptr;
+  }).front();
+}
+
 /// The kernels for one accumulation.
 class Plan {
  public:
@@ -124,7 +135,7 @@ class Plan {
       return compatible(one.assignments.front().subscripts, inverse->subscripts);
     });
     if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse->domain});
-    const Expr term = ir::substitute(graph_, guarded(graph_, owed.mask, value), {0, inverse->indices});
+    const Expr term = at_indices(graph_, guarded(graph_, owed.mask, value), inverse->indices);
     gather->add_term(gather->assignment_to(buffer, inverse->subscripts, inverse->reached), inverse->summed, inverse->indices,
                      guarded(graph_, inverse->valid, term), graph_);
   }
