@@ -17,7 +17,7 @@ Names seed_names(const Names& seeded, const Names& inputs) {
   Names seeds;
   for (const std::string& name : seeded) {
     std::string seed = "d_" + name;
-    while (std::count(inputs.begin(), inputs.end(), seed) + std::count(seeds.begin(), seeds.end(), seed) > 0) seed.insert(0, "d");
+    while (std::count(inputs.begin(), inputs.end(), seed) + std::count(seeds.begin(), seeds.end(), seed) > 0) seed.insert(seed.begin(), 'd');
     seeds.push_back(std::move(seed));
   }
   return seeds;

@@ -35,7 +35,7 @@ class Sweep::Scope {
   }
 
   void push_down(ExprSpan roots) {
-    const Exprs order = ir::postorder(roots, [&](Expr node) { return in_kernel_indices(node) && sweep_.is_active(node); });
+    const Exprs order = ir::postorder(roots, [&](Expr node) { return sweep_.is_active(node); });
     for (auto node = order.rbegin(); node != order.rend(); ++node) {
       if (const auto found = adjoints_.find(*node); found != adjoints_.end()) push(*node, std::exchange(found->second, {}));
     }
