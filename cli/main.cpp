@@ -25,7 +25,8 @@ std::pair<Kernel, Arguments> backward(const Request& request, const Job& job, De
   const Kernel kernel = job.kernel.vjp_kernel(split(request.own.at("--wrt"), ','));
   Arguments arguments = job.arguments(where);
   const std::string& cotangent = request.own.at("--cotangent");
-  arguments.emplace_back(kernel.inputs().back(), cotangent.empty() ? Argument(1.0) : parse_value(cotangent, where, arguments.size()));
+  arguments.emplace_back(kernel.inputs().back(),
+                         cotangent.empty() ? Argument(1.0) : parse_value(cotangent, where, arguments.size()));
   return {kernel, std::move(arguments)};
 }
 
@@ -63,14 +64,23 @@ void cache_command(const Request& request) {
 
 int main(int argc, char** argv) {
   using namespace ricci::cli;
-  const OwnOption cotangent{"--cotangent", "The weight of each element of the result, written as an argument is; 1 by default"};
+  const OwnOption cotangent{"--cotangent",
+                            "The weight of each element of the result, written as an argument is; 1 by default"};
   const Tool tool{
       "ricci",
       "Runs index notation on the CPU or an NVIDIA GPU.",
       {
           {"eval", "Run a program", eval_command, true},
-          {"grad", "Give the gradients of a program's result", grad_command, true, {{"--wrt", "The arguments to differentiate by, such as x,w", true}, cotangent}},
-          {"explain", "Show a program's ranges, schedules and generated code", explain_command, true, {{"--wrt", "Show the backward program for these arguments instead"}, cotangent}},
+          {"grad",
+           "Give the gradients of a program's result",
+           grad_command,
+           true,
+           {{"--wrt", "The arguments to differentiate by, such as x,w", true}, cotangent}},
+          {"explain",
+           "Show a program's ranges, schedules and generated code",
+           explain_command,
+           true,
+           {{"--wrt", "Show the backward program for these arguments instead"}, cotangent}},
           {"doctor", "Show what was found on this machine, and how to mend what was not", doctor_command},
           {"cache", "Show or empty the kernel cache", cache_command, false, {{"action", "info or clear", true}}},
       }};

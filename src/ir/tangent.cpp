@@ -234,7 +234,8 @@ class Forward {
 }  // namespace
 
 void fail_no_derivative(Expr intrinsic) {
-  fail(ErrorKind::type, "intrinsic {} has no derivative; call it from a ri::Function that has a derivative()", intrinsic->name);
+  fail(ErrorKind::type, "intrinsic {} has no derivative; call it from a ri::Function that has a derivative()",
+       intrinsic->name);
 }
 
 Expr add_tangents(Graph& graph, Expr a, Expr b) { return a == nullptr ? b : b == nullptr ? a : graph.add(a, b); }
@@ -317,7 +318,8 @@ Exprs indices_of(Graph& graph, Expr fold) {
 
 Monoid winner_monoid(Graph& graph, const Monoid& monoid) {
   const bool least = monoid.traits.reducer == Reducer::min || monoid.traits.reducer == Reducer::argmin;
-  return position_monoid(graph, least ? Reducer::argmin : Reducer::argmax, monoid.identity->parts[0], Type::int64, monoid.level);
+  return position_monoid(graph, least ? Reducer::argmin : Reducer::argmax, monoid.identity->parts[0], Type::int64,
+                         monoid.level);
 }
 
 Expr winning_position(Graph& graph, Expr fold) {

@@ -50,7 +50,7 @@ class Differentiation {
       if (value.argument) value = slots_of({*value.argument});
     }
     // Results that are never stored must not be stored for the gradient's sake either.
-    // FUSE
+    transform::fuse(program_, false);
     const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);
     for (Product& value : values) release(value, final_slots);
     derivative_.mode == Derivative::Mode::forward ? forward(values) : reverse(values);
@@ -79,11 +79,15 @@ class Differentiation {
         seeded_.push_back({scalar_variable(position), read({tangent}, {}, type_of(position), what)});
         continue;
       }
-      if (count > 1 && request_.arguments[tangent].count != count) fail(ErrorKind::shape, "{} must be a list of {} arrays", what, count);
-      for (std::size_t member = 0; member < count; ++member) seed(slots_of({position, member}), {tangent, member}, what);
+      if (count > 1 && request_.arguments[tangent].count != count)
+        fail(ErrorKind::shape, "{} must be a list of {} arrays", what, count);
+      for (std::size_t member = 0; member < count; ++member)
+        seed(slots_of({position, member}), {tangent, member}, what);
     }
     for (const Product& value : values) lowered_.results.push_back(derivative_like(value));
-    const auto moves = [&](const transform::Wanted& result) { return has_derivative(program_.slots[result.into].layout->dtype); };
+    const auto moves = [&](const transform::Wanted& result) {
+      return has_derivative(program_.slots[result.into].layout->dtype);
+    };
     if (std::none_of(wanted_.begin(), wanted_.end(), moves)) fail_integer_result();
     transform::forward_mode(program_, seeded_, wanted_);
   }
@@ -94,7 +98,8 @@ class Differentiation {
 
   std::size_t position_of(const std::string& name) const {
     const auto found = std::find(request_.names.begin(), request_.names.end(), name);
-    if (found == request_.names.end()) fail(ErrorKind::name, "there is no argument {}{}", name, suggestion(name, request_.names));
+    if (found == request_.names.end())
+      fail(ErrorKind::name, "there is no argument {}{}", name, suggestion(name, request_.names));
     return static_cast<std::size_t>(found - request_.names.begin());
   }
 
@@ -105,15 +110,18 @@ class Differentiation {
 
   bool is_scalar(std::size_t position) const {
     const ArgumentView& given = request_.arguments[position];
-    return given.kind == Kind::scalar || (given.kind == Kind::array && notation::joins_as_scalar(*given.arrays, request_.device));
+    return given.kind == Kind::scalar ||
+           (given.kind == Kind::array && notation::joins_as_scalar(*given.arrays, request_.device));
   }
 
   std::size_t variable_position(const std::string& name) const {
     const std::size_t position = position_of(name);
     const ArgumentView& given = request_.arguments[position];
     const bool is_record = given.kind == Kind::array && type_of(position) == DType::record;
-    if (given.kind == Kind::function || (given.kind == Kind::list && given.count == 0) || !(is_record || has_derivative(type_of(position)))) {
-      fail(ErrorKind::type, "there is no gradient with respect to {}, which is {}; only floats and complex numbers have one", name,
+    if (given.kind == Kind::function || (given.kind == Kind::list && given.count == 0) ||
+        !(is_record || has_derivative(type_of(position)))) {
+      fail(ErrorKind::type,
+           "there is no gradient with respect to {}, which is {}; only floats and complex numbers have one", name,
            given.kind == Kind::function ? "a function" : to_string(type_of(position)));
     }
     return position;
@@ -129,13 +137,17 @@ class Differentiation {
 
   std::uint32_t input_slot(const Source& source) {
     for (const Lowered::Input& input : lowered_.inputs) {
-      if (input.source.argument == source.argument && input.source.member == source.member && input.source.fields == source.fields) return input.slot;
+      if (input.source.argument == source.argument && input.source.member == source.member &&
+          input.source.fields == source.fields)
+        return input.slot;
     }
     // A stand-in, since the program outlives this call's arrays.
     const auto layout = std::make_shared<const Layout>(ArrayAccess::layout(source.find(request_.arguments)));
     const std::size_t position = program_.inputs.size();
     lowered_.bytes += layout->size * static_cast<std::int64_t>(layout->item_size);
-    return lowered_.inputs.emplace_back(Lowered::Input{program_.add_input(ArrayAccess::make(layout, nullptr, nullptr)), position, source}).slot;
+    return lowered_.inputs
+        .emplace_back(Lowered::Input{program_.add_input(ArrayAccess::make(layout, nullptr, nullptr)), position, source})
+        .slot;
   }
 
   /// An argument's input slots, in the form of a result.
@@ -167,7 +179,9 @@ class Differentiation {
       value.slot = program_.add_temporary(program_.slots[given].layout->dtype, program_.slots[given].layout->shape);
       transform::copy_slot(program_, value.slot, given);
     }
-    program_.slots[value.slot] = {wanted ? Role::output : Role::temporary, value.slot == given ? program_.slots[given].layout : output_like(*program_.slots[given].layout)};
+    program_.slots[value.slot] = {
+        wanted ? Role::output : Role::temporary,
+        value.slot == given ? program_.slots[given].layout : output_like(*program_.slots[given].layout)};
   }
 
   /// The elements of a seed, for a variable of this shape and type.
@@ -176,7 +190,8 @@ class Differentiation {
     const Array* const array = given.count > source.member ? &source.find(request_.arguments) : nullptr;
     const DType given_type = array != nullptr ? array->dtype() : given.type;
     if (given.kind == Kind::function || given_type == DType::record || (is_complex(given_type) && !is_complex(type))) {
-      fail(ErrorKind::type, "{} must be {}, not {}", what, to_string(type), given.kind == Kind::function ? "a function" : to_string(given_type));
+      fail(ErrorKind::type, "{} must be {}, not {}", what, to_string(type),
+           given.kind == Kind::function ? "a function" : to_string(given_type));
     }
     // A host number is the same seed for every element.
     if (array != nullptr && array->shape() != shape) {
@@ -187,7 +202,9 @@ class Differentiation {
     for (int part = 0; part < (is_complex(type) ? 2 : 1); ++part) {
       ir::Expr value = graph.integer(0);
       if (part == 0 || is_complex(given_type)) {
-        value = is_scalar(source.argument) ? scalar(source.argument, part) : graph.load(program_.buffer(input_slot(source), part), graph.indices(0, shape));
+        value = is_scalar(source.argument)
+                    ? scalar(source.argument, part)
+                    : graph.load(program_.buffer(input_slot(source), part), graph.indices(0, shape));
       }
       parts.push_back(graph.cast(value, ir::is_half(ir::type_of(type)) ? ir::Type::float32 : ir::type_of(type)));
     }
@@ -203,7 +220,8 @@ class Differentiation {
   void seed(const Product& variable, const Source& source, const std::string& what) {
     if (!variable.records) {
       const std::shared_ptr<const Layout> layout = program_.slots[variable.slot].layout;
-      if (has_derivative(layout->dtype)) seeded_.push_back({{variable.slot}, read(source, layout->shape, layout->dtype, what)});
+      if (has_derivative(layout->dtype))
+        seeded_.push_back({{variable.slot}, read(source, layout->shape, layout->dtype, what)});
       return;
     }
     if (request_.arguments[source.argument].count == 0 || source.find(request_.arguments).dtype() != DType::record) {
@@ -213,8 +231,10 @@ class Differentiation {
     const std::vector<std::string> given = source.find(request_.arguments).field_names();
     for (std::size_t k = 0; k < given.size(); ++k) {
       const auto field = std::find(names.begin(), names.end(), given[k]);
-      if (field == names.end()) fail(ErrorKind::name, "{} has the unknown field {}{}", what, given[k], suggestion(given[k], names));
-      seed(variable.fields[static_cast<std::size_t>(field - names.begin())], field_of(source, k), what + "." + given[k]);
+      if (field == names.end())
+        fail(ErrorKind::name, "{} has the unknown field {}{}", what, given[k], suggestion(given[k], names));
+      seed(variable.fields[static_cast<std::size_t>(field - names.begin())], field_of(source, k),
+           what + "." + given[k]);
     }
   }
 
@@ -241,7 +261,8 @@ class Differentiation {
       wanted_.push_back({scalar_variable(position), program_.add_output(type_of(position), {})});
       return {.slot = wanted_.back().into};
     }
-    return request_.arguments[position].kind == Kind::list ? stacked_gradient(position) : derivative_like(slots_of({position}));
+    return request_.arguments[position].kind == Kind::list ? stacked_gradient(position)
+                                                           : derivative_like(slots_of({position}));
   }
 
   /// A list's gradient is one array, with an axis in front for the members.
@@ -261,7 +282,9 @@ class Differentiation {
       ir::Write write;
       for (int part = 0; part < (is_complex(model.dtype) ? 2 : 1); ++part) {
         const ir::Buffer* const to = program_.buffer(stack, part);
-        write.assignments.push_back({to, place, graph.cast(graph.load(program_.buffer(members_.back(), part), graph.indices(0, shape)), to->type)});
+        write.assignments.push_back(
+            {to, place,
+             graph.cast(graph.load(program_.buffer(members_.back(), part), graph.indices(0, shape)), to->type)});
       }
       stacking_.push_back({shape, std::move(write)});
     }
@@ -271,7 +294,8 @@ class Differentiation {
   void number_outputs(Product& result) const {
     for (Product& field : result.fields) number_outputs(field);
     const auto is_output = [](const ir::Slot& slot) { return slot.role == Role::output; };
-    result.output = static_cast<std::size_t>(std::count_if(program_.slots.begin(), program_.slots.begin() + result.slot, is_output));
+    result.output = static_cast<std::size_t>(
+        std::count_if(program_.slots.begin(), program_.slots.begin() + result.slot, is_output));
   }
 
   Lowered& lowered_;
@@ -310,12 +334,14 @@ Lowered lower(const notation::Script& script, std::span<const Derivative> deriva
     return lowered;
   };
   const notation::Request beneath{names, arguments, last.outputs, request.functions, request.device, false};
-  Lowered lowered = renumbered(lower(script, derivatives.first(derivatives.size() - 1), beneath, [&](FunctionRef<Lowered()> make_probe) {
-    return oracle([&] { return renumbered(make_probe()); });
-  }));
+  Lowered lowered = renumbered(
+      lower(script, derivatives.first(derivatives.size() - 1), beneath,
+            [&](FunctionRef<Lowered()> make_probe) { return oracle([&] { return renumbered(make_probe()); }); }));
 
   Differentiation(lowered, request, last).run();
-  lowered.account += fmt::format("{}-mode derivative with respect to {}\n", last.mode == Derivative::Mode::forward ? "forward" : "reverse", notation::joined(last.wrt));
+  lowered.account +=
+      fmt::format("{}-mode derivative with respect to {}\n",
+                  last.mode == Derivative::Mode::forward ? "forward" : "reverse", notation::joined(last.wrt));
   return lowered;
 }
 

@@ -17,7 +17,8 @@ Names seed_names(const Names& seeded, const Names& inputs) {
   Names seeds;
   for (const std::string& name : seeded) {
     std::string seed = "d_" + name;
-    while (std::count(inputs.begin(), inputs.end(), seed) + std::count(seeds.begin(), seeds.end(), seed) > 0) seed.insert(seed.begin(), 'd');
+    while (std::count(inputs.begin(), inputs.end(), seed) + std::count(seeds.begin(), seeds.end(), seed) > 0)
+      seed.insert(seed.begin(), 'd');
     seeds.push_back(std::move(seed));
   }
   return seeds;
@@ -26,7 +27,8 @@ Names seed_names(const Names& seeded, const Names& inputs) {
 std::shared_ptr<detail::KernelState> derive(const detail::KernelState& base, Mode mode, const Names& wrt) {
   if (wrt.empty()) fail(ErrorKind::name, "name at least one argument to differentiate with respect to");
   for (const std::string& name : wrt) {
-    if (std::count(wrt.begin(), wrt.end(), name) > 1) fail(ErrorKind::name, "the derivative with respect to {} is asked for twice", name);
+    if (std::count(wrt.begin(), wrt.end(), name) > 1)
+      fail(ErrorKind::name, "the derivative with respect to {} is asked for twice", name);
   }
   Derivative derivative{mode, wrt, seed_names(mode == Mode::forward ? wrt : base.outputs, base.inputs), base.outputs};
   Names inputs = base.inputs, outputs = mode == Mode::reverse ? Names() : base.outputs;
@@ -38,7 +40,8 @@ std::shared_ptr<detail::KernelState> derive(const detail::KernelState& base, Mod
 std::shared_ptr<detail::KernelState> derived(detail::KernelState& base, Mode mode, const Names& wrt) {
   const Digest key = Digest().mix(mode).mix_all(wrt);
   if (const auto known = base.derived.find(key)) return *known;
-  return *base.derived.insert(key, std::make_shared<const std::shared_ptr<detail::KernelState>>(derive(base, mode, wrt)));
+  return *base.derived.insert(key,
+                              std::make_shared<const std::shared_ptr<detail::KernelState>>(derive(base, mode, wrt)));
 }
 
 /// Runs a derived Kernel on the arguments of the one beneath and its own seeds.
@@ -46,8 +49,8 @@ template <class Seeds>
 Results run_seeded(const Kernel& kernel, Arguments arguments, const Seeds& seeds) {
   const Derivative& derivative = kernel.detail_state().derivatives.back();
   if (std::size(seeds) != derivative.seeds.size()) {
-    fail(ErrorKind::name, "this Kernel has {} outputs ({}), so it needs as many cotangents, not {}", derivative.outputs.size(),
-         notation::joined(derivative.outputs), std::size(seeds));
+    fail(ErrorKind::name, "this Kernel has {} outputs ({}), so it needs as many cotangents, not {}",
+         derivative.outputs.size(), notation::joined(derivative.outputs), std::size(seeds));
   }
   for (std::size_t k = 0; k < derivative.seeds.size(); ++k) arguments.emplace_back(derivative.seeds[k], seeds[k]);
   return kernel.run(arguments);
@@ -75,7 +78,8 @@ Results Kernel::vjp(const Arguments& arguments, std::span<const Array> cotangent
 
 Array Kernel::jvp(const Arguments& arguments, const Arguments& tangents) const {
   if (outputs().size() != 1) {
-    fail(ErrorKind::name, "this Kernel has {} outputs ({}): run jvp_kernel(…) for all their tangents", outputs().size(), notation::joined(outputs()));
+    fail(ErrorKind::name, "this Kernel has {} outputs ({}): run jvp_kernel(…) for all their tangents", outputs().size(),
+         notation::joined(outputs()));
   }
   Names wrt;
   std::vector<Argument> seeds;
@@ -87,18 +91,22 @@ Array Kernel::jvp(const Arguments& arguments, const Arguments& tangents) const {
 }
 
 ValueAndGrad Kernel::value_and_grad(const Arguments& arguments, const Names& wrt) const {
-  ValueAndGrad result = split_value(run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::array{1.0}));
+  ValueAndGrad result =
+      split_value(run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::array{1.0}));
   if (result.value.rank() != 0) {
-    fail(ErrorKind::shape, "the result {} has the shape {}; reduce it to a scalar, or give a cotangent", outputs().front(), to_string(result.value.shape()));
+    fail(ErrorKind::shape, "the result {} has the shape {}; reduce it to a scalar, or give a cotangent",
+         outputs().front(), to_string(result.value.shape()));
   }
   return result;
 }
 
 ValueAndGrad Kernel::value_and_grad(const Arguments& arguments, const Array& cotangent, const Names& wrt) const {
-  return split_value(run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::span(&cotangent, 1)));
+  return split_value(
+      run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::span(&cotangent, 1)));
 }
 
-Results vjp(std::string_view text, const Arguments& arguments, const Array& cotangent, const Names& wrt, const Options& options) {
+Results vjp(std::string_view text, const Arguments& arguments, const Array& cotangent, const Names& wrt,
+            const Options& options) {
   return detail::cached_kernel(text)->with(options).vjp(arguments, cotangent, wrt);
 }
 
@@ -106,7 +114,8 @@ Array jvp(std::string_view text, const Arguments& arguments, const Arguments& ta
   return detail::cached_kernel(text)->with(options).jvp(arguments, tangents);
 }
 
-ValueAndGrad value_and_grad(std::string_view text, const Arguments& arguments, const Names& wrt, const Options& options) {
+ValueAndGrad value_and_grad(std::string_view text, const Arguments& arguments, const Names& wrt,
+                            const Options& options) {
   return detail::cached_kernel(text)->with(options).value_and_grad(arguments, wrt);
 }
 

@@ -247,11 +247,12 @@ std::shared_ptr<const Stage> KernelState::stage_for(const Call& call, const Opti
   const notation::Request request{names,     call.arguments, outputs,
                                   functions, device,         script.asks_about_aliases && is_aliased(call)};
   std::size_t asked = 0;
-  notation::Lowered lowered = runtime::lower(script, derivatives, request, [&](FunctionRef<notation::Lowered()> make_probe) {
-    if (asked < answers.size()) return answers[asked++];
-    return consult(
-        *stages_.insert(key, std::make_shared<const Stage>(make_probe(), of_data.value_or(device), call.arguments)));
-  });
+  notation::Lowered lowered =
+      runtime::lower(script, derivatives, request, [&](FunctionRef<notation::Lowered()> make_probe) {
+        if (asked < answers.size()) return answers[asked++];
+        return consult(*stages_.insert(
+            key, std::make_shared<const Stage>(make_probe(), of_data.value_or(device), call.arguments)));
+      });
   return stages_.insert(key, std::make_shared<const Stage>(std::move(lowered), device, call.arguments));
 }
 

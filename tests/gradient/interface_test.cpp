@@ -59,21 +59,25 @@ TEST_P(GradientInterface, SecondDerivativesOfAProductAreRightAtZeros) {
   direction[3] = 1;
   wanted[8] = 1024;
   const ri::Kernel backward = ri::Kernel("(*) p := x[i]").vjp_kernel({"x"});
-  EXPECT_EQ(backward.vjp({{"x", vector(factors)}, {"d_p", 1.0}}, vector(direction), {"x"}).at("x").to_vector<double>(), wanted);
+  EXPECT_EQ(backward.vjp({{"x", vector(factors)}, {"d_p", 1.0}}, vector(direction), {"x"}).at("x").to_vector<double>(),
+            wanted);
 }
 
 TEST_P(GradientInterface, UpdatedArgumentsAreLeftAlone) {
   const ri::Array x = vector({1, 2, 3});
-  const auto [value, grads] = ri::Kernel("x[t] *= x[t-1] (t in 1:3 serial)").value_and_grad({{"x", x}}, vector({0, 0, 1}), {"x"});
+  const auto [value, grads] =
+      ri::Kernel("x[t] *= x[t-1] (t in 1:3 serial)").value_and_grad({{"x", x}}, vector({0, 0, 1}), {"x"});
   EXPECT_EQ(value.to_vector<double>(), (Doubles{1, 2, 6}));
   EXPECT_EQ(grads.at("x").to_vector<double>(), (Doubles{6, 3, 2}));
   EXPECT_EQ(x.to_vector<double>(), (Doubles{1, 2, 3}));
 }
 
 TEST_P(GradientInterface, RecordsAndListsHaveGradients) {
-  const ri::Array bodies = ri::from_fields({{"mass", vector({2, 3})}, {"id", ri::array<int>({2}, {5, 7}).to(device())}});
+  const ri::Array bodies =
+      ri::from_fields({{"mass", vector({2, 3})}, {"id", ri::array<int>({2}, {5, 7}).to(device())}});
   const std::vector<ri::Array> list{vector({1, 2}), vector({10, 20})};
-  const ri::Results grads = ri::value_and_grad("s := N[i].mass * N[i].id * R[d][i]", {{"N", bodies}, {"R", list}}, {"N", "R"}).gradients;
+  const ri::Results grads =
+      ri::value_and_grad("s := N[i].mass * N[i].id * R[d][i]", {{"N", bodies}, {"R", list}}, {"N", "R"}).gradients;
   EXPECT_EQ(grads.at("N").field_names(), std::vector<std::string>{"mass"});
   EXPECT_EQ(grads.at("N").field("mass").to_vector<double>(), (Doubles{55, 154}));
   EXPECT_EQ(grads.at("R").shape(), (ri::Shape{2, 2}));
@@ -83,7 +87,11 @@ TEST_P(GradientInterface, RecordsAndListsHaveGradients) {
 TEST_P(GradientInterface, AFunctionsOwnDerivativeWinsAndOverridesDoNotCount) {
   const ri::Function cube([](ri::Value v) { return v * v * v; });
   cube.override_on(device().target(), ri::float64, [](ri::Value v) { return v; });
-  const auto slope = [&] { return ri::vjp("s := f(x[i])", {{"f", cube}, {"x", vector({2})}}, ri::array<double>({}, {1}), {"x"}).at("x").item<double>(); };
+  const auto slope = [&] {
+    return ri::vjp("s := f(x[i])", {{"f", cube}, {"x", vector({2})}}, ri::array<double>({}, {1}), {"x"})
+        .at("x")
+        .item<double>();
+  };
   EXPECT_EQ(slope(), 12);
   cube.derivative([](ri::Value v) { return v + 100; });
   EXPECT_EQ(slope(), 102);
@@ -105,8 +113,9 @@ TEST(BackwardPrograms, AffineReadsNeedNoScatter) {
 
 TEST(BackwardPrograms, AllPairsStoreNothingOfSizeNByM) {
   const ri::Arguments points{{"x", ri::zeros<float>({3000, 3})}, {"y", ri::zeros<float>({5000, 3})}};
-  for (const char* text : {"a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * y[j,0]", "(logsumexp) f[i] := -sum[d](abs(x[i,d] - y[j,d]))",
-                           "C[i,j] := (x[i,d] - y[j,d])^2; (min) m[i] := sqrt(C[i,j])"}) {
+  for (const char* text :
+       {"a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * y[j,0]", "(logsumexp) f[i] := -sum[d](abs(x[i,d] - y[j,d]))",
+        "C[i,j] := (x[i,d] - y[j,d])^2; (min) m[i] := sqrt(C[i,j])"}) {
     const std::string account = backward_account(text, points, {"x", "y"});
     const std::regex traffic("at most ([0-9]+) bytes");
     int kernels = 0;
@@ -131,7 +140,8 @@ TEST(GradientErrors, NameWhatIsWrong) {
   EXPECT_ERROR(type, ri::vjp("s := raw(x[i])", {{"raw", raw}, {"x", x}}, one, {"x"}), "__expf", "raw", "derivative");
   ri::register_reducer("parallel", [](ri::Value a, ri::Value b) { return a * b / (a + b); });
   EXPECT_ERROR(type, ri::vjp("(parallel) s := x[i]", {{"x", x}}, one, {"x"}), "parallel", "derivative");
-  EXPECT_ERROR(type, ri::vjp("(parallel) s[n[i]] := x[i]", {{"x", x}, {"n", n}}, ri::zeros<float>({1}), {"x"}), "parallel");
+  EXPECT_ERROR(type, ri::vjp("(parallel) s[n[i]] := x[i]", {{"x", x}, {"n", n}}, ri::zeros<float>({1}), {"x"}),
+               "parallel");
 }
 
 }  // namespace

@@ -13,11 +13,13 @@ ri::Arguments arguments_for(const ri::Kernel& kernel, std::uint64_t seed) {
   const auto real = [&](const ri::Shape& shape) { return gradient::random_array(random, shape); };
   const auto complex = [&](const ri::Shape& shape) { return gradient::random_array(random, shape, ri::complex128); };
   const std::map<std::string, ri::Array> stock{
-      {"x", real({12})},   {"w", real({12})},   {"b", real({4})},      {"K", real({3}).with_origin({-1})},
-      {"A", real({4, 12})}, {"B", real({12, 5})}, {"S", real({4, 4})},   {"P", real({9, 2})},
-      {"Q", real({12, 2})}, {"L", real({70})},   {"c", real({})},       {"z", complex({12})},
-      {"Z", complex({4, 12})},
-      {"bin", support::array_of(ri::int64, {12}, {0, 3, 1, 3, 3, 0, 1, 1, 3, 0, 0, 3})},
+      {"x", real({12})},       {"w", real({12})},
+      {"b", real({4})},        {"K", real({3}).with_origin({-1})},
+      {"A", real({4, 12})},    {"B", real({12, 5})},
+      {"S", real({4, 4})},     {"P", real({9, 2})},
+      {"Q", real({12, 2})},    {"L", real({70})},
+      {"c", real({})},         {"z", complex({12})},
+      {"Z", complex({4, 12})}, {"bin", support::array_of(ri::int64, {12}, {0, 3, 1, 3, 3, 0, 1, 1, 3, 0, 0, 3})},
   };
   ri::Arguments arguments;
   for (const std::string& name : kernel.inputs()) arguments.emplace_back(name, stock.at(name));
@@ -43,7 +45,8 @@ TEST_P(Gradients, MatchTheReferenceCases) {
     SCOPED_TRACE(one.id);
     ri::Names wrt;
     for (const auto& [name, gradient] : one.gradients) wrt.push_back(name);
-    const auto [value, gradients] = ri::Kernel(one.text).value_and_grad(one.inputs_on(device()), one.cotangent->to(device()), wrt);
+    const auto [value, gradients] =
+        ri::Kernel(one.text).value_and_grad(one.inputs_on(device()), one.cotangent->to(device()), wrt);
     EXPECT_TRUE(one.matches(value, one.outputs.front().second));
     for (const auto& [name, want] : one.gradients) EXPECT_TRUE(one.matches(gradients.at(name), want)) << name;
     ++count;
@@ -54,13 +57,14 @@ TEST_P(Gradients, MatchTheReferenceCases) {
 TEST_P(Gradients, OfEverySubscript) {
   check({"y[i] := x[3i+a] * K[a] + x[end-i]", "y[i] := x[mod(i+a)] * x[clamp(i-a)] * K[a] (i in 0:12)",
          "y[i] := x[pad(2i-a,2)]^2 * K[a] pad=1", "y[i] := x[i] * (i > 0 ? x[i-1] : 2)", "y[k,j] := S[bin[k],j] * x[k]",
-         "y[i] := S[i,i] * S[i,0] * x[i÷2]", "y[i,j] := A[i,i+j] * A[3-i,j+0] (j in 0:9)", "y[i+j] := b[i] * x[j]", "D[i,i] := sin(b[i])"});
+         "y[i] := S[i,i] * S[i,0] * x[i÷2]", "y[i,j] := A[i,i+j] * A[3-i,j+0] (j in 0:9)", "y[i+j] := b[i] * x[j]",
+         "D[i,i] := sin(b[i])"});
 }
 
 TEST_P(Gradients, OfEveryReducer) {
-  check({"(*) p[i] := A[i,j]", "(*) p := b[i] init=2", "(max) m[j] := A[i,j] * b[i] init=2", "(mean) m[i] := A[i,j]^2 |> log",
-         "(logsumexp) s[i] := A[i,j] * x[j] init=1", "y[i] := min[j](P[i,0] * L[j] + sum[d](P[i,d] / L[j]))",
-         "y[i] := x[argmax[j](A[i,j])]"});
+  check({"(*) p[i] := A[i,j]", "(*) p := b[i] init=2", "(max) m[j] := A[i,j] * b[i] init=2",
+         "(mean) m[i] := A[i,j]^2 |> log", "(logsumexp) s[i] := A[i,j] * x[j] init=1",
+         "y[i] := min[j](P[i,0] * L[j] + sum[d](P[i,d] / L[j]))", "y[i] := x[argmax[j](A[i,j])]"});
 }
 
 TEST_P(Gradients, OfEveryScatter) {
@@ -70,8 +74,9 @@ TEST_P(Gradients, OfEveryScatter) {
 }
 
 TEST_P(Gradients, OfUpdatesAndRecurrences) {
-  check({"S[i,j] = S[j,i] * b[i]", "S[i,j] += A[i,k] * A[j,k]; s := S[i,j]^2", "t[i] := x[i]^2; u := sin(t[i]); t[i] *= u * t[i]",
-         "x[t] = sin(x[t-1]) * w[t] + c (t in 1:12 serial)", "x[t] += x[t+1]^2 / 9 (t in 0:11 serial reverse)"});
+  check({"S[i,j] = S[j,i] * b[i]", "S[i,j] += A[i,k] * A[j,k]; s := S[i,j]^2",
+         "t[i] := x[i]^2; u := sin(t[i]); t[i] *= u * t[i]", "x[t] = sin(x[t-1]) * w[t] + c (t in 1:12 serial)",
+         "x[t] += x[t+1]^2 / 9 (t in 0:11 serial reverse)"});
   check({"A[j,t] = logsumexp[i](A[i,t-1] + S[i,j]) (t in 1:12 serial); s := A[j,11]^2"}, 2);
 }
 
@@ -100,8 +105,9 @@ TEST_P(Gradients, OfTracedFunctions) {
 }
 
 TEST_P(Gradients, OfARegisteredReducerThatHasADerivative) {
-  static const ri::Function join = ri::Function([](ri::Value a, ri::Value b) { return a + b + a * b; })
-                                       .derivative([](ri::Value a, ri::Value b) { return std::pair{1 + b, 1 + a}; });
+  static const ri::Function join = ri::Function([](ri::Value a, ri::Value b) {
+                                     return a + b + a * b;
+                                   }).derivative([](ri::Value a, ri::Value b) { return std::pair{1 + b, 1 + a}; });
   ri::register_reducer("compound", join, 0);
   check({"(compound) s[i] := A[i,j] / 9", "(compound) s := L[i] / 50"});
 }
@@ -140,7 +146,8 @@ TEST_P(Gradients, OfRandomPrograms) {
   const char* const more = std::getenv("RICCI_GRADIENT_PROGRAMS");
   for (int seed = 0; seed < (more != nullptr ? std::atoi(more) : 8); ++seed) {
     const ri::Kernel kernel(RandomProgram(static_cast<std::uint64_t>(seed)).text());
-    EXPECT_TRUE(gradient::derivatives_agree(kernel, arguments_for(kernel, static_cast<std::uint64_t>(seed)), device())) << kernel.text();
+    EXPECT_TRUE(gradient::derivatives_agree(kernel, arguments_for(kernel, static_cast<std::uint64_t>(seed)), device()))
+        << kernel.text();
   }
 }
 

@@ -15,18 +15,22 @@ const std::vector<double> samples{-3, -1, -0.5, 0, 0.25, 1, 2, 8};
 DEVICE_SUITE(Branches);
 
 TEST_P(Branches, NativeFormsAllWork) {
-  expect_as_on_host(device(), [](auto v) -> decltype(v) {
-    if (v == 0) return 42;
-    if (v < -2 || !(v < 4)) return -v;
-    auto w = v > 0 && v <= 1 ? v * 3 : v - 5;
-    if (w > 1) w += 0.5;
-    return w;
-  }, samples);
+  expect_as_on_host(
+      device(),
+      [](auto v) -> decltype(v) {
+        if (v == 0) return 42;
+        if (v < -2 || !(v < 4)) return -v;
+        auto w = v > 0 && v <= 1 ? v * 3 : v - 5;
+        if (w > 1) w += 0.5;
+        return w;
+      },
+      samples);
 }
 
 TEST_P(Branches, AnArmNotTakenRaisesNoError) {
   expect_as_on_host<int>(device(), [](auto v) { return v != 0 ? 60 / v : v; }, {0, 3, -7});
-  const ri::Array chosen = mapped([](Value v) { return ri::where(v != 0, 60 / v, -1); }, vector_on<int>(device(), {0, 3}));
+  const ri::Array chosen =
+      mapped([](Value v) { return ri::where(v != 0, 60 / v, -1); }, vector_on<int>(device(), {0, 3}));
   EXPECT_EQ(chosen.to_vector<int>(), (std::vector{-1, 20}));
 }
 
@@ -71,7 +75,9 @@ TEST_P(Loops, AWhileLoopRunsAsLongAsItsData) {
 }
 
 TEST_P(Loops, AWeakStartTakesTheTypeOfTheStep) {
-  const auto series = [](auto v) { return ri::for_loop(0, 5, 0, [&](auto k, auto total) { return total * 2 + v * k; }); };
+  const auto series = [](auto v) {
+    return ri::for_loop(0, 5, 0, [&](auto k, auto total) { return total * 2 + v * k; });
+  };
   expect_as_on_host<float>(device(), series, {0.5F, -3});
 }
 
@@ -90,7 +96,8 @@ struct Interval {
 
 TEST_P(Loops, AggregatesAndArraysPassInAndOut) {
   const ri::Function ordered([](Value a, Value b) { return a < b ? Interval{a, b} : Interval{b, a}; });
-  const ri::Function width([](Interval span, std::array<Value, 2> weights) { return span.high * weights[0] - span.low * weights[1]; });
+  const ri::Function width(
+      [](Interval span, std::array<Value, 2> weights) { return span.high * weights[0] - span.low * weights[1]; });
   const auto f = [&](Value v) {
     const Interval halved = ri::for_loop(0, 2, ordered.call<Interval>(v, 4), [](Value, Interval span) {
       return Interval{span.low, (span.low + span.high) / 2};
@@ -120,7 +127,9 @@ TEST(Untraceable, ANativeLoopOnDataNamesTheRemedy) {
   EXPECT_ERROR(limit, traced(halving), "while_loop", "4096");
   EXPECT_ERROR(limit, traced(breaking), "while_loop");
   EXPECT_ERROR(limit, traced(stuck), "while_loop", "100000");
-  EXPECT_ERROR(trace, traced([](Value v) { return ri::while_loop(v, [](Value) { return true; }, [](Value s) { return s; }); }), "never end");
+  EXPECT_ERROR(trace,
+               traced([](Value v) { return ri::while_loop(v, [](Value) { return true; }, [](Value s) { return s; }); }),
+               "never end");
 }
 
 TEST(Untraceable, TooManyPathsOrNodes) {

@@ -38,7 +38,8 @@ TEST_P(Dispatch, ALateOverrideAppliesToItsTargetAndTypeOnly) {
   const ri::Kernel kernel("y[i] := marked(x[i])", {.functions = {f}});
   const ri::Array x = vector_on<float>(device(), {1});
   EXPECT_EQ(kernel(x).item<float>(), 2);
-  f.override_on(target() == ri::Target::cpu ? ri::Target::reference : ri::Target::cpu, ri::float32, [](Value v) { return -v; });
+  f.override_on(target() == ri::Target::cpu ? ri::Target::reference : ri::Target::cpu, ri::float32,
+                [](Value v) { return -v; });
   EXPECT_EQ(kernel(x).item<float>(), 2);
   f.override_on(target(), ri::float32, [&](Value v) { return f(v) * 10; });
   EXPECT_EQ(kernel(x).item<float>(), 20);
@@ -81,7 +82,8 @@ TEST_P(Dispatch, ADeviceOnlyFunctionNamesItsTargets) {
 }
 
 TEST_P(Dispatch, AnUnknownIntrinsicIsAShortError) {
-  EXPECT_ERROR(device, at([](Value v) { return ri::intrinsic("no_such_thing", ri::float32, v); }, 1.F), "no_such_thing");
+  EXPECT_ERROR(device, at([](Value v) { return ri::intrinsic("no_such_thing", ri::float32, v); }, 1.F),
+               "no_such_thing");
   EXPECT_ERROR(name, at([](Value v) { return ri::intrinsic("f(x); //", ri::float32, v); }, 1.F), "identifier");
 }
 

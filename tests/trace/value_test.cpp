@@ -26,10 +26,10 @@ class Tracing : public testing::Test {
 
 TEST_F(Tracing, StrongTypesPromoteToTheWider) {
   const ri::DType cases[][3] = {
-      {ri::int8, ri::uint8, ri::int16},         {ri::uint32, ri::int8, ri::int64},
-      {ri::uint8, ri::uint64, ri::uint64},      {ri::bool_, ri::bool_, ri::int64},
-      {ri::bool_, ri::uint8, ri::uint8},        {ri::int64, ri::float16, ri::float16},
-      {ri::float16, ri::bfloat16, ri::float32}, {ri::float64, ri::complex64, ri::complex128},
+      {ri::int8, ri::uint8, ri::int16},          {ri::uint32, ri::int8, ri::int64},
+      {ri::uint8, ri::uint64, ri::uint64},       {ri::bool_, ri::bool_, ri::int64},
+      {ri::bool_, ri::uint8, ri::uint8},         {ri::int64, ri::float16, ri::float16},
+      {ri::float16, ri::bfloat16, ri::float32},  {ri::float64, ri::complex64, ri::complex128},
       {ri::int64, ri::complex64, ri::complex64}, {ri::float32, ri::float64, ri::float64},
   };
   for (const auto& [a, b, wanted] : cases) {
@@ -103,12 +103,14 @@ TEST_P(Arithmetic, IntegerPowersAreExact) {
 
 TEST_P(Arithmetic, LongShiftsEmptyTheNumber) {
   const ri::Function shifted([](Value x, Value n) { return (x >> n) + (x >> 300); });
-  const ri::Array result = mapped(shifted, vector_on<std::int8_t>(device(), {-64, 64, 64}), vector_on<std::int8_t>(device(), {9, 3, -1}));
+  const ri::Array result =
+      mapped(shifted, vector_on<std::int8_t>(device(), {-64, 64, 64}), vector_on<std::int8_t>(device(), {9, 3, -1}));
   EXPECT_EQ(result.to_vector<std::int8_t>(), (std::vector<std::int8_t>{-2, 8, 0}));
 }
 
 TEST_P(Arithmetic, CastsSaturate) {
-  support::expect_as_on_host<float>(device(), [](auto v) { return ri::cast<float>(ri::cast<std::int8_t>(v)); }, {1e9F, -1e9F, NAN, -3.7F});
+  support::expect_as_on_host<float>(device(), [](auto v) { return ri::cast<float>(ri::cast<std::int8_t>(v)); },
+                                    {1e9F, -1e9F, NAN, -3.7F});
 }
 
 TEST_P(Arithmetic, HalfPrecisionRoundsOnce) {

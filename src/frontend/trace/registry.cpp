@@ -62,7 +62,8 @@ Function reducer_call(std::string_view name, const Function& operation) {
   return call.derivative([operation, name = std::string(name)](Value a, Value b) {
     const Value pair[] = {a, b};
     const std::optional<Function> slope = operation.detail_definition()->attributes->derivative(pair);
-    if (!slope) fail(ErrorKind::type, "reducer {} has no derivative; register a ri::Function that has a derivative()", name);
+    if (!slope)
+      fail(ErrorKind::type, "reducer {} has no derivative; register a ri::Function that has a derivative()", name);
     return slope->apply(pair);
   });
 }

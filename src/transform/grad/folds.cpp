@@ -47,17 +47,20 @@ Sweep::Total Sweep::gather_adjoints(const Extents& domain, Expr fold, const Adjo
     if (part.value != nullptr) mask = mask ? masks.either(*mask, part.mask) : part.mask;
   }
   Exprs values;
-  for (const Adjoint& part : adjoints) values.push_back(part.value != nullptr ? guarded(graph_, part.mask, part.value) : nullptr);
+  for (const Adjoint& part : adjoints)
+    values.push_back(part.value != nullptr ? guarded(graph_, part.mask, part.value) : nullptr);
   values.push_back(*mask);
   values = with_stored_folds(values, domain);
 
   const auto over_other_axes = [&](ir::Prim prim, Expr value) {
-    return fold_axes(ir::primitive_monoid(graph_, prim, {&value->type, 1}, 1), {&value, 1}, domain, ~fold->axes).front();
+    return fold_axes(ir::primitive_monoid(graph_, prim, {&value->type, 1}, 1), {&value, 1}, domain, ~fold->axes)
+        .front();
   };
   for (Expr& value : values) {
     if (value != nullptr && value->type != ir::Type::boolean) value = over_other_axes(ir::Prim::add, value);
   }
-  if (*mask != nullptr && (values.back()->axes & ~fold->axes) != 0) values.back() = over_other_axes(ir::Prim::bit_or, values.back());
+  if (*mask != nullptr && (values.back()->axes & ~fold->axes) != 0)
+    values.back() = over_other_axes(ir::Prim::bit_or, values.back());
 
   Total total{restricted(domain, fold->axes), {}, nullptr};
   total.adjoints = kept(values, total.domain);
@@ -74,7 +77,8 @@ void Sweep::enter(const Extents& outer, Expr fold, const Adjoints& adjoints) {
     domain.push_back(extent->integer());
   }
   const ir::Reducer reducer = fold->traits.reducer;
-  if (picks_a_winner(reducer) && (!fits(outer, fold->axes) || ir::volume(domain) / most_visits > budget_)) return enter_winner(fold, total);
+  if (picks_a_winner(reducer) && (!fits(outer, fold->axes) || ir::volume(domain) / most_visits > budget_))
+    return enter_winner(fold, total);
 
   const Exprs indices = last_indices(graph_, domain, fold->extents().size());
   const Exprs term = ir::substitute(graph_, fold->operands[0]->operands, {fold->level, indices});
@@ -87,8 +91,11 @@ void Sweep::enter(const Extents& outer, Expr fold, const Adjoints& adjoints) {
     const Exprs parts = fold_axes(monoid, other, domain, axes_of(indices));
     return kept(terms_where(graph_, monoid, certain_.contains(fold) ? nullptr : total.mask, parts), total.domain);
   };
-  const auto own_total = [&] { return can_store(fold, outer) ? graph_.parts(fold) : total_of(ir::monoid_of(fold), term); };
-  const Groups groups{ir::monoid_of(fold), term, ir::position_of(graph_, indices, fold->extents()), total_of, own_total};
+  const auto own_total = [&] {
+    return can_store(fold, outer) ? graph_.parts(fold) : total_of(ir::monoid_of(fold), term);
+  };
+  const Groups groups{ir::monoid_of(fold), term, ir::position_of(graph_, indices, fold->extents()), total_of,
+                      own_total};
   run(domain, term, share_among_terms(graph_, masks, groups, total.adjoints, total.mask), certain_.contains(fold));
 }
 
@@ -103,7 +110,8 @@ void Sweep::enter_winner(Expr fold, const Total& total) {
 // The total is (those before) ∘ term ∘ (those after), which is differentiated with the other two held fixed.
 void Sweep::enter_custom(Expr fold, const Total& total, const Extents& domain, const Exprs& term) {
   const ir::Monoid monoid = ir::monoid_of(fold);
-  const Exprs before = terms_beside(fold, total, domain, term, true), after = terms_beside(fold, total, domain, term, false);
+  const Exprs before = terms_beside(fold, total, domain, term, true),
+              after = terms_beside(fold, total, domain, term, false);
   Adjoints adjoints;
   for (const Expr adjoint : total.adjoints) adjoints.push_back({adjoint, total.mask});
   run(domain, ir::combine(graph_, monoid, ir::combine(graph_, monoid, before, term), after), adjoints, false);
@@ -114,8 +122,11 @@ Exprs Sweep::terms_beside(Expr fold, const Total& total, const Extents& domain, 
   const Exprs indices = last_indices(graph_, domain, extents.size());
   ir::Monoid monoid = ir::monoid_of(fold);
   if (ir::volume(std::span(domain).last(extents.size())) <= most_refolded) {
-    const Expr own = ir::position_of(graph_, indices, extents), other = ir::position_of(graph_, ir::indices_of(graph_, fold), extents);
-    const Expr beside = graph_.fold(monoid, extents, terms_where(graph_, monoid, before ? graph_.lt(other, own) : graph_.lt(own, other), fold->operands[0]->operands));
+    const Expr own = ir::position_of(graph_, indices, extents),
+               other = ir::position_of(graph_, ir::indices_of(graph_, fold), extents);
+    const Expr beside = graph_.fold(monoid, extents,
+                                    terms_where(graph_, monoid, before ? graph_.lt(other, own) : graph_.lt(own, other),
+                                                fold->operands[0]->operands));
     active_[beside] = false;
     return graph_.parts(beside);
   }
@@ -124,11 +135,16 @@ Exprs Sweep::terms_beside(Expr fold, const Total& total, const Extents& domain, 
   Exprs subscripts = graph_.indices(0, domain);
   const std::span<const ir::Type> types = monoid.identity->parts;
   if (!before) {
-    for (std::size_t axis = total.domain.size(); axis < domain.size(); ++axis) subscripts[axis] = graph_.sub(graph_.size(domain[axis] - 1), subscripts[axis]);
-    const Exprs left = graph_.parameters(monoid.level, types), right = graph_.parameters(monoid.level, types, types.size());
+    for (std::size_t axis = total.domain.size(); axis < domain.size(); ++axis)
+      subscripts[axis] = graph_.sub(graph_.size(domain[axis] - 1), subscripts[axis]);
+    const Exprs left = graph_.parameters(monoid.level, types),
+                right = graph_.parameters(monoid.level, types, types.size());
     monoid.combine = monoid.append = graph_.tuple(ir::combine(graph_, monoid, right, left));
   }
-  ir::Scan scan{extents.size(), ir::at_level(graph_, monoid, 1), ir::substitute(graph_, terms_where(graph_, monoid, total.mask, term), {0, subscripts}), {}};
+  ir::Scan scan{extents.size(),
+                ir::at_level(graph_, monoid, 1),
+                ir::substitute(graph_, terms_where(graph_, monoid, total.mask, term), {0, subscripts}),
+                {}};
   Exprs loads;
   for (std::size_t part = 0; part < types.size(); ++part) {
     const ir::Buffer* const buffer = out_.program.buffer(out_.program.add_temporary(ir::dtype_of(types[part]), domain));

@@ -77,7 +77,8 @@ class ForwardMode {
     Exprs values;
     for (const ir::Assignment& assignment : write.assignments) {
       if (!activity_.ever(assignment.buffer->slot)) continue;
-      result.assignments.push_back({tangent_buffer(out, *assignment.buffer), assignment.subscripts, nullptr, assignment.mask});
+      result.assignments.push_back(
+          {tangent_buffer(out, *assignment.buffer), assignment.subscripts, nullptr, assignment.mask});
       values.push_back(assignment.value);
     }
     values = tangents_of(out, values);
@@ -97,7 +98,8 @@ class ForwardMode {
     scatter.monoid = ir::with_tangents(program_, scatter.monoid, [&](Expr leaf) { return seed(out, leaf); });
     if (traits.reducer == ir::Reducer::sum) scatter.monoid.traits = traits;
     // The first winner's tangent is the one that counts.
-    if (traits.reducer == ir::Reducer::min || traits.reducer == ir::Reducer::max) scatter.monoid.traits.commutative = false;
+    if (traits.reducer == ir::Reducer::min || traits.reducer == ir::Reducer::max)
+      scatter.monoid.traits.commutative = false;
   }
 
   ir::Program& program_;

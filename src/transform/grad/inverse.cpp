@@ -28,7 +28,8 @@ Expr null_if_true(Expr condition) { return condition->is_constant() && condition
 class Solver {
  public:
   Solver(ir::Graph& graph, const Extents& domain) : graph_(graph), extents_(domain) {
-    for (std::size_t k = 0; k < domain.size(); ++k) indices.push_back(domain[k] == 1 ? graph.integer(0) : graph.index(1, k, domain[k]));
+    for (std::size_t k = 0; k < domain.size(); ++k)
+      indices.push_back(domain[k] == 1 ? graph.integer(0) : graph.index(1, k, domain[k]));
   }
 
   /// `subscript - element`, in what is known so far.
@@ -49,14 +50,17 @@ class Solver {
     std::stable_sort(unknowns.begin(), unknowns.end(), [&](const Linear::Term& a, const Linear::Term& b) {
       return std::pair(extent_of(a), std::abs(a.coefficient)) > std::pair(extent_of(b), std::abs(b.coefficient));
     });
-    if (unknowns.size() == 2 && unknowns[0].coefficient == 1 && unknowns[1].coefficient > 1) std::swap(unknowns[0], unknowns[1]);
+    if (unknowns.size() == 2 && unknowns[0].coefficient == 1 && unknowns[1].coefficient > 1)
+      std::swap(unknowns[0], unknowns[1]);
     const Linear::Term pivot = unknowns.front();
     form.add({0, {pivot}}, -1);
-    if (unknowns.size() == 2 && pivot.coefficient > 1 && unknowns[1].coefficient == 1) step_by(pivot.coefficient, unknowns[1], form);
+    if (unknowns.size() == 2 && pivot.coefficient > 1 && unknowns[1].coefficient == 1)
+      step_by(pivot.coefficient, unknowns[1], form);
 
     Linear numerator;
     numerator.add(form, pivot.coefficient > 0 ? -1 : 1);
-    replace(pivot.atom, graph_.prim(Prim::div, {ir::build(graph_, numerator), graph_.integer(std::abs(pivot.coefficient))}));
+    replace(pivot.atom,
+            graph_.prim(Prim::div, {ir::build(graph_, numerator), graph_.integer(std::abs(pivot.coefficient))}));
     extents_[pivot.atom->position] = 1;
   }
 
@@ -94,7 +98,8 @@ class Solver {
     const std::size_t position = offset.atom->position;
     extents_[position] = (extents_[position] + stride - 1) / stride;
     const Expr first = graph_.prim(Prim::rem, {ir::build(graph_, wanted), graph_.integer(stride)});
-    const Expr value = graph_.add(first, graph_.mul(graph_.index(1, position, extents_[position]), graph_.integer(stride)));
+    const Expr value =
+        graph_.add(first, graph_.mul(graph_.index(1, position, extents_[position]), graph_.integer(stride)));
     replace(offset.atom, value);
     form.add(ir::linear_form(value));
   }
@@ -122,20 +127,23 @@ std::optional<Inverse> invert(ir::Graph& graph, ExprSpan subscripts, const Exten
     inverse.domain.push_back(shape[axis]);
     equations.emplace_back(subscript, inverse.subscripts.back());
   }
-  std::stable_sort(equations.begin(), equations.end(),
-                   [](const auto& a, const auto& b) { return std::popcount(a.first->axes) < std::popcount(b.first->axes); });
+  std::stable_sort(equations.begin(), equations.end(), [](const auto& a, const auto& b) {
+    return std::popcount(a.first->axes) < std::popcount(b.first->axes);
+  });
 
   Solver solver(graph, domain);
   for (const auto& [subscript, element] : equations) solver.solve(subscript, element);
   inverse.summed = solver.finish();
   inverse.indices = solver.indices;
   const auto elements = static_cast<double>(ir::volume(inverse.domain));
-  if (elements * static_cast<double>(ir::volume(inverse.summed)) > tolerable_waste * (static_cast<double>(ir::volume(domain)) + elements)) {
+  if (elements * static_cast<double>(ir::volume(inverse.summed)) >
+      tolerable_waste * (static_cast<double>(ir::volume(domain)) + elements)) {
     return std::nullopt;
   }
 
   Expr valid = graph.boolean(true);
-  for (std::size_t k = 0; k < domain.size(); ++k) valid = graph.both(valid, in_range(graph, inverse.indices[k], domain[k]));
+  for (std::size_t k = 0; k < domain.size(); ++k)
+    valid = graph.both(valid, in_range(graph, inverse.indices[k], domain[k]));
   for (const auto& [subscript, element] : equations) {
     valid = graph.both(valid, graph.eq(ir::build(graph, solver.difference(subscript, element)), graph.integer(0)));
   }

@@ -27,7 +27,8 @@ Expr Masks::either(Expr a, Expr b) {
   if (implies(a, b)) return b;
   if (implies(b, a)) return a;
   const auto first = origins_.find(a), second = origins_.find(b);
-  const bool siblings = first != origins_.end() && second != origins_.end() && first->second.parent == second->second.parent;
+  const bool siblings =
+      first != origins_.end() && second != origins_.end() && first->second.parent == second->second.parent;
   if (siblings && graph_.negation(first->second.condition) == second->second.condition) return first->second.parent;
   return graph_.either(a, b);
 }

@@ -29,7 +29,9 @@ class Numbers {
     const Exprs unit = divided(b, size(b));  // so that squaring it cannot overflow
     return divided(divided(times(a, conjugate(unit)), times(unit, conjugate(unit))[0]), size(b));
   }
-  Exprs choose(Expr condition, ExprSpan a, ExprSpan b) const { return graph_.parts(graph_.if_(condition, graph_.tuple(a), graph_.tuple(b))); }
+  Exprs choose(Expr condition, ExprSpan a, ExprSpan b) const {
+    return graph_.parts(graph_.if_(condition, graph_.tuple(a), graph_.tuple(b)));
+  }
 
  private:
   Exprs divided(ExprSpan z, Expr divisor) const {
@@ -47,23 +49,30 @@ class Numbers {
 Exprs other_factors(ir::Graph& graph, const Groups& groups) {
   const Numbers numbers(graph, groups.monoid);
   const Expr size = numbers.size(groups.term);
-  const ir::Monoid least = ir::position_monoid(graph, ir::Reducer::argmin, size->type, ir::Type::int64, groups.monoid.level);
+  const ir::Monoid least =
+      ir::position_monoid(graph, ir::Reducer::argmin, size->type, ir::Type::int64, groups.monoid.level);
   const Exprs ranked = {size, groups.position};
   const Expr is_first = graph.eq(groups.position, groups.total(least, ranked)[1]);
-  const Expr is_second = graph.eq(groups.position, groups.total(least, terms_where(graph, least, graph.negation(is_first), ranked))[1]);
-  const auto product_where = [&](Expr keep) { return groups.total(groups.monoid, terms_where(graph, groups.monoid, keep, groups.term)); };
+  const Expr is_second =
+      graph.eq(groups.position, groups.total(least, terms_where(graph, least, graph.negation(is_first), ranked))[1]);
+  const auto product_where = [&](Expr keep) {
+    return groups.total(groups.monoid, terms_where(graph, groups.monoid, keep, groups.term));
+  };
   const Exprs first = product_where(is_first), second = product_where(is_second);
   const Exprs rest = product_where(graph.negation(graph.either(is_first, is_second)));
 
   const Exprs zero(groups.term.size(), graph.real(0, size->type));
-  const Exprs of_any_other = numbers.choose(graph.eq(size, zero[0]), zero, numbers.times(numbers.times(numbers.over(rest, groups.term), second), first));
-  return numbers.choose(is_first, numbers.times(rest, second), numbers.choose(is_second, numbers.times(rest, first), of_any_other));
+  const Exprs of_any_other = numbers.choose(
+      graph.eq(size, zero[0]), zero, numbers.times(numbers.times(numbers.over(rest, groups.term), second), first));
+  return numbers.choose(is_first, numbers.times(rest, second),
+                        numbers.choose(is_second, numbers.times(rest, first), of_any_other));
 }
 
 }  // namespace
 
 Exprs terms_where(ir::Graph& graph, const ir::Monoid& monoid, Expr keep, ExprSpan term) {
-  return keep == nullptr ? Exprs(term.begin(), term.end()) : graph.parts(graph.if_(keep, graph.tuple(term), monoid.identity));
+  return keep == nullptr ? Exprs(term.begin(), term.end())
+                         : graph.parts(graph.if_(keep, graph.tuple(term), monoid.identity));
 }
 
 Adjoints share_among_terms(ir::Graph& graph, Masks& masks, const Groups& groups, ExprSpan adjoints, Expr mask) {
@@ -71,7 +80,8 @@ Adjoints share_among_terms(ir::Graph& graph, Masks& masks, const Groups& groups,
   Exprs shares(adjoints.begin(), adjoints.end());
   if (picks_a_winner(reducer)) {
     const Expr ranked[] = {groups.term[0], groups.position};
-    mask = masks.narrowed(mask, graph.eq(groups.position, groups.total(ir::winner_monoid(graph, groups.monoid), ranked)[1]));
+    mask = masks.narrowed(mask,
+                          graph.eq(groups.position, groups.total(ir::winner_monoid(graph, groups.monoid), ranked)[1]));
   } else if (reducer == ir::Reducer::logsumexp) {
     // Only m + log(s) means anything, so m may count as fixed, and s as the sum of the weights.
     if (adjoints[1] == nullptr) return Adjoints(2);
@@ -79,7 +89,8 @@ Adjoints share_among_terms(ir::Graph& graph, Masks& masks, const Groups& groups,
     shares[1] = graph.mul(adjoints[1], weight);
     shares[0] = graph.mul(shares[1], groups.term[1]);
     // A term of -Inf has no weight, though its own derivative may be infinite.
-    mask = masks.narrowed(mask, graph.ne(groups.term[0], graph.real(-std::numeric_limits<double>::infinity(), weight->type)));
+    mask = masks.narrowed(mask,
+                          graph.ne(groups.term[0], graph.real(-std::numeric_limits<double>::infinity(), weight->type)));
   } else if (reducer == ir::Reducer::product) {
     for (Expr& share : shares) share = share != nullptr ? share : graph.real(0, groups.term[0]->type);
     const Numbers numbers(graph, groups.monoid);

@@ -18,7 +18,8 @@ struct Groups {
 };
 
 inline bool picks_a_winner(ir::Reducer reducer) {
-  return reducer == ir::Reducer::min || reducer == ir::Reducer::max || reducer == ir::Reducer::argmin || reducer == ir::Reducer::argmax;
+  return reducer == ir::Reducer::min || reducer == ir::Reducer::max || reducer == ir::Reducer::argmin ||
+         reducer == ir::Reducer::argmax;
 }
 
 /// The adjoint of each part of a term, given those of its group's total, which hold under `mask`. The reducer is not

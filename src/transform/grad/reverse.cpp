@@ -33,7 +33,8 @@ void split_scatters(ir::Program& program, Run& run) {
   const Stream out(program, run.kernels);
   for (ir::Kernel& kernel : std::exchange(run.kernels, {})) {
     const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
-    if (scatter == nullptr || scatter->monoid.traits.reducer == ir::Reducer::sum || !ir::is_float(scatter->term.front()->type)) {
+    if (scatter == nullptr || scatter->monoid.traits.reducer == ir::Reducer::sum ||
+        !ir::is_float(scatter->term.front()->type)) {
       out.add(std::move(kernel));
       continue;
     }
@@ -41,10 +42,12 @@ void split_scatters(ir::Program& program, Run& run) {
     const Exprs indices = out.graph.indices(0, shape);
     Exprs old, added;
     for (const ir::Buffer* target : scatter->targets) old.push_back(out.graph.load(target, indices));
-    for (const ir::Buffer* fresh : scatter_afresh(out, kernel.domain, *scatter)) added.push_back(out.graph.load(fresh, indices));
+    for (const ir::Buffer* fresh : scatter_afresh(out, kernel.domain, *scatter))
+      added.push_back(out.graph.load(fresh, indices));
     const Exprs combined = ir::append(out.graph, scatter->monoid, old, added);
     ir::Write write;
-    for (std::size_t k = 0; k < combined.size(); ++k) write.assignments.push_back({scatter->targets[k], indices, combined[k]});
+    for (std::size_t k = 0; k < combined.size(); ++k)
+      write.assignments.push_back({scatter->targets[k], indices, combined[k]});
     out.add({shape, std::move(write)});
   }
 }
@@ -67,7 +70,8 @@ class ReverseMode {
       const std::size_t first = number;
       for (const ir::Kernel& kernel : run.kernels) {
         for (const ir::Buffer* buffer : ir::buffers_read(kernel)) note_read(*buffer, run.steps ? first : number);
-        for (const ir::Buffer* buffer : ir::buffers_written(kernel)) budget_ = std::max(budget_, ir::volume(buffer->shape));
+        for (const ir::Buffer* buffer : ir::buffers_written(kernel))
+          budget_ = std::max(budget_, ir::volume(buffer->shape));
         ++number;
       }
     }
@@ -77,7 +81,8 @@ class ReverseMode {
   std::uint32_t slot_of(const Variable& variable, DType type) {
     if (variable.slot) return *variable.slot;
     const std::uint32_t slot = program_.add_temporary(type, {});
-    for (std::size_t part = 0; part < variable.scalars.size(); ++part) scalars_[variable.scalars[part]] = {slot, static_cast<int>(part)};
+    for (std::size_t part = 0; part < variable.scalars.size(); ++part)
+      scalars_[variable.scalars[part]] = {slot, static_cast<int>(part)};
     return slot;
   }
 
@@ -109,8 +114,10 @@ class ReverseMode {
     for (const std::uint32_t slot : slots) {
       Account& account = accounts[slot];
       const DType type = out.dtype(slot);
-      if (!account.storage) account.storage = program_.add_temporary(size_of(type) == 2 ? float32 : type, out.shape(slot));
-      accumulations.push_back({*account.storage, std::exchange(account.current, out.elements(*account.storage)), std::exchange(account.pending, {})});
+      if (!account.storage)
+        account.storage = program_.add_temporary(size_of(type) == 2 ? float32 : type, out.shape(slot));
+      accumulations.push_back({*account.storage, std::exchange(account.current, out.elements(*account.storage)),
+                               std::exchange(account.pending, {})});
       unsettled_.erase(slot);
     }
     accumulate(out, accumulations);
@@ -145,11 +152,13 @@ class ReverseMode {
   void count_backwards(Run& loop) {
     const Expr last = graph_.size(*loop.steps - 1);
     for (ir::Kernel& kernel : loop.kernels) {
-      ir::rewrite(graph_, kernel, [&](Expr node, ExprSpan) { return node->op == ir::Op::step ? graph_.sub(last, node) : nullptr; });
+      ir::rewrite(graph_, kernel,
+                  [&](Expr node, ExprSpan) { return node->op == ir::Op::step ? graph_.sub(last, node) : nullptr; });
     }
   }
 
-  void undo(const Stream& before, const Stream& out, const ir::Kernel& kernel, std::size_t number, std::optional<std::int64_t> steps) {
+  void undo(const Stream& before, const Stream& out, const ir::Kernel& kernel, std::size_t number,
+            std::optional<std::int64_t> steps) {
     const auto save = [&](const Extents& domain, const ir::Assignment& written) {
       const auto read = first_read_.find(written.buffer->slot);
       if (read == first_read_.end() || read->second > number) return;
@@ -168,7 +177,8 @@ class ReverseMode {
     if (const auto* const write = std::get_if<ir::Write>(&kernel.sink)) {
       for (const ir::Assignment& assignment : write->assignments) save(kernel.domain, assignment);
     } else {
-      for (const ir::Buffer* buffer : ir::buffers_written(kernel)) save(buffer->shape, {buffer, graph_.indices(0, buffer->shape)});
+      for (const ir::Buffer* buffer : ir::buffers_written(kernel))
+        save(buffer->shape, {buffer, graph_.indices(0, buffer->shape)});
     }
   }
 
@@ -186,7 +196,8 @@ class ReverseMode {
     const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
     if (scatter == nullptr) return *ir::assignments(kernel);
     std::vector<ir::Assignment> writes;
-    for (std::size_t k = 0; k < scatter->term.size(); ++k) writes.push_back({scatter->targets[k], scatter->subscripts, scatter->term[k], scatter->mask});
+    for (std::size_t k = 0; k < scatter->term.size(); ++k)
+      writes.push_back({scatter->targets[k], scatter->subscripts, scatter->term[k], scatter->mask});
     return writes;
   }
 
@@ -199,13 +210,16 @@ class ReverseMode {
     if (scatter != nullptr) return;
     settle(out, {written.buffer->slot});
     const ir::Buffer* const storage = out.same_part(*written.buffer, *accounts[written.buffer->slot].storage);
-    out.add({kernel.domain, ir::Write{{{storage, written.subscripts, graph_.integer(0, storage->type), written.mask}}}});
+    out.add(
+        {kernel.domain, ir::Write{{{storage, written.subscripts, graph_.integer(0, storage->type), written.mask}}}});
   }
 
   /// `before` takes kernels to run just before this one, if it may have any.
   void sweep(const Stream* before, const Stream& out, ir::Kernel& kernel, std::size_t number) {
     const std::vector<ir::Assignment> writes = writes_of(kernel);
-    const auto had_value = [&](const ir::Assignment& written) { return activity_.before(number, written.buffer->slot); };
+    const auto had_value = [&](const ir::Assignment& written) {
+      return activity_.before(number, written.buffer->slot);
+    };
     const bool overwrites = std::any_of(writes.begin(), writes.end(), had_value);
     if (overwrites) settle_all(out);
     Exprs values;
@@ -215,11 +229,13 @@ class ReverseMode {
       adjoints.push_back({adjoint_at(out, *written.buffer, written.subscripts), written.mask});
       if (had_value(written) && adjoints.back().value != nullptr) detach(out, kernel, written, adjoints.back());
     }
-    if (std::all_of(adjoints.begin(), adjoints.end(), [](const Adjoint& adjoint) { return adjoint.value == nullptr; })) return;
+    if (std::all_of(adjoints.begin(), adjoints.end(), [](const Adjoint& adjoint) { return adjoint.value == nullptr; }))
+      return;
     if (ir::folded_axes(kernel) != 0) fail_sink(kernel);
 
     const auto owner = [&](Expr leaf) -> std::optional<std::pair<std::uint32_t, int>> {
-      if (leaf->op == ir::Op::argument) return scalars_.contains(leaf->position) ? std::optional(scalars_.at(leaf->position)) : std::nullopt;
+      if (leaf->op == ir::Op::argument)
+        return scalars_.contains(leaf->position) ? std::optional(scalars_.at(leaf->position)) : std::nullopt;
       if (!activity_.before(number, leaf->buffer->slot)) return std::nullopt;
       return std::pair(leaf->buffer->slot, part_of(*leaf->buffer));
     };
@@ -227,12 +243,15 @@ class ReverseMode {
     const Exprs own = ir::postorder(values, [](Expr node) { return node->contains(ir::Op::fold); });
     std::unordered_map<Expr, Expr> shared;
     const auto store_fold = [&](Expr fold, const Extents& domain) {
-      if (before == nullptr || std::find(own.begin(), own.end(), fold) == own.end()) return out.store(graph_.parts(fold), domain);
+      if (before == nullptr || std::find(own.begin(), own.end(), fold) == own.end())
+        return out.store(graph_.parts(fold), domain);
       return graph_.parts(shared[fold] = graph_.tuple(before->store(graph_.parts(fold), domain)));
     };
     Sweep sweep(out, budget_, owner, store_fold);
-    if (const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink)) adjoints = share(out, sweep.masks, kernel.domain, *scatter, adjoints);
-    const bool always = std::all_of(writes.begin(), writes.end(), [](const ir::Assignment& written) { return written.mask == nullptr; });
+    if (const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink))
+      adjoints = share(out, sweep.masks, kernel.domain, *scatter, adjoints);
+    const bool always = std::all_of(writes.begin(), writes.end(),
+                                    [](const ir::Assignment& written) { return written.mask == nullptr; });
     sweep.run(kernel.domain, values, adjoints, always);
 
     for (Contribution& owed : sweep.contributions) {
@@ -240,28 +259,34 @@ class ReverseMode {
       accounts[owed.slot].pending.push_back(std::move(owed));
     }
     if (overwrites) settle_all(out);
-    if (!shared.empty()) ir::rewrite(graph_, kernel, [&](Expr node, ExprSpan) { return shared.contains(node) ? shared.at(node) : nullptr; });
+    if (!shared.empty())
+      ir::rewrite(graph_, kernel,
+                  [&](Expr node, ExprSpan) { return shared.contains(node) ? shared.at(node) : nullptr; });
   }
 
-  Adjoints share(const Stream& out, Masks& masks, const Extents& domain, const ir::Scatter& scatter, const Adjoints& of_targets) {
+  Adjoints share(const Stream& out, Masks& masks, const Extents& domain, const ir::Scatter& scatter,
+                 const Adjoints& of_targets) {
     if (scatter.monoid.traits.reducer == ir::Reducer::custom) {
       // This names the reducer, if it has no derivative at all.
       ir::with_tangents(program_, scatter.monoid, [](Expr) -> Expr { return nullptr; });
-      fail(ErrorKind::type, "a scatter by a registered reducer has no reverse-mode gradient; use jvp, or reduce over a mask");
+      fail(ErrorKind::type,
+           "a scatter by a registered reducer has no reverse-mode gradient; use jvp, or reduce over a mask");
     }
     const auto total = [&](const ir::Monoid& monoid, ExprSpan term) {
       ir::Scatter other = scatter;
       other.monoid = monoid;
       other.term.assign(term.begin(), term.end());
       Exprs loads;
-      for (const ir::Buffer* buffer : scatter_afresh(out, domain, std::move(other))) loads.push_back(graph_.load(buffer, scatter.subscripts));
+      for (const ir::Buffer* buffer : scatter_afresh(out, domain, std::move(other)))
+        loads.push_back(graph_.load(buffer, scatter.subscripts));
       return loads;
     };
     const auto own_total = [&] { return total(scatter.monoid, scatter.term); };
     Exprs extents, values;
     for (const std::int64_t extent : domain) extents.push_back(graph_.size(extent));
     for (const Adjoint& adjoint : of_targets) values.push_back(adjoint.value);
-    const Groups groups{scatter.monoid, scatter.term, ir::position_of(graph_, graph_.indices(0, domain), extents), total, own_total};
+    const Groups groups{scatter.monoid, scatter.term, ir::position_of(graph_, graph_.indices(0, domain), extents),
+                        total, own_total};
     return share_among_terms(graph_, masks, groups, values, scatter.mask);
   }
 
@@ -292,7 +317,8 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
   for (const auto& [variable, seed] : cotangents) {
     Exprs& current = mode.accounts[*variable.slot].current;
     current.resize(seed.size());
-    for (std::size_t part = 0; part < seed.size(); ++part) current[part] = ir::add_tangents(*program.graph, current[part], seed[part]);
+    for (std::size_t part = 0; part < seed.size(); ++part)
+      current[part] = ir::add_tangents(*program.graph, current[part], seed[part]);
   }
   std::vector<std::uint32_t> slots;
   for (const auto& [variable, into] : gradients) {
@@ -305,7 +331,8 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
   const Stream after_forward(program, runs.emplace_back().kernels), at_end(program, backward.emplace_back().kernels);
   mode.settle(at_end, {slots.begin(), slots.end()});
   for (std::size_t k = 0; k < slots.size(); ++k) {
-    if (const std::uint32_t storage = *mode.accounts[slots[k]].storage; storage != gradients[k].into) at_end.copy(gradients[k].into, storage);
+    if (const std::uint32_t storage = *mode.accounts[slots[k]].storage; storage != gradients[k].into)
+      at_end.copy(gradients[k].into, storage);
   }
   for (const std::uint32_t slot : mode.undone) {
     if (program.slots[slot].role != ir::Slot::Role::output) continue;

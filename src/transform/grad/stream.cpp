@@ -16,7 +16,8 @@ ir::Kernel without_effects(ir::Kernel kernel) {
   if (write == nullptr || write->effects == nullptr) return kernel;
   for (Expr token = std::exchange(write->effects, nullptr); token->op != ir::Op::start; token = token->operands[0]) {
     if (token->op != ir::Op::store || token->operands[1]->axes != 0) fail_sink(kernel);
-    write->assignments.push_back({token->buffer, {token->subscripts().begin(), token->subscripts().end()}, token->operands[1]});
+    write->assignments.push_back(
+        {token->buffer, {token->subscripts().begin(), token->subscripts().end()}, token->operands[1]});
   }
   return kernel;
 }
@@ -70,7 +71,8 @@ void Stream::fill(std::uint32_t slot, ExprSpan values) const {
   for (int part = 0; part < parts_in(dtype(slot)); ++part) {
     const ir::Buffer* const buffer = program.buffer(slot, part);
     const Expr given = part < std::ssize(values) ? values[static_cast<std::size_t>(part)] : nullptr;
-    write.assignments.push_back({buffer, graph.indices(0, shape(slot)), graph.cast(given != nullptr ? given : graph.integer(0), buffer->type)});
+    write.assignments.push_back(
+        {buffer, graph.indices(0, shape(slot)), graph.cast(given != nullptr ? given : graph.integer(0), buffer->type)});
   }
   add({shape(slot), std::move(write)});
 }
@@ -103,7 +105,8 @@ Exprs Stream::elements(std::uint32_t slot) const {
 }
 
 const ir::Buffer* Stream::same_part(const ir::Buffer& model, std::uint32_t slot) const {
-  if (&model != program.buffer(model.slot, part_of(model))) internal_error("a gradient through a view of part of a slot");
+  if (&model != program.buffer(model.slot, part_of(model)))
+    internal_error("a gradient through a view of part of a slot");
   return program.buffer(slot, part_of(model));
 }
 
@@ -140,7 +143,8 @@ Activity::Activity(const std::vector<Run>& runs, std::span<const Variable> varia
       for (std::size_t k = 0; k < run.kernels.size(); ++k) {
         if (!reads_active(run.kernels[k], first + k)) continue;
         for (const ir::Buffer* buffer : ir::buffers_written(run.kernels[k])) {
-          const bool is_new = ir::is_float(buffer->type) && since_.try_emplace(buffer->slot, run.steps ? first : first + k + 1).second;
+          const bool is_new =
+              ir::is_float(buffer->type) && since_.try_emplace(buffer->slot, run.steps ? first : first + k + 1).second;
           again = again || (is_new && run.steps);
         }
       }
@@ -154,7 +158,9 @@ bool Activity::before(std::size_t kernel, std::uint32_t slot) const {
   return found != since_.end() && found->second <= kernel;
 }
 
-bool Activity::of_scalar(std::size_t position) const { return std::find(scalars_.begin(), scalars_.end(), position) != scalars_.end(); }
+bool Activity::of_scalar(std::size_t position) const {
+  return std::find(scalars_.begin(), scalars_.end(), position) != scalars_.end();
+}
 
 bool Activity::reads_active(const ir::Kernel& kernel, std::size_t number) const {
   // A scatter reads the states that it combines into.
@@ -164,12 +170,14 @@ bool Activity::reads_active(const ir::Kernel& kernel, std::size_t number) const 
   }
   const Exprs nodes = ir::postorder(ir::roots(kernel));
   return std::any_of(nodes.begin(), nodes.end(), [&](Expr node) {
-    return node->op == ir::Op::load ? before(number, node->buffer->slot) : node->op == ir::Op::argument && of_scalar(node->position);
+    return node->op == ir::Op::load ? before(number, node->buffer->slot)
+                                    : node->op == ir::Op::argument && of_scalar(node->position);
   });
 }
 
 void fail_sink(const ir::Kernel& kernel) {
-  if (!std::holds_alternative<ir::Scan>(kernel.sink)) internal_error("a gradient of a kernel that the notation does not make");
+  if (!std::holds_alternative<ir::Scan>(kernel.sink))
+    internal_error("a gradient of a kernel that the notation does not make");
   fail(ErrorKind::type, "a long reduction by a registered reducer has no second derivative");
 }
 
@@ -177,7 +185,9 @@ void fail_sink(const ir::Kernel& kernel) {
 
 namespace ricci::transform {
 
-void copy_slot(ir::Program& program, std::uint32_t to, std::uint32_t from) { grad::Stream(program, program.kernels).copy(to, from); }
+void copy_slot(ir::Program& program, std::uint32_t to, std::uint32_t from) {
+  grad::Stream(program, program.kernels).copy(to, from);
+}
 
 std::vector<std::uint32_t> protect_inputs(ir::Program& program) {
   std::vector<std::uint32_t> final_slot(program.slots.size());

@@ -26,7 +26,8 @@ void put_runs(ir::Program& program, std::vector<Run> runs);
 /// Adds kernels to the end of a list.
 class Stream {
  public:
-  Stream(ir::Program& program, std::vector<ir::Kernel>& kernels) : program(program), graph(*program.graph), kernels_(kernels) {}
+  Stream(ir::Program& program, std::vector<ir::Kernel>& kernels)
+      : program(program), graph(*program.graph), kernels_(kernels) {}
 
   ir::Program& program;
   ir::Graph& graph;

@@ -23,7 +23,8 @@ ir::Type adjoint_type(ir::Type type) { return ir::is_half(type) ? ir::Type::floa
 /// The adjoints of the nodes under some roots, pushed from users to operands.
 class Sweep::Scope {
  public:
-  Scope(Sweep& sweep, const Extents& domain) : sweep_(sweep), graph_(sweep.graph_), masks_(sweep.masks), domain_(domain) {}
+  Scope(Sweep& sweep, const Extents& domain)
+      : sweep_(sweep), graph_(sweep.graph_), masks_(sweep.masks), domain_(domain) {}
 
   void add(Expr node, Adjoint adjoint, std::size_t part = 0) {
     if (adjoint.value == nullptr || !sweep_.is_active(node)) return;
@@ -37,7 +38,8 @@ class Sweep::Scope {
   void push_down(ExprSpan roots) {
     const Exprs order = ir::postorder(roots, [&](Expr node) { return sweep_.is_active(node); });
     for (auto node = order.rbegin(); node != order.rend(); ++node) {
-      if (const auto found = adjoints_.find(*node); found != adjoints_.end()) push(*node, std::exchange(found->second, {}));
+      if (const auto found = adjoints_.find(*node); found != adjoints_.end())
+        push(*node, std::exchange(found->second, {}));
     }
   }
 
@@ -51,7 +53,8 @@ class Sweep::Scope {
       case Op::argument: {
         const auto [slot, part] = *sweep_.owner_(node);
         const ExprSpan subscripts = node->op == Op::load ? node->subscripts() : ExprSpan();
-        owed.push_back({slot, part, {subscripts.begin(), subscripts.end()}, adjoints[0].value, adjoints[0].mask, domain_});
+        owed.push_back(
+            {slot, part, {subscripts.begin(), subscripts.end()}, adjoints[0].value, adjoints[0].mask, domain_});
         return;
       }
       case Op::cast: return add(operands[0], adjoints[0]);
@@ -84,7 +87,8 @@ class Sweep::Scope {
       return push_choice(ir::first_wins(graph_, node), operands[0], operands[1], {adjoint});
     }
     for (std::size_t k = 0; k < operands.size(); ++k) {
-      if (sweep_.is_active(operands[k])) add(operands[k], {ir::scale_by_partial(graph_, node, k, adjoint.value), adjoint.mask});
+      if (sweep_.is_active(operands[k]))
+        add(operands[k], {ir::scale_by_partial(graph_, node, k, adjoint.value), adjoint.mask});
     }
   }
 
@@ -96,10 +100,12 @@ class Sweep::Scope {
       Exprs unit(inputs.size());
       unit[k] = graph_.real(1, inputs[k]->type);
       if (node->op == Op::intrinsic) ir::fail_no_derivative(node);
-      const Exprs partials = node->op == Op::call ? node->callee->tangents(program, inputs, unit) : ir::tangents(program, node, inputs, unit);
+      const Exprs partials = node->op == Op::call ? node->callee->tangents(program, inputs, unit)
+                                                  : ir::tangents(program, node, inputs, unit);
       for (std::size_t part = 0; part < adjoints.size(); ++part) {
         const auto [value, mask] = adjoints[part];
-        if (value != nullptr && partials[part] != nullptr) add(inputs[k], {graph_.mul(value, graph_.cast(partials[part], value->type)), mask});
+        if (value != nullptr && partials[part] != nullptr)
+          add(inputs[k], {graph_.mul(value, graph_.cast(partials[part], value->type)), mask});
       }
     }
   }
@@ -151,31 +157,39 @@ bool Sweep::is_active(Expr root) {
     const bool is_leaf = node->op == Op::load || node->op == Op::argument;
     const bool carries = (ir::is_float(node->type) || node->type == ir::Type::tuple) && node->op != Op::bitcast;
     active_[node] = carries && (is_leaf ? owner_(node).has_value()
-                                        : std::any_of(node->operands.begin(), node->operands.end(), [&](Expr operand) { return active_.at(operand); }));
+                                        : std::any_of(node->operands.begin(), node->operands.end(),
+                                                      [&](Expr operand) { return active_.at(operand); }));
   }
   return active_.at(root);
 }
 
 Exprs Sweep::unroll_unstorable(const Extents& domain, ExprSpan roots) {
   const auto is_short_sum = [&](Expr node) {
-    if (node->op != Op::fold || node->traits.reducer != ir::Reducer::sum || !in_kernel_indices(node) || fits(domain, node->axes)) return false;
+    if (node->op != Op::fold || node->traits.reducer != ir::Reducer::sum || !in_kernel_indices(node) ||
+        fits(domain, node->axes))
+      return false;
     Extents extents;
-    for (const Expr extent : node->extents()) extents.push_back(extent->is_constant() ? extent->integer() : most_unrolled + 1);
+    for (const Expr extent : node->extents())
+      extents.push_back(extent->is_constant() ? extent->integer() : most_unrolled + 1);
     return ir::volume(extents) <= most_unrolled && !node->operands[0]->contains(Op::fold) && is_active(node);
   };
   const Exprs folds = ir::postorder(roots, [](Expr node) { return node->contains(Op::fold); });
   if (std::none_of(folds.begin(), folds.end(), is_short_sum)) return {roots.begin(), roots.end()};
-  return ir::rewrite(graph_, roots, [&](Expr node, ExprSpan) { return is_short_sum(node) ? graph_.tuple(ir::unroll(graph_, node)) : nullptr; });
+  return ir::rewrite(graph_, roots, [&](Expr node, ExprSpan) {
+    return is_short_sum(node) ? graph_.tuple(ir::unroll(graph_, node)) : nullptr;
+  });
 }
 
 void Sweep::find_certain_folds(ExprSpan roots) {
-  for (const Expr node : ir::postorder(roots, [](Expr node) { return node->contains(Op::fold) && node->op != Op::if_; })) {
+  for (const Expr node :
+       ir::postorder(roots, [](Expr node) { return node->contains(Op::fold) && node->op != Op::if_; })) {
     if (node->op == Op::fold) certain_.insert(node);
   }
 }
 
 bool Sweep::can_store(Expr node, const Extents& domain) const {
-  return node->op == Op::fold && in_kernel_indices(node) && (node->speculatable || certain_.contains(node)) && fits(domain, node->axes);
+  return node->op == Op::fold && in_kernel_indices(node) && (node->speculatable || certain_.contains(node)) &&
+         fits(domain, node->axes);
 }
 
 Exprs Sweep::with_stored_folds(ExprSpan values, const Extents& domain) {
@@ -187,7 +201,8 @@ Exprs Sweep::with_stored_folds(ExprSpan values, const Extents& domain) {
     return false;
   });
   if (!found) return {values.begin(), values.end()};
-  return ir::rewrite(graph_, values, [&](Expr node, ExprSpan) { return stored_.contains(node) ? stored_.at(node) : nullptr; });
+  return ir::rewrite(graph_, values,
+                     [&](Expr node, ExprSpan) { return stored_.contains(node) ? stored_.at(node) : nullptr; });
 }
 
 Exprs Sweep::kept(ExprSpan values, const Extents& domain) {

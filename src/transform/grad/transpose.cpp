@@ -42,23 +42,29 @@ struct Gather {
 
 // Whether two lists of subscripts name either one element or surely different ones, at every point of a kernel.
 bool compatible(const Exprs& a, const Exprs& b) {
-  return std::equal(a.begin(), a.end(), b.begin(), [](Expr x, Expr y) { return x == y || (x->is_constant() && y->is_constant()); });
+  return std::equal(a.begin(), a.end(), b.begin(),
+                    [](Expr x, Expr y) { return x == y || (x->is_constant() && y->is_constant()); });
 }
 
 bool covers(const Stream& out, const Gather& gather, std::uint32_t slot) {
   const auto is_sure = [](const ir::Assignment& assignment) { return assignment.mask == nullptr; };
   return std::all_of(gather.assignments.begin(), gather.assignments.end(), is_sure) &&
-         std::ssize(gather.assignments) * ir::volume(gather.domain) == ir::volume(out.shape(slot)) * parts_in(out.dtype(slot));
+         std::ssize(gather.assignments) * ir::volume(gather.domain) ==
+             ir::volume(out.shape(slot)) * parts_in(out.dtype(slot));
 }
 
 bool shares_terms(const Gather& a, const Gather& b) {
-  const auto same = [](const Sum& x, const Sum& y) { return !x.extents.empty() && x.extents == y.extents && x.points == y.points; };
-  return a.domain == b.domain && std::find_first_of(a.sums.begin(), a.sums.end(), b.sums.begin(), b.sums.end(), same) != a.sums.end();
+  const auto same = [](const Sum& x, const Sum& y) {
+    return !x.extents.empty() && x.extents == y.extents && x.points == y.points;
+  };
+  return a.domain == b.domain &&
+         std::find_first_of(a.sums.begin(), a.sums.end(), b.sums.begin(), b.sums.end(), same) != a.sums.end();
 }
 
 void merge(ir::Graph& graph, Gather& into, const Gather& other) {
   for (const Sum& sum : other.sums) {
-    for (const auto& [assignment, term] : sum.terms) into.add_term(into.assignments.size() + assignment, sum.extents, sum.points, term, graph);
+    for (const auto& [assignment, term] : sum.terms)
+      into.add_term(into.assignments.size() + assignment, sum.extents, sum.points, term, graph);
   }
   into.assignments.insert(into.assignments.end(), other.assignments.begin(), other.assignments.end());
 }
@@ -69,7 +75,9 @@ void emit(const Stream& out, Gather gather) {
     Exprs totals, extents;
     for (const auto& [assignment, term] : sum.terms) totals.push_back(term);
     for (const std::int64_t extent : sum.extents) extents.push_back(graph.size(extent));
-    if (!extents.empty()) totals = graph.parts(graph.fold(ir::primitive_monoid(graph, ir::Prim::add, graph.tuple(totals)->parts, 1), extents, totals));
+    if (!extents.empty())
+      totals = graph.parts(
+          graph.fold(ir::primitive_monoid(graph, ir::Prim::add, graph.tuple(totals)->parts, 1), extents, totals));
     auto total = totals.begin();
     for (const auto& [assignment, term] : sum.terms) {
       Expr& value = gather.assignments[assignment].value;
@@ -83,20 +91,27 @@ void emit(const Stream& out, Gather gather) {
 Expr at_indices(ir::Graph& graph, Expr value, const Exprs& indices) {
   const Expr moved = ir::substitute(graph, value, {0, indices});
   if (std::all_of(indices.begin(), indices.end(), [](Expr index) { return index->operands.empty(); })) return moved;
-  return ir::rewrite(graph, {&moved, 1}, [&](Expr node, ExprSpan operands) -> Expr {
-    const bool is_sum = node->type == ir::Type::int64 && (node->is(ir::Prim::add) || node->is(ir::Prim::sub));
-    return is_sum && node->speculatable ? ir::build(graph, ir::linear_form(graph.rebuild(node, operands))) : nullptr;
-  }).front();
+  return ir::rewrite(graph, {&moved, 1},
+                     [&](Expr node, ExprSpan operands) -> Expr {
+                       const bool is_sum =
+                           node->type == ir::Type::int64 && (node->is(ir::Prim::add) || node->is(ir::Prim::sub));
+                       return is_sum && node->speculatable
+                                  ? ir::build(graph, ir::linear_form(graph.rebuild(node, operands)))
+                                  : nullptr;
+                     })
+      .front();
 }
 
 /// The kernels for one accumulation.
 class Plan {
  public:
-  Plan(const Stream& out, const Accumulation& accumulation) : out_(out), graph_(out.graph), storage_(accumulation.storage) {
+  Plan(const Stream& out, const Accumulation& accumulation)
+      : out_(out), graph_(out.graph), storage_(accumulation.storage) {
     for (const Contribution& contribution : accumulation.contributions) add(contribution);
     const Exprs own = out.elements(storage_);
     if (accumulation.start != own) {
-      const auto whole = std::find_if(updates.begin(), updates.end(), [&](const Gather& one) { return covers(out, one, storage_); });
+      const auto whole =
+          std::find_if(updates.begin(), updates.end(), [&](const Gather& one) { return covers(out, one, storage_); });
       if (whole == updates.end()) {
         out.fill(storage_, accumulation.start);
       } else {
@@ -118,7 +133,8 @@ class Plan {
     if (start.empty()) return;
     for (ir::Assignment& assignment : gather.assignments) {
       const Expr element = start[static_cast<std::size_t>(part_of(*assignment.buffer))];
-      assignment.value = graph_.cast(ir::substitute(graph_, element, {0, assignment.subscripts}), assignment.buffer->type);
+      assignment.value =
+          graph_.cast(ir::substitute(graph_, element, {0, assignment.subscripts}), assignment.buffer->type);
     }
   }
 
@@ -136,8 +152,8 @@ class Plan {
     });
     if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse->domain});
     const Expr term = at_indices(graph_, guarded(graph_, owed.mask, value), inverse->indices);
-    gather->add_term(gather->assignment_to(buffer, inverse->subscripts, inverse->reached), inverse->summed, inverse->indices,
-                     guarded(graph_, inverse->valid, term), graph_);
+    gather->add_term(gather->assignment_to(buffer, inverse->subscripts, inverse->reached), inverse->summed,
+                     inverse->indices, guarded(graph_, inverse->valid, term), graph_);
   }
 
   const Stream& out_;
@@ -154,7 +170,8 @@ void accumulate(const Stream& out, std::span<const Accumulation> accumulations) 
     if (ir::volume(out.shape(accumulation.storage)) == 0) continue;
     Plan plan(out, accumulation);
     if (plan.first) {
-      const auto partner = std::find_if(firsts.begin(), firsts.end(), [&](const Gather& one) { return shares_terms(one, *plan.first); });
+      const auto partner =
+          std::find_if(firsts.begin(), firsts.end(), [&](const Gather& one) { return shares_terms(one, *plan.first); });
       partner != firsts.end() ? merge(out.graph, *partner, *plan.first) : firsts.push_back(std::move(*plan.first));
     }
     std::move(plan.updates.begin(), plan.updates.end(), std::back_inserter(updates));
