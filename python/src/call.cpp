@@ -116,7 +116,8 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
   keep_alive |= stream_is_callers_;
   const Array array = view_capsule(capsules_.emplace_back(framework.export_array(value)), keep_alive);
   note_device(array.device(), &framework);
-  return array.device().is_host() ? array.to(host) : array;
+  if (array.device() != cpu() || host == cpu()) return array;
+  return view(array.data(), array.dtype(), array.shape(), array.strides(), host, array.read_only());
 }
 
 void Call::note_device(Device device, const Framework* home) {

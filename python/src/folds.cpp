@@ -84,6 +84,10 @@ nb::object reduce(const nb::callable& operation, nb::handle arrays, nb::handle i
 nb::object scan(const nb::callable& operation, nb::handle arrays, nb::handle init, std::optional<std::int64_t> axis,
                 bool exclusive, const nb::kwargs& options) {
   if (exclusive && init.is_none()) throw Error(ErrorKind::type, "an exclusive scan needs an init");
+  if (axis && *axis < 0) {
+    const auto rank = static_cast<std::int64_t>(Call().array("array", as_tuple(arrays)[0]).rank());
+    if (*axis >= -rank) *axis += rank;
+  }
   return run_fold(as_tuple(arrays), options, [&](const pipeline::Sequence& source, const Options& ready) {
     return pipeline::scan(source, reducer_of(operation), init_of(init), {exclusive, axis}, ready);
   });

@@ -8,6 +8,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "frontend/notation/einsum.hpp"
+
 namespace ricci::python {
 namespace {
 
@@ -55,7 +57,12 @@ nb::object einsum_call(std::string_view subscripts, const nb::args& operands, co
   Call call(keywords);
   std::vector<Array> arrays;
   for (const nb::handle operand : operands) arrays.push_back(call.array(std::to_string(arrays.size()), operand));
-  if (call.needs_gradient()) return from_package("_autograd", "einsum")(subscripts, operands, keywords);
+  if (call.needs_gradient()) {
+    const nb::object kernel = kernel_for(nb::cast(notation::einsum_to_notation(subscripts, arrays)));
+    nb::dict named;
+    for (const nb::handle operand : operands) named[("x" + std::to_string(named.size())).c_str()] = operand;
+    return from_package("_autograd", "evaluate")(kernel, named, keywords);
+  }
   return call.result("einsum", call.run([&](const Options& options) { return einsum(subscripts, arrays, options); }));
 }
 

@@ -15,7 +15,7 @@ SQUARES = ricci.Kernel("s := x[i]^2")
 
 
 def run_python(*arguments):
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=300)
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -25,7 +25,7 @@ def run_python(*arguments):
 def test_a_kernel_works_in_a_worker(method):
     assert SQUARES(np.ones(3_000_000)) == 3_000_000
     with multiprocessing.get_context(method).Pool(2) as pool:
-        results = pool.map_async(SQUARES, [np.ones(3_000_000), np.arange(4)]).get(timeout=300)
+        results = pool.map_async(SQUARES, [np.ones(3_000_000), np.arange(4)]).get(timeout=60)
     assert results == [3_000_000, 14]
 
 

@@ -1,7 +1,6 @@
 #include "array/record.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_set>
 
 #include "array/access.hpp"
@@ -76,7 +75,7 @@ class FieldViews {
   explicit FieldViews(const Array& memory) : memory_(memory) {}
 
   Array records(std::byte* data, const RecordType& type, const Shape& shape, const Shape& strides) {
-    const std::size_t copies_before = copies_;
+    const std::size_t irregular_before = irregular_;
     detail::RecordFields fields;
     for (const Field& field : type.fields) {
       const Shape inner = scaled(detail::row_major(field.shape, uint8, cpu()).strides, detail::element_size(field));
@@ -85,8 +84,11 @@ class FieldViews {
       fields.names.push_back(field.name);
       fields.arrays.push_back(field.record ? records(first, *field.record, all_extents, all_strides)
                                            : numbers(first, field.dtype, all_extents, all_strides));
+      // Neither the place of an empty field nor the spacing of such records can be read back from their views.
+      const bool spacing_lost = fields.arrays.back().item_size() == 0 && !field.shape.empty();
+      if (spacing_lost || field_bytes(field) == 0) ++irregular_;
     }
-    if (copies_ != copies_before || !divides(type.size, strides)) {
+    if (irregular_ != irregular_before || !divides(type.size, strides)) {
       return separate_fields(shape, memory_.device(), std::move(fields));
     }
     Layout layout = strided(DType::record, type.size, shape, strides);
@@ -117,7 +119,7 @@ class FieldViews {
     if (reinterpret_cast<std::uintptr_t>(data) % alignment == 0 && divides(size, strides)) {
       return share(strided(type, size, shape, strides), data);
     }
-    ++copies_;
+    ++irregular_;
     const Array bytes = share(strided(uint8, 1, joined(shape, {size}), joined(strides, {1})), data).copy();
     Layout layout = detail::row_major(shape, type, memory_.device());
     // A write to the copy would never reach the caller's struct.
@@ -127,10 +129,11 @@ class FieldViews {
   }
 
   const Array& memory_;
-  std::size_t copies_ = 0;
+  /// Counts the fields that stop their records from being treated as interleaved.
+  std::size_t irregular_ = 0;
 };
 
-/// Null for a field that is stored as one array per field, unless those are interleaved with `records`.
+/// Of a field of interleaved records.
 std::byte* first_byte(const Array& array) {
   if (array.item_size() != 0) return static_cast<std::byte*>(array.data());
   std::byte* least = nullptr;
@@ -146,7 +149,7 @@ Field describe_field(const std::string& name, const Array& field, std::size_t re
   return {name, 0, field.dtype(), extents};
 }
 
-/// The layout that `records` has in memory. A nested record that lost its size gets it back from its strides.
+/// The layout that `records` has in memory. A nested record with no size of its own spans just its fields.
 RecordType layout_in_place(const Array& records) {
   const detail::RecordFields& fields = *ArrayAccess::layout(records).record;
   RecordType type{records.item_size()};

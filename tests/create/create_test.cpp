@@ -79,6 +79,14 @@ TEST_P(Create, RecordsTravelWithTheirFields) {
   EXPECT_EQ(records.field("grid").shape(), (ri::Shape{2, 2, 2}));
 }
 
+TEST_P(Create, NestedRecordsKeepTheirPadding) {
+  const auto padded = std::make_shared<const ri::RecordType>(ri::RecordType{2, {{"v", 0, ri::uint8}}});
+  std::uint8_t bytes[] = {1, 0, 2, 0, 0, 3, 0, 4, 0, 0};
+  const ri::Array records = ri::view(bytes, {5, {{"pair", 0, ri::DType::record, {2}, padded}}}, {2}, {1});
+  EXPECT_EQ(records.to(device()).copy().field("pair").field("v").to_vector<std::uint8_t>(),
+            (std::vector<std::uint8_t>{1, 2, 3, 4}));
+}
+
 TEST(View, SeesTheCallersMemory) {
   Floats data(6);
   const ri::Array flat = ri::view(data), strided = ri::view(&data[5], {2, 2}, {-1, -2});
