@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <numeric>
+#include <complex>
 #include <thread>
 
 #include <ricci/cache.hpp>
@@ -93,6 +93,37 @@ TEST_P(Loop, SwapsAndStoresUnderBranches) {
   EXPECT_TRUE(ints(a) == low);
   EXPECT_TRUE(ints(b) == high);
   EXPECT_TRUE(ints(marks) == marked);
+}
+
+struct Particle {
+  float speed, place[2];
+};
+
+TEST_P(Loop, UpdatesRecordsAndComplexNumbersInPlace) {
+  std::vector<Particle> particles{{1, {2, 3}}, {-4, {5, 6}}};
+  const auto type = ri::record<Particle>(ri::field("speed", &Particle::speed), ri::field("place", &Particle::place));
+  const ri::Array p = ri::view(particles, type).to(device());
+  using Complex = std::complex<float>;
+  const ri::Array z = on(device(), std::vector<Complex>{{1, 2}, {3, 4}});
+  ri::for_each(ri::iota(2), [&](Value i) {
+    z(i) *= Complex(0, 1);
+    for (int k = 0; k < 2; ++k) p(i).field("place")[k] += p(i).field("speed");
+  });
+  EXPECT_EQ(p.field("place").to_vector<float>(), (std::vector<float>{3, 4, 1, 2}));
+  EXPECT_EQ(z.to_vector<Complex>(), (std::vector<Complex>{{-2, 1}, {-4, 3}}));
+}
+
+TEST_P(Loop, ClampsInPlaceAndStaysWithinAGuard) {
+  Ints data = integers(many(device()), -50, 50);
+  const ri::Array x = on(device(), data);
+  ri::for_each(ri::iota(x.size()), [&](Value i) {
+    if (x(i) < -20) x(i) = -20;
+  });
+  ri::for_each(ri::iota(x.size() + 100), [&](Value i) {
+    if (i < x.size() && x(i) > 20) x(i) = 20;
+  });
+  for (int& v : data) v = std::clamp(v, -20, 20);
+  EXPECT_TRUE(ints(x) == data);
 }
 
 TEST_P(Loop, NestsLoopsThatStore) {

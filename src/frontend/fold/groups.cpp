@@ -54,13 +54,14 @@ Array histogram(Job& job, Flow numbers, std::int64_t bins, double low, double hi
     fail(ErrorKind::shape, "a histogram needs at least one bin and finite ends in order, not {} bins from {} to {}",
          bins, low, high);
   }
-  numbers.masked = true;
+  // A number outside adds 0 to the nearest bin, which is faster than masking it. Vectors convert to int32 best.
   const auto to_bin = [=](const Point& point, ir::ExprSpan) {
     const Value number = trace::wrap(trace::node_of(point.value, ir::Type::float64));
-    const Value bin = min(max(cast<std::int64_t>((number - low) * scale), 0), trace::wrap(graph().size(bins - 1)));
-    return Point{bin, both_masks(point.mask, trace::condition_of((number >= low) & (number <= high)))};
+    const Value bin = cast((number - low) * scale, bins <= std::numeric_limits<std::int32_t>::max() ? int32 : int64);
+    const Value last = trace::wrap(graph().size(bins - 1, ir::type_of(bin.dtype())));
+    return Point{make_pair(min(max(bin, 0), last), (number >= low) & (number <= high)), point.mask};
   };
-  return histogram(job, transformed(std::move(numbers), to_bin), bins);
+  return group_by(job, transformed(std::move(numbers), to_bin), bins, {"sum"}, {});
 }
 
 }  // namespace ricci::fold
