@@ -20,4 +20,5 @@
 #include <ricci/random.hpp>
 #include <ricci/record.hpp>
 #include <ricci/shape.hpp>
+#include <ricci/special.hpp>
 #include <ricci/value.hpp>

@@ -1,5 +1,6 @@
 // One row for each math function: how the tracer, the notation and gradients reach it.
 #include "frontend/math/floats.hpp"
+#include "frontend/math/higher.hpp"
 #include "frontend/math/numerics.hpp"
 #include "frontend/trace/library.hpp"
 
@@ -182,7 +183,11 @@ std::vector<Row> make_rows() {
 }  // namespace
 
 std::span<const Row> library_rows() {
-  static const auto* const rows = new std::vector<Row>(make_rows());
+  static const auto* const rows = [] {
+    auto* all = new std::vector<Row>(make_rows());
+    for (const Row& row : higher_rows()) all->push_back(row);
+    return all;
+  }();
   return *rows;
 }
 
