@@ -260,8 +260,12 @@ Expr scale_by_partial(Graph& graph, Expr prim, std::size_t k, Expr tangent) {
     case Prim::mul_rounded:
     case Prim::fma: return k == 2 ? tangent : graph.mul(tangent, x[1 - k]);
     case Prim::div: {
-      const Expr quotient = graph.prim(Prim::div, {tangent, x[1]});
-      return k == 0 ? quotient : negated(graph.mul(quotient, prim));
+      // A divisor that many elements share is inverted once.
+      const auto divided = [&](Expr value) {
+        if (x[1]->axes == prim->axes) return graph.prim(Prim::div, {value, x[1]});
+        return graph.mul(value, graph.prim(Prim::div, {graph.real(1, prim->type), x[1]}));
+      };
+      return k == 0 ? divided(tangent) : negated(graph.mul(divided(tangent), divided(x[0])));
     }
     case Prim::sqrt: return graph.prim(Prim::div, {tangent, graph.add(prim, prim)});
     case Prim::abs: return signed_like(x[0], tangent);

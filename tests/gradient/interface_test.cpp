@@ -111,6 +111,16 @@ TEST(BackwardPrograms, AffineReadsNeedNoScatter) {
   EXPECT_NE(backward_account("y[i] := x[mod(7i),0] * k[i,0]", image, {"x"}).find("scatter"), std::string::npos);
 }
 
+TEST(BackwardPrograms, ASoftmaxNeedsNoWinner) {
+  const std::string start = "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); ";
+  const auto finds_winner = [&](const char* end) {
+    return backward_account(start + end, {{"A", ri::zeros<float>({9, 99})}}, {"A"}).find("9223372036854775807") !=
+           std::string::npos;
+  };
+  EXPECT_FALSE(finds_winner("P[i,j] := exp(A[i,j] - m[i]) / z[i]"));
+  EXPECT_TRUE(finds_winner("P[i,j] := exp(A[i,j] - m[i]) + z[i]"));
+}
+
 TEST(BackwardPrograms, AllPairsStoreNothingOfSizeNByM) {
   const ri::Arguments points{{"x", ri::zeros<float>({3000, 3})}, {"y", ri::zeros<float>({5000, 3})}};
   for (const char* text :

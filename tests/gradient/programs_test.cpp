@@ -80,6 +80,14 @@ TEST_P(Gradients, OfUpdatesAndRecurrences) {
   check({"A[j,t] = logsumexp[i](A[i,t-1] + S[i,j]) (t in 1:12 serial); s := A[j,11]^2"}, 2);
 }
 
+TEST_P(Gradients, OfMaximaThatCancelOrNearlyDo) {
+  const std::string start = "m[i] := max[j](S[i,j]); n[i] := exp(S[i,j] - m[i]); ";
+  for (const char* end : {"y[i] := m[i] + log(n[i])", "y[i] := log(n[i]) - m[i]", "y[i,j] := exp(S[i,j] - m[i]) / n[j]",
+                          "y[i,j] := exp(S[i,j] - m[i]) / (1 + n[i])", "y[j] := exp(S[i,j] - m[i]) |> _ / n[j]"}) {
+    check({(start + end).c_str()});
+  }
+}
+
 TEST_P(Gradients, OfSeveralOutputs) {
   check({"m[i] := mean[j](A[i,j]); v[i] := mean[j]((A[i,j] - m[i])^2)"}, 1, {.outputs = {"m", "v"}});
 }

@@ -7,6 +7,7 @@
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/reducers.hpp"
+#include "transform/grad/stabilisers.hpp"
 #include "transform/grad/sweep.hpp"
 
 namespace ricci::transform {
@@ -311,7 +312,9 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
   }
   std::vector<Variable> variables;
   for (const Wanted& gradient : gradients) variables.push_back(gradient.variable);
-  const Activity activity(runs, variables);
+  std::set<std::uint32_t> results;
+  for (const Seeded& cotangent : cotangents) results.insert(*cotangent.variable.slot);
+  const Activity activity(runs, variables, find_stabilisers(*program.graph, runs, results));
   ReverseMode mode(program, runs, activity);
 
   for (const auto& [variable, seed] : cotangents) {

@@ -128,10 +128,15 @@ std::uint64_t axes_of(ExprSpan values) {
 }
 
 Expr guarded(ir::Graph& graph, Expr mask, Expr value) {
-  return mask == nullptr ? value : graph.if_(mask, value, graph.integer(0, value->type));
+  if (mask == nullptr) return value;
+  const Expr zero = graph.integer(0, value->type);
+  // A plain read is better chosen than branched to, and what wrote it can then fuse.
+  return value->op == ir::Op::load && value->speculatable ? graph.where(mask, value, zero)
+                                                          : graph.if_(mask, value, zero);
 }
 
-Activity::Activity(const std::vector<Run>& runs, std::span<const Variable> variables) {
+Activity::Activity(const std::vector<Run>& runs, std::span<const Variable> variables,
+                   const std::set<std::uint32_t>& fixed) {
   for (const Variable& variable : variables) {
     if (variable.slot) since_[*variable.slot] = 0;
     scalars_.insert(scalars_.end(), variable.scalars.begin(), variable.scalars.end());
@@ -143,8 +148,8 @@ Activity::Activity(const std::vector<Run>& runs, std::span<const Variable> varia
       for (std::size_t k = 0; k < run.kernels.size(); ++k) {
         if (!reads_active(run.kernels[k], first + k)) continue;
         for (const ir::Buffer* buffer : ir::buffers_written(run.kernels[k])) {
-          const bool is_new =
-              ir::is_float(buffer->type) && since_.try_emplace(buffer->slot, run.steps ? first : first + k + 1).second;
+          const bool is_new = ir::is_float(buffer->type) && !fixed.contains(buffer->slot) &&
+                              since_.try_emplace(buffer->slot, run.steps ? first : first + k + 1).second;
           again = again || (is_new && run.steps);
         }
       }

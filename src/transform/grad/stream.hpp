@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "transform/grad/grad.hpp"
 
@@ -65,7 +66,9 @@ Expr guarded(ir::Graph& graph, Expr mask, Expr value);
 /// Which slots depend on the variables, and from which kernel on.
 class Activity {
  public:
-  Activity(const std::vector<Run>& runs, std::span<const Variable> variables);
+  /// Slots in `fixed` count as constants.
+  Activity(const std::vector<Run>& runs, std::span<const Variable> variables,
+           const std::set<std::uint32_t>& fixed = {});
 
   /// Whether a slot may depend on them as kernel number `kernel`, counted over all runs, finds it.
   bool before(std::size_t kernel, std::uint32_t slot) const;
