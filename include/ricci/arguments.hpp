@@ -30,6 +30,7 @@ struct ArgumentView {
   ArgumentView(const Array& one) : kind(Kind::array), arrays(&one), count(1) {}
   ArgumentView(const std::vector<Array>& list) : kind(Kind::list), arrays(list.data()), count(list.size()) {}
   ArgumentView(const Function& callable) : kind(Kind::function), function(&callable) {}
+  ArgumentView(Function&&) = delete;  // one made from a lambda would not outlive the view
   ArgumentView(const Argument& argument);
 
   template <HostScalar T>

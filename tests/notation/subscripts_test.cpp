@@ -37,6 +37,17 @@ TEST_P(Notation, RangesMayDependOnData) {
   EXPECT_EQ(values("(argmax) n := x[i]; y := x[$n - 1]", {{"x", x}}), Numbers{4});
 }
 
+TEST_P(Notation, OffsetsNarrowAnIndexByTheirExtremes) {
+  const ri::Arguments data{{"x", counting({10})}, {"p", ints({-1, 2})}};
+  EXPECT_ARRAY(eval("y[i] := x[i+p[k]+2] - x[i+p[k]] + 0x[i-p[k]]", data), ints({4, 4, 4, 4}).with_origin({2}));
+  EXPECT_ERROR(bounds, eval("y[i] := x[i+p[k]] (i in 1:9)", data), "subscript 10");
+}
+
+TEST_P(Notation, AxesMayBeAskedForByName) {
+  const ri::Array m = counting({2, 3}).with_axes({"row", "col"});
+  EXPECT_EQ(values("y[j] := M[col=j, i] ÷ size(M,row) (j in axes(M,col))", {{"M", m}}), (Numbers{1, 2, 3}));
+}
+
 TEST_P(Notation, AProbeDoesNotRepeatAnEarlierUpdate) {
   const ri::Array b = ints({0, 1, 1});
   EXPECT_EQ(values("b[k] += 1; H[b[k]] := 1", {{"b", b}}), (Numbers{0, 1, 2}));

@@ -5,6 +5,7 @@
 
 #include <ricci/cache.hpp>
 
+#include "frontend/notation/contraction.hpp"
 #include "notation/fixture.hpp"
 
 TEST_P(Notation, RefusesPromotionsThatLoseValues) {
@@ -159,6 +160,13 @@ TEST_P(Notation, LongProductsAreContractedPairwise) {
   for (char c = 'A'; c < 'Z'; ++c) subscripts += {',', c, static_cast<char>(c + 1)};
   const ri::Array shift = eval("S[i,j] := Int(j == (i+1) % 4) (i in 0:4, j in 0:4)");
   EXPECT_EQ(numbers_of(ri::einsum(subscripts + "->aZ", std::vector(26, shift)).row(0)), (Numbers{0, 0, 1, 0}));
+}
+
+TEST(Contraction, StoresNothingFarLargerThanItsArrays) {
+  const std::vector<ricci::notation::IndexSet> triangle{0b011, 0b110, 0b101};
+  const std::vector<std::int64_t> extents(3, 100'000);
+  EXPECT_EQ(ricci::notation::order_contraction(triangle, 0, extents, 10'000'000'000).steps.size(), 2U);
+  EXPECT_TRUE(ricci::notation::order_contraction(triangle, 0, extents, 100'000).steps.empty());
 }
 
 TEST_P(Notation, EinsumFollowsNumPy) {

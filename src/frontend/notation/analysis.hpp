@@ -93,6 +93,8 @@ struct Analysis {
   std::vector<const Node*> elements;
   /// A new array's axis names.
   std::vector<std::string> axis_names;
+  /// The most elements in any array that it reads or makes.
+  std::int64_t largest_array = 0;
 
   const Access& left() const { return accesses.at(&statement.left); }
   const Interval& range(std::size_t index) const { return *indices[index].range; }
@@ -122,6 +124,9 @@ inline bool holds(const IndexIds& ids, std::size_t id) {
   }
   return false;
 }
+
+/// Refuses any name that stands for nothing, or for the wrong kind of thing. The steps below rely on it.
+void check_names(const Analysis& analysis);
 
 /// Finds the array and the axes of every element, and puts subscripts into affine form.
 void match_axes(Analysis& analysis);

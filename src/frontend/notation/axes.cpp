@@ -22,21 +22,10 @@ class AxisMatcher {
 
   void run() {
     for (const Index& index : statement_.indices) {
-      const Variable* variable = analysis_.symbols.peek(index.name);
-      if (variable != nullptr && variable->is_scalar()) {
-        analysis_.fail(ErrorKind::name, {index.place},
-                       "{0} is both an index and a scalar: write ${0} for the scalar, or rename the index", index.name);
-      }
       analysis_.expansion.push_back({analysis_.indices.size()});
       analysis_.indices.push_back({index.name, index.place});
     }
-    gather(statement_.left, false);
-    gather(statement_.right, false);
-    for (const Node& finaliser : statement_.finalisers) gather(finaliser, false);
-    for (const std::optional<Node>* option : {&statement_.init, &statement_.pad}) {
-      if (*option) gather(**option, false);
-    }
-    for (const GivenRange& given : statement_.ranges) gather(given.range, false);
+    for (const Node* part : statement_.parts()) gather(*part, false);
     expand_ellipses();
     for (std::size_t k = 0; k < analysis_.elements.size(); ++k) {
       const Node& element = *analysis_.elements[k];
@@ -252,6 +241,7 @@ class AxisMatcher {
   void match(const Node& element, Access& access) const {
     if (access.arrays.empty()) return;
     const Array& array = access.arrays[0];
+    analysis_.largest_array = std::max(analysis_.largest_array, array.size());
     const std::vector<Written> written = expanded(element);
     const std::string name = title(element);
     if (access.of_list()) {

@@ -20,11 +20,11 @@ struct Group {
 
 class Planner {
  public:
-  Planner(std::span<const IndexSet> operands, IndexSet result, std::span<const std::int64_t> extents)
+  Planner(std::span<const IndexSet> operands, IndexSet result, std::span<const std::int64_t> extents, std::int64_t room)
       : extents_(extents),
         result_(result),
         next_(operands.size()),
-        largest_(std::max(always_affordable_elements, volume(result))) {
+        largest_(std::max(always_affordable_elements, static_cast<double>(room))) {
     for (std::size_t k = 0; k < operands.size(); ++k) {
       auto same = std::find_if(groups_.begin(), groups_.end(),
                                [&](const Group& group) { return group.indices == operands[k]; });
@@ -34,7 +34,6 @@ class Planner {
       }
       same->operands.push_back(k);
       all_ |= operands[k];
-      largest_ = std::max(largest_, volume(operands[k]));
     }
     order_.operations_at_once = volume(all_ | result) * static_cast<double>(operands.size());
   }
@@ -113,7 +112,7 @@ class Planner {
         const double cost = costs[part] + costs[set ^ part] + volume(visible(part) | visible(set ^ part));
         if (splits_[set] == 0 || cost < costs[set]) std::tie(costs[set], splits_[set]) = std::pair(cost, part);
       }
-      if (volume(visible(set)) > largest_) costs[set] = unaffordable;
+      if (!std::has_single_bit(set) && volume(visible(set)) > largest_) costs[set] = unaffordable;
     }
   }
 
@@ -139,8 +138,8 @@ class Planner {
 }  // namespace
 
 ContractionOrder order_contraction(std::span<const IndexSet> operands, IndexSet result,
-                                   std::span<const std::int64_t> extents) {
-  return Planner(operands, result, extents).run();
+                                   std::span<const std::int64_t> extents, std::int64_t room) {
+  return Planner(operands, result, extents, room).run();
 }
 
 }  // namespace ricci::notation

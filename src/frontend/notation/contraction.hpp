@@ -23,9 +23,9 @@ struct ContractionOrder {
   double operations = 0, operations_at_once = 0;
 };
 
-/// The best order for up to ten operands with different indices, and a greedy one for more. No intermediate result is
-/// much larger than the operands and the result.
+/// The best order for up to ten operands with different indices, and a greedy one for more. A step stores at most
+/// `room` elements, or a few million if that is more.
 ContractionOrder order_contraction(std::span<const IndexSet> operands, IndexSet result,
-                                   std::span<const std::int64_t> extents);
+                                   std::span<const std::int64_t> extents, std::int64_t room);
 
 }  // namespace ricci::notation

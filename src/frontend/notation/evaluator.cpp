@@ -1,7 +1,6 @@
 #include "frontend/notation/evaluator.hpp"
 
 #include "frontend/notation/constants.hpp"
-#include "frontend/notation/expression_parser.hpp"
 #include "frontend/trace/control.hpp"
 #include "frontend/trace/library.hpp"
 
@@ -81,24 +80,7 @@ Value Evaluator::evaluate(const Node& node) {
 Value Evaluator::named(const Node& node) {
   const Variable* variable = analysis_.symbols.peek(node.name);
   if (variable != nullptr && variable->is_scalar()) return scalar(*analysis_.symbols.use(node.name), node);
-  const bool bare = node.is(Kind::name);
-  if (const std::optional<Value> constant = bare ? find_constant(node.name) : std::nullopt) return *constant;
-  if (variable == nullptr) {
-    std::vector<std::string> others = bare ? constant_names() : std::vector<std::string>{};
-    for (const IndexRange& index : analysis_.indices) {
-      if (bare && positions_.contains(static_cast<std::size_t>(&index - analysis_.indices.data())))
-        others.push_back(index.name);
-    }
-    analysis_.unknown_name(node, bare ? "name" : "scalar", std::move(others));
-  }
-  if (variable->kind == Variable::Kind::function) {
-    analysis_.fail(ErrorKind::name, {node.place}, "{0} is a function, not a scalar: call it as {0}(…)", node.name);
-  }
-  analysis_.fail(bare ? ErrorKind::name : ErrorKind::shape, {node.place},
-                 "{0} is {1}, not a scalar: subscript it, as in {0}[i]", node.name,
-                 variable->kind == Variable::Kind::list
-                     ? "a list"
-                     : "an array of shape " + to_string(variable->arrays[0].shape()));
+  return *find_constant(node.name);
 }
 
 Value Evaluator::scalar(const Variable& variable, const Node& node) {
@@ -191,21 +173,11 @@ Value Evaluator::call(const Node& node) {
   if (node.is_wrap() && axis_) {
     return trace::wrap(graph_.add(wrapped_position(node, *axis_), graph_.size(axis_->first)), true);
   }
-  const Function* own = analysis_.symbols.function(node.name);
-  if (own == nullptr && !trace::is_function(node.name)) {
-    const Variable* variable = analysis_.symbols.peek(node.name);
-    if (variable != nullptr) {
-      analysis_.fail(ErrorKind::name, {node.place},
-                     "{0} is not a function: write {0}[…] for an element, or {0} * (…) for a product", node.name);
-    }
-    std::vector<std::string> known = analysis_.symbols.function_names();
-    for (const auto& more : {trace::function_names(), type_names()})
-      known.insert(known.end(), more.begin(), more.end());
-    analysis_.fail(ErrorKind::name, {node.place}, "unknown function {}{}", node.name,
-                   trace::find_reducer(node.name)
-                       ? fmt::format(": a reduction names its indices, as in {}[k](x[k])", node.name)
-                       : suggestion(node.name, known));
+  if (node.is_wrap() && exact_) {
+    analysis_.fail(ErrorKind::shape, {node.place},
+                   "{0} needs an axis to keep to: give a new one its range, as in y[{0}(i) in 0:n]", node.name);
   }
+  const Function* own = analysis_.symbols.function(node.name);
   std::vector<Value> arguments;
   for (const Node& child : node.children) arguments.push_back(value(child));
   return at(node.place, [&] {

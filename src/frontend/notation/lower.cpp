@@ -106,6 +106,7 @@ class Lowering {
   void lower_statement(std::size_t number, bool output) {
     const Statement& statement = script_.statements[number];
     Analysis analysis(statement, symbols_);
+    check_names(analysis);
     match_axes(analysis);
     if (statement.updates()) check_target(analysis);
 

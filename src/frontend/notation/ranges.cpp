@@ -24,6 +24,17 @@ bool repeats_exactly(const std::optional<Affine>& form) {
                               [](const auto& term) { return holds_float_step(*term.atom); });
 }
 
+void mix_tree(Digest& key, const Node& node) {
+  key.mix(node.kind)
+      .mix(node.op)
+      .mix(node.type)
+      .mix(node.id)
+      .mix(node.integer)
+      .mix(std::bit_cast<std::uint64_t>(node.real));
+  key.mix(node.name).mix(node.label).mix(node.children.size());
+  for (const Node& child : node.children) mix_tree(key.mix(child.link), child);
+}
+
 class Inference {
  public:
   Inference(Analysis& analysis, FunctionRef<Extremes(const Question&)> ask, bool trust_answers)
@@ -41,9 +52,12 @@ class Inference {
                      "cannot infer the range of index {0}: use it alone in a subscript, or give it, as in ({0} in 0:n)",
                      index.name);
     }
+    std::vector<std::int64_t> shape;
     for (Subscript& subscript : left()) {
       if (!subscript.axis) make_axis(subscript);
+      shape.push_back(subscript.axis->extent);
     }
+    analysis_.largest_array = std::max(analysis_.largest_array, ir::volume(shape));
   }
 
  private:
@@ -174,9 +188,25 @@ class Inference {
     return tied ? nullptr : best;
   }
 
-  std::pair<Int128, Int128> measure(const Question& question) const {
-    const Extremes found = analysis_.volume(analysis_.indices_of(question)) == 0 ? Extremes{} : ask_(question);
-    return {found.least, found.greatest};
+  // Subscripts that differ only by a constant share one probe.
+  std::pair<Int128, Int128> measure(const Subscript& subscript, std::optional<Affine> form) {
+    const Int128 constant = form ? std::exchange(form->constant, 0) : 0;
+    const Question question{&subscript, form ? &*form : nullptr, subscript.node};
+    const IndexIds ids = analysis_.indices_of(question);
+    if (analysis_.volume(ids) == 0) return {constant, constant};
+    Digest key;
+    for (const std::size_t id : ids) key.mix(id).mix(analysis_.range(id).first).mix(analysis_.range(id).extent);
+    if (form) {
+      for (const auto& term : form->indices) key.mix(term.coefficient);
+      for (const auto& term : form->offsets) {
+        mix_tree(key.mix(term.coefficient), *term.atom);
+        if (!term.atom->is(Node::Kind::element)) key.mix(term.atom->place);  // it may hold `end`
+      }
+    } else {
+      key.mix(subscript.place);
+    }
+    if (!measured_.contains(key)) measured_[key] = ask_(question);
+    return {constant + measured_[key].least, constant + measured_[key].greatest};
   }
 
   // A use that nothing can give way for is left to be checked.
@@ -188,7 +218,7 @@ class Inference {
     if (form.offsets.empty()) return narrow(use, *term, analysis_.span(form, term->atom));
     Affine rest = form;
     std::erase_if(rest.indices, [&](const auto& other) { return other.atom == term->atom; });
-    narrow(use, *term, measure({&use, &rest}));
+    narrow(use, *term, measure(use, std::move(rest)));
     use.proven = trust_answers_ && repeats_exactly(form);
   }
 
@@ -221,7 +251,7 @@ class Inference {
     return true;
   }
 
-  void make_axis(Subscript& subscript) const {
+  void make_axis(Subscript& subscript) {
     const std::optional<Affine>& form = subscript.affine;
     const IndexIds ids = analysis_.indices_of(subscript);
     if (subscript.bare) {
@@ -230,8 +260,7 @@ class Inference {
       subscript.axis = Interval{};
     } else {
       const bool fixed = form && form->offsets.empty();
-      const auto [low, high] =
-          fixed ? analysis_.span(*form) : measure({&subscript, form ? &*form : nullptr, subscript.node});
+      const auto [low, high] = fixed ? analysis_.span(*form) : measure(subscript, form);
       if (low < 0 && !subscript.shifted) {
         analysis_.fail(
             ErrorKind::bounds, {subscript.place},
@@ -249,6 +278,7 @@ class Inference {
   bool trust_answers_;
   std::vector<Facts> facts_;
   std::vector<Subscript*> single_, pending_, guarded_;
+  std::unordered_map<Digest, Extremes, Digest::Hash> measured_;
   std::size_t solved_ = 0;
 };
 

@@ -102,12 +102,7 @@ ValueType Reducing::accumulator(const ValueType& term) const {
 }
 
 Reducing Evaluator::reducing(std::string_view name, Place place) const {
-  if (std::optional<trace::Reducer> reducer = trace::find_reducer(name)) return {std::move(*reducer), name, place};
-  if (analysis_.symbols.peek(std::string(name)) != nullptr) {
-    analysis_.fail(ErrorKind::name, {place},
-                   "{} is not a reducer: a product needs *, and register_reducer makes a reducer", name);
-  }
-  analysis_.fail(ErrorKind::name, {place}, "unknown reducer {}{}", name, suggestion(name, trace::reducer_names()));
+  return {trace::find_reducer(name).value(), name, place};
 }
 
 Value Evaluator::term(const Node& node, const Reducing& reducing) {
@@ -199,7 +194,8 @@ std::optional<Value> Evaluator::contract(const Reducing& reducing, const Node& b
   }
   const IndexSet summed = set_of(over, ids);
   if (std::count(sets.begin(), sets.end(), 0) + 3 > std::ssize(sets)) return {};
-  const ContractionOrder order = order_contraction(sets, set_of(ids, ids) & ~summed, analysis_.extents(ids));
+  const ContractionOrder order =
+      order_contraction(sets, set_of(ids, ids) & ~summed, analysis_.extents(ids), analysis_.largest_array);
   if (order.steps.empty()) return {};
 
   // Every step computes in the type that one loop over all indices would have.

@@ -134,6 +134,15 @@ struct Statement {
 
   const std::string& target() const { return left.name; }
   bool updates() const { return mode != Mode::define; }
+  /// Every tree that it holds.
+  std::vector<const Node*> parts() const {
+    std::vector<const Node*> all{&left, &right};
+    for (const Node& finaliser : finalisers) all.push_back(&finaliser);
+    for (const GivenRange& given : ranges) all.push_back(&given.range);
+    if (init) all.push_back(&*init);
+    if (pad) all.push_back(&*pad);
+    return all;
+  }
 };
 
 struct Script {

@@ -1,0 +1,91 @@
+// Unknown names are reported before ranges are inferred, since a misspelling often leaves an index with no range.
+#include "frontend/notation/analysis.hpp"
+#include "frontend/notation/constants.hpp"
+#include "frontend/notation/expression_parser.hpp"
+#include "frontend/trace/library.hpp"
+#include "frontend/trace/reduction.hpp"
+
+namespace ricci::notation {
+namespace {
+
+using Kind = Node::Kind;
+
+void check_scalar(const Analysis& analysis, const Node& node) {
+  const Variable* variable = analysis.symbols.peek(node.name);
+  const bool bare = node.is(Kind::name);
+  if ((variable != nullptr && variable->is_scalar()) || (bare && find_constant(node.name))) return;
+  if (variable == nullptr) {
+    std::vector<std::string> others = bare ? constant_names() : std::vector<std::string>{};
+    for (const Index& index : analysis.statement.indices) {
+      if (bare && index.name == node.name) {
+        analysis.fail(ErrorKind::name, {node.place}, "index {} has no value outside the reduction that binds it",
+                      node.name);
+      }
+      if (bare) others.push_back(index.name);
+    }
+    analysis.unknown_name(node, bare ? "name" : "scalar", std::move(others));
+  }
+  if (variable->kind == Variable::Kind::function) {
+    analysis.fail(ErrorKind::name, {node.place}, "{0} is a function, not a scalar: call it as {0}(…)", node.name);
+  }
+  const std::string what =
+      variable->kind == Variable::Kind::list ? "a list" : "an array of shape " + to_string(variable->arrays[0].shape());
+  analysis.fail(bare ? ErrorKind::name : ErrorKind::shape, {node.place},
+                "{0} is {1}, not a scalar: subscript it, as in {0}[i]", node.name, what);
+}
+
+void check_function(const Analysis& analysis, const Node& call) {
+  if (analysis.symbols.function(call.name) != nullptr || trace::is_function(call.name)) return;
+  if (analysis.symbols.peek(call.name) != nullptr) {
+    analysis.fail(ErrorKind::name, {call.place},
+                  "{0} is not a function: write {0}[…] for an element, or {0} * (…) for a product", call.name);
+  }
+  if (trace::find_reducer(call.name)) {
+    analysis.fail(ErrorKind::name, {call.place},
+                  "unknown function {0}: a reduction names its indices, as in {0}[k](x[k])", call.name);
+  }
+  std::vector<std::string> known = analysis.symbols.function_names();
+  for (const auto& more : {trace::function_names(), type_names()}) known.insert(known.end(), more.begin(), more.end());
+  analysis.fail(ErrorKind::name, {call.place}, "unknown function {}{}", call.name, suggestion(call.name, known));
+}
+
+void check_reducer(const Analysis& analysis, const std::string& name, Place place) {
+  if (trace::find_reducer(name)) return;
+  if (analysis.symbols.peek(name) != nullptr) {
+    analysis.fail(ErrorKind::name, {place},
+                  "{} is not a reducer: a product needs *, and register_reducer makes a reducer", name);
+  }
+  analysis.fail(ErrorKind::name, {place}, "unknown reducer {}{}", name, suggestion(name, trace::reducer_names()));
+}
+
+void check(const Analysis& analysis, const Node& node, bool in_subscript) {
+  if (node.is(Kind::size) || node.is(Kind::axes)) {
+    const Variable& array = analysis.require_array(node);
+    const Node& axis = node.children[0];
+    for (const std::string& name : array.arrays.empty() ? std::vector<std::string>{} : array.arrays[0].axes()) {
+      if (axis.is(Kind::name) && axis.name == name) return;
+    }
+  }
+  if (node.is(Kind::element) && (&node != &analysis.statement.left || analysis.statement.updates()))
+    analysis.require_array(node);
+  if (node.is(Kind::name) || node.is(Kind::argument)) check_scalar(analysis, node);
+  if (node.is(Kind::call) && !(in_subscript && (node.is_pad() || node.is_wrap()))) check_function(analysis, node);
+  if (node.is(Kind::reduction)) check_reducer(analysis, node.name, node.place);
+  for (const Node& child : node.children) check(analysis, child, in_subscript || node.is(Kind::subscripts));
+}
+
+}  // namespace
+
+void check_names(const Analysis& analysis) {
+  const Statement& statement = analysis.statement;
+  for (const Index& index : statement.indices) {
+    const Variable* variable = analysis.symbols.peek(index.name);
+    if (variable == nullptr || !variable->is_scalar()) continue;
+    analysis.fail(ErrorKind::name, {index.place},
+                  "{0} is both an index and a scalar: write ${0} for the scalar, or rename the index", index.name);
+  }
+  check_reducer(analysis, statement.reducer, statement.reducer_place);
+  for (const Node* part : statement.parts()) check(analysis, *part, false);
+}
+
+}  // namespace ricci::notation
