@@ -110,8 +110,8 @@ std::string repr(const PyArray& self) {
 nb::tuple reduce_for_pickle(const PyArray& self) {
   const Array& array = self.array;
   const nb::object axes = array.axes().empty() ? nb::none() : nb::cast(array.axes());
-  return nb::make_tuple(from_package("_core", "asarray"), nb::make_tuple(on_host(self), to_tuple(array.origin()), axes,
-                                                                         nb::none(), to_string(array.device())));
+  return nb::make_tuple(from_package("_numpy", "unpickle"),
+                        nb::make_tuple(on_host(self), to_tuple(array.origin()), axes, to_string(array.device())));
 }
 
 void bind_properties(nb::class_<PyArray>& type) {

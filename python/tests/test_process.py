@@ -41,11 +41,11 @@ def test_threads_trace_and_run_at_once():
 
 
 def test_ctrl_c_stops_a_long_run_that_lets_other_threads_work():
-    # The run would take days, and the thread that interrupts it needs the GIL.
+    # The run would take many minutes, and the thread that interrupts it needs the GIL.
     script = """
 import os, signal, threading, numpy, ricci
 signal.signal(signal.SIGINT, signal.default_int_handler)
-kernel, x = ricci.Kernel("s := sin(x[i] * x[j] + x[k])"), numpy.ones(200_000)
+kernel, x = ricci.Kernel("s := sin(x[i] * x[j] + x[k])"), numpy.ones(10_000)
 kernel.compile(x)
 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
@@ -53,7 +53,7 @@ try:
 except KeyboardInterrupt:
     print(ricci.eval("s := x[i]", x=x))
 """
-    assert run_python("-c", script) == "200000.0"
+    assert run_python("-c", script) == "10000.0"
 
 
 def test_a_result_is_freed_on_any_thread():
