@@ -61,6 +61,13 @@ TEST_P(Gradients, OfEverySubscript) {
          "D[i,i] := sin(b[i])"});
 }
 
+TEST_P(Gradients, OfAConvolutionOfALargeImage) {
+  std::mt19937_64 random(2);
+  const ri::Arguments image{{"x", gradient::random_array(random, {67, 71})},
+                            {"k", gradient::random_array(random, {2, 3})}};
+  EXPECT_TRUE(gradient::derivatives_agree(ri::Kernel("y[i,j] := x[i+a,pad(j-b,1)] * k[a,b]"), image, device()));
+}
+
 TEST_P(Gradients, OfEveryReducer) {
   check({"(*) p[i] := A[i,j]", "(*) p := b[i] init=2", "(max) m[j] := A[i,j] * b[i] init=2",
          "(mean) m[i] := A[i,j]^2 |> log", "(logsumexp) s[i] := A[i,j] * x[j] init=1",

@@ -102,6 +102,31 @@ Expr at_indices(ir::Graph& graph, Expr value, const Exprs& indices) {
       .front();
 }
 
+// `term` where it is valid. A weight that can always be read stays outside, which makes a padded convolution of it.
+Expr padded(ir::Graph& graph, Expr valid, Expr term) {
+  for (std::size_t k = 0; k < 2 && valid != nullptr && term->is(ir::Prim::mul); ++k) {
+    const Expr weight = term->operands[k];
+    if (weight->op == ir::Op::load && weight->speculatable && weight->uses_level(1)) {
+      return graph.mul(guarded(graph, valid, term->operands[1 - k]), weight);
+    }
+  }
+  return guarded(graph, valid, term);
+}
+
+// Whether a few neighbouring elements each sum a long run of reads, shifted by one from each to the next.
+bool is_short_filter(const Inverse& inverse, Expr term) {
+  constexpr std::int64_t most_taps = 12, fewest_terms = 4096;
+  if (inverse.domain.empty() || inverse.domain.back() > most_taps || ir::volume(inverse.summed) < fewest_terms ||
+      term->contains(ir::Op::fold))
+    return false;
+  const Exprs nodes = ir::postorder({&term, 1});
+  return std::any_of(nodes.begin(), nodes.end(), [&](Expr node) {
+    if (node->op != ir::Op::load || node->subscripts().empty()) return false;
+    const ir::Linear last = ir::linear_form(node->subscripts().back());
+    return last.coefficient(0, inverse.domain.size() - 1) != 0 && last.coefficient(1, inverse.summed.size() - 1) != 0;
+  });
+}
+
 /// The kernels for one accumulation.
 class Plan {
  public:
@@ -147,13 +172,27 @@ class Plan {
       scatters.push_back({owed.domain, ir::Scatter{sum, {value}, {buffer}, owed.subscripts, owed.mask}});
       return;
     }
+    const Expr term =
+        padded(graph_, inverse->valid, at_indices(graph_, guarded(graph_, owed.mask, value), inverse->indices));
+    if (!is_short_filter(*inverse, term)) return add(buffer, *inverse, term);
+    // The taps of one row become parts of one sum, so that they share its reads.
+    Inverse tap = *inverse;
+    tap.domain.pop_back();
+    ir::Binding binding{0, Exprs(inverse->domain.size())};
+    for (std::int64_t k = 0; k < inverse->domain.back(); ++k) {
+      binding.indices.back() = graph_.integer(k);
+      tap.subscripts = ir::substitute(graph_, inverse->subscripts, binding);
+      add(buffer, tap, ir::substitute(graph_, term, binding));
+    }
+  }
+
+  void add(const ir::Buffer* buffer, const Inverse& inverse, Expr term) {
     auto gather = std::find_if(updates.begin(), updates.end(), [&](const Gather& one) {
-      return compatible(one.assignments.front().subscripts, inverse->subscripts);
+      return compatible(one.assignments.front().subscripts, inverse.subscripts);
     });
-    if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse->domain});
-    const Expr term = at_indices(graph_, guarded(graph_, owed.mask, value), inverse->indices);
-    gather->add_term(gather->assignment_to(buffer, inverse->subscripts, inverse->reached), inverse->summed,
-                     inverse->indices, guarded(graph_, inverse->valid, term), graph_);
+    if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse.domain});
+    gather->add_term(gather->assignment_to(buffer, inverse.subscripts, inverse.reached), inverse.summed,
+                     inverse.indices, term, graph_);
   }
 
   const Stream& out_;
