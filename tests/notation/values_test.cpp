@@ -162,6 +162,15 @@ TEST_P(Notation, LongProductsAreContractedPairwise) {
   EXPECT_EQ(numbers_of(ri::einsum(subscripts + "->aZ", std::vector(26, shift)).row(0)), (Numbers{0, 0, 1, 0}));
 }
 
+TEST(Explain, PlansForCudaWithHostArrays) {
+  const ri::Kernel histogram("H[b[k]] := 1; (max) most ^= H[n]", {.inputs = {"b", "most"}});
+  const ri::Array b = support::array_of(ri::int64, {3}, {4, 0, 4}), most = support::array_of(ri::int64, {}, {0});
+  const std::string account = histogram.with({.device = ri::cuda()}).explain(b, most);
+  EXPECT_NE(account.find("n in 0:5 (reduced)"), std::string::npos) << account;
+  EXPECT_NE(account.find("__global__"), std::string::npos) << account;
+  EXPECT_EQ(numbers_of(most), Numbers{0});
+}
+
 TEST(Contraction, StoresNothingFarLargerThanItsArrays) {
   const std::vector<ricci::notation::IndexSet> triangle{0b011, 0b110, 0b101};
   const std::vector<std::int64_t> extents(3, 100'000);

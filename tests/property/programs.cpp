@@ -45,8 +45,8 @@ class Generator {
     (this->*pick<Family>({&Generator::elementwise, &Generator::elementwise, &Generator::reduction,
                           &Generator::reduction, &Generator::reduction, &Generator::all_pairs, &Generator::all_pairs,
                           &Generator::stencil, &Generator::stencil, &Generator::gather, &Generator::scatter,
-                          &Generator::scatter, &Generator::two_passes, &Generator::in_place, &Generator::recurrence,
-                          &Generator::chain}))();
+                          &Generator::scatter, &Generator::two_passes, &Generator::two_passes, &Generator::stencil,
+                          &Generator::in_place, &Generator::recurrence, &Generator::chain}))();
     return program_;
   }
 
@@ -217,7 +217,7 @@ class Generator {
     const std::string indices = std::string("ijk").substr(0, pick<std::size_t>({1, 2, 2, 2, 3}));
     const std::string taps = std::string("abc").substr(0, indices.size());
     for (const char tap : taps) axes_[tap] = {between(1, indices.size() < 3 ? 7 : 3), between(-3, 0)};
-    choose_extents(indices, points_ * 2 / volume(taps), chance(70));
+    choose_extents(indices, points_ * 8 / volume(taps), chance(70));
     const auto edge = pick<std::string>({"{}", "{}", "pad({}, 3)", "clamp({})", "mod({})"});
     const std::string image = operand(indices);
     std::string subscripts, ranges;
@@ -269,8 +269,8 @@ class Generator {
 
   // A statistic of each row or column, and then a second pass that uses it.
   void two_passes() {
-    choose_extents("ij", points_);
-    const std::string x = element(shuffled(std::string("ij"))).text;
+    choose_extents("ij", points_, chance(60));
+    const std::string x = element(chance(70) ? "ij" : "ji").text;
     count_terms({x, 2 * element_bound()}, volume("j") + 1);
     if (is_full_float() && volume("j") > 0 && chance(50)) {
       program_.exact = false;

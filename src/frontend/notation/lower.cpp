@@ -86,12 +86,6 @@ class Lowering {
       analysis.fail(ErrorKind::type, {left.place}, "{} is a list, which cannot be updated: pass the array itself",
                     left.name);
     if (target.arrays.empty()) {
-      const detail::ArgumentView& given = symbols_.argument(*target.variable);
-      if (given.kind == Variable::Kind::array) {
-        analysis.fail(ErrorKind::device, {left.place},
-                      "{} is on {} but the work runs on {}: move it with .to(device) to update it", left.name,
-                      to_string(given.arrays->device()), to_string(request_.device));
-      }
       analysis.fail(ErrorKind::type, {left.place}, "{} is a host number, which cannot be updated: pass a 0-d array",
                     left.name);
     }

@@ -67,7 +67,8 @@ Symbols::Symbols(const Script& script, const Request& request, Lowered& lowered)
     const std::string& name = request.names[k];
     Variable variable{.kind = given.kind, .argument = k};
     variable.shaping = given.kind == Variable::Kind::scalar && is_integer(given.type) && shaping.contains(name);
-    if (given.kind == Variable::Kind::array && joins_as_scalar(*given.arrays, request.device)) {
+    if (given.kind == Variable::Kind::array && joins_as_scalar(*given.arrays, request.device) &&
+        std::find(script.updated.begin(), script.updated.end(), name) == script.updated.end()) {
       variable.kind = Variable::Kind::scalar;
     } else {
       for (std::size_t m = 0; m < given.count; ++m) variable.arrays.push_back(stand_in_for(given.arrays[m], {k, m}));
