@@ -20,7 +20,10 @@ class Framework(NamedTuple):
     adopt_capsule: Callable[[Any], Any] | None = None
     """A faster `adopt`, for a library whose streams are never destroyed."""
     current_stream: Callable[[int], int] | None = None
-    needs_gradient: Callable[[Any], bool] | None = None
+    resolve: Callable[[Any], Any] | None = None
+    """Applies a lazy conjugation or negation, to a tensor that is complex or whose `is_neg()` holds."""
+    is_grad_enabled: Callable[[], bool] | None = None
+    """For a library whose tensors have `requires_grad`."""
     before_update: Callable[[str, Any], None] | None = None
 
 
@@ -42,11 +45,6 @@ def _refused(reason: str) -> Framework:
 @functools.cache
 def _torch() -> Framework:
     torch = sys.modules["torch"]
-    to_dlpack, is_grad_enabled = torch.utils.dlpack.to_dlpack, torch.is_grad_enabled
-
-    # Tensor.__dlpack__, torch.from_dlpack and torch.cuda.current_stream each cost more than a launch does.
-    def export(tensor: Any) -> Any:
-        return to_dlpack(tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor)
 
     def before_update(name: str, tensor: Any) -> None:
         if tensor.requires_grad:
@@ -56,12 +54,14 @@ def _torch() -> Framework:
         if not tensor.is_inference():
             torch.autograd.graph.increment_version(tensor)
 
+    # Tensor.__dlpack__, torch.from_dlpack and torch.cuda.current_stream are Python, and too slow for small calls.
     return Framework(
         "dlpack",
-        export=export,
+        export=torch.utils.dlpack.to_dlpack,
         adopt_capsule=torch._C._from_dlpack,
         current_stream=getattr(torch._C, "_cuda_getCurrentRawStream", None),
-        needs_gradient=lambda tensor: tensor.requires_grad and is_grad_enabled(),
+        resolve=lambda tensor: tensor.resolve_conj().resolve_neg(),
+        is_grad_enabled=torch.is_grad_enabled,
         before_update=before_update,
     )
 

@@ -6,6 +6,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <ricci/loops.hpp>
+
 #include "call.hpp"
 #include "numpy.hpp"
 #include "values.hpp"
@@ -50,6 +52,22 @@ nb::object on_host(const PyArray& self) {
 
 nb::object item(const PyArray& self) {
   return on_host(self.array.dtype() == bfloat16 ? converted(self, nb::str("float32")) : self).attr("item")();
+}
+
+nb::object subscripted(const PyArray& self, nb::handle key) {
+  const nb::tuple subscripts = nb::isinstance<nb::tuple>(key) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
+  if (is_tracing()) {
+    return from_value(detail::element(self.array, detail::parts_of(to_value(subscripts), subscripts.size())));
+  }
+  Array part = self.array;
+  for (const nb::handle subscript : subscripts) {
+    std::int64_t index = 0;
+    if (!nb::try_cast(subscript, index)) {
+      throw Error(ErrorKind::type, "a ricci.Array takes only integer subscripts; slice it before ricci.asarray");
+    }
+    part = part.select(0, index);
+  }
+  return nb::cast(PyArray{part, self.home});
 }
 
 PyArray asarray(nb::handle data, const std::optional<Integers>& origin, const std::optional<Strings>& axes,
@@ -155,6 +173,8 @@ void bind_arrays(nb::module_& module) {
              if (self.array.rank() == 0) throw Error(ErrorKind::type, "a 0-d array has no length");
              return self.array.shape()[0];
            })
+      .def("__getitem__", subscripted, "Indices count from the origin. In a traced function it gives one element.")
+      .def("__iter__", [](const PyArray& self) { return nb::iter(on_host(self)); })
       .def("__repr__", repr)
       .def("__reduce__", reduce_for_pickle)
       .def("__array__", export_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none())

@@ -111,10 +111,20 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
     return own.array;
   }
 
-  if (framework.needs_gradient.is_valid()) needs_gradient_ |= framework.needs_gradient(value).is(Py_True);
+  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
+  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
+  if (framework.is_grad_enabled.is_valid() && value.attr(requires_grad).is(Py_True)) {
+    needs_gradient_ = framework.is_grad_enabled().is(Py_True);
+  }
   // A framework with a current stream frees in order with it. For any other the call waits, unless it has a stream.
   keep_alive |= stream_is_callers_;
-  const Array array = view_capsule(capsules_.emplace_back(framework.export_array(value)), keep_alive);
+  const auto take = [&](nb::handle tensor) {
+    return view_capsule(capsules_.emplace_back(framework.export_array(tensor)), keep_alive);
+  };
+  Array array = take(value);
+  if (framework.resolve.is_valid() && (is_complex(array.dtype()) || value.attr(is_neg)().is(Py_True))) {
+    array = take(framework.resolve(value));
+  }
   note_device(array.device(), &framework);
   if (array.device() != cpu() || host == cpu()) return array;
   return view(array.data(), array.dtype(), array.shape(), array.strides(), host, array.read_only());

@@ -63,6 +63,7 @@ nb::object result_of(const Call& call, const Array& array) {
 
 template <class Fold>
 nb::object run_fold(const nb::tuple& arrays, const nb::kwargs& options, const Fold& fold) {
+  if (is_tracing()) throw Error(ErrorKind::trace, "a fold cannot run inside a traced function; compute it first");
   Call call(options);
   const pipeline::Sequence source = source_of(call, arrays);
   return result_of(call, call.run([&](const Options& ready) -> Array { return fold(source, ready); }));
@@ -93,13 +94,6 @@ nb::object scan(const nb::callable& operation, nb::handle arrays, nb::handle ini
   });
 }
 
-nb::object element(const PyArray& self, nb::handle subscripts) {
-  const Value given = to_value(subscripts);
-  const bool several = nb::isinstance<nb::tuple>(subscripts);
-  return from_value(
-      detail::element(self.array, several ? detail::parts_of(given, given.size()) : std::span(&given, 1)));
-}
-
 }  // namespace
 
 void bind_folds(nb::module_& module) {
@@ -112,8 +106,6 @@ void bind_folds(nb::module_& module) {
   module.def("scan", scan, "operation"_a, "source"_a, "init"_a = nb::none(), "axis"_a = nb::none(),
              "exclusive"_a = false, "options"_a,
              "The running results of `reduce`: in row-major order, or along one axis.");
-  nb::borrow<nb::class_<PyArray>>(nb::type<PyArray>())
-      .def("__getitem__", element, "Inside a traced function, one element.");
 }
 
 }  // namespace ricci::python

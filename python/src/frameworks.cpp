@@ -38,7 +38,8 @@ Framework read_framework(nb::handle described) {
           member("adopt"),
           member("adopt_capsule"),
           member("current_stream"),
-          member("needs_gradient"),
+          member("resolve"),
+          member("is_grad_enabled"),
           member("before_update")};
 }
 

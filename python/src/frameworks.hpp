@@ -14,7 +14,7 @@ struct Framework {
 
   Kind kind;
   /// Each is null where the framework has none.
-  nb::handle export_array, adopt, adopt_capsule, current_stream, needs_gradient, before_update;
+  nb::handle export_array, adopt, adopt_capsule, current_stream, resolve, is_grad_enabled, before_update;
 
   /// Not given, if it has no current stream.
   Stream stream_on(Device device) const;

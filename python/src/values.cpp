@@ -13,6 +13,13 @@ namespace {
 using namespace nb::literals;
 using Binary = Value (*)(const Value&, const Value&);
 
+thread_local int traced_calls = 0;
+
+struct TracedCall {
+  TracedCall() { ++traced_calls; }
+  ~TracedCall() { --traced_calls; }
+};
+
 std::vector<Value> to_values(nb::handle objects) {
   std::vector<Value> values;
   for (const nb::handle object : objects) values.push_back(to_value(object));
@@ -67,8 +74,8 @@ Value to_integer(const Value& value) {
 
 [[noreturn]] void refuse_conversion(const Value&) {
   throw Error(ErrorKind::trace,
-              "a traced value has no number yet, so float(), int(), range(), list indices and the math module cannot "
-              "take it; use ricci.math, astype(), ricci.while_loop, or index a ricci.Array");
+              "a traced value has no number yet, so float(), int(), range(), the math module and most of NumPy "
+              "cannot take it; use ricci.math, astype(), ricci.while_loop, or index a ricci.Array");
 }
 
 nb::object field(const Value& self, std::string_view name) {
@@ -130,7 +137,8 @@ void bind_operators(nb::class_<Value>& type) {
       .def("__round__", to_integer<rint>)
       .def("__bool__", [](const Value& self) { return static_cast<bool>(self); })
       .def("__float__", refuse_conversion)
-      .def("__index__", refuse_conversion);
+      .def("__index__", refuse_conversion)
+      .def("__array__", [](const Value& self, const nb::args&, const nb::kwargs&) { refuse_conversion(self); });
 }
 
 void bind_value(nb::module_& module) {
@@ -213,7 +221,10 @@ nb::object from_value(const Value& value) {
   return nb::tuple(parts);
 }
 
+bool is_tracing() { return traced_calls != 0; }
+
 Value call_traced(nb::handle callable, std::span<const Value> arguments) {
+  const TracedCall counted;
   const nb::gil_scoped_acquire locked;
   nb::list objects;
   for (const Value& argument : arguments) objects.append(from_value(argument));

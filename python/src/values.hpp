@@ -26,6 +26,8 @@ auto with_number(nb::handle number, const Use& use) -> decltype(use(true)) {
 Value to_value(nb::handle object);
 nb::object from_value(const Value& value);
 
+/// Whether this thread is inside `call_traced`.
+bool is_tracing();
 /// Takes the GIL for itself.
 Value call_traced(nb::handle callable, std::span<const Value> arguments);
 

@@ -79,7 +79,7 @@ def test_origins_and_axes_need_a_ricci_array(raises):
     x, k = np.arange(6.0) ** 2, ricci.asarray([1.0, -2, 1], origin=[-1])
     y = ricci.eval("y[t=i] := x[i+j] * k[j]", x=x, k=k)
     assert (y.origin, y.axes, y.shape, y.dtype, y.device) == ((1,), ("t",), (4,), np.float64, "cpu")
-    assert y.tolist() == [2, 2, 2, 2]
+    assert y.tolist() == list(y) == [2, 2, 2, 2] and k[-1].item() == 1
     again = pickle.loads(pickle.dumps(y))
     assert (again.origin, again.axes, again.tolist()) == (y.origin, y.axes, y.tolist())
     with raises("shape", "i+_", "ricci.asarray"):

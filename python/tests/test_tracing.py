@@ -130,6 +130,10 @@ def test_every_math_function_is_in_the_library():
 def test_what_cannot_be_traced(raises):
     with raises("trace", "ricci.math"):
         ricci.map(lambda v: math.exp(v), X)
+    with raises("trace", "ricci.Array"):
+        ricci.map(lambda v: X[v], [0])
+    with raises("trace", "compute it first"):
+        ricci.map(lambda v: v * ricci.reduce(max, X), X)
     with raises("type", "NoneType"):
         ricci.map(lambda v: None, X)
     with pytest.raises(KeyError):

@@ -30,8 +30,12 @@ Array view_tensor(const dlpack::Tensor& tensor, bool read_only, std::shared_ptr<
   const auto type = static_cast<DType>(found - dlpack::data_types.begin());
   const Device device = device_of(tensor);
   const Shape shape = std::span(tensor.shape, tensor.rank);
-  const Shape strides = tensor.strides != nullptr ? Shape(std::span(tensor.strides, tensor.rank))
-                                                  : detail::row_major(shape, type, device).strides;
+  Shape strides = tensor.strides != nullptr ? Shape(std::span(tensor.strides, tensor.rank))
+                                            : detail::row_major(shape, type, device).strides;
+  // CuPy divides a negative stride in bytes as if it were unsigned. Going back through bytes recovers it.
+  for (std::int64_t& stride : strides) {
+    stride = static_cast<std::int64_t>(stride * size_of(type)) / static_cast<std::int64_t>(size_of(type));
+  }
   void* const data = tensor.data == nullptr ? nullptr : static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   return view(data, type, shape, strides, device, read_only, std::move(owner));
 }

@@ -57,6 +57,14 @@ TEST(Dlpack, HonoursOffsetNullStridesAndReadOnly) {
   EXPECT_EQ(producer.deletions, 1);
 }
 
+TEST(Dlpack, ReadsCuPysNegativeStrides) {
+  Producer producer;
+  const std::int64_t strides[] = {3, (1LL << 62) - 1};
+  producer.managed.tensor.strides = strides;
+  producer.managed.tensor.byte_offset = 4 * sizeof(int);
+  EXPECT_EQ(producer.take().to_vector<int>(), (std::vector<int>{3, 2, 1, 6, 5, 4}));
+}
+
 TEST(Dlpack, ARefusedTensorIsStillDeleted) {
   Producer newer, vectors, elsewhere;
   newer.managed.major = 2;
