@@ -2,6 +2,7 @@
 #include <ricci/control.hpp>
 #include <ricci/function.hpp>
 
+#include "frontend/trace/library.hpp"
 #include "gradient/check.hpp"
 #include "support/cases.hpp"
 
@@ -125,6 +126,34 @@ TEST_P(Gradients, OfARegisteredReducerThatHasADerivative) {
                                    }).derivative([](ri::Value a, ri::Value b) { return std::pair{1 + b, 1 + a}; });
   ri::register_reducer("compound", join, 0);
   check({"(compound) s[i] := A[i,j] / 9", "(compound) s := L[i] / 50"});
+}
+
+// At the first point where each function of one or two floats gives a finite float.
+TEST(MathGradients, EveryFunctionHasFirstAndSecondDerivatives) {
+  // Not `reference` if there is a choice, since its hundreds of kernels would each be compiled for CUDA too.
+  const ri::Device device = std::ranges::count(support::test_devices(), ri::cpu()) != 0 ? ri::cpu() : ri::reference();
+  int checked = 0;
+  for (const std::string& name : ri::trace::function_names()) {
+    for (const std::string arguments : {"(x)", "(x, w)"}) {
+      const ri::Kernel kernel("y := " + name + arguments);
+      for (const double x : {0.6, 1.7, -0.6}) {
+        ri::Arguments point{{"x", support::array_of(ri::float64, {}, {x})}};
+        if (kernel.inputs().size() == 2) point.emplace_back("w", support::array_of(ri::float64, {}, {0.35}));
+        try {
+          const ri::Array value = kernel.run(gradient::copies_on(device, point)).at("y");
+          if (value.dtype() != ri::float64 || !std::isfinite(value.item<double>())) continue;
+        } catch (const ri::Error& error) {
+          EXPECT_EQ(error.kind(), ri::ErrorKind::type) << error.what();
+          break;
+        }
+        EXPECT_NO_THROW(EXPECT_TRUE(gradient::derivatives_agree(kernel, point, device, 2)) << kernel.text())
+            << kernel.text();
+        ++checked;
+        break;
+      }
+    }
+  }
+  EXPECT_GT(checked, 80);
 }
 
 class RandomProgram {

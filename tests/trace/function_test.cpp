@@ -116,12 +116,21 @@ TEST(Registration, ANameBelongsToOneFunction) {
   EXPECT_ERROR(name, ri::register_function({"exp", [](Value v) { return v; }}), "built-in");
   EXPECT_ERROR(name, ri::register_function([](Value v) { return v; }), "name");
   EXPECT_ERROR(name, ri::eval("y := claimd(1)"), "claimed");
+  EXPECT_ERROR(name, ri::Overrides().replace("min", ri::Target::cpu, ri::float32, first), "operator");
 
   const auto add = [](Value a, Value b) { return a + b; };
   ri::register_reducer("total", add, 0);
   EXPECT_ERROR(name, ri::register_reducer("total", add, 1), "total", "already");
   EXPECT_ERROR(name, ri::register_reducer("max", add, 0), "built-in");
   EXPECT_ERROR(type, ri::register_reducer("unary", [](Value a) { return a; }, 0), "2 arguments");
+}
+
+TEST(Inlining, AFunctionsNumbersArePassedOnceHoweverOftenItIsCalled) {
+  const ri::Function step([](Value v) { return v * 0.99 + 0.37; });
+  const ri::Function chain([&](Value v) { return step(step(step(v))); });
+  const std::string account = ri::Kernel("y[i] := f(x[i])").explain({{"f", chain}, {"x", ri::zeros<float>({3})}});
+  EXPECT_NE(account.find("argument#1"), std::string::npos);
+  EXPECT_EQ(account.find("argument#2"), std::string::npos);
 }
 
 TEST(HostCalls, RunOnNumbers) {

@@ -19,6 +19,7 @@ Overrides build_math() {
                    [type, own = symbol(name)](Value x, Value y) { return intrinsic(own, type, x, y); });
     }
   }
+  math.replace("saturate", Target::cuda, float32, [](Value x) { return intrinsic("__saturatef", float32, x); });
   return math;
 }
 

@@ -89,6 +89,11 @@ const Function* detail::OverrideTable::find(std::string_view name, Target target
 }
 
 Overrides& Overrides::replace(std::string_view name, Target target, DType type, const Function& replacement) {
+  for (const trace::Row& row : trace::primitive_rows()) {
+    if (row.name == name && row.rule == trace::Rule::inlined) {
+      fail(ErrorKind::name, "{} is an operator, which cannot be overridden; override a function that calls it", name);
+    }
+  }
   auto table = std::make_shared<detail::OverrideTable>(table_ ? *table_ : detail::OverrideTable{});
   std::erase_if(table->entries, [&](const detail::OverrideTable::Entry& entry) {
     return entry.target == target && entry.type == type && entry.name == name;

@@ -1,5 +1,6 @@
 // What the passes ask of a call: the version that applies on a target, and its tangents.
 #include <algorithm>
+#include <map>
 
 #include <ricci/detail/math_call.hpp>
 #include "base/fail.hpp"
@@ -19,6 +20,22 @@ using ir::ExprSpan;
 /// Where a version of a function may come from, in the order that they are tried.
 enum Layer : std::uint8_t { of_call, of_process, of_function, of_backend, of_body };
 
+// A function that is called a thousand times must not add its numbers a thousand times. Only those that came from
+// functions are shared, since the program's own may change from run to run.
+Expr shared_scalar(ir::Program& program, ir::Type type, ir::Bits bits) {
+  thread_local std::weak_ptr<ir::Graph> graph;
+  thread_local std::map<std::pair<ir::Type, ir::Bits>, std::size_t> positions;
+  if (graph.lock() != program.graph) {
+    graph = program.graph;
+    positions.clear();
+  }
+  // Copies of a program share its graph, but each has scalars of its own.
+  std::size_t& position = positions.try_emplace({type, bits}, SIZE_MAX).first->second;
+  if (position >= program.scalars.size() || program.scalars[position] != bits)
+    position = program.add_scalar(type, bits)->position;
+  return program.graph->argument(type, position);
+}
+
 /// A recording's nodes in another program, which gains its arrays, scalars and checks.
 Exprs import(ir::Program& program, const Recording& recording, ir::Rule on_call) {
   ir::Graph& graph = *program.graph;
@@ -27,7 +44,7 @@ Exprs import(ir::Program& program, const Recording& recording, ir::Rule on_call)
   for (const ir::CheckSite& site : source.checks) checks.push_back(program.add_check(site));
   return ir::rewrite(graph, recording.nodes, [&](Expr node, ExprSpan operands) -> Expr {
     switch (node->op) {
-      case ir::Op::argument: return program.add_scalar(node->type, source.scalars[node->position]);
+      case ir::Op::argument: return shared_scalar(program, node->type, source.scalars[node->position]);
       case ir::Op::call: return on_call(node, operands);
       case ir::Op::load: {
         ir::Buffer buffer = *node->buffer;
