@@ -11,3 +11,8 @@ endforeach()
 find_package(TBB REQUIRED)
 target_link_libraries(bench_folds PRIVATE TBB::tbb)
 target_compile_options(bench_folds PRIVATE -O3 -march=native -fopenmp-simd)
+
+option(RICCI_CUB_BENCHMARK "Build the benchmark beside CUB, which needs nvcc" OFF)
+if(RICCI_CUB_BENCHMARK)
+  add_subdirectory(cub)
+endif()

@@ -1,156 +1,35 @@
-// A block takes a tile of (batches, rows, columns) through the folded steps, a few at a time. While it computes on one
-// pair of shared tiles, it loads the next. Past an edge it repeats the last line, and drops the results.
-
-// Points of three dimensions, numbered in the order that suits the memory that they come from or go to.
-template <int batches_, int lines_, int steps_, int batch_period, int line_period, int step_period>
-struct Box {
-  static constexpr int batches = batches_, lines = lines_, steps = steps_;
-  static constexpr int points = batches * lines * steps, each = (points + threads - 1) / threads;
-
-  INLINE explicit Box(int k)
-      : present(points % threads == 0 || threadIdx.x + k * threads < points),
-        batch(digit<batch_period, batches>(k)),
-        line(digit<line_period, lines>(k)),
-        step(digit<step_period, steps>(k)) {}
-
-  // Spelled so that the part that varies with k is a constant wherever the sizes allow.
-  template <int period, int size>
-  static INLINE int digit(int k) {
-    constexpr bool apart = threads % (period * size) == 0 || period % threads == 0 ||
-                           (threads % period == 0 && period * size % threads == 0);
-    if (apart) return threadIdx.x / period % size + k * threads / period % size;
-    return (threadIdx.x + k * threads) / period % size;
-  }
-
-  bool present;
-  int batch, line, step;
-};
-
-// One side's shared tile. A thread's lines are runs of 4, so that its reads are wide and its neighbours' are adjacent.
-template <class Values, class Shape, int line_threads>
-struct Tile {
-  static constexpr int runs = Shape::lines / 4 / line_threads, fours = Shape::batches * Shape::lines / 4;
-  using Loaded = Pack<Values, Shape::each>;
-
-  static INLINE int line(int thread, int k) { return (k / 4 * line_threads + thread) * 4 + k % 4; }
-
-  template <class Read>
-  static INLINE Loaded load(Read read) {
-    Loaded loaded;
-    UNROLL for (int k = 0; k < Shape::each; ++k) loaded.items[k] = read(Shape(k));
-    return loaded;
-  }
-  INLINE void store(const Loaded& loaded) {
-    UNROLL for (int k = 0; k < Shape::each; ++k) {
-      const Shape at(k);
-      if (at.present) planes[at.step].values[at.batch * Shape::lines + at.line] = loaded.items[k];
-    }
-  }
-  INLINE Pack<Values, 4 * runs> read(int step, int batch, int thread) const {
-    Pack<Values, 4 * runs> mine;
-    UNROLL for (int k = 0; k < 4 * runs; ++k) mine.items[k] =
-        planes[step].values[batch * Shape::lines + line(thread, k)];
-    return mine;
-  }
-
-  struct alignas(4 * sizeof(Values) % 16 == 0 ? 16 : alignof(Values)) {
-    Values values[4 * (fours | 1)];
-  } planes[Shape::steps];
-};
-
-using RowTile = Tile<RowValues, RowBox, row_threads>;
-using ColumnTile = Tile<ColumnValues, ColumnBox, column_threads>;
-constexpr int my_rows = 4 * RowTile::runs, my_columns = 4 * ColumnTile::runs, chunk = RowBox::steps;
+// Each pair is an output.
 
 union SharedMemory {
-  struct {
-    RowTile rows;
-    ColumnTile columns;
-  } tiles[2];
+  Tiles tiles[2];
   alignas(16) State results[RowBox::batches][row_threads * ColumnBox::lines + 4];
 };
 
-struct Pairs {
-  INLINE Pairs(const Args& a, SharedMemory& shared, Index batch, Index row, Index column)
-      : a(a), shared(shared), first_batch(batch), first_row(row), first_column(column) {
-    UNROLL for (auto& line : states) { UNROLL for (State& state : line) state = identity(a); }
-  }
-
-  INLINE Index batch_at(int k) const { return prim_min<Index>(first_batch + k, a.batches - 1); }
-  INLINE Index row_at(int k) const { return prim_min<Index>(first_row + k, a.rows - 1); }
-  INLINE Index column_at(int k) const { return prim_min<Index>(first_column + k, a.columns - 1); }
-
-  INLINE void load(Index first) {
-    const auto step_at = [&](int k) { return prim_min<Index>(first + k, a.steps - 1); };
-    next_rows =
-        RowTile::load([&](RowBox at) { return read_row(a, batch_at(at.batch), row_at(at.line), step_at(at.step)); });
-    next_columns = ColumnTile::load(
-        [&](ColumnBox at) { return read_column(a, batch_at(at.batch), column_at(at.line), step_at(at.step)); });
-  }
-
-  INLINE void append_step(int buffer, Index first, int step) {
-    const auto rows = shared.tiles[buffer].rows.read(step, my_batch, down);
-    const auto columns = shared.tiles[buffer].columns.read(step, my_batch, across);
-    UNROLL for (int i = 0; i < my_rows; ++i) {
-      UNROLL for (int j = 0; j < my_columns; ++j) {
-        states[i][j] =
-            append(a, states[i][j],
-                   term(a, batch_at(my_batch), row_at(RowTile::line(down, i)), column_at(ColumnTile::line(across, j)),
-                        first + step, rows.items[i], columns.items[j]));
-      }
+// One row of each thread at a time goes through shared memory, so that neighbouring threads finish neighbours.
+INLINE void deliver_tile(const Args& a, const Pairs& tile, SharedMemory& shared, Index part) {
+  UNROLL for (int i = 0; i < my_rows; ++i) {
+    __syncthreads();
+    UNROLL for (int j = 0; j < my_columns; ++j) {
+      shared.results[tile.my_batch][tile.down * ColumnBox::lines + ColumnTile::line(tile.across, j)] = tile.states[i][j];
+    }
+    __syncthreads();
+    UNROLL for (int k = 0; k < OutputBox::each; ++k) {
+      const OutputBox at(k);
+      const Index batch = tile.first_batch + at.batch, row = tile.first_row + RowTile::line(at.line, i);
+      const Index column = tile.first_column + at.step;
+      if (batch >= a.batches || row >= a.rows || column >= a.columns) continue;
+      const State& state = shared.results[at.batch][at.line * ColumnBox::lines + at.step];
+      deliver(a, (batch * a.rows + row) * a.columns + column, part, state);
     }
   }
-
-  INLINE void fold(Index first, Index end) {
-    load(first);
-    NO_UNROLL for (int buffer = 0; first < end; first += chunk, buffer ^= 1) {
-      shared.tiles[buffer].rows.store(next_rows);
-      shared.tiles[buffer].columns.store(next_columns);
-      __syncthreads();
-      if (first + chunk < end) load(first + chunk);
-      if (step_unroll > 1 && first + chunk <= end) {
-        UNROLL for (int step = 0; step < chunk; ++step) append_step(buffer, first, step);
-      } else {
-        NO_UNROLL for (int step = 0; step < chunk && step < end - first; ++step) append_step(buffer, first, step);
-      }
-    }
-  }
-
-  // One row of each thread at a time goes through shared memory, so that neighbouring threads finish neighbours.
-  INLINE void deliver_all(Index part) {
-    UNROLL for (int i = 0; i < my_rows; ++i) {
-      __syncthreads();
-      UNROLL for (int j = 0; j < my_columns; ++j) {
-        shared.results[my_batch][down * ColumnBox::lines + ColumnTile::line(across, j)] = states[i][j];
-      }
-      __syncthreads();
-      UNROLL for (int k = 0; k < OutputBox::each; ++k) {
-        const OutputBox at(k);
-        const Index batch = first_batch + at.batch, row = first_row + RowTile::line(at.line, i),
-                    column = first_column + at.step;
-        if (batch >= a.batches || row >= a.rows || column >= a.columns) continue;
-        deliver(a, (batch * a.rows + row) * a.columns + column, part,
-                shared.results[at.batch][at.line * ColumnBox::lines + at.step]);
-      }
-    }
-  }
-
-  const Args& a;
-  SharedMemory& shared;
-  const Index first_batch, first_row, first_column;
-  const int across = threadIdx.x % column_threads, down = threadIdx.x / column_threads % row_threads;
-  const int my_batch = RowBox::batches > 1 ? threadIdx.x / (column_threads * row_threads) : 0;
-  State states[my_rows][my_columns];
-  RowTile::Loaded next_rows;
-  ColumnTile::Loaded next_columns;
-};
+}
 
 INLINE void pairs(const Args& a) {
   __shared__ SharedMemory shared;
   u32 block = blockIdx.x;
   const Index column = next_start(block, a.columns, ColumnBox::lines), row = next_start(block, a.rows, RowBox::lines);
   const Index batch = next_start(block, a.batches, RowBox::batches), part = split ? block : 0;
-  Pairs tile(a, shared, batch, row, column);
+  Pairs tile(a, shared.tiles, batch, row, column);
   tile.fold(part * a.run, prim_min<Index>((part + 1) * a.run, a.steps));
-  tile.deliver_all(part);
+  deliver_tile(a, tile, shared, part);
 }

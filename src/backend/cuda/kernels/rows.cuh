@@ -16,15 +16,19 @@ INLINE T share_total(T state, Combine combine) {
   }
 }
 
-// Calls `visit` on each of this thread's batches among the row's first `packs`.
+// Threads interleave where order does not matter. Otherwise each has one run of the row.
+INLINE Batch batch_at(const Args& a, Index row, Index done) {
+  const Index lane = threadIdx.x % lanes, end = lanes == threads || row < a.rows ? a.packs : 0;
+  const Index share = resident ? unroll : (a.packs + lanes * unroll - 1) / (lanes * unroll) * unroll;
+  return Batch(a, row, commutative ? done + lane : done / lanes + lane * share, commutative ? lanes : 1, end);
+}
+
 template <class Visit>
-INLINE void for_batches(const Args& a, Index row, Index packs, const Batch& kept, Visit visit) {
+INLINE void for_batches(const Args& a, Index row, const Batch& first, Visit visit) {
   if constexpr (resident) {
-    visit(kept);
+    visit(first);
   } else {
-    NO_UNROLL for (Index at = threadIdx.x % lanes; at < packs && row < a.rows; at += lanes * unroll) {
-      visit(Batch(a, row, at, lanes, packs));
-    }
+    NO_UNROLL for (Index done = 0; done < a.packs; done += lanes * unroll) visit(batch_at(a, row, done));
   }
 }
 
@@ -36,7 +40,7 @@ INLINE Totals make_passes(const Args& a, Index row, const Batch& kept, const Tot
     const Pass<number> pass;
     const auto in_order = [&](const auto& left, const auto& right) { return append(a, left, right); };
     auto state = identity(a, pass);
-    for_batches(a, row, packs_in(a, pass), kept, [&](const Batch& batch) {
+    for_batches(a, row, kept, [&](const Batch& batch) {
       const auto fold_pack = [&](int k) {
         const auto point = [&](int lane) { return term(a, row, batch.pack(k), lane, batch.in[k][lane], totals, pass); };
         return batch.has(k) ? fold_tree<width>(point, in_order) : identity(a, pass);
@@ -50,7 +54,7 @@ INLINE Totals make_passes(const Args& a, Index row, const Batch& kept, const Tot
 
 INLINE void rows(const Args& a) {
   const Index row = Index(blockIdx.x) * (threads / lanes) + threadIdx.x / lanes;
-  const Batch kept(a, row, threadIdx.x % lanes, lanes, resident && (lanes == threads || row < a.rows) ? a.packs : 0);
+  const Batch kept = batch_at(a, row, 0);
   const Totals totals = make_passes<0>(a, row, kept, Totals{});
-  for_batches(a, row, a.packs, kept, [&](const Batch& batch) { write_batch(a, row, batch, totals); });
+  for_batches(a, row, kept, [&](const Batch& batch) { write_batch(a, row, batch, totals); });
 }

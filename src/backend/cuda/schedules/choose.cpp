@@ -27,7 +27,7 @@ Plan choose_plan(const Problem& problem, bool deterministic) {
   if (std::holds_alternative<ir::Scan>(sink)) return plan_scan(problem);
   if (std::holds_alternative<ir::Select>(sink)) return plan_select(problem);
   if (std::holds_alternative<ir::Reduce>(sink)) {
-    return first_of(problem, {plan_pairs, plan_window, plan_sweep, plan_transpose}, plan_reduce);
+    return first_of(problem, {plan_folded_pairs, plan_pairs, plan_window, plan_sweep, plan_transpose}, plan_reduce);
   }
   if (std::optional<Plan> plan = plan_rows(problem)) return std::move(*plan);
   return first_of(problem, {plan_transpose}, plan_map);

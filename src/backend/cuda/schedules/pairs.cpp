@@ -4,6 +4,7 @@
 #include "backend/cuda/schedules/reduction.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
 #include "base/fail.hpp"
+#include "ir/rewrite.hpp"
 
 namespace ricci::backend::cuda {
 namespace {
@@ -15,6 +16,8 @@ constexpr int pairs_loads = 8;
 constexpr int pairs_batched_loads = 12;
 constexpr int pairs_residents = 2;
 constexpr int pairs_batch = 8;
+// A shorter inner fold is better written out, for `plan_sweep`.
+constexpr int least_tiled_fold = 33;
 
 struct Side {
   const Access* access = nullptr;  // the read that decides in which order a tile is loaded
@@ -136,60 +139,103 @@ void declare_boxes(Generator& generator, const Problem& problem, const Pairs& pa
               {batch_last ? 0 : 3, 2, 1});
 }
 
-}  // namespace
-
-std::optional<Plan> plan_pairs(const Problem& problem) {
-  std::optional<Pairs> found = find_sides(problem);
-  if (!found) return std::nullopt;
-  Pairs& pairs = *found;
-  const auto& reduce = std::get<Reduce>(problem.kernel.sink);
-  const std::uint64_t row_axes = mask_of(pairs.rows.axes), column_axes = mask_of(pairs.columns.axes);
-  for (const Expr value : separable_parts(reduce.term, [&](Expr node) {
-         const bool one_side = (node->axes & row_axes) == 0 || (node->axes & column_axes) == 0;
-         return one_side && node->contains(Op::load) && (node->axes & mask_of(problem.folded)) != 0;
-       })) {
-    ((value->axes & column_axes) == 0 ? pairs.rows : pairs.columns).values.push_back(value);
+// Finds the two sides, and the values that each stages.
+std::optional<Pairs> find_pairs(const Problem& problem) {
+  std::optional<Pairs> pairs = find_sides(problem);
+  if (!pairs) return std::nullopt;
+  const std::uint64_t row_axes = mask_of(pairs->rows.axes), column_axes = mask_of(pairs->columns.axes);
+  const auto on_one_side = [&](Expr node) {
+    const bool lacks_a_side = (node->axes & row_axes) == 0 || (node->axes & column_axes) == 0;
+    return lacks_a_side && node->contains(Op::load) && (node->axes & mask_of(problem.folded)) != 0;
+  };
+  for (const Expr value : separable_parts(std::get<Reduce>(problem.kernel.sink).term, on_one_side)) {
+    ((value->axes & column_axes) == 0 ? pairs->rows : pairs->columns).values.push_back(value);
   }
-  if (pairs.rows.values.empty() || pairs.columns.values.empty()) return std::nullopt;
+  return pairs->rows.values.empty() || pairs->columns.values.empty() ? std::nullopt : pairs;
+}
 
-  Axes outputs = pairs.batch;
-  outputs.insert(outputs.end(), pairs.rows.axes.begin(), pairs.rows.axes.end());
-  outputs.insert(outputs.end(), pairs.columns.axes.begin(), pairs.columns.axes.end());
-  Reduction reduction(problem, outputs);
-  Generator& generator = reduction.generator;
+// Chooses the tiles and defines what kernels/pair_tiles.cuh needs. Gives the coordinates of a pair, if tiles fit.
+std::optional<Variables> define_tiles(Generator& generator, const Problem& problem, Pairs& pairs, std::string_view state) {
+  const auto& reduce = std::get<Reduce>(problem.kernel.sink);
   const Staged staged[] = {stage(generator, "RowValues", "of_row", pairs.rows.values),
                            stage(generator, "ColumnValues", "of_column", pairs.columns.values)};
-  Exprs term = with_staged(problem.graph, reduce.term, staged);
-  const double operations = schedule::operation_count(term) + reduction.operations;
-  if (!choose_tile(problem, pairs, reduction.state_bytes, operations)) return std::nullopt;
+  const Exprs term = with_staged(problem.graph, reduce.term, staged);
+  const double operations = schedule::operation_count(term) + schedule::operation_count({&reduce.monoid.append, 1});
+  if (!choose_tile(problem, pairs, record_bytes(term), operations)) return std::nullopt;
 
   const Variable batch = generator.walking("batch", pairs.batch), row = generator.walking("row", pairs.rows.axes);
-  const Variable column = generator.walking("column", pairs.columns.axes),
-                 step = generator.walking("step", problem.folded);
+  const Variable column = generator.walking("column", pairs.columns.axes), step = generator.walking("step", problem.folded);
   generator.function("RowValues", "read_row", {batch, row, step}, {pairs.rows.values});
   generator.function("ColumnValues", "read_column", {batch, column, step}, {pairs.columns.values});
-  generator.function("State", "term", {batch, row, column, step, staged[0].record, staged[1].record}, {term});
-
-  const std::int64_t blocks = count_blocks(problem, pairs),
-                     chunks = ceil_div(problem.points(problem.folded), pairs.steps);
-  const std::int64_t wanted = std::min(2 * std::int64_t{problem.chip.multiprocessors} / blocks, chunks / 8);
-  const std::int64_t run = ceil_div(chunks, reduction.affordable_splits(wanted));
+  generator.function(state, "term", {batch, row, column, step, staged[0].record, staged[1].record}, {term});
+  generator.function(state, "no_terms", {}, {problem.graph.parts(reduce.monoid.identity)});
+  generator.declare(fmt::format("using PairState = {};\n", state));
   declare_boxes(generator, problem, pairs);
   generator.constant("threads", pairs.threads());
   generator.constant("row_threads", pairs.rows.threads);
   generator.constant("column_threads", pairs.columns.threads);
-  generator.constant("step_unroll",
-                     operations * pairs.rows.each * pairs.columns.each * pairs.steps <= 2500 ? pairs.steps : 1);
+  generator.constant("unroll_steps", operations * pairs.rows.each * pairs.columns.each * pairs.steps <= 2500);
   generator.number("batches", problem.points(pairs.batch));
   generator.number("rows", problem.points(pairs.rows.axes));
   generator.number("columns", problem.points(pairs.columns.axes));
   generator.number("steps", problem.points(problem.folded));
-  generator.number("run", run * pairs.steps);
+  generator.include("pair_tiles");
+  return Variables{batch, row, column};
+}
+
+std::string describe(const Pairs& pairs) {
+  return fmt::format("all pairs in shared tiles of {}×{}×{}, {} deep, and register tiles of {}×{}", pairs.batches,
+                     pairs.rows.lines(), pairs.columns.lines(), pairs.steps, pairs.rows.each, pairs.columns.each);
+}
+
+}  // namespace
+
+std::optional<Plan> plan_pairs(const Problem& problem) {
+  std::optional<Pairs> pairs = find_pairs(problem);
+  if (!pairs) return std::nullopt;
+  Reduction reduction(problem, joined({pairs->batch, pairs->rows.axes, pairs->columns.axes}));
+  if (!define_tiles(reduction.generator, problem, *pairs, "State")) return std::nullopt;
+
+  const std::int64_t blocks = count_blocks(problem, *pairs), chunks = ceil_div(problem.points(problem.folded), pairs->steps);
+  const std::int64_t wanted = std::min(2 * std::int64_t{problem.chip.multiprocessors} / blocks, chunks / 8);
+  const std::int64_t run = ceil_div(chunks, reduction.affordable_splits(wanted));
+  reduction.generator.number("run", run * pairs->steps);
   const int residents = reduction.state_bytes <= 8 ? pairs_residents : 0;
-  return reduction.finish(
-      {"pairs", pairs.threads(), residents}, blocks, ceil_div(chunks, run),
-      fmt::format("all pairs in shared tiles of {}×{}×{}, {} deep, and register tiles of {}×{}", pairs.batches,
-                  pairs.rows.lines(), pairs.columns.lines(), pairs.steps, pairs.rows.each, pairs.columns.each));
+  return reduction.finish({"pairs", pairs->threads(), residents}, blocks, ceil_div(chunks, run), describe(*pairs));
+}
+
+std::optional<Plan> plan_folded_pairs(const Problem& problem) {
+  Graph& graph = problem.graph;
+  const auto& reduce = std::get<Reduce>(problem.kernel.sink);
+  const Exprs sums = separable_parts(reduce.term, [](Expr node) { return node->op == Op::get && node->operands[0]->op == Op::fold; });
+  if (sums.empty() || !reduce.monoid.traits.commutative) return std::nullopt;
+  const Expr fold = sums[0]->operands[0], extent = fold->extents()[0];
+  if (fold->extents().size() != 1 || !extent->is_constant() || extent->integer() < least_tiled_fold) return std::nullopt;
+
+  // The inner fold as a Reduce of its own, whose columns are what the outer one folds.
+  std::vector<std::int64_t> domain = problem.kernel.domain;
+  const Expr step = graph.cast(graph.index(0, domain.size(), extent->integer()), extent->type);
+  domain.push_back(extent->integer());
+  const Exprs inner_term = substitute(graph, fold->operands[0]->operands, {fold->level, {step}});
+  const Problem inner(problem, {domain, Reduce{1, monoid_of(fold), inner_term, {}}});
+  std::optional<Pairs> pairs = find_pairs(inner);
+  if (!pairs || pairs->columns.axes != problem.folded) return std::nullopt;
+
+  Reduction reduction(problem, joined({pairs->batch, pairs->rows.axes}), inner.generator());
+  Generator& generator = reduction.generator;
+  define_monoid(generator, graph, monoid_of(fold), "Inner", {{"const Inner&", {}}});
+  std::optional<Variables> parameters = define_tiles(generator, inner, *pairs, "Inner");
+  if (!parameters || pairs->threads() * pairs->rows.each * reduction.state_bytes > shared_bytes) return std::nullopt;
+  const Staged totals = stage(generator, "Inner", "inner", graph.parts(fold));
+  parameters->push_back(totals.record);
+  generator.function("State", "outer_term", *parameters, {with_staged(graph, reduce.term, {&totals, 1})});
+
+  const std::int64_t tiles = ceil_div(problem.points(problem.folded), pairs->columns.lines());
+  const std::int64_t blocks = count_blocks(inner, *pairs) / tiles;
+  const std::int64_t wanted = std::min(16 * std::int64_t{problem.chip.multiprocessors} / blocks, tiles);
+  const std::int64_t run = ceil_div(tiles, reduction.affordable_splits(wanted));
+  generator.number("run", run * pairs->columns.lines());
+  return reduction.finish({"folded_pairs", pairs->threads()}, blocks, ceil_div(tiles, run), describe(*pairs) + ", folded along each row");
 }
 
 }  // namespace ricci::backend::cuda

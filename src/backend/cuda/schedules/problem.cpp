@@ -96,6 +96,15 @@ Problem::Problem(const Program& source, const Kernel& original, Chip target)
   if (much_work) replace_roots(kernel, [&](ExprSpan old) { return unroll_folds(graph, old, short_fold); });
   unroll_short_reduction(graph, kernel, much_work);
   guard_masked(graph, kernel);
+  survey();
+}
+
+Problem::Problem(const Problem& outer, Kernel inner)
+    : program(outer.program), chip(outer.chip), nest{outer.nest.graph, std::move(inner)}, graph(outer.graph), kernel(nest.kernel), largest_constant(outer.largest_constant) {
+  survey();
+}
+
+void Problem::survey() {
   accesses = schedule::accesses(kernel);
   for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis) {
     (axis + folded_axes(kernel) < kernel.domain.size() ? kept : folded).push_back(axis);
@@ -112,6 +121,12 @@ std::uint64_t mask_of(const Axes& axes) {
   std::uint64_t mask = 0;
   for (const std::size_t axis : axes) mask |= std::uint64_t{1} << axis;
   return mask;
+}
+
+Axes joined(std::initializer_list<Axes> groups) {
+  Axes all;
+  for (const Axes& group : groups) all.insert(all.end(), group.begin(), group.end());
+  return all;
 }
 
 Axes axes_in(const Axes& axes, std::uint64_t mask) {

@@ -26,6 +26,8 @@ inline constexpr std::int64_t shared_bytes = 46 << 10, most_scratch_bytes = 24 <
 /// of those can be evaluated at any point.
 struct Problem {
   Problem(const ir::Program& source, const ir::Kernel& original, Chip target);
+  /// Another kernel in the same graph, taken as it is.
+  Problem(const Problem& outer, ir::Kernel inner);
 
   std::int64_t points(const Axes& axes) const;
   /// How many threads it takes to fill the GPU.
@@ -40,10 +42,14 @@ struct Problem {
   std::int64_t largest_constant = 1;
   std::vector<schedule::Access> accesses;
   Axes kept, folded;
+
+ private:
+  void survey();
 };
 
-/// A bit for each axis, as in Node::axes, and back.
+/// A bit for each axis, as in Node::axes.
 std::uint64_t mask_of(const Axes& axes);
+Axes joined(std::initializer_list<Axes> groups);
 Axes axes_in(const Axes& axes, std::uint64_t mask);
 inline std::uint64_t axes_of(const schedule::Access& access) {
   std::uint64_t mask = 0;

@@ -4,12 +4,12 @@
 
 namespace ricci::backend::cuda {
 
-Reduction::Reduction(const Problem& problem, const Axes& output_axes)
+Reduction::Reduction(const Problem& problem, const Axes& output_axes, Generator fresh)
     : sink(std::get<ir::Reduce>(problem.kernel.sink)),
       outputs(problem.points(output_axes)),
       state_bytes(record_bytes(sink.monoid.identity->operands)),
       operations(schedule::operation_count({&sink.monoid.combine, 1})),
-      generator(problem.generator()) {
+      generator(std::move(fresh)) {
   const Variable total = generator.total(sink.monoid.identity->parts);
   const Variable output = generator.walking("output", output_axes);
   define_state(generator, problem.graph, sink.monoid);

@@ -8,7 +8,9 @@ namespace ricci::backend::cuda {
 class Reduction {
  public:
   /// Outputs are numbered by `output_axes`, in row-major order. Schedules walk their own coordinates afterwards.
-  Reduction(const Problem& problem, const Axes& output_axes);
+  Reduction(const Problem& problem, const Axes& output_axes) : Reduction(problem, output_axes, problem.generator()) {}
+  /// With a generator whose domain has further axes.
+  Reduction(const Problem& problem, const Axes& output_axes, Generator fresh);
 
   /// How many parts to split each output's terms into, to come near `wanted` within the scratch memory allowed.
   std::int64_t affordable_splits(std::int64_t wanted) const;

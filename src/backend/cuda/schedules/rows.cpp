@@ -15,7 +15,6 @@ constexpr int most_lanes = 1024;
 
 struct Pass {
   Expr fold;
-  std::int64_t length;
   Exprs term;  // with the kernel's last index for the fold's own
 };
 
@@ -23,34 +22,20 @@ struct Pass {
 std::vector<Pass> find_passes(const Problem& problem, ExprSpan roots) {
   const auto is_shared = [&](Expr node) {
     const Expr fold = node->op == Op::get ? node->operands[0] : node;
-    return fold->op == Op::fold && fold->traits.commutative && (fold->axes >> problem.kept.back() & 1U) == 0 &&
-           std::all_of(fold->extents().begin(), fold->extents().end(),
-                       [](Expr extent) { return extent->is_constant(); });
+    return fold->op == Op::fold && (fold->axes >> problem.kept.back() & 1U) == 0 && fold->extents().size() == 1 &&
+           fold->extents()[0]->is_constant() && fold->extents()[0]->integer() == problem.kernel.domain.back();
   };
   std::vector<Pass> passes;
   for (Exprs pending(roots.begin(), roots.end()); !pending.empty();) {
     for (const Expr part : separable_parts(std::exchange(pending, {}), is_shared)) {
       const Expr fold = part->operands[0];
       if (std::any_of(passes.begin(), passes.end(), [&](const Pass& pass) { return pass.fold == fold; })) continue;
-      std::vector<std::int64_t> extents;
-      for (const Expr extent : fold->extents()) extents.push_back(extent->integer());
-      passes.push_back({fold, volume(extents), {}});
+      passes.push_back({fold, {}});
       pending.push_back(fold->operands[0]);
     }
   }
   std::sort(passes.begin(), passes.end(), [](const Pass& a, const Pass& b) { return a.fold->id < b.fold->id; });
   return passes;
-}
-
-Exprs term_at(Graph& graph, Expr fold, ExprSpan term, Expr position) {
-  Binding binding{fold->level, Exprs(fold->extents().size())};
-  for (std::size_t k = binding.indices.size(); k-- > 0;) {
-    const Expr extent = graph.cast(fold->extents()[k], Type::int64);
-    binding.indices[k] =
-        graph.cast(k == 0 ? position : graph.prim(Prim::rem, {position, extent}), fold->extents()[k]->type);
-    position = graph.prim(Prim::div, {position, extent});
-  }
-  return substitute(graph, term, binding);
 }
 
 void define_pass(Generator& generator, const Problem& problem, const Streams& streams, const Pass& pass,
@@ -60,8 +45,7 @@ void define_pass(Generator& generator, const Problem& problem, const Streams& st
   const Variable tag{fmt::format("Pass<{}>", number), {}};
   define_monoid(generator, graph, monoid_of(pass.fold), type, {tag});
   streams.define_function(generator, type, "term", {pass.term}, {totals.record, tag});
-  generator.function("Index", "packs_in", {tag}, {{graph.size(pass.length / streams.width)}});
-
+  
   const Variable state = generator.record(type, "state", pass.fold->parts);
   Exprs updated = totals.record.parts;
   for (std::size_t k = 0; k < updated.size(); ++k) {
@@ -81,30 +65,28 @@ std::optional<Plan> plan_rows(const Problem& problem) {
 
   Generator generator = problem.generator();
   Exprs parts;
-  std::int64_t length = problem.kernel.domain.back();
-  bool one_length = true;
+  bool commutative = true;
   for (const Pass& pass : passes) {
     for (const Expr part : graph.parts(pass.fold)) parts.push_back(part);
-    one_length = one_length && pass.length == length && pass.fold->extents().size() == 1;
-    length = std::max(length, pass.length);
+    commutative = commutative && pass.fold->traits.commutative;
   }
   const Staged totals = stage(generator, "Totals", "totals", parts);
 
   const Axes last = {problem.kept.back()}, others(problem.kept.begin(), problem.kept.end() - 1);
   Streams::Work work{last, others, {}, with_staged(graph, write.assignments, {&totals, 1}), 16, false};
-  work.reach = one_length ? 0 : length;
+  const Expr along = graph.index(0, last[0], problem.kernel.domain.back());
   for (Pass& pass : passes) {
     const Exprs term = with_staged(graph, pass.fold->operands[0]->operands, {&totals, 1});
-    pass.term = term_at(graph, pass.fold, term, graph.index(0, last[0], length));
+    pass.term = substitute(graph, term, {pass.fold->level, {graph.cast(along, pass.fold->extents()[0]->type)}});
     work.values.insert(work.values.end(), pass.term.begin(), pass.term.end());
   }
   Streams streams(problem, work);
 
-  const std::int64_t packs = length / streams.width;
+  const std::int64_t packs = streams.packs;
   const int usual = streams.unroll_for(rows_batch_bytes, 16), most = streams.unroll_for(most_resident_bytes, 32);
   int lanes = power_of_2(ceil_div(packs, usual), block_threads);
   lanes = std::max(lanes, power_of_2(ceil_div(packs, most), most_lanes));
-  const bool resident = one_length && packs <= std::int64_t{lanes} * most;
+  const bool resident = packs <= std::int64_t{lanes} * most;
   const int unroll = static_cast<int>(resident ? ceil_div(packs, lanes) : usual),
             threads = std::max(lanes, block_threads / 2);
 
@@ -113,6 +95,7 @@ std::optional<Plan> plan_rows(const Problem& problem) {
   generator.constant("lanes", lanes);
   generator.constant("passes", std::ssize(passes));
   generator.constant("resident", resident);
+  generator.constant("commutative", commutative);
   generator.number("rows", problem.points(others));
   streams.define(generator, unroll);
   for (std::size_t k = 0; k < passes.size(); ++k) define_pass(generator, problem, streams, passes[k], k, totals);

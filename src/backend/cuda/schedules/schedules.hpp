@@ -20,6 +20,8 @@ std::optional<Plan> plan_transpose(const Problem& problem);
 std::optional<Plan> plan_window(const Problem& problem);
 /// A Reduce whose operands each lack some of the outputs' axes.
 std::optional<Plan> plan_pairs(const Problem& problem);
+/// A Reduce whose term has a long fold over operands that lack either the outputs' axes or the folded ones.
+std::optional<Plan> plan_folded_pairs(const Problem& problem);
 /// A Reduce in which some operands lack the folded axes, and the others the outputs'.
 std::optional<Plan> plan_sweep(const Problem& problem);
 

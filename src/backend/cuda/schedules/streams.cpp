@@ -23,8 +23,8 @@ Streams::Streams(const Problem& problem, Work work) : problem_(problem), work_(s
   const bool loops = std::any_of(all.begin(), all.end(), [](Expr root) { return root->contains(Op::while_); });
   operations_ = loops ? most_batch_operations : schedule::operation_count(all) + work_.extra_operations + 1;
 
-  const Exprs staged = separable_parts(all, [&](Expr node) {
-    return work_.reach == 0 && node->op == Op::load && node->axes != 0 && !node->subscripts()[0]->contains(Op::load);
+  const Exprs staged = separable_parts(all, [](Expr node) {
+    return node->op == Op::load && node->axes != 0 && !node->subscripts()[0]->contains(Op::load);
   });
   const Kernel kernel{problem.kernel.domain, Write{work_.assignments, problem.graph.tuple(staged)}};
   for (Access& access : schedule::accesses(kernel)) {
@@ -48,7 +48,7 @@ bool Streams::has_whole_packs(const Access& access, int lanes) const {
 }
 
 int Streams::choose_width() const {
-  if (work_.packed_axes.empty() || work_.reach != 0) return 1;
+  if (work_.packed_axes.empty() ) return 1;
   const std::size_t last = work_.packed_axes.back();
   std::vector<const Access*> moving;
   std::int64_t widest_element = 0;
@@ -96,7 +96,7 @@ void Streams::define(Generator& generator, int unroll) {
   generator.number("packs", packs);
   generator.number("tail", tail);
   point_ = {generator.coordinate("row", problem_.points(work_.row_axes)),
-            generator.coordinate("pack", std::max(packs + (any_length ? 1 : 0), work_.reach)),
+            generator.coordinate("pack", packs + (any_length ? 1 : 0)),
             generator.coordinate("lane", width)};
   generator.walk(work_.row_axes, point_[0].value());
   generator.walk(work_.packed_axes, point_[1].value(), point_[2].value(), width);

@@ -16,9 +16,7 @@ class Streams {
     bool has_tail = true;
     /// The operations at each point besides those of `values` and `assignments`.
     double extra_operations = 0;
-    /// If not 0, `values` go this far along the packed axis, whatever its extent, so no load is lifted out of them.
-    std::int64_t reach = 0;
-  };
+    };
 
   /// The width depends on types and strides alone. Alignment decides only how a pack is moved, never how terms group.
   Streams(const Problem& problem, Work work);

@@ -14,7 +14,7 @@ constexpr int sweep_register_bytes = 320;
 constexpr int sweep_operations = 600;
 constexpr int sweep_waves = 4;
 // An inner fold this short is written out, so that an output's operands can stay in registers.
-constexpr int longest_inner_fold = 128;
+constexpr int longest_inner_fold = 64;
 
 }  // namespace
 
@@ -39,9 +39,7 @@ std::optional<Plan> plan_sweep(const Problem& problem) {
   const std::int64_t shared_size = round_up(record_bytes(shared), 16);
   if (shared.empty() || shared_size > 1024 || record_bytes(own) > 640) return std::nullopt;
 
-  Axes outputs = batch_axes;
-  outputs.insert(outputs.end(), row_axes.begin(), row_axes.end());
-  Reduction reduction(problem, outputs);
+  Reduction reduction(problem, joined({batch_axes, row_axes}));
   Generator& generator = reduction.generator;
   const Staged staged[] = {stage(generator, "Own", "own", own), stage(generator, "Shared", "shared", shared)};
   term = with_staged(problem.graph, term, staged);

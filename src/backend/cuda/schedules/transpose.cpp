@@ -22,9 +22,7 @@ struct Tiling {
 
 // The axis along which an access is contiguous, or nearly.
 std::optional<std::size_t> unit_axis(const Problem& problem, const Access& access) {
-  Axes all = problem.kept;
-  all.insert(all.end(), problem.folded.begin(), problem.folded.end());
-  const auto axis = fastest_axis(access, all);
+  const auto axis = fastest_axis(access, joined({problem.kept, problem.folded}));
   return access.irregular == 0 && axis && std::abs(access.strides[*axis]) <= 2 ? axis : std::nullopt;
 }
 

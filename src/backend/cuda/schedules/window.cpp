@@ -113,10 +113,7 @@ std::optional<Plan> plan_window(const Problem& problem) {
 
   const std::uint64_t rest = ~(mask_of(down.axis) | mask_of(down.tap) | mask_of(across.axis) | mask_of(across.tap));
   const Axes batch_axes = axes_in(problem.kept, rest), step_axes = axes_in(problem.folded, rest);
-  Axes outputs = batch_axes;
-  outputs.insert(outputs.end(), down.axis.begin(), down.axis.end());
-  outputs.push_back(across.axis[0]);
-  Reduction reduction(problem, outputs);
+  Reduction reduction(problem, joined({batch_axes, down.axis, across.axis}));
   Generator& generator = reduction.generator;
   const Staged staged = stage(generator, "Source", "source", source);
   const Exprs term = with_staged(problem.graph, reduce.term, {&staged, 1});

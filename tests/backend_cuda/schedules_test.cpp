@@ -1,0 +1,102 @@
+// Each schedule is chosen for its access pattern, and is right at ragged edges.
+#include <ricci/kernel.hpp>
+
+#include "backend_cuda/compare.hpp"
+
+namespace {
+
+struct Operand {
+  std::string name;
+  ri::Shape shape;
+  ri::DType type = ri::float32;
+};
+
+struct Case {
+  std::string name, schedule, text;
+  std::vector<Operand> operands;
+  double tolerance = 0;
+};
+
+void PrintTo(const Case& each, std::ostream* out) { *out << each.text; }
+
+const std::string softmax = "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); P[i,j] := exp(A[i,j] - m[i]) / z[i]";
+const std::string product = "C[i,j] := A[i,k] * B[k,j]";
+
+const std::vector<Case> cases = {
+    {"MapTail", "packs of 4", "y[i] := 2 * x[i] + z[i]", {{"x", {10'003}}, {"z", {10'003}, ri::int8}}},
+    {"MapBytes", "packs of 16", "y[i] := x[i] & 3", {{"x", {10'013}, ri::int8}}},
+    {"MapBroadcast", "elementwise", "y[i,j,k] := x[i,j,k] * s[j]", {{"x", {7, 11, 36}, ri::float16}, {"s", {11}}}},
+    {"MapWrapped", "elementwise", "y[i,j] := x[mod(i+1),j] - x[i,mod(j-1)]", {{"x", {301, 404}}}},
+    {"AlongSplit", "then merged", "s := x[i]", {{"x", {300'001}}}},
+    {"AlongShortRows", "4 threads to an output", "s[i] := x[i,j]^2", {{"x", {1001, 50}}}},
+    {"AlongTwoAxes", "along", "s[j] := x[i,j,k]", {{"x", {33, 5, 68}, ri::float64}}},
+    {"AlongFirstWinner", "along", "(argmax) n := x[i]", {{"x", {70'001}}}},
+    {"Across", "across", "C[i,j] := A[i,k,j] * B[i,k,j]", {{"A", {5, 321, 82}}, {"B", {5, 321, 82}}}},
+    {"AcrossSkinny", "then merged", "(argmin) n[j] := x[i,j]", {{"x", {100'003, 3}}}},
+    {"AcrossPacked", "packs of 4", "s[j] := x[i,j]", {{"x", {2051, 2052}}}},
+    {"AcrossLogSumExp", "across", "(logsumexp) s[j] := x[i,j]", {{"x", {700, 70}}}, 1e-6},
+    {"Transpose", "transposing", "B[k,j,i] := A[i,j,k]", {{"A", {70, 9, 75}}}},
+    {"TransposeLarge", "64×64", "B[j,i] := A[i,j] + s[j]", {{"A", {1501, 1450}}, {"s", {1450}}}},
+    {"TransposeSkinny", "transposing", "B[j,i] := A[i,j]", {{"A", {20'001, 3}, ri::float64}}},
+    {"TransposeSum", "transposing", "s := X[i,j] * Y[j,i]", {{"X", {301, 203}}, {"Y", {203, 301}}}},
+    {"TransposeRows", "transposing", "(argmax) s[i] := X[i,j] * Y[j,i]", {{"X", {301, 203}}, {"Y", {203, 301}}}},
+    {"TransposeKept", "transposing", "s[i,j] := X[k,i,j] * Y[k,j,i]", {{"X", {19, 45, 70}}, {"Y", {19, 70, 45}}}},
+    {"Pairs", "all pairs", "D[i,j] := abs(X[i,d] - Y[j,d])", {{"X", {131, 37}}, {"Y", {70, 37}}}},
+    {"PairsLarge", "8×8", "(min) C[i,j] := A[i,k] + B[k,j]", {{"A", {1409, 17}}, {"B", {17, 1410}}}},
+    {"PairsSplit", "then merged", product, {{"A", {30, 2001}, ri::float64}, {"B", {2001, 21}, ri::float64}}},
+    {"PairsBytes", "all pairs", product, {{"A", {50, 70}, ri::int8}, {"B", {70, 61}, ri::int8}}},
+    {"PairsWinner", "all pairs", "(argmax) C[i,j] := A[i,k] + B[k,j] + M[i,j]", {{"A", {50, 70}}, {"B", {70, 61}}, {"M", {50, 61}}}},
+    {"PairsBatched", "all pairs", "C[b,k,i] := A[b,j,i] * B[j,k,b]", {{"A", {21, 30, 20}}, {"B", {30, 40, 21}}}},
+    {"PairsChannels", "all pairs", "y[o,i+_,j+_] := x[c,i+a,j+b] * w[o,c,a,b]", {{"x", {3, 20, 21}}, {"w", {18, 3, 3, 3}}}},
+    {"PairsFolded", "folded along each row", "(argmin) n[i] := sum[d]((x[i,d] - c[j,d])^2)", {{"x", {101, 41}}, {"c", {150, 41}}}},
+    {"Sweep", "registers against", "a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2) / 9) * b[j]", {{"x", {1100, 3}}, {"y", {1001, 3}}, {"b", {1001}}}, 1e-5},
+    {"SweepWinner", "registers against", "(argmin) n[i] := sum[d]((x[i,d] - c[j,d])^2)", {{"x", {301, 16}}, {"c", {150, 16}}}},
+    {"Window", "7×7 window", "y[i+_,j+_] := x[i+a,j+b] * k[a,b]", {{"x", {45, 141}}, {"k", {7, 7}}}},
+    {"WindowPadded", "5×5 window", "y[i+_,j+_] := x[pad(i+a,2),pad(j+b,2)] * k[a,b]", {{"x", {45, 131}}, {"k", {5, 5}}}},
+    {"WindowFlipped", "window", "y[i+_] := x[i-a] * k[a]", {{"x", {2500}, ri::float64}, {"k", {71}, ri::float64}}},
+    {"WindowClamped", "window", "(max) y[i,j] := x[clamp(i+a),mod(j+b)] + k[a,b] (i in 0:45, j in 0:60)", {{"x", {45, 60}}, {"k", {4, 5}}}},
+    {"WindowVolume", "window", "y[h+_,i+_,j+_] := x[h+c,i+a,j+b] * k[c,a,b]", {{"x", {9, 12, 40}}, {"k", {3, 3, 3}}}},
+    {"Rows", "kept in registers", softmax, {{"A", {600, 1100}}}, 1e-5},
+    {"RowsShort", "kept in registers", softmax, {{"A", {3001, 21}}}, 1e-5},
+    {"RowsLong", "read again", softmax, {{"A", {64, 33'001}}}, 1e-5},
+};
+
+class CudaSchedules : public testing::TestWithParam<Case> {};
+INSTANTIATE_TEST_SUITE_P(Of, CudaSchedules, testing::ValuesIn(cases), [](const auto& each) { return each.param.name; });
+
+ri::Arguments arguments_on(ri::Device device, const std::vector<Operand>& operands) {
+  ri::Arguments arguments;
+  for (const auto& [name, shape, type] : operands) arguments.emplace_back(name, support::whole_numbers(shape, type).to(device));
+  return arguments;
+}
+
+TEST_P(CudaSchedules, IsChosenAndRight) {
+  const Case& each = GetParam();
+  const ri::Kernel kernel(each.text);
+  const ri::Arguments on_cpu = arguments_on(ri::cpu(), each.operands);
+  const std::string plan = kernel.with({.device = ri::cuda()}).explain(on_cpu);
+  const std::string summary = plan.substr(0, plan.find("namespace ricci"));
+  EXPECT_NE(summary.find(each.schedule), std::string::npos) << summary.substr(0, 900);
+  kernel.with({.device = ri::cuda()}).compile(on_cpu);
+  if (!support::has_gpu()) return;
+  const auto run = [&](ri::Device device) { return ri::eval(each.text, arguments_on(device, each.operands)); };
+  EXPECT_TRUE(support::agree(run(ri::cuda()), run(ri::reference()), each.tolerance));
+}
+
+TEST(CudaLibrary, MultipliesMatricesOfEveryLayout) {
+  if (!support::has_gpu()) GTEST_SKIP() << "needs a GPU";
+  for (const ri::DType type : {ri::float32, ri::float64, ri::float16, ri::bfloat16}) {
+    const ri::Array a = support::whole_numbers({3, 150, 200}, type).to(ri::cuda());
+    const ri::Array b = support::whole_numbers({3, 200, 210}, type).to(ri::cuda());
+    const auto flipped = [](const ri::Array& x) { return x.transpose({0, 2, 1}).copy().transpose({0, 2, 1}); };
+    for (const std::string left : {"C[n,i,j]", "C[n,j,i]", "C[i,n,j]"}) {
+      // Adding 0 makes it no plain product, so Ricci's own tiles give the expected values.
+      const ri::Array wanted = ri::eval(left + " := A[n,i,k] * B[n,k,j] + 0", {{"A", a}, {"B", b}});
+      for (const auto& [x, y] : {std::pair(a, b), {flipped(a), b}, {a, flipped(b)}}) {
+        EXPECT_TRUE(support::agree(ri::eval(left + " := A[n,i,k] * B[n,k,j]", {{"A", x}, {"B", y}}), wanted)) << left;
+      }
+    }
+  }
+}
+
+}  // namespace
