@@ -62,7 +62,8 @@ class PlainKernel {
     if (reinterpret_cast<int (*)(Arguments...)>(symbol(name))(arguments...) != 0) throw std::runtime_error(name);
   }
 
-  using Launch = int (*)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**);
+  using Launch = int (*)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
+                         void**);
   Launch launch_ = reinterpret_cast<Launch>(symbol("cuLaunchKernel"));
   void* function_ = nullptr;
 };
@@ -91,7 +92,8 @@ void add_workload(const std::string& name, const char* text, const ri::Shape& sh
   std::int64_t bytes = 4 * operands;
   for (const std::int64_t extent : shape) bytes *= extent;
   add(name + "/ricci", [=](benchmark::State& state) {
-    const ri::Array a = ri::rand<float>(shape, 1, ri::cuda()), b = operands == 2 ? ri::rand<float>(shape, 2, ri::cuda()) : a;
+    const ri::Array a = ri::rand<float>(shape, 1, ri::cuda()),
+                    b = operands == 2 ? ri::rand<float>(shape, 2, ri::cuda()) : a;
     time_calls(state, bytes, [&] { operands == 2 ? kernel(a, b) : kernel(a); });
   });
   add(name + "/streaming-read", [=](benchmark::State& state) {

@@ -35,7 +35,9 @@ void sum(const float* x, int count, float* total) {
 }
 
 void find_max(const float* x, int count, float* greatest, std::int64_t* position) {
-  run([&](void* scratch, std::size_t& bytes) { return cub::DeviceReduce::ArgMax(scratch, bytes, x, greatest, position, count); });
+  run([&](void* scratch, std::size_t& bytes) {
+    return cub::DeviceReduce::ArgMax(scratch, bytes, x, greatest, position, count);
+  });
 }
 
 void scan(const int* x, int count, int* sums) {
@@ -44,7 +46,9 @@ void scan(const int* x, int count, int* sums) {
 
 int keep_above(const float* x, int count, float bound, float* kept) {
   static int* const on_device = static_cast<int*>(allocate(sizeof(int)));
-  run([&](void* scratch, std::size_t& bytes) { return cub::DeviceSelect::If(scratch, bytes, x, kept, on_device, count, Above{bound}); });
+  run([&](void* scratch, std::size_t& bytes) {
+    return cub::DeviceSelect::If(scratch, bytes, x, kept, on_device, count, Above{bound});
+  });
   int found = 0;
   check(cudaMemcpy(&found, on_device, sizeof found, cudaMemcpyDeviceToHost));
   return found;

@@ -11,7 +11,8 @@ namespace {
 
 double element(const ri::Array& array, std::int64_t at) {
   const ri::ir::Type type = ri::ir::type_of(array.dtype());
-  return ri::ir::to_double(ri::ir::read_scalar(static_cast<const char*>(array.data()) + at * size_of(type), type), type);
+  return ri::ir::to_double(ri::ir::read_scalar(static_cast<const char*>(array.data()) + at * size_of(type), type),
+                           type);
 }
 
 }  // namespace

@@ -165,7 +165,8 @@ TEST_F(CudaCapacity, IndicesGoPastTwoToThe32) {
   const Assignment before{program.buffer(program.add_output(ri::uint8, {count})), {i}, graph.parameter(0, 0, type)};
   program.kernels.push_back({{count}, Scan{1, primitive_monoid(graph, Prim::add, {&type, 1}, 1), {term}, {before}}});
   const ri::Array sums = ri::runtime::run(program, {})[0];
-  for (const std::int64_t k : {count / 3, count - 500, count - 1}) EXPECT_EQ(sums.row(k).item<int>(), sum_before(k) % 256);
+  for (const std::int64_t k : {count / 3, count - 500, count - 1})
+    EXPECT_EQ(sums.row(k).item<int>(), sum_before(k) % 256);
 }
 
 }  // namespace

@@ -45,16 +45,38 @@ const std::vector<Case> cases = {
     {"PairsLarge", "8×8", "(min) C[i,j] := A[i,k] + B[k,j]", {{"A", {1409, 17}}, {"B", {17, 1410}}}},
     {"PairsSplit", "then merged", product, {{"A", {30, 2001}, ri::float64}, {"B", {2001, 21}, ri::float64}}},
     {"PairsBytes", "all pairs", product, {{"A", {50, 70}, ri::int8}, {"B", {70, 61}, ri::int8}}},
-    {"PairsWinner", "all pairs", "(argmax) C[i,j] := A[i,k] + B[k,j] + M[i,j]", {{"A", {50, 70}}, {"B", {70, 61}}, {"M", {50, 61}}}},
+    {"PairsWinner",
+     "all pairs",
+     "(argmax) C[i,j] := A[i,k] + B[k,j] + M[i,j]",
+     {{"A", {50, 70}}, {"B", {70, 61}}, {"M", {50, 61}}}},
     {"PairsBatched", "all pairs", "C[b,k,i] := A[b,j,i] * B[j,k,b]", {{"A", {21, 30, 20}}, {"B", {30, 40, 21}}}},
-    {"PairsChannels", "all pairs", "y[o,i+_,j+_] := x[c,i+a,j+b] * w[o,c,a,b]", {{"x", {3, 20, 21}}, {"w", {18, 3, 3, 3}}}},
-    {"PairsFolded", "folded along each row", "(argmin) n[i] := sum[d]((x[i,d] - c[j,d])^2)", {{"x", {101, 41}}, {"c", {150, 41}}}},
-    {"Sweep", "registers against", "a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2) / 9) * b[j]", {{"x", {1100, 3}}, {"y", {1001, 3}}, {"b", {1001}}}, 1e-5},
-    {"SweepWinner", "registers against", "(argmin) n[i] := sum[d]((x[i,d] - c[j,d])^2)", {{"x", {301, 16}}, {"c", {150, 16}}}},
+    {"PairsChannels",
+     "all pairs",
+     "y[o,i+_,j+_] := x[c,i+a,j+b] * w[o,c,a,b]",
+     {{"x", {3, 20, 21}}, {"w", {18, 3, 3, 3}}}},
+    {"PairsFolded",
+     "folded along each row",
+     "(argmin) n[i] := sum[d]((x[i,d] - c[j,d])^2)",
+     {{"x", {301, 41}}, {"c", {150, 41}}}},
+    {"Sweep",
+     "registers against",
+     "a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2) / 9) * b[j]",
+     {{"x", {1100, 3}}, {"y", {1001, 3}}, {"b", {1001}}},
+     1e-5},
+    {"SweepWinner",
+     "registers against",
+     "(argmin) n[i] := sum[d]((x[i,d] - c[j,d])^2)",
+     {{"x", {301, 16}}, {"c", {150, 16}}}},
     {"Window", "7×7 window", "y[i+_,j+_] := x[i+a,j+b] * k[a,b]", {{"x", {45, 141}}, {"k", {7, 7}}}},
-    {"WindowPadded", "5×5 window", "y[i+_,j+_] := x[pad(i+a,2),pad(j+b,2)] * k[a,b]", {{"x", {45, 131}}, {"k", {5, 5}}}},
+    {"WindowPadded",
+     "5×5 window",
+     "y[i+_,j+_] := x[pad(i+a,2),pad(j+b,2)] * k[a,b]",
+     {{"x", {45, 131}}, {"k", {5, 5}}}},
     {"WindowFlipped", "window", "y[i+_] := x[i-a] * k[a]", {{"x", {2500}, ri::float64}, {"k", {71}, ri::float64}}},
-    {"WindowClamped", "window", "(max) y[i,j] := x[clamp(i+a),mod(j+b)] + k[a,b] (i in 0:45, j in 0:60)", {{"x", {45, 60}}, {"k", {4, 5}}}},
+    {"WindowClamped",
+     "window",
+     "(max) y[i,j] := x[clamp(i+a),mod(j+b)] + k[a,b] (i in 0:45, j in 0:60)",
+     {{"x", {45, 60}}, {"k", {4, 5}}}},
     {"WindowVolume", "window", "y[h+_,i+_,j+_] := x[h+c,i+a,j+b] * k[c,a,b]", {{"x", {9, 12, 40}}, {"k", {3, 3, 3}}}},
     {"Rows", "kept in registers", softmax, {{"A", {600, 1100}}}, 1e-5},
     {"RowsShort", "kept in registers", softmax, {{"A", {3001, 21}}}, 1e-5},
@@ -66,7 +88,8 @@ INSTANTIATE_TEST_SUITE_P(Of, CudaSchedules, testing::ValuesIn(cases), [](const a
 
 ri::Arguments arguments_on(ri::Device device, const std::vector<Operand>& operands) {
   ri::Arguments arguments;
-  for (const auto& [name, shape, type] : operands) arguments.emplace_back(name, support::whole_numbers(shape, type).to(device));
+  for (const auto& [name, shape, type] : operands)
+    arguments.emplace_back(name, support::whole_numbers(shape, type).to(device));
   return arguments;
 }
 

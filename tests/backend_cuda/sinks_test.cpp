@@ -19,7 +19,9 @@ struct Builder {
 
   const Buffer* input(const ri::Array& array) { return program.buffer(program.add_input(array.to(device))); }
   Expr read(const ri::Array& array) { return graph.load(input(array), at); }
-  const Buffer* output(Type type, const ri::Shape& shape) { return program.buffer(program.add_output(dtype_of(type), shape)); }
+  const Buffer* output(Type type, const ri::Shape& shape) {
+    return program.buffer(program.add_output(dtype_of(type), shape));
+  }
   // Each value goes to a new array that spans the first `rank` axes.
   std::vector<Assignment> outputs(const Exprs& values, std::size_t rank) {
     std::vector<Assignment> all;
@@ -38,8 +40,13 @@ struct Builder {
   Monoid affine() {
     const Type types[] = {Type::uint32, Type::uint32};
     const Exprs left = graph.parameters(1, types), right = graph.parameters(1, types, 2);
-    const Expr both = graph.tuple(Exprs{graph.mul(left[0], right[0]), graph.add(graph.mul(left[1], right[0]), right[1])});
-    return {{Reducer::custom, false, true}, 1, graph.tuple(Exprs{graph.integer(1, types[0]), graph.integer(0, types[0])}), both, both};
+    const Expr both =
+        graph.tuple(Exprs{graph.mul(left[0], right[0]), graph.add(graph.mul(left[1], right[0]), right[1])});
+    return {{Reducer::custom, false, true},
+            1,
+            graph.tuple(Exprs{graph.integer(1, types[0]), graph.integer(0, types[0])}),
+            both,
+            both};
   }
   Exprs affine_term(bool transposed = false) {
     ri::Shape shape = domain;
@@ -68,7 +75,7 @@ struct Layout {
   std::vector<std::int64_t> domain;
   bool transposed = false;
 };
-const Layout ordered_layouts[] = {{{1}},       {{3}},        {{4099}},      {{300'007}},          {{700, 33}},
+const Layout ordered_layouts[] = {{{1}},       {{3}},         {{4099}},         {{300'007}},        {{700, 33}},
                                   {{9, 1300}}, {{3, 70'000}}, {{70, 40}, true}, {{5, 60'001}, true}};
 
 TEST(CudaSinks, ReductionsKeepTheirOrder) {
@@ -97,22 +104,32 @@ TEST(CudaSinks, ScansKeepTheirOrder) {
 TEST(CudaSinks, SelectPacksInOrderAndEvaluatesOnlyWhatItKeeps) {
   for (const std::int64_t length : {0, 1, 33, 8193, 300'007}) {
     compare({length}, [&](Builder& b) {
-      const Expr x = b.read(whole_numbers({length}, ri::int32)), positive = b.graph.lt(b.graph.integer(0, Type::int32), x);
-      const std::size_t site = b.program.add_check({ri::ErrorKind::arithmetic, [](std::int64_t) { return "not kept"; }});
+      const Expr x = b.read(whole_numbers({length}, ri::int32)),
+                 positive = b.graph.lt(b.graph.integer(0, Type::int32), x);
+      const std::size_t site =
+          b.program.add_check({ri::ErrorKind::arithmetic, [](std::int64_t) { return "not kept"; }});
       const Exprs values = {b.graph.check(positive, x, x, b.at[0], site), b.at[0]};
-      const auto results = b.run(Select{positive, values, {b.output(Type::int32, {length}), b.output(Type::int64, {length})}, b.output(Type::int64, {})});
+      const auto results = b.run(Select{positive,
+                                        values,
+                                        {b.output(Type::int32, {length}), b.output(Type::int64, {length})},
+                                        b.output(Type::int64, {})});
       const auto count = results[2].item<std::int64_t>();
       return std::vector{results[0].slice(0, 0, count), results[1].slice(0, 0, count)};
     });
   }
 }
 
-std::vector<ri::Array> scatter(Builder& b, std::int64_t bins, const Monoid& monoid, const Exprs& term, bool deterministic) {
+std::vector<ri::Array> scatter(Builder& b, std::int64_t bins, const Monoid& monoid, const Exprs& term,
+                               bool deterministic) {
   // Squaring crowds the points into the low bins.
   const Expr draw = b.read(whole_numbers({b.domain[0]}, ri::int64, 0, 1 << 20));
-  const Expr bin = b.graph.prim(Prim::shr, {b.graph.mul(b.graph.mul(draw, draw), b.graph.integer(bins)), b.graph.integer(40)});
+  const Expr bin =
+      b.graph.prim(Prim::shr, {b.graph.mul(b.graph.mul(draw, draw), b.graph.integer(bins)), b.graph.integer(40)});
   const std::size_t site = b.program.add_check({ri::ErrorKind::bounds, [](std::int64_t) { return "no such bin"; }});
-  Scatter sink{monoid, term, {}, {b.graph.checked_subscript(bin, 0, bins, site)},
+  Scatter sink{monoid,
+               term,
+               {},
+               {b.graph.checked_subscript(bin, 0, bins, site)},
                b.graph.ne(b.graph.both(draw, b.graph.integer(7)), b.graph.integer(0))};
   std::vector<ri::Array> targets;
   for (const Expr part : term) {
@@ -130,8 +147,9 @@ TEST(CudaSinks, ScattersKeepTheirOrder) {
 }
 
 TEST(CudaSinks, ScattersUseAtomicsOfEveryWidth) {
-  const std::pair<Prim, Type> kinds[] = {{Prim::add, Type::float32}, {Prim::add, Type::int8},  {Prim::max, Type::float64},
-                                         {Prim::min, Type::int64},   {Prim::mul, Type::uint16}, {Prim::bit_xor, Type::int32}};
+  const std::pair<Prim, Type> kinds[] = {{Prim::add, Type::float32}, {Prim::add, Type::int8},
+                                         {Prim::max, Type::float64}, {Prim::min, Type::int64},
+                                         {Prim::mul, Type::uint16},  {Prim::bit_xor, Type::int32}};
   for (const auto& kind : kinds) {
     for (const auto& [points, bins] : {std::pair{501, 7}, {40'003, 7}, {40'003, 60'000}}) {
       compare({points}, [&, count = bins](Builder& b) {
@@ -148,7 +166,9 @@ TEST(CudaSinks, FloatScattersKeepSubnormals) {
       const Type type = Type::float32;
       const Expr term = b.graph.mul(b.read(whole_numbers({300}, ri::float32, 0, 3)), b.graph.real(0x1p-145, type));
       const ri::Array target = whole_numbers({1}, ri::float32, 0, 1).to(b.device);
-      b.run(Scatter{primitive_monoid(b.graph, Prim::add, {&type, 1}, 1), {term}, {b.input(target)}, {b.graph.integer(0)}}, deterministic);
+      b.run(
+          Scatter{primitive_monoid(b.graph, Prim::add, {&type, 1}, 1), {term}, {b.input(target)}, {b.graph.integer(0)}},
+          deterministic);
       return std::vector{target};
     });
   }
@@ -156,7 +176,8 @@ TEST(CudaSinks, FloatScattersKeepSubnormals) {
 
 // Every pair of these patterns: small numbers, the ends of each width, and NaNs, infinities and subnormals.
 Exprs awkward_operands(Builder& b, Type type) {
-  const double floats[] = {0, -0.0, 1, -1, 2.5, -3.5, 255.5, 65520, 3e9, -3e9, 1e19, 1e-40, 1e-7, INFINITY, -INFINITY, NAN};
+  const double floats[] = {0,   -0.0, 1,    -1,    2.5,  -3.5,     255.5,     65520,
+                           3e9, -3e9, 1e19, 1e-40, 1e-7, INFINITY, -INFINITY, NAN};
   const Bits top = Bits{1} << (8 * size_of(type) - 1);
   const Bits integers[] = {0, 1, 2, 3, 7, 8, 31, 32, 64, 100, ~Bits{0}, ~Bits{6}, top, top - 1, top + 1, top / 3};
   const ri::Array values = ri::empty({16}, dtype_of(type), ri::reference());
@@ -189,7 +210,8 @@ TEST(CudaOperations, PrimitivesAndCastsAgreeOnAwkwardValues) {
         const auto prim = static_cast<Prim>(k);
         if (applies(prim, type)) results.push_back(b.graph.prim(prim, ExprSpan(operands).first(arity(prim))));
       }
-      for (int to = 0; to < static_cast<int>(Type::token); ++to) results.push_back(b.graph.cast(operands[0], static_cast<Type>(to)));
+      for (int to = 0; to < static_cast<int>(Type::token); ++to)
+        results.push_back(b.graph.cast(operands[0], static_cast<Type>(to)));
       return b.run(Write{b.outputs(results, 2)});
     });
   }
@@ -203,7 +225,8 @@ TEST(CudaOperations, LoopsNestAndSwapTheirState) {
     const Expr euclid = g.while_(1, Exprs{b.at[0], g.integer(360)}, g.ne(pair[1], g.integer(0)),
                                  Exprs{pair[1], g.prim(Prim::rem, {pair[0], pair[1]})});
     const Expr step = g.cast(g.prim(Prim::rem, {g.index(1, 0, 0), g.integer(3)}), real);
-    const Expr sum = g.fold(primitive_monoid(g, Prim::add, {&real, 1}, 1), Exprs{g.add(b.at[0], g.get(euclid, 0))}, Exprs{step});
+    const Expr sum =
+        g.fold(primitive_monoid(g, Prim::add, {&real, 1}, 1), Exprs{g.add(b.at[0], g.get(euclid, 0))}, Exprs{step});
     return b.run(Write{b.outputs({g.get(sum, 0)}, 1)});
   });
 }
@@ -221,7 +244,8 @@ TEST(CudaCompiler, KnowsEveryCapabilityFromTuringOn) {
   const Type type = Type::float32;
   const Expr x = b.graph.cast(b.read(whole_numbers({100'000}, ri::float16)), type);
   const Expr result = b.graph.cast(b.graph.parameter(0, 0, type), Type::bfloat16);
-  const Kernel kernel{b.domain, Scan{1, primitive_monoid(b.graph, Prim::max, {&type, 1}, 1), {x}, b.outputs({result}, 1)}};
+  const Kernel kernel{b.domain,
+                      Scan{1, primitive_monoid(b.graph, Prim::max, {&type, 1}, 1), {x}, b.outputs({result}, 1)}};
   for (const int capability : {75, 80, 89, 90, 100, 120}) {
     EXPECT_NO_THROW(ri::backend::cuda::choose_schedule(b.program, kernel, {capability}, nullptr, false)->compile());
   }
@@ -234,7 +258,8 @@ TEST(CudaCompiler, AnUnknownIntrinsicIsOneLine) {
     const Kernel kernel{b.domain, Write{b.outputs({b.graph.intrinsic(name, Type::float32, {&x, 1})}, 1)}};
     ri::backend::cuda::choose_schedule(b.program, kernel, {}, nullptr, false)->compile();
   };
-  EXPECT_ERROR(device, compile("no_such_thing"), "cuda has no intrinsic no_such_thing(float32) that gives float32; see");
+  EXPECT_ERROR(device, compile("no_such_thing"),
+               "cuda has no intrinsic no_such_thing(float32) that gives float32; see");
   EXPECT_ERROR(device, compile("atan2f"), "no intrinsic atan2f(float32)");
   EXPECT_ERROR(device, compile("expf(1); expf"), "plain name");
 }

@@ -97,8 +97,9 @@ void Generator::function(std::string_view returns, std::string_view name, const 
   for (const Variable& parameter : parameters) header += ", " + parameter.declaration;
   header += moves_packs ? ", Record* records)" : ")";
   const bool returns_record = returns.front() < 'a' && returns != "Index";
-  plan_.source.functions.push_back({std::move(header), returns_record, body.results.size(), body.assignments.size(),
-                                    body.packs.size(), body.effects != nullptr ? 1U : 0U});
+  plan_.source.functions.push_back({std::move(header), std::string(name.substr(0, name.size() - 1)), returns_record,
+                                    body.results.size(), body.assignments.size(), body.packs.size(),
+                                    body.effects != nullptr ? 1U : 0U});
 
   Exprs roots = body.results;
   for (const auto& [buffer, subscripts, value, mask] : body.assignments) {

@@ -58,7 +58,7 @@ class Generator {
   struct Body {
     ir::Exprs results{};
     std::vector<ir::Assignment> assignments{};
-    /// Loads into `Inputs` or stores from `Outputs` of `count` neighbours at once, one for each of their first fields.
+    /// For a function named `VERB_packs`: a load or store for each of a record's first fields, to hand to `VERB_pack`.
     ir::Exprs packs{};
     ir::Expr effects = nullptr;
   };

@@ -54,9 +54,8 @@ std::string function_text(const Source::Function& function, ir::ExprSpan roots, 
                         assignments[k + 1]->buffer->slot, next[1], next[2]);
   }
   for (std::size_t k = 0; k < packs.size(); ++k) {
-    const bool loads = packs[k]->op == ir::Op::load;
-    text += fmt::format("  {}_pack<count>(a.p{} + {}, records, &{}::v{});\n", loads ? "load" : "store",
-                        packs[k]->buffer->slot, *next++, loads ? "Inputs" : "Outputs", k);
+    text += fmt::format("  {}<count>(a.p{} + {}, records, &Record::v{});\n", function.mover, packs[k]->buffer->slot,
+                        *next++, k);
   }
   std::string results;
   for (std::size_t k = 0; k < function.results; ++k) results += (k == 0 ? "" : ", ") + statements.results[k];
@@ -74,8 +73,9 @@ std::string entry_text(const Source::Entry& entry, const std::vector<Word>& word
     values += comma + (table ? fmt::format("bit_cast<{}>(words[{}])", type, k) : name);
   }
   const std::string residents = entry.resident_blocks != 0 ? fmt::format(", {}", entry.resident_blocks) : "";
-  return fmt::format("\nextern \"C\" __global__ void __launch_bounds__({}{})\n{}({}) {{\n  {}(Args{{{}}});\n}}\n",
-                     entry.threads, residents, entry_symbol(entry.name), parameters, entry.name, values);
+  return fmt::format(
+      "\nextern \"C\" __global__ void __launch_bounds__({}{})\n{}({}) {{\n  ricci::{}(Args{{{}}});\n}}\n",
+      entry.threads, residents, entry_symbol(entry.name), parameters, entry.name, values);
 }
 
 }  // namespace

@@ -34,7 +34,8 @@ INLINE void folded_pairs(const Args& a) {
     const int i = k % my_rows, line = k / my_rows;
     const Index batch = first_batch + line / row_threads, row = first_row + RowTile::line(line % row_threads, i);
     State total = identity(a);
-    for (int across = 0; across < column_threads; ++across) total = combine(a, total, shared.totals[i][line * column_threads + across]);
+    for (int across = 0; across < column_threads; ++across)
+      total = combine(a, total, shared.totals[i][line * column_threads + across]);
     if (batch < a.batches && row < a.rows) deliver(a, batch * a.rows + row, part, total);
   }
 }

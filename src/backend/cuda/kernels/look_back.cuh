@@ -25,6 +25,7 @@ INLINE State await(const Slot& slot) {
       words.items[k] = u32(word);
       ready &= word >> 32 != 0;
     }
+    if (!ready) __nanosleep(100);
   }
   return bit_cast<State>(words);
 }
@@ -47,6 +48,15 @@ INLINE State fold_siblings(const Args& a, Index row, u32 tile, int level, State 
   }
   if (ends_node && lane_in_warp() == 0) publish(slots_of_level(a, row, level + 1)[tile >> 5 * level >> 5], span);
   return before;
+}
+
+// While tiles wait for each other, memory is kept busy with a tile that is `ahead` of each.
+INLINE void prefetch_ahead(const Args& a, Index row, Index tile) {
+  constexpr int prefetches = unroll > 1 ? 2 : 1;
+  UNROLL for (int k = 0; k < prefetches; ++k) {
+    const Index pack = (tile + ahead) * (threads * unroll) + (k * threads + threadIdx.x) * unroll / prefetches;
+    if (pack < a.packs) prefetch_packs<1>(a, row, pack, 0, static_cast<Inputs*>(nullptr));
+  }
 }
 
 // Given each warp's total, gives the fold of all that comes before the warp in its row.

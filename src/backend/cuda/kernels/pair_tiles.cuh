@@ -105,11 +105,9 @@ struct Pairs {
       tiles[buffer].columns.store(next_columns);
       __syncthreads();
       if (first + chunk < end) load(first + chunk);
-      if (unroll_steps && first + chunk <= end) {
-        UNROLL for (int step = 0; step < chunk; ++step) append_step(buffer, first, step);
-      } else {
-        NO_UNROLL for (int step = 0; step < chunk && step < end - first; ++step) append_step(buffer, first, step);
-      }
+      const int count = prim_min<Index>(end - first, chunk);
+#pragma unroll step_unroll
+      for (int step = 0; step < count; ++step) append_step(buffer, first, step);
     }
   }
 

@@ -10,10 +10,13 @@ INLINE void deliver_tile(const Args& a, const Pairs& tile, SharedMemory& shared,
   UNROLL for (int i = 0; i < my_rows; ++i) {
     __syncthreads();
     UNROLL for (int j = 0; j < my_columns; ++j) {
-      shared.results[tile.my_batch][tile.down * ColumnBox::lines + ColumnTile::line(tile.across, j)] = tile.states[i][j];
+      shared.results[tile.my_batch][tile.down * ColumnBox::lines + ColumnTile::line(tile.across, j)] =
+          tile.states[i][j];
     }
     __syncthreads();
-    UNROLL for (int k = 0; k < OutputBox::each; ++k) {
+
+#pragma unroll 4
+    for (int k = 0; k < OutputBox::each; ++k) {
       const OutputBox at(k);
       const Index batch = tile.first_batch + at.batch, row = tile.first_row + RowTile::line(at.line, i);
       const Index column = tile.first_column + at.step;

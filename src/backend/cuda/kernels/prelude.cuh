@@ -228,3 +228,8 @@ INLINE void store_pack(T* to, const Record* records, T Record::* field) {
     *reinterpret_cast<Words<count * sizeof(T)>*>(to) = bit_cast<Words<count * sizeof(T)>>(pack);
   }
 }
+
+template <int count, class T, class Record>
+INLINE void prefetch_pack(const T* from, Record*, T Record::*) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}

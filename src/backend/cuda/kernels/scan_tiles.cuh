@@ -2,6 +2,7 @@
 
 INLINE void scan_tiles(const Args& a) {
   const Index row = blockIdx.x / u32(a.tiles), tile = blockIdx.x % u32(a.tiles);
+  prefetch_ahead(a, row, tile);
   const Segment segment(a, row, (tile * warps + threadIdx.x / 32) * Segment::packs, a.packs);
   const State carry = fold_before_warp(a, row, tile, segment.total);
   segment.write(a, carry);

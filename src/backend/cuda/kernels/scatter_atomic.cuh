@@ -5,7 +5,7 @@
 // is likely to be a popular one. With no slots, every term goes straight to memory.
 
 struct Table {
-  alignas(4) State states[slots > 0 ? (slots + 3) / 4 * 4 : 1];
+  State states[slots > 0 ? (slots + 3) / 4 * 4 : 1];
   u32 owners[slots > 0 && copies == 0 ? slots : 1];
 };
 constexpr u32 unowned = 0xffffffff;

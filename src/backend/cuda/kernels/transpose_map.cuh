@@ -3,7 +3,10 @@
 INLINE void transpose_map(const Args& a) {
   u32 batch = blockIdx.x;
   const Index left = next_start(batch, a.width, tile_width), top = next_start(batch, a.height, tile_height);
-  visit_tile(a, batch, 0, top, left, [&](int, Index y, Index x, const Crossing& crossing, const Direct& direct) {
-    assign(a, batch, 0, y, x, crossing, direct);
-  });
+  // Each row turns until its warps' stores start on a sector, since part of one costs a read as well.
+  const auto turn = [&](Index y) { return -u32(first_offset(a, batch, 0, y, left)) % 16; };
+  visit_tile(a, batch, 0, top, left, turn,
+             [&](int, bool present, Index y, Index x, const Crossing& crossing, const Direct& direct) {
+               if (present) assign(a, batch, 0, y, x, crossing, direct);
+             });
 }

@@ -13,10 +13,13 @@ INLINE void transpose_reduce(const Args& a) {
     const Index left = keeps_x ? kept_left : next_start(step, a.width, tile_width);
     const Index top = keeps_y ? kept_top : next_start(step, a.height, tile_height);
     State state = identity(a);
-    visit_tile(a, batch, step, top, left, [&](int k, Index y, Index x, const Crossing& crossing, const Direct& direct) {
-      State& into = keeps_y ? totals[k] : state;
-      into = combine(a, into, term(a, batch, step, y, x, crossing, direct));
-    });
+    visit_tile(
+        a, batch, step, top, left, [](Index) { return 0; },
+        [&](int k, bool present, Index y, Index x, const Crossing& crossing, const Direct& direct) {
+          State& into = keeps_y ? totals[k] : state;
+          const State next = term(a, batch, step, y, x, crossing, direct);
+          if (present) into = combine(a, into, next);
+        });
     if (!keeps_y) totals[0] = combine(a, totals[0], state);
     __syncthreads();
   }

@@ -2,11 +2,12 @@
 // rows of 4 neighbouring outputs; unrolled, the compiler reads each value that they share only once.
 
 constexpr int tile_width = 4 * columns, tile_height = each * layers;
-constexpr int halo_y = (dilation_y < 0 ? -dilation_y : dilation_y) * (taps_y - 1);
-constexpr int halo_x = (dilation_x < 0 ? -dilation_x : dilation_x) * (taps_x - 1);
+constexpr int gap_y = dilation_y < 0 ? -dilation_y : dilation_y, halo_y = gap_y * (taps_y - 1);
+constexpr int gap_x = dilation_x < 0 ? -dilation_x : dilation_x, halo_x = gap_x * (taps_x - 1);
+constexpr int pitch = (tile_width + halo_x + 3) / 4 * 4;
 
 union alignas(16) SharedMemory {
-  Source cells[tile_height + halo_y][(tile_width + halo_x + 3) / 4 * 4];
+  Source cells[tile_height + halo_y][pitch];
   State results[tile_height][tile_width];
 };
 
@@ -34,37 +35,58 @@ INLINE void stage_tile(const Args& a, SharedMemory& shared, Index batch, Index s
   }
 }
 
+// One thread's outputs. Taps are taken in the order of the cells that they read.
+struct Outputs {
+  // Takes `count` taps of the window's row `row`, from its column `first`.
+  template <int count>
+  INLINE void slide(const Args& a, const SharedMemory& shared, Index step, int row, int first) {
+    constexpr int reach = 4 + gap_x * (count - 1);
+    Source near[each][reach];
+    UNROLL for (int k = 0; k < each * reach; ++k) {
+      near[k / reach][k % reach] =
+          shared.cells[down * each + row * gap_y + k / reach][across * 4 + first * gap_x + k % reach];
+    }
+    const int tap_y = dilation_y < 0 ? taps_y - 1 - row : row;
+    UNROLL for (int column = 0; column < count; ++column) {
+      const int tap_x = dilation_x < 0 ? taps_x - 1 - first - column : first + column;
+      const Weights weights = read_weights(a, batch, step, tap_y, tap_x);
+      UNROLL for (int k = 0; k < 4 * each; ++k) {
+        const Index y = prim_min<Index>(top + down * each + k / 4, a.height - 1);
+        const Index x = prim_min<Index>(left + across * 4 + k % 4, a.width - 1);
+        const Source& source = near[k / 4][k % 4 + column * gap_x];
+        states[k] = combine(a, states[k], term(a, batch, step, y, x, tap_y, tap_x, source, weights));
+      }
+    }
+  }
+
+  Index batch, top, left;
+  int across, down;
+  State states[4 * each];
+};
+
 INLINE void window(const Args& a) {
   __shared__ SharedMemory shared;
   u32 batch = blockIdx.x;
   const Index left = next_start(batch, a.width, tile_width), top = next_start(batch, a.height, tile_height);
   const int across = threadIdx.x % columns, down = threadIdx.x / columns;
 
-  State states[each][4];
-  UNROLL for (auto& line : states) { UNROLL for (State& state : line) state = identity(a); }
+  Outputs mine{Index(batch), top, left, across, down};
+  UNROLL for (State& state : mine.states) state = identity(a);
   NO_UNROLL for (Index step = 0; step < a.steps; ++step) {
     stage_tile(a, shared, batch, step, top, left);
     __syncthreads();
 #pragma unroll unroll_y
-    for (int tap_y = 0; tap_y < taps_y; ++tap_y) {
-#pragma unroll unroll_x
-      for (int tap_x = 0; tap_x < taps_x; ++tap_x) {
-        UNROLL for (int k = 0; k < 4 * each; ++k) {
-          const int y = down * each + k / 4, x = across * 4 + k % 4;
-          const Source& source = shared.cells[y + tap_y * dilation_y + (dilation_y < 0 ? halo_y : 0)]
-                                             [x + tap_x * dilation_x + (dilation_x < 0 ? halo_x : 0)];
-          const State next = term(a, batch, step, prim_min<Index>(top + y, a.height - 1),
-                                  prim_min<Index>(left + x, a.width - 1), tap_y, tap_x, source);
-          states[k / 4][k % 4] = combine(a, states[k / 4][k % 4], next);
-        }
-      }
+    for (int row = 0; row < taps_y; ++row) {
+      constexpr int rest = taps_x % unroll_x;
+      NO_UNROLL for (int first = 0; first < taps_x - rest; first += unroll_x)
+          mine.slide<unroll_x>(a, shared, step, row, first);
+      if constexpr (rest != 0) mine.slide<(rest != 0 ? rest : 1)>(a, shared, step, row, taps_x - rest);
     }
     __syncthreads();
   }
 
   // Through shared memory again, so that neighbouring threads finish neighbouring outputs.
-  UNROLL for (int k = 0; k < 4 * each; ++k) shared.results[down * each + k / 4][across * 4 + k % 4] =
-      states[k / 4][k % 4];
+  UNROLL for (int k = 0; k < 4 * each; ++k) shared.results[down * each + k / 4][across * 4 + k % 4] = mine.states[k];
   __syncthreads();
   UNROLL for (int k = 0; k < 4 * each; ++k) {
     const int y = down * each + k / 4, x = across + k % 4 * columns;

@@ -9,6 +9,9 @@ namespace {
 // Below this many points a launch costs more than the work, and the general schedules share their kernels more widely.
 constexpr std::int64_t least_points_for_tiles = 1 << 15;
 
+// With fewer terms to an output, staging their operands costs more than reading them again.
+constexpr int least_terms_for_tiles = 8;
+
 using Attempt = std::optional<Plan> (*)(const Problem&);
 
 // The attempts come in order of the memory traffic that they save.
@@ -21,16 +24,24 @@ Plan first_of(const Problem& problem, std::initializer_list<Attempt> attempts, P
   return general(problem);
 }
 
+Plan plan_write(const Problem& problem) {
+  if (std::optional<Plan> plan = plan_rows(problem)) return std::move(*plan);
+  return first_of(problem, {plan_transpose}, plan_map);
+}
+
+Plan plan_unshared_reduce(const Problem& problem) {
+  if (auto write = unroll_short_reduction(problem)) return plan_write(Problem(problem, std::move(*write)));
+  return first_of(problem, {plan_sweep, plan_transpose}, plan_reduce);
+}
+
 Plan choose_plan(const Problem& problem, bool deterministic) {
   const ir::Sink& sink = problem.kernel.sink;
   if (std::holds_alternative<ir::Scatter>(sink)) return plan_scatter(problem, deterministic);
   if (std::holds_alternative<ir::Scan>(sink)) return plan_scan(problem);
   if (std::holds_alternative<ir::Select>(sink)) return plan_select(problem);
-  if (std::holds_alternative<ir::Reduce>(sink)) {
-    return first_of(problem, {plan_folded_pairs, plan_pairs, plan_window, plan_sweep, plan_transpose}, plan_reduce);
-  }
-  if (std::optional<Plan> plan = plan_rows(problem)) return std::move(*plan);
-  return first_of(problem, {plan_transpose}, plan_map);
+  if (std::holds_alternative<ir::Write>(sink)) return plan_write(problem);
+  if (problem.points(problem.folded) < least_terms_for_tiles) return plan_unshared_reduce(problem);
+  return first_of(problem, {plan_folded_pairs, plan_pairs, plan_window}, plan_unshared_reduce);
 }
 
 }  // namespace

@@ -4,8 +4,10 @@
 namespace ricci::backend::cuda {
 namespace {
 
-constexpr int map_threads = 256;
+constexpr int map_threads = 128;
 constexpr int map_batch_bytes = 32;
+// A thread that computes for this long needs more loads in flight meanwhile.
+constexpr int long_body = 24;
 
 }  // namespace
 
@@ -18,7 +20,7 @@ Plan plan_map(const Problem& problem) {
     work.widest = 1;
   }
   Streams streams(problem, work);
-  const int unroll = streams.unroll_for(map_batch_bytes, 8);
+  const int unroll = streams.unroll_for(streams.operations() > long_body ? 2 * map_batch_bytes : map_batch_bytes, 8);
 
   Generator generator = problem.generator();
   generator.constant("threads", map_threads);

@@ -12,9 +12,11 @@ namespace {
 using namespace ir;
 using schedule::Access;
 
-constexpr int pairs_loads = 8;
+constexpr int pairs_loads = 16;
 constexpr int pairs_batched_loads = 12;
 constexpr int pairs_residents = 2;
+constexpr int pairs_unrolled_operations = 400;
+
 constexpr int pairs_batch = 8;
 // A shorter inner fold is better written out, for `plan_sweep`.
 constexpr int least_tiled_fold = 33;
@@ -155,7 +157,8 @@ std::optional<Pairs> find_pairs(const Problem& problem) {
 }
 
 // Chooses the tiles and defines what kernels/pair_tiles.cuh needs. Gives the coordinates of a pair, if tiles fit.
-std::optional<Variables> define_tiles(Generator& generator, const Problem& problem, Pairs& pairs, std::string_view state) {
+std::optional<Variables> define_tiles(Generator& generator, const Problem& problem, Pairs& pairs,
+                                      std::string_view state) {
   const auto& reduce = std::get<Reduce>(problem.kernel.sink);
   const Staged staged[] = {stage(generator, "RowValues", "of_row", pairs.rows.values),
                            stage(generator, "ColumnValues", "of_column", pairs.columns.values)};
@@ -164,7 +167,8 @@ std::optional<Variables> define_tiles(Generator& generator, const Problem& probl
   if (!choose_tile(problem, pairs, record_bytes(term), operations)) return std::nullopt;
 
   const Variable batch = generator.walking("batch", pairs.batch), row = generator.walking("row", pairs.rows.axes);
-  const Variable column = generator.walking("column", pairs.columns.axes), step = generator.walking("step", problem.folded);
+  const Variable column = generator.walking("column", pairs.columns.axes),
+                 step = generator.walking("step", problem.folded);
   generator.function("RowValues", "read_row", {batch, row, step}, {pairs.rows.values});
   generator.function("ColumnValues", "read_column", {batch, column, step}, {pairs.columns.values});
   generator.function(state, "term", {batch, row, column, step, staged[0].record, staged[1].record}, {term});
@@ -174,7 +178,10 @@ std::optional<Variables> define_tiles(Generator& generator, const Problem& probl
   generator.constant("threads", pairs.threads());
   generator.constant("row_threads", pairs.rows.threads);
   generator.constant("column_threads", pairs.columns.threads);
-  generator.constant("unroll_steps", operations * pairs.rows.each * pairs.columns.each * pairs.steps <= 2500);
+  const double step_operations = operations * pairs.rows.each * pairs.columns.each;
+  generator.constant("step_unroll",
+                     power_of_2(pairs.steps, pairs_unrolled_operations / std::max(step_operations, 1.0)));
+
   generator.number("batches", problem.points(pairs.batch));
   generator.number("rows", problem.points(pairs.rows.axes));
   generator.number("columns", problem.points(pairs.columns.axes));
@@ -196,21 +203,24 @@ std::optional<Plan> plan_pairs(const Problem& problem) {
   Reduction reduction(problem, joined({pairs->batch, pairs->rows.axes, pairs->columns.axes}));
   if (!define_tiles(reduction.generator, problem, *pairs, "State")) return std::nullopt;
 
-  const std::int64_t blocks = count_blocks(problem, *pairs), chunks = ceil_div(problem.points(problem.folded), pairs->steps);
+  const std::int64_t blocks = count_blocks(problem, *pairs),
+                     chunks = ceil_div(problem.points(problem.folded), pairs->steps);
   const std::int64_t wanted = std::min(2 * std::int64_t{problem.chip.multiprocessors} / blocks, chunks / 8);
   const std::int64_t run = ceil_div(chunks, reduction.affordable_splits(wanted));
   reduction.generator.number("run", run * pairs->steps);
-  const int residents = reduction.state_bytes <= 8 ? pairs_residents : 0;
+  const int residents = reduction.state_bytes * pairs->threads() <= 8 * block_threads ? pairs_residents : 0;
   return reduction.finish({"pairs", pairs->threads(), residents}, blocks, ceil_div(chunks, run), describe(*pairs));
 }
 
 std::optional<Plan> plan_folded_pairs(const Problem& problem) {
   Graph& graph = problem.graph;
   const auto& reduce = std::get<Reduce>(problem.kernel.sink);
-  const Exprs sums = separable_parts(reduce.term, [](Expr node) { return node->op == Op::get && node->operands[0]->op == Op::fold; });
+  const Exprs sums =
+      separable_parts(reduce.term, [](Expr node) { return node->op == Op::get && node->operands[0]->op == Op::fold; });
   if (sums.empty() || !reduce.monoid.traits.commutative) return std::nullopt;
   const Expr fold = sums[0]->operands[0], extent = fold->extents()[0];
-  if (fold->extents().size() != 1 || !extent->is_constant() || extent->integer() < least_tiled_fold) return std::nullopt;
+  if (fold->extents().size() != 1 || !extent->is_constant() || extent->integer() < least_tiled_fold)
+    return std::nullopt;
 
   // The inner fold as a Reduce of its own, whose columns are what the outer one folds.
   std::vector<std::int64_t> domain = problem.kernel.domain;
@@ -235,7 +245,8 @@ std::optional<Plan> plan_folded_pairs(const Problem& problem) {
   const std::int64_t wanted = std::min(16 * std::int64_t{problem.chip.multiprocessors} / blocks, tiles);
   const std::int64_t run = ceil_div(tiles, reduction.affordable_splits(wanted));
   generator.number("run", run * pairs->columns.lines());
-  return reduction.finish({"folded_pairs", pairs->threads()}, blocks, ceil_div(tiles, run), describe(*pairs) + ", folded along each row");
+  return reduction.finish({"folded_pairs", pairs->threads()}, blocks, ceil_div(tiles, run),
+                          describe(*pairs) + ", folded along each row");
 }
 
 }  // namespace ricci::backend::cuda

@@ -43,35 +43,6 @@ void replace_roots(Kernel& kernel, FunctionRef<Exprs(ExprSpan)> change) {
   for (Expr* root : roots(kernel)) *root = *next++;
 }
 
-// A Reduce over so few terms that one thread had best take them all becomes a Write.
-void unroll_short_reduction(Graph& graph, Kernel& kernel, bool much_work) {
-  const auto* reduce = std::get_if<Reduce>(&kernel.sink);
-  if (reduce == nullptr) return;
-  const std::size_t kept = kernel.domain.size() - reduce->folded;
-  const auto extents = std::span(kernel.domain).subspan(kept);
-  const std::int64_t terms = volume(extents);
-  if (terms > 1) {
-    const auto reads = schedule::accesses(kernel);
-    const bool along = std::any_of(reads.begin(), reads.end(), [&](const schedule::Access& access) {
-      return access.in_term && std::abs(access.strides.back()) == 1 && kept != 0 && access.strides[kept - 1] >= terms;
-    });
-    if (!much_work || terms >= (along ? short_fold : short_strided_fold)) return;
-    if (static_cast<double>(terms) * schedule::operation_count(reduce->term) > most_unrolled_operations) return;
-  }
-  Exprs total = graph.parts(reduce->monoid.identity);
-  for (std::int64_t point = 0; point < terms; ++point) {
-    Binding binding{0, Exprs(kernel.domain.size())};
-    std::int64_t rest = point;
-    for (std::size_t k = extents.size(); k-- > 0; rest /= extents[k]) {
-      binding.indices[kept + k] = graph.integer(rest % extents[k]);
-    }
-    total = append(graph, reduce->monoid, total, substitute(graph, reduce->term, binding));
-  }
-  kernel.sink = Write{reduce->assignments};
-  kernel.domain.resize(kept);
-  replace_roots(kernel, [&](ExprSpan old) { return substitute(graph, old, {0, {}, total}); });
-}
-
 bool is_lazy_operand(Expr node, std::size_t k) { return node->binds(k) || (node->op == Op::if_ && k != 0); }
 
 // The nodes that are evaluated whenever the roots are.
@@ -92,15 +63,18 @@ std::unordered_set<Expr> certain_nodes(ExprSpan roots) {
 Problem::Problem(const Program& source, const Kernel& original, Chip target)
     : program(source), chip(target), nest(schedule::make_nest(original)), graph(*nest.graph), kernel(nest.kernel) {
   largest_constant = schedule::worthwhile_constant(kernel);
-  const bool much_work = largest_constant > 1;
-  if (much_work) replace_roots(kernel, [&](ExprSpan old) { return unroll_folds(graph, old, short_fold); });
-  unroll_short_reduction(graph, kernel, much_work);
+  if (largest_constant > 1) replace_roots(kernel, [&](ExprSpan old) { return unroll_folds(graph, old, short_fold); });
   guard_masked(graph, kernel);
   survey();
 }
 
 Problem::Problem(const Problem& outer, Kernel inner)
-    : program(outer.program), chip(outer.chip), nest{outer.nest.graph, std::move(inner)}, graph(outer.graph), kernel(nest.kernel), largest_constant(outer.largest_constant) {
+    : program(outer.program),
+      chip(outer.chip),
+      nest{outer.nest.graph, std::move(inner)},
+      graph(outer.graph),
+      kernel(nest.kernel),
+      largest_constant(outer.largest_constant) {
   survey();
 }
 
@@ -167,6 +141,55 @@ std::int64_t record_bytes(ExprSpan values) {
 Exprs roots_of(const std::vector<Assignment>& assignments) {
   const Kernel kernel{{}, Write{assignments}};
   return roots(kernel);
+}
+
+bool is_linear(Expr node) {
+  return is_integer(node->type) && (node->op == Op::index || node->is(Prim::add) || node->is(Prim::sub) ||
+                                    node->is(Prim::neg) || (node->is(Prim::mul) && node->operands[1]->is_constant()));
+}
+
+std::vector<Linear> index_sums(ExprSpan roots) {
+  std::vector<Linear> sums;
+  const auto note = [&](ExprSpan values) {
+    for (const Expr value : values) {
+      if (is_linear(value)) sums.push_back(linear_form(value));
+    }
+  };
+  note(roots);
+  for (const Expr node : postorder(roots)) {
+    if (!is_linear(node)) note(node->operands);
+  }
+  return sums;
+}
+
+std::optional<Kernel> unroll_short_reduction(const Problem& problem) {
+  Graph& graph = problem.graph;
+  const auto& reduce = std::get<Reduce>(problem.kernel.sink);
+  const std::size_t kept = problem.kept.size();
+  const std::int64_t terms = problem.points(problem.folded);
+  if (terms > 1) {
+    const bool along =
+        std::any_of(problem.accesses.begin(), problem.accesses.end(), [&](const schedule::Access& access) {
+          return access.in_term && std::abs(access.strides.back()) == 1 && kept != 0 &&
+                 access.strides[kept - 1] >= terms;
+        });
+    if (problem.largest_constant == 1 || terms >= (along ? short_fold : short_strided_fold)) return std::nullopt;
+    if (static_cast<double>(terms) * schedule::operation_count(reduce.term) > most_unrolled_operations)
+      return std::nullopt;
+  }
+  std::vector<std::int64_t> domain = problem.kernel.domain;
+  Exprs total = graph.parts(reduce.monoid.identity);
+  for (std::int64_t point = 0; point < terms; ++point) {
+    Binding binding{0, Exprs(domain.size())};
+    std::int64_t rest = point;
+    for (std::size_t k = domain.size(); k-- > kept; rest /= domain[k])
+      binding.indices[k] = graph.integer(rest % domain[k]);
+    total = append(graph, reduce.monoid, total, substitute(graph, reduce.term, binding));
+  }
+  domain.resize(kept);
+  Kernel kernel{domain, Write{reduce.assignments}};
+  replace_roots(kernel, [&](ExprSpan old) { return substitute(graph, old, {0, {}, total}); });
+  return kernel;
 }
 
 Exprs unroll_folds(Graph& graph, ExprSpan roots, std::int64_t most_terms) {

@@ -68,6 +68,13 @@ std::int64_t record_bytes(ir::ExprSpan values);
 /// The values, subscripts and masks.
 ir::Exprs roots_of(const std::vector<ir::Assignment>& assignments);
 
+/// Whether a node is an index, or a sum or a product with a constant.
+bool is_linear(ir::Expr node);
+/// The largest such expressions in `roots`. Every use of an index lies in one of them.
+std::vector<ir::Linear> index_sums(ir::ExprSpan roots);
+
+/// A Reduce over so few terms that one thread had best take them all, as a Write.
+std::optional<ir::Kernel> unroll_short_reduction(const Problem& problem);
 /// Inner folds of up to `most_terms` terms, written out where that leaves little code.
 ir::Exprs unroll_folds(ir::Graph& graph, ir::ExprSpan roots, std::int64_t most_terms);
 

@@ -9,11 +9,15 @@ namespace {
 
 constexpr int along_batch_bytes = 64;
 constexpr int across_batch_bytes = 128;
+constexpr int across_unroll = 16;
 constexpr int across_columns = 32;
+// Where that leaves multiprocessors without a block, blocks are narrower and deeper.
+constexpr int small_columns = 16;
+constexpr int small_threads = 512;
 // A split costs a launch, so it must save each thread more than this many batches.
 constexpr int steps_worth_a_launch = 8;
 // Split work aims to fill the GPU this many times over, so that the last blocks leave little of it idle.
-constexpr int along_waves = 4;
+constexpr int along_waves = 2;
 constexpr int across_waves = 1;
 // Below this many points, the work is over before the GPU is full, and is spread as thinly as it can be.
 constexpr std::int64_t few_points = 1 << 22;
@@ -21,7 +25,7 @@ constexpr std::int64_t few_points = 1 << 22;
 std::int64_t choose_splits(const Problem& problem, const Reduction& reduction, std::int64_t threads, std::int64_t steps,
                            int waves) {
   if (steps <= steps_worth_a_launch || 2 * threads > problem.resident_threads()) return 1;
-  return reduction.affordable_splits(std::min(ceil_div(waves * problem.resident_threads(), threads), steps / 2));
+  return reduction.affordable_splits(std::min(waves * problem.resident_threads() / threads, steps / 2));
 }
 
 Plan reduce_along(const Problem& problem) {
@@ -58,11 +62,12 @@ Plan reduce_across(const Problem& problem) {
   const int widest = small ? 1 : power_of_2(4, 64 / reduction.state_bytes);
   Streams streams(problem, {problem.kept, problem.folded, term, {}, widest, false, reduction.operations});
   const std::int64_t rows = problem.points(problem.folded);
-  const int unroll = power_of_2(rows, streams.unroll_for(across_batch_bytes, 8));
+  const int unroll = power_of_2(
+      rows, streams.unroll_for(streams.operations() > 16 ? across_batch_bytes / 2 : across_batch_bytes, across_unroll));
 
   const bool few_blocks = small && streams.packs < std::int64_t{across_columns} * problem.chip.multiprocessors;
-  const int threads = few_blocks ? 2 * block_threads : block_threads;
-  std::int64_t columns = std::min<std::int64_t>(streams.packs, few_blocks ? across_columns / 2 : across_columns);
+  const int threads = few_blocks ? small_threads : block_threads;
+  std::int64_t columns = std::min<std::int64_t>(streams.packs, few_blocks ? small_columns : across_columns);
   const std::int64_t deepest = threads * reduction.state_bytes <= shared_bytes ? threads / columns : 1;
   const int depth = power_of_2(std::min(ceil_div(rows, unroll), problem.resident_threads() / streams.packs), deepest);
   if (streams.packs > columns) columns = power_of_2(streams.packs, threads / depth);

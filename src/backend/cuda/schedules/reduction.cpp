@@ -3,6 +3,20 @@
 #include "base/fail.hpp"
 
 namespace ricci::backend::cuda {
+namespace {
+
+// Whether the assignments use these axes only through their row-major number, which then needs no taking apart.
+bool walk_as_one(const Problem& problem, const ir::Reduce& sink, const Axes& axes) {
+  for (const ir::Linear& sum : index_sums(roots_of(sink.assignments))) {
+    for (std::size_t k = 1; k < axes.size(); ++k) {
+      if (sum.coefficient(0, axes[k - 1]) != Int128{sum.coefficient(0, axes[k])} * problem.kernel.domain[axes[k]])
+        return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
 
 Reduction::Reduction(const Problem& problem, const Axes& output_axes, Generator fresh)
     : sink(std::get<ir::Reduce>(problem.kernel.sink)),
@@ -12,6 +26,10 @@ Reduction::Reduction(const Problem& problem, const Axes& output_axes, Generator 
       generator(std::move(fresh)) {
   const Variable total = generator.total(sink.monoid.identity->parts);
   const Variable output = generator.walking("output", output_axes);
+  if (output_axes.size() > 1 && walk_as_one(problem, sink, output_axes)) {
+    generator.walk(output_axes, problem.graph.integer(0));
+    generator.walk({output_axes.back()}, output.value());
+  }
   define_state(generator, problem.graph, sink.monoid);
   generator.number("outputs", outputs);
   generator.function("void", "finish", {output, total}, {.assignments = sink.assignments});

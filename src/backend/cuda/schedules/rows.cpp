@@ -11,6 +11,7 @@ using namespace ir;
 
 constexpr int rows_batch_bytes = 64;
 constexpr int most_resident_bytes = 128;
+constexpr int least_lanes = 4;
 constexpr int most_lanes = 1024;
 
 struct Pass {
@@ -45,7 +46,7 @@ void define_pass(Generator& generator, const Problem& problem, const Streams& st
   const Variable tag{fmt::format("Pass<{}>", number), {}};
   define_monoid(generator, graph, monoid_of(pass.fold), type, {tag});
   streams.define_function(generator, type, "term", {pass.term}, {totals.record, tag});
-  
+
   const Variable state = generator.record(type, "state", pass.fold->parts);
   Exprs updated = totals.record.parts;
   for (std::size_t k = 0; k < updated.size(); ++k) {
@@ -84,8 +85,9 @@ std::optional<Plan> plan_rows(const Problem& problem) {
 
   const std::int64_t packs = streams.packs;
   const int usual = streams.unroll_for(rows_batch_bytes, 16), most = streams.unroll_for(most_resident_bytes, 32);
-  int lanes = power_of_2(ceil_div(packs, usual), block_threads);
-  lanes = std::max(lanes, power_of_2(ceil_div(packs, most), most_lanes));
+  // A warp needs no barriers, and a few lanes are enough to move whole sectors.
+  int lanes = power_of_2(ceil_div(packs, usual), packs <= 32 * std::int64_t{most} ? 32 : block_threads);
+  lanes = std::max({lanes, power_of_2(ceil_div(packs, most), most_lanes), power_of_2(least_lanes, packs)});
   const bool resident = packs <= std::int64_t{lanes} * most;
   const int unroll = static_cast<int>(resident ? ceil_div(packs, lanes) : usual),
             threads = std::max(lanes, block_threads / 2);

@@ -13,9 +13,15 @@ constexpr int scan_batch_bytes = 128;
 constexpr int select_threads = 256;
 constexpr int select_batch_bytes = 128;
 
+// Past this many packs, larger tiles save more in looking back than they cost to compile.
+constexpr std::int64_t long_scan = 1 << 21;
+
 // The slots of kernels/look_back.cuh. A lone tile has nothing to look back at.
-void define_tiles(Generator& generator, std::int64_t rows, std::int64_t tiles, std::int64_t state_bytes) {
+void define_tiles(Generator& generator, const Streams& streams, std::int64_t rows, std::int64_t tiles, int ahead,
+                  std::int64_t state_bytes) {
   generator.number("tiles", tiles);
+  generator.constant("ahead", ahead);
+  streams.define_prefetch(generator);
   generator.include("look_back");
   if (tiles > 1) generator.scratch(rows * (tiles + tiles / 16) * 2 * round_up(state_bytes, 4), true);
 }
@@ -51,7 +57,9 @@ Plan plan_scan(const Problem& problem) {
   const double combining = 4 * schedule::operation_count({&scan.monoid.append, 1});
   Streams streams(problem,
                   {problem.folded, problem.kept, scan.term, scan.assignments, along ? 16 : 1, true, combining});
-  int unroll = streams.unroll_for(scan_batch_bytes, power_of_2(8, 64 / state_bytes)), lanes = 32;
+  const int scale = along && streams.packs >= long_scan ? 2 : 1;
+  int unroll = streams.unroll_for(std::int64_t{scale} * scan_batch_bytes, scale * power_of_2(8, 64 / state_bytes)),
+      lanes = 32;
   if (rows > 1) {
     lanes = along ? power_of_2(streams.packs, 32) : 1;
     unroll = power_of_2(ceil_div(streams.packs, lanes), unroll);
@@ -73,7 +81,7 @@ Plan plan_scan(const Problem& problem) {
     return generator.finish(fmt::format("scan with {} threads to a row, in {}", lanes, streams.describe(unroll)));
   }
   const std::int64_t count = ceil_div(steps, scan_threads / 32);
-  define_tiles(generator, rows, count, state_bytes);
+  define_tiles(generator, streams, rows, count, problem.chip.multiprocessors / scale, state_bytes);
   generator.include("scan_tiles");
   generator.launch({"scan_tiles", scan_threads}, rows * count);
   return generator.finish("scan in one pass with look-back, in " + streams.describe(unroll));
@@ -86,28 +94,32 @@ Plan plan_select(const Problem& problem) {
   Streams::Work work{problem.kept, {}, select.values, {}, 1};
   work.values.push_back(mask);
   Streams streams(problem, work);
-  const int unroll = streams.unroll_for(select_batch_bytes, 32);
-  const std::int64_t tiles = std::max<std::int64_t>(ceil_div(streams.packs, std::int64_t{select_threads} * unroll), 1);
+  const std::int64_t room = shared_bytes / record_bytes(select.values);
+  const int threads = std::max(power_of_2(select_threads, room), 32);
+  const int unroll = streams.unroll_for(select_batch_bytes, power_of_2(32, room / threads));
+  const std::int64_t tiles = std::max<std::int64_t>(ceil_div(streams.packs, std::int64_t{threads} * unroll), 1);
 
   Generator generator = problem.generator();
   const Type counter = streams.packs >> 30 == 0 ? Type::int32 : Type::int64;
   define_state(generator, graph, primitive_monoid(graph, Prim::add, {&counter, 1}, 1));
-  generator.constant("threads", select_threads);
+  generator.constant("threads", threads);
   streams.define(generator, unroll);
   streams.define_function(generator, "bool", "chosen", {{mask}});
 
   const Variable place = generator.coordinate("place", streams.packs + 1);
+  const Variable values = generator.record("Values", "values", types_of(select.values));
+  streams.define_function(generator, "Values", "values_of", {select.values});
   Generator::Body keep;
   for (std::size_t k = 0; k < select.targets.size(); ++k) {
     const Expr offset = graph.mul(place.value(), graph.size(select.targets[k]->strides[0]));
-    keep.assignments.push_back({as_vector(graph, *select.targets[k]), {offset}, select.values[k]});
+    keep.assignments.push_back({as_vector(graph, *select.targets[k]), {offset}, values.parts[k]});
   }
-  streams.define_function(generator, "void", "keep", keep, {place});
+  generator.function("void", "keep", {place, values}, keep);
   generator.function("void", "report_count", {place},
                      {.assignments = {{as_vector(graph, *select.count), {graph.integer(0)}, place.value()}}});
-  define_tiles(generator, 1, tiles, size_of(counter));
+  define_tiles(generator, streams, 1, tiles, problem.chip.multiprocessors, size_of(counter));
   generator.include("select");
-  generator.launch({"select_tiles", select_threads}, tiles);
+  generator.launch({"select_tiles", threads}, tiles);
   return generator.finish("selection in one pass with look-back, in " + streams.describe(unroll));
 }
 

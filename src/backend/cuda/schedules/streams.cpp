@@ -23,8 +23,12 @@ Streams::Streams(const Problem& problem, Work work) : problem_(problem), work_(s
   const bool loops = std::any_of(all.begin(), all.end(), [](Expr root) { return root->contains(Op::while_); });
   operations_ = loops ? most_batch_operations : schedule::operation_count(all) + work_.extra_operations + 1;
 
-  const Exprs staged = separable_parts(all, [](Expr node) {
-    return node->op == Op::load && node->axes != 0 && !node->subscripts()[0]->contains(Op::load);
+  // A gather would hold up its batch while it waits for its subscript, unless one subscript serves a whole pack.
+  const std::uint64_t last = work_.packed_axes.empty() ? 0 : mask_of({work_.packed_axes.back()});
+  const Exprs staged = separable_parts(all, [&](Expr node) {
+    if (node->op != Op::load || node->axes == 0) return false;
+    const Expr offset = node->subscripts()[0];
+    return !offset->contains(Op::load) || (offset->axes & ~linear_form(offset).irregular_axes() & last) != 0;
   });
   const Kernel kernel{problem.kernel.domain, Write{work_.assignments, problem.graph.tuple(staged)}};
   for (Access& access : schedule::accesses(kernel)) {
@@ -40,15 +44,14 @@ Streams::Streams(const Problem& problem, Work work) : problem_(problem), work_(s
 
 bool Streams::has_whole_packs(const Access& access, int lanes) const {
   const std::size_t last = work_.packed_axes.back();
-  if (access.irregular != 0 || std::abs(access.strides[last]) != 1) return false;
-  for (std::size_t axis = 0; axis < access.strides.size(); ++axis) {
-    if (axis != last && access.strides[axis] % lanes != 0) return false;
-  }
-  return true;
+  if ((access.irregular >> last & 1U) != 0 || std::abs(access.strides[last]) != 1) return false;
+  return std::all_of(access.offset.terms.begin(), access.offset.terms.end(), [&](const Linear::Term& term) {
+    return (term.atom->axes >> last & 1U) != 0 || term.coefficient % lanes == 0;
+  });
 }
 
 int Streams::choose_width() const {
-  if (work_.packed_axes.empty() ) return 1;
+  if (work_.packed_axes.empty()) return 1;
   const std::size_t last = work_.packed_axes.back();
   std::vector<const Access*> moving;
   std::int64_t widest_element = 0;
@@ -74,18 +77,19 @@ int Streams::choose_width() const {
 
 bool Streams::is_packable(const Access& access) const {
   if (width == 1 || !has_whole_packs(access, width) || access.strides[work_.packed_axes.back()] != 1) return false;
-  for (const auto& [atom, coefficient] : access.offset.terms) {
-    if (atom->op != Op::index && coefficient % width != 0) return false;
-  }
   const std::int64_t first_byte = access.buffer->byte_offset + access.offset.constant * element_bytes(access);
   return problem_.program.slots[access.buffer->slot].aligned && first_byte % (width * element_bytes(access)) == 0;
 }
 
 int Streams::unroll_for(std::int64_t bytes, int most) const {
   std::int64_t loaded = 0;
-  for (const Access& access : loads_) loaded += width * element_bytes(access);
-  const double affordable = most_batch_operations / (operations_ * width);
-  return power_of_2(bytes / std::max<std::int64_t>(loaded, 4 * width), std::min<double>(most, affordable));
+  for (auto access = loads_.begin(); access != loads_.end(); ++access) {
+    // Further reads of one array are mostly neighbours, which take registers but come from the cache.
+    const auto same = [&](const Access& other) { return other.buffer == access->buffer; };
+    loaded += width * element_bytes(*access) / (std::any_of(loads_.begin(), access, same) ? 2 : 1);
+  }
+  const std::int64_t wanted = bytes / std::max<std::int64_t>(loaded, std::int64_t{4} * width);
+  return power_of_2(most, std::min<double>(wanted, most_batch_operations / (operations_ * width)));
 }
 
 void Streams::define(Generator& generator, int unroll) {
@@ -96,8 +100,7 @@ void Streams::define(Generator& generator, int unroll) {
   generator.number("packs", packs);
   generator.number("tail", tail);
   point_ = {generator.coordinate("row", problem_.points(work_.row_axes)),
-            generator.coordinate("pack", packs + (any_length ? 1 : 0)),
-            generator.coordinate("lane", width)};
+            generator.coordinate("pack", packs + (any_length ? 1 : 0)), generator.coordinate("lane", width)};
   generator.walk(work_.row_axes, point_[0].value());
   generator.walk(work_.packed_axes, point_[1].value(), point_[2].value(), width);
 
@@ -140,6 +143,10 @@ void Streams::define_assign(Generator& generator, const Variables& more, Expr ef
   generator.record("Outputs", "out", types_of(assign.results));
   define_function(generator, "Outputs", "assign", assign, more);
   generator.function("void", "store_packs", point_, {.packs = stores});
+}
+
+void Streams::define_prefetch(Generator& generator) const {
+  generator.function("void", "prefetch_packs", point_, {.packs = inputs_.values});
 }
 
 std::string Streams::describe(int unroll) const { return fmt::format("batches of {} packs of {}", unroll, width); }

@@ -16,7 +16,7 @@ class Streams {
     bool has_tail = true;
     /// The operations at each point besides those of `values` and `assignments`.
     double extra_operations = 0;
-    };
+  };
 
   /// The width depends on types and strides alone. Alignment decides only how a pack is moved, never how terms group.
   Streams(const Problem& problem, Work work);
@@ -31,6 +31,9 @@ class Streams {
                        const Variables& more = {}) const;
   /// Defines `assign`, which makes the work's assignments but gives those that can be packed to `store_packs`.
   void define_assign(Generator& generator, const Variables& more = {}, ir::Expr effects = nullptr) const;
+  /// Defines `prefetch_packs`, which asks for a point's inputs to be brought into the L2 cache.
+  void define_prefetch(Generator& generator) const;
+  double operations() const { return operations_; }
   std::string describe(int unroll) const;
 
   int width = 1;

@@ -10,8 +10,8 @@ using namespace ir;
 using schedule::Access;
 
 constexpr int transpose_points = 4096;
-constexpr int transpose_side = 64;
 constexpr int transpose_waves = 2;
+constexpr int transpose_residents = 4;
 
 // Threads compute along `x`. The `crossing` loads are contiguous along `y`, and pass through shared memory.
 struct Tiling {
@@ -56,7 +56,8 @@ std::optional<Tiling> find_tiling(const Problem& problem, ExprSpan roots, bool r
 
   const bool plenty = volume(problem.kernel.domain) >= problem.resident_threads() * 8;
   const std::int64_t points = bytes <= 4 && operations <= 75 && plenty ? transpose_points : transpose_points / 4;
-  const std::int64_t side = points == transpose_points ? transpose_side : transpose_side / 2;
+  // Stores suffer more from ragged ends than loads, so a tile that is written is wide rather than square.
+  const std::int64_t side = points == transpose_points && (reduces || bytes < 4) ? 64 : 32;
   const std::int64_t columns = problem.kernel.domain[tiling->x], rows = problem.kernel.domain[tiling->y];
   // A short axis is taken whole, and the tile grows along the other.
   tiling->width = columns < side
@@ -99,10 +100,14 @@ std::optional<Plan> transpose_write(const Problem& problem, const Write& write) 
   const auto [parameters, staged] = define_tile(generator, problem, *tiling);
   generator.function("void", "assign", parameters,
                      {.assignments = with_staged(problem.graph, write.assignments, staged)});
+
+  generator.function("Index", "first_offset", {parameters.begin(), parameters.begin() + 4},
+                     {{write.assignments[0].subscripts[0]}});
   generator.include("transpose_map");
   const auto& domain = problem.kernel.domain;
   const std::int64_t tiles = ceil_div(domain[tiling->x], tiling->width) * ceil_div(domain[tiling->y], tiling->height);
-  generator.launch({"transpose_map", block_threads}, volume(domain) / domain[tiling->x] / domain[tiling->y] * tiles);
+  generator.launch({"transpose_map", block_threads, transpose_residents},
+                   volume(domain) / domain[tiling->x] / domain[tiling->y] * tiles);
   return generator.finish("elementwise, " + describe(*tiling));
 }
 
@@ -132,7 +137,7 @@ std::optional<Plan> transpose_reduce(const Problem& problem, const Reduce& reduc
   generator.number("tiles", tiles);
   generator.include("layers");
   const std::int64_t wanted = transpose_waves * problem.resident_threads() / block_threads / blocks;
-  return reduction.finish({"transpose_reduce", block_threads}, blocks,
+  return reduction.finish({"transpose_reduce", block_threads, transpose_residents}, blocks,
                           reduction.affordable_splits(std::min(wanted, tiles / 2)), "reduction " + describe(*tiling));
 }
 

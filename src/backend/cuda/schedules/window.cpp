@@ -15,6 +15,8 @@ using namespace ir;
 constexpr int window_rows = 4;
 constexpr int window_threads = 256;
 constexpr int window_unrolled_operations = 4000;
+constexpr int most_unrolled_taps = 64;
+constexpr int held_bytes = 320;
 constexpr int window_columns = 4;  // neighbours in a thread, which it reads 16 bytes at a time
 
 // One direction of the tile. A step along the folded axis `tap` moves the reads as `dilation` steps along `axis` do.
@@ -23,22 +25,6 @@ struct Shift {
   std::int64_t dilation = 1, taps = 1;
   std::int64_t halo() const { return std::abs(dilation) * (taps - 1); }
 };
-
-bool is_linear(Expr node) {
-  return is_integer(node->type) && (node->op == Op::index || node->is(Prim::add) || node->is(Prim::sub) ||
-                                    node->is(Prim::neg) || (node->is(Prim::mul) && node->operands[1]->is_constant()));
-}
-
-// The sums of indices that the term uses whole.
-std::vector<Linear> index_sums(ExprSpan order) {
-  std::vector<Linear> sums;
-  for (const Expr node : order) {
-    for (const Expr operand : node->operands) {
-      if (!is_linear(node) && is_linear(operand)) sums.push_back(linear_form(operand));
-    }
-  }
-  return sums;
-}
 
 Shift find_shift(const Problem& problem, const std::vector<Linear>& sums, std::size_t axis, std::int64_t longest_halo,
                  const Axes& taken) {
@@ -90,7 +76,7 @@ std::optional<Plan> plan_window(const Problem& problem) {
   const std::int64_t width = problem.kernel.domain[problem.kept.back()];
   const Exprs order = postorder(reduce.term);
   if (width < 24 || order.size() > 400) return std::nullopt;
-  const std::vector<Linear> sums = index_sums(order);
+  const std::vector<Linear> sums = index_sums(reduce.term);
   const Shift across = find_shift(problem, sums, problem.kept.back(), problem.kept.size() == 1 ? 4096 : 128, {});
   Shift down = problem.kept.size() > 1 ? Shift{{problem.kept[problem.kept.size() - 2]}} : Shift{};
   for (std::size_t k = problem.kept.size() - 1; k-- > 0 && down.tap.empty();) {
@@ -115,20 +101,20 @@ std::optional<Plan> plan_window(const Problem& problem) {
   const Axes batch_axes = axes_in(problem.kept, rest), step_axes = axes_in(problem.folded, rest);
   Reduction reduction(problem, joined({batch_axes, down.axis, across.axis}));
   Generator& generator = reduction.generator;
-  const Staged staged = stage(generator, "Source", "source", source);
-  const Exprs term = with_staged(problem.graph, reduce.term, {&staged, 1});
+  const std::uint64_t tile_axes = mask_of(joined({down.axis, across.axis}));
+  const Exprs weights = separable_parts(
+      reduce.term, [&](Expr node) { return node->contains(Op::load) && (node->axes & tile_axes) == 0; });
+  const Staged staged[] = {stage(generator, "Source", "source", source),
+                           stage(generator, "Weights", "weights", weights)};
+  const Exprs term = with_staged(problem.graph, reduce.term, staged);
   const Variable batch = generator.walking("batch", batch_axes), step = generator.walking("step", step_axes);
   const Variables cell = {batch, step, walk_source(generator, problem, "y", down),
                           walk_source(generator, problem, "x", across)};
   generator.function("Source", "read_source", cell, {source});
-  const Variables point = {batch,
-                           step,
-                           generator.walking("y", down.axis),
-                           generator.walking("x", across.axis),
-                           generator.walking("tap_y", down.tap),
-                           generator.walking("tap_x", across.tap),
-                           staged.record};
-  generator.function("State", "term", point, {term});
+  const Variable y = generator.walking("y", down.axis), x = generator.walking("x", across.axis);
+  const Variable tap_y = generator.walking("tap_y", down.tap), tap_x = generator.walking("tap_x", across.tap);
+  generator.function("Weights", "read_weights", {batch, step, tap_y, tap_x}, {weights});
+  generator.function("State", "term", {batch, step, y, x, tap_y, tap_x, staged[0].record, staged[1].record}, {term});
 
   const auto per_tap =
       static_cast<std::int64_t>(schedule::operation_count(term) + reduction.operations) * each * window_columns;
@@ -137,10 +123,12 @@ std::optional<Plan> plan_window(const Problem& problem) {
     generator.constant(fmt::format("taps_{}", name), shift.taps);
     generator.constant(fmt::format("dilation_{}", name), shift.dilation);
   }
-  generator.constant("unroll_y", down.taps * across.taps <= std::min<std::int64_t>(taps_unrolled, 128) ? down.taps : 1);
-  generator.constant("unroll_x", across.taps <= std::min<std::int64_t>(taps_unrolled, 64)
-                                     ? across.taps
-                                     : power_of_2(16, taps_unrolled));
+  generator.constant(
+      "unroll_y", down.taps * across.taps <= std::min<std::int64_t>(taps_unrolled, most_unrolled_taps) ? down.taps : 1);
+  // A thread holds the cells under one run of taps in registers.
+  const std::int64_t held = std::max<std::int64_t>(held_bytes / (record_bytes(source) * each) - window_columns, 0);
+  const std::int64_t longest_run = std::min(held / std::abs(across.dilation) + 1, taps_unrolled);
+  generator.constant("unroll_x", across.taps <= longest_run ? across.taps : power_of_2(16, longest_run));
   generator.constant("columns", columns);
   generator.constant("layers", layers);
   generator.constant("each", each);
