@@ -93,7 +93,7 @@ void Piece::size_buffers(const ir::Kernel& planned) {
   const auto* scatter = std::get_if<ir::Scatter>(&planned.sink);
   if (scatter != nullptr) bins_ = std::max<std::int64_t>(1, ir::volume(scatter->targets[0]->shape));
   if (plan.keeps_state) {
-    // Replicas are set a line apart, so that those of one bin do not share a cache set.
+    // Spare cells follow the bins. They also keep the replicas of one bin out of one cache set.
     model_.pitch = scatter != nullptr ? round_up(bins_, capacity_step) + capacity_step : columns;
     model_.capacity = round_up(model_.pitch * (scatter != nullptr ? plan.replicas : chunk[plan.row()]), capacity_step);
     state_bytes_ = static_cast<std::size_t>(model_.capacity) * 8 * sink_monoid(planned)->size();

@@ -80,7 +80,7 @@ std::string Code::text(std::span<const std::string_view> functions) const {
   return text + fmt::format(
                     "@{} = constant [{} x ptr] [{}]\n"
                     "attributes #0 = {{ nounwind \"prefer-vector-width\"=\"{}\" }}\n"
-                    "!0 = !{{}}\n!1 = !{{!\"branch_weights\", i32 1, i32 100000}}\n",
+                    "!0 = !{{}}\n!1 = !{{!\"branch_weights\", i32 1, i32 100000}}\n!2 = !{{i32 1}}\n",
                     table_symbol, functions.size(), table, 8 * isa.vector_bytes());
 }
 

@@ -73,6 +73,12 @@ Lanes Evaluator::value_of(ir::Expr node, const Values& operands, const Mask& mas
     case Op::argument: return environment.arguments[node->position];
     case Op::prim:
       if (const std::optional<Lanes> linear = linear_result(code, node->prim, operands)) return *linear;
+      if (hidden_one.exists() && hidden_one.type == node->type && (node->is(Prim::add) || node->is(Prim::sub))) {
+        const Reg b = operands[1].emit(code);
+        return primitive(
+            code, Prim::fma,
+            {node->is(Prim::add) ? b : primitive(code, Prim::neg, {b}), hidden_one, operands[0].emit(code)});
+      }
       return primitive(code, node->prim, emit(code, operands));
     case Op::cast:
       if (operands[0].is_linear() && is_integer(node->type)) return operands[0].emit_as(code, node->type);

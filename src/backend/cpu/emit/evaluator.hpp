@@ -49,6 +49,8 @@ class Evaluator {
   Code& code;
   const Environment& environment;
   const Variance variance;
+  /// If it exists, a 1 that LLVM cannot see, by which floats of its type are added.
+  Reg hidden_one;
 
   void run(const ir::Block& block, Points points);
   /// The results of a block, run at one point under another mask.

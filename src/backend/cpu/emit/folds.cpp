@@ -29,6 +29,11 @@ class FoldWriter {
         in_order_(style_.lanes > 1 && !monoid_.traits.commutative) {}
 
   void write() {
+    const Type type = monoid_.identity->parts.empty() ? Type::token : monoid_.identity->parts[0];
+    if (style_.adds_by_fma && is_float(type)) {
+      const Reg one = code_.table("one_" + type_name(type), real(type, 1).typed());
+      hidden_one_ = code_.effect(type, 1, "load volatile " + type_name(type) + ", " + one.typed());
+    }
     for (std::size_t p = 0; p < points_.size(); ++p) {
       for (int k = 0; k < style_.accumulators; ++k) accumulators_.push_back(variables(code_, identity(p)));
       if (style_.blocked) totals_.push_back(variables(code_, totals(p).widen(identity(p))));
@@ -174,7 +179,9 @@ class FoldWriter {
     for (std::size_t first = 0; first < places.size(); first += group) {
       const std::size_t count = std::min(group, places.size() - first);
       const Points together = Points(places).subspan(first, count);
+      const Reg outer_one = std::exchange(evaluator_.hidden_one, hidden_one_);
       evaluator_.run(fold_.blocks[0], together);
+      evaluator_.hidden_one = outer_one;
       in_order_ ? append_in_order(together) : append(together, std::span(steps).subspan(first, count), mask);
     }
     if (unpaired_term_.exists()) note_nan(unpaired_term_);
@@ -257,7 +264,7 @@ class FoldWriter {
   const bool in_order_;
   std::vector<State> accumulators_, totals_;
   std::optional<Variable> saw_nan_;
-  Reg unpaired_term_;
+  Reg unpaired_term_, hidden_one_;
 };
 
 Regs extents_at(Code& code, const ir::Statement& fold, const Point& point) {

@@ -81,6 +81,26 @@ void store_contiguous(Code& code, const Reg& address, const Reg& value, const Re
                  {value, address, alignment(value.type), active});
 }
 
+void store_streaming(Code& code, const Reg& address, const Reg& vector) {
+  const std::int64_t bytes = std::min<std::int64_t>(vector.lanes * size_of(vector.type), code.isa.vector_bytes());
+  const Reg misalignment = code.binary("and", code.convert("ptrtoint", address, Type::int64), number(bytes - 1));
+  code.branch(
+      code.binary("icmp eq", misalignment, number(0)),
+      [&] {
+        code.line(fmt::format("store {}, {}, align {}, !nontemporal !2", vector.typed(), address.typed(), bytes));
+      },
+      [&] { code.store(address, vector); });
+}
+
+// A few plain stores are faster than a masked one.
+void store_first(Code& code, const Pointer& to, const Sum& offset, const Reg& vector, int count) {
+  for (int first = 0, size = vector.lanes; first < count; size /= 2) {
+    if (first + size > count) continue;
+    code.store(address_of(code, to, offset.plus({first})), code.slice(vector, first, size));
+    first += size;
+  }
+}
+
 Reg atomic_scalar(Code& code, Prim prim, const Reg& address, const Reg& value) {
   if (prim == Prim::add && is_integer(value.type)) {
     return code.effect(value.type, 1, fmt::format("atomicrmw add {}, {} monotonic", address.typed(), value.typed()));
@@ -177,6 +197,11 @@ void store(Code& code, const Pointer& to, const Lanes& offset, const Reg& value,
   if (offset.is_uniform() && value.lanes == 1) {
     return code.store(address_of(code, to, offset.is_linear() ? offset.base() : Sum::of(offset.emit(code))), value);
   }
+  if (offset.is_linear() && offset.step().is(1)) {
+    const Reg vector = code.splat(value, lanes);
+    if (mask.count.bits) return store_first(code, to, offset.base(), vector, static_cast<int>(*mask.count.bits));
+    if (mask.is_full() && to.streams) return store_streaming(code, address_of(code, to, offset.base()), vector);
+  }
   if (offset.is_linear() && (mask.is_full() || has_masked_moves(code, to.type))) {
     const Reg vector = code.splat(value, lanes);
     if (offset.step().is(1)) return store_contiguous(code, address_of(code, to, offset.base()), vector, mask.bits);
@@ -194,6 +219,21 @@ void store(Code& code, const Pointer& to, const Lanes& offset, const Reg& value,
     const Sum place =
         offset.is_linear() ? offset.base().plus(offset.step(), k) : Sum::of(code.extract(offset.emit(code), number(k)));
     code.store(address_of(code, to, place), code.extract(value, number(k)));
+  }
+}
+
+void store_interleaved(Code& code, const Pointer& to, const Lanes& offset, const Regs& values) {
+  const int lanes = offset.count(), count = static_cast<int>(values.size());
+  const Regs vectors = splat(code, values, lanes);
+  for (int piece = 0; piece < count; ++piece) {
+    Reg mixed = vectors[0];
+    for (int taken = 1; taken < count; ++taken) {
+      mixed = code.shuffle(mixed, vectors[taken], lanes, [&](int k) {
+        const int source = (piece * lanes + k) % count, lane = (piece * lanes + k) / count;
+        return source == taken ? lanes + lane : source > taken ? -1 : taken == 1 ? lane : k;
+      });
+    }
+    code.store(address_of(code, to, offset.base().plus({std::int64_t{piece} * lanes})), mixed);
   }
 }
 

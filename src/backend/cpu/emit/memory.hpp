@@ -10,6 +10,8 @@ struct Pointer {
   Type type;
   /// Nothing that the kernel writes lies behind it.
   bool invariant = false;
+  /// Aligned vectors are stored around the cache. A fence must follow.
+  bool streams = false;
 };
 
 /// Puts a vector on the stack, where a lane can be chosen at run time.
@@ -31,6 +33,9 @@ int transposed_count(Type type, int lanes);
 Regs load_transposed(Code& code, const Pointer& from, const Lanes& offset);
 
 void store(Code& code, const Pointer& to, const Lanes& offset, const Reg& value, const Mask& mask);
+
+/// Full vectors for `offset`, `offset + 1`, …, as many as its step, which together fill a stretch of memory.
+void store_interleaved(Code& code, const Pointer& to, const Lanes& offset, const Regs& values);
 
 /// Gives the old values.
 Reg atomic_update(Code& code, Prim prim, const Pointer& to, const Lanes& offset, const Reg& value, const Mask& mask);

@@ -4,16 +4,6 @@
 
 namespace ricci::backend::cpu {
 
-std::vector<Prim> primitives_of(const ir::Monoid& monoid) {
-  std::vector<Prim> primitives;
-  for (std::size_t k = 0; k < monoid.size(); ++k) {
-    const std::optional<Prim> prim = monoid.primitive(k);
-    if (!prim) return {};
-    primitives.push_back(*prim);
-  }
-  return primitives;
-}
-
 Totals::Totals(Code& code, const ir::Monoid& monoid, Combine combine, bool wide)
     : code_(code),
       commutative_(monoid.traits.commutative),

@@ -5,12 +5,9 @@
 #include <functional>
 
 #include "backend/cpu/emit/lanes.hpp"
-#include "ir/monoid.hpp"
+#include "backend/cpu/plan/primitives.hpp"
 
 namespace ricci::backend::cpu {
-
-/// The primitive of each part, or nothing unless every part has one.
-std::vector<Prim> primitives_of(const ir::Monoid& monoid);
 
 class Totals {
  public:

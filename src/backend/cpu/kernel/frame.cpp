@@ -29,7 +29,7 @@ Frame::Frame(Code& code, const Blueprint& blueprint, Reg task)
   const Reg words = address(&Task::words), box = address(&Task::box);
   for (std::size_t k = 0; k < generic.pointers.size(); ++k) {
     environment.pointers.push_back(
-        {word(code, words, k, address_type), generic.pointers[k].type, blueprint.invariant[k]});
+        {word(code, words, k, address_type), generic.pointers[k].type, blueprint.invariant[k], plan.streams});
   }
   for (std::size_t k = 0; k < generic.arguments.size(); ++k) {
     environment.arguments.push_back(word(code, words, generic.pointers.size() + k, generic.arguments[k].type));
@@ -66,6 +66,7 @@ void add_entry(Code& code, const Blueprint& blueprint, Entry entry, FunctionRef<
   code.function(entry_names[static_cast<std::size_t>(entry)], [&](const Reg& task) {
     Frame frame(code, blueprint, task);
     body(frame);
+    if (blueprint.plan.streams) code.call_void("llvm.x86.sse.sfence", {});
   });
 }
 
@@ -152,9 +153,30 @@ Assigner::Assigner(ir::Graph& graph, const std::vector<ir::Assignment>& assignme
   listing_ = ir::make_listing(roots);
 }
 
+Regs Assigner::interleaved_from(std::size_t first, Code& code, const Values& results, const Mask& mask) const {
+  const Lanes& offset = results[3 * first + 1];
+  const auto count = static_cast<std::size_t>(offset.step().constant);
+  if (!mask.is_full() || !offset.step().terms.empty() || count < 2 || count > 4 || first + count > assignments_.size())
+    return {};
+  Regs values;
+  for (std::size_t k = first; k < first + count; ++k) {
+    const Lanes& next = results[3 * k + 1];
+    const bool follows =
+        next.step() == offset.step() && next.base().plus(offset.base(), -1).is(static_cast<std::int64_t>(k - first));
+    if (!follows || assignments_[k].buffer != assignments_[first].buffer || assignments_[k].mask != nullptr) return {};
+    values.push_back(results[3 * k + 2].emit(code));
+  }
+  return values;
+}
+
 void Assigner::store(const Frame& frame, const Values& results, const Mask& mask) const {
   Code& code = frame.code;
   for (std::size_t k = 0; k < assignments_.size(); ++k) {
+    if (const Regs fields = interleaved_from(k, code, results, mask); !fields.empty()) {
+      store_interleaved(code, frame.environment.pointers[assignments_[k].buffer->slot], results[3 * k + 1], fields);
+      k += fields.size() - 1;
+      continue;
+    }
     const Reg wanted = results[3 * k].emit(code), value = results[3 * k + 2].emit(code);
     const Mask lanes = mask.where(code, wanted);
     code.when(code.any(wanted.lanes == 1 ? wanted : lanes.bits), [&] {

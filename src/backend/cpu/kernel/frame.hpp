@@ -86,6 +86,9 @@ class Assigner {
   void assign(const Frame& frame, const Site& site) const { store(frame, frame.evaluate(listing_, site), site.mask); }
 
  private:
+  /// The values of the assignments from `first` on, if they are the fields of consecutive elements.
+  Regs interleaved_from(std::size_t first, Code& code, const Values& results, const Mask& mask) const;
+
   std::vector<ir::Assignment> assignments_;
   ir::Listing listing_;
 };

@@ -66,19 +66,32 @@ class ScatterWriter {
     }
     if (bin.is_linear() && bin.step().terms.empty()) return update(bin, term, mask, turn);
 
-    const LaneReader bins(code_, bin.emit(code_));
+    const LaneReader bins(code_, mask.choose(code_, {bin.emit(code_)}, {number(0)})[0]);
     std::vector<LaneReader> parts;
     for (const Reg& part : term) parts.emplace_back(code_, part);
-    const auto update_lane = [&](const Reg& lane, int replica) {
+    const auto term_in = [&](const Reg& lane) {
       Regs one;
       for (const LaneReader& part : parts) one.push_back(part(lane));
-      update(bins(lane), one, {}, replica);
+      return one;
     };
-    if (!mask.is_full() || primitives_of(scatter_.monoid).empty()) {
-      return code_.each_lane(mask.booleans(), [&](const Reg& lane) { update_lane(lane, 0); });
+    if (primitives_of(scatter_.monoid).empty()) {
+      return code_.each_lane(mask.booleans(), [&](const Reg& lane) { update(bins(lane), term_in(lane), {}, 0); });
     }
-    for (int lane = 0; lane < mask.lanes; ++lane) update_lane(number(lane), lane);
+    // Idle lanes update a spare cell, which is cheaper than mispredicting a branch.
+    const Reg marks = code_.lane_bits(mask.booleans());
+    for (int lane = 0; lane < mask.lanes; ++lane) {
+      const Reg active =
+          mask.is_full() ? always() : code_.binary("icmp ne", code_.binary("and", marks, number(1 << lane)), number(0));
+      if (plan_.bins == Bins::private_) {
+        update(code_.select(active, bins(number(lane)), code_.sub(pitch_, number(lane + 1))), term_in(number(lane)), {},
+               lane);
+      } else {
+        update_targets(bins(number(lane)), term_in(number(lane)), {}, active);
+      }
+    }
   }
+
+  static Reg always() { return constant(Type::boolean, 1); }
 
   Lanes in_replica(const Lanes& bin, int replica) {
     return {bin.base().plus(Sum::of(pitch_), replica), bin.step(), bin.count()};
@@ -89,13 +102,17 @@ class ScatterWriter {
     state_.add(in_replica(bin, turn % plan_.replicas), term, mask);
   }
 
-  void update_targets(const Lanes& bin, const Regs& term, const Mask& mask) {
+  void update_targets(const Lanes& bin, const Regs& term, const Mask& mask, const Reg& wanted = always()) {
     const Values offsets = frame_.evaluate(offsets_, {mask, {}, {bin}});
-    const auto target = [&](std::size_t k) { return frame_.environment.pointers[scatter_.targets[k]->slot]; };
+    std::vector<Pointer> targets;
+    for (const ir::Buffer* buffer : scatter_.targets) {
+      Pointer& target = targets.emplace_back(frame_.environment.pointers[buffer->slot]);
+      if (!wanted.bits) target.address = code_.select(wanted, target.address, code_.stack_bytes(8));
+    }
     Regs before;
-    for (std::size_t k = 0; k < offsets.size(); ++k) before.push_back(load(code_, target(k), offsets[k], mask));
+    for (std::size_t k = 0; k < offsets.size(); ++k) before.push_back(load(code_, targets[k], offsets[k], mask));
     const Regs after = state_.totals.combine(before, term, mask);
-    for (std::size_t k = 0; k < offsets.size(); ++k) store(code_, target(k), offsets[k], after[k], mask);
+    for (std::size_t k = 0; k < offsets.size(); ++k) store(code_, targets[k], offsets[k], after[k], mask);
   }
 
   Frame& frame_;

@@ -66,8 +66,11 @@ Expr stage(Staging& staging, const Blueprint& blueprint, const Panel& panel, boo
   return graph.intern(load);
 }
 
-Expr fold_of_block(const Staging& staging, ir::Graph& graph, const ir::Kernel& kernel, ir::ExprSpan term) {
-  const ir::Monoid& monoid = *sink_monoid(kernel);
+Expr fold_of_block(const Staging& staging, const Blueprint& blueprint, ir::ExprSpan term) {
+  ir::Graph& graph = *blueprint.generic.graph;
+  const ir::Kernel& kernel = blueprint.generic.kernel;
+  ir::Monoid monoid = *sink_monoid(kernel);
+  if (blueprint.plan.resumes) monoid.identity = graph.tuple(graph.parameters(0, monoid.identity->parts));
   ir::Binding binding{0, Exprs(kernel.domain.size())};
   Exprs extents;
   for (std::size_t axis = staging.first_folded; axis < kernel.domain.size(); ++axis) {
@@ -108,7 +111,7 @@ Staging::Staging(const Blueprint& blueprint, bool term_only) : first_folded(blue
     effects = write->effects;
   } else {
     const Exprs& term = term_only ? std::get<ir::Scan>(kernel.sink).term : std::get<ir::Reduce>(kernel.sink).term;
-    fold = fold_of_block(*this, graph, kernel, replacements.empty() ? term : ir::rewrite(graph, term, replace));
+    fold = fold_of_block(*this, blueprint, replacements.empty() ? term : ir::rewrite(graph, term, replace));
   }
   if (!term_only) assignments = *ir::assignments(kernel);
 }

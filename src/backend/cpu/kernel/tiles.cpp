@@ -195,6 +195,7 @@ class TileWriter {
       sites.push_back(at_row(top[plan_.transposes ? n / plan_.rows : n % vectors], row_of(n)));
     }
     if (staging_.fold == nullptr) return write(sites, row_of);
+    if (plan_.resumes) return resume(sites);
 
     const std::vector<Values> states = evaluate(frame_.environment, fold_, sites);
     for (int row = 0; row < plan_.rows; ++row) {
@@ -205,6 +206,19 @@ class TileWriter {
           state_ ? state_->add(state_->place(sites[n]), state, sites[n].mask) : assign(sites[n], state);
         }
       });
+    }
+  }
+
+  void resume(std::vector<Site>& sites) {
+    const Mask whole{plan_.lanes};
+    std::vector<Regs> before;
+    for (Site& site : sites) {
+      const Regs& state = before.emplace_back(state_->load(state_->place(site), whole));
+      std::copy(state.begin(), state.end(), site.parameters.begin());
+    }
+    const std::vector<Values> after = evaluate(frame_.environment, fold_, sites);
+    for (std::size_t n = 0; n < sites.size(); ++n) {
+      state_->store(state_->place(sites[n]), sites[n].mask.choose(code_, emit(code_, after[n]), before[n]), whole);
     }
   }
 

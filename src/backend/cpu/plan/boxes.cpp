@@ -44,6 +44,8 @@ Extents grow_box(const Extents& extents, const Extents& least, const Extents& mo
 
 Boxes::Boxes(const Plan& plan, Extents start, Extents extents)
     : start_(std::move(start)), extents_(std::move(extents)), cycles_(plan.cycles * points_in(extents_)) {
+  const std::int64_t columns = std::max<std::int64_t>(extents_[plan.column], 1);
+  cycles_ *= static_cast<double>(round_up(columns, plan.lanes)) / static_cast<double>(columns);
   Extents steps(extents_.size(), 1);
   steps[plan.row()] = plan.rows;
   steps[plan.column] = std::int64_t{plan.lanes} * plan.vectors;

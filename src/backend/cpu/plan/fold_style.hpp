@@ -18,9 +18,11 @@ struct FoldStyle {
   bool blocked = false;
   /// Float min and max ignore NaN, and the fold is run again with care if a term was one.
   bool hasty = false;
+  /// A term's float sums are computed as `a + 1 × b`, on multipliers that would otherwise be idle.
+  bool adds_by_fma = false;
 
   void mix_into(Digest& key) const {
-    key.mix(lanes).mix(unroll).mix(rows).mix(accumulators).mix(interleave).mix(blocked).mix(hasty);
+    key.mix(lanes).mix(unroll).mix(rows).mix(accumulators).mix(interleave).mix(blocked).mix(hasty).mix(adds_by_fma);
   }
 };
 

@@ -73,36 +73,46 @@ class InteriorFinder {
   std::size_t outputs_;
 };
 
-}  // namespace
-
-std::optional<Interior> split_interior(const schedule::Nest& nest) {
-  const ir::Kernel& kernel = nest.kernel;
-  const bool suits = std::holds_alternative<ir::Write>(kernel.sink) || std::holds_alternative<ir::Reduce>(kernel.sink);
-  if (!suits || ir::volume(kernel.domain) < least_points) return std::nullopt;
-  InteriorFinder finder(kernel.domain, kernel.domain.size() - folded_axes(kernel));
-  for (const Expr node : ir::postorder(ir::roots(kernel))) finder.visit(node);
-
-  Interior interior{{std::make_shared<ir::Graph>(), kernel}, {}};
+// Moves what the interior's tests call for from `inside` to the edges. False if that is nothing.
+bool trim(Interior& interior, Region& inside) {
+  ir::Kernel& kernel = interior.nest.kernel;
   ir::Graph& graph = *interior.nest.graph;
-  Region inside{std::vector<std::int64_t>(kernel.domain.size()), kernel.domain};
+  InteriorFinder finder(kernel.domain, kernel.domain.size() - folded_axes(kernel));
+  for (const Expr node : ir::postorder(ir::roots(std::as_const(kernel)))) finder.visit(node);
+
   ir::Exprs indices;
   for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis) {
     const std::int64_t low = finder.low[axis], high = finder.high[axis];
     for (const auto& [start, end] : {std::pair(std::int64_t{0}, low), std::pair(high, kernel.domain[axis])}) {
       if (start == end) continue;
       Region& edge = interior.edges.emplace_back(inside);
-      edge.start[axis] = start;
+      edge.start[axis] += start;
       edge.extents[axis] = end - start;
     }
-    inside.start[axis] = low;
+    inside.start[axis] += low;
     inside.extents[axis] = high - low;
     indices.push_back(graph.add(graph.index(0, axis, high - low), graph.size(low)));
   }
-  if (interior.edges.empty()) return std::nullopt;
+  if (inside.extents == kernel.domain) return false;
+  ir::rewrite(graph, kernel, [](Expr, ir::ExprSpan) -> Expr { return nullptr; });
+  ir::substitute_indices(graph, kernel, indices);
+  kernel.domain = inside.extents;
+  return true;
+}
 
-  ir::rewrite(graph, interior.nest.kernel, [](Expr, ir::ExprSpan) -> Expr { return nullptr; });
-  ir::substitute_indices(graph, interior.nest.kernel, indices);
-  interior.nest.kernel.domain = inside.extents;
+}  // namespace
+
+std::optional<Interior> split_interior(const schedule::Nest& nest) {
+  const ir::Kernel& kernel = nest.kernel;
+  const bool suits = std::holds_alternative<ir::Write>(kernel.sink) || std::holds_alternative<ir::Reduce>(kernel.sink);
+  if (!suits || ir::volume(kernel.domain) < least_points) return std::nullopt;
+  Interior interior{{std::make_shared<ir::Graph>(), kernel}, {}};
+  Region inside{std::vector<std::int64_t>(kernel.domain.size()), kernel.domain};
+  // Settling one test may uncover another, as the two of a clamp do.
+  for (int round = 0; round < 3; ++round) {
+    if (!trim(interior, inside)) break;
+  }
+  if (interior.edges.empty()) return std::nullopt;
   interior.nest = schedule::make_nest(interior.nest.kernel);
   return interior;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <thread>
 
 #include "backend/cpu/plan/panels.hpp"
 #include "backend/cpu/plan/planner.hpp"
@@ -15,11 +16,11 @@ namespace {
 // Larger kernels stay scalar: they would take too long to compile.
 constexpr std::size_t most_vectorised_statements = 5'000;
 // How many statements the copies in an unrolled loop may add up to.
-constexpr std::size_t unrolling_budget = 320;
+constexpr std::size_t unrolling_budget = 280;
 constexpr double least_tuned_cycles = 2'000;
 // An accumulator may take this many terms in a row before rounding errors matter.
 constexpr double most_unblocked_terms = 64;
-constexpr double split_state_budget = 16 << 20;
+constexpr double split_state_budget = 16 << 20, last_cache_bytes = 40 << 20;
 
 template <class Sink>
 bool is(const ir::Kernel& kernel) {
@@ -46,11 +47,10 @@ Axis choose_lanes(Draft& draft) {
   }
   double bytes = 0;
   for (const Use& use : survey.uses) {
-    std::size_t used = 0;
-    for (std::size_t axis = 0; axis < rank; ++axis) used += use.uses(axis) ? 1 : 0;
-    if (used == rank) bytes += use.weight * static_cast<double>(use.bytes());
+    if (survey.is_dense(use)) bytes += use.weight * static_cast<double>(use.bytes());
   }
-  draft.plan.cycles = std::max(lowest / 3, bytes / 16);
+  // Edges are all tests and masks, which overlap badly.
+  draft.plan.cycles = std::max(lowest / (draft.request.edges ? 1 : 3), bytes / 16);
   return best;
 }
 
@@ -101,9 +101,22 @@ void split_folds(Draft& draft) {
   for (std::size_t k = 0; k < box.size(); ++k) plan.least[draft.folded[k]] = plan.most[draft.folded[k]] = box[k];
 
   const FoldStyle& style = plan.sink_style;
-  const auto in_a_row = static_cast<double>(draft.blocked ? plan.block : ir::volume(box));
-  plan.sink_style.blocked =
-      in_a_row / style.lanes / style.accumulators > most_unblocked_terms * (plan.rows * plan.vectors >= 8 ? 6 : 1);
+  double in_a_row = 1;
+  for (std::size_t k = 0; k < box.size(); ++k) {
+    in_a_row =
+        draft.folded[k] == draft.blocked ? static_cast<double>(plan.block) : in_a_row * static_cast<double>(box[k]);
+  }
+  plan.sink_style.blocked = !plan.resumes && in_a_row / style.lanes / style.accumulators >
+                                                 most_unblocked_terms * (plan.rows * plan.vectors >= 8 ? 6 : 1);
+}
+
+// As tall as leaves several boxes for each core. Where outputs are cut has no effect on their values.
+void heighten_boxes(Draft& draft) {
+  Plan& plan = draft.plan;
+  const auto width = static_cast<double>(std::min(draft.extent(draft.column), plan.most[*draft.column]));
+  const double rows =
+      draft.survey.points / draft.survey.terms / width / (8.0 * std::max(1U, std::thread::hardware_concurrency()));
+  plan.least[*draft.row] = std::clamp(static_cast<std::int64_t>(rows), plan.least[*draft.row], plan.most[*draft.row]);
 }
 
 void plan_sink(Draft& draft) {
@@ -112,16 +125,19 @@ void plan_sink(Draft& draft) {
   if (is<ir::Scatter>(survey.kernel)) return plan_scatter(draft);
   if (is<ir::Scan>(survey.kernel)) {
     draft.enough_tasks = 8;
+    plan.streams = !draft.column && draft.outgrows_cache(draft.folded.back(), plan.sink_style.lanes);
     plan.keeps_state = draft.column.has_value();
     if (draft.column) plan.least[*draft.column] = plan.most[*draft.column] = 1024;
   } else if (!is<ir::Select>(survey.kernel) && !monoid_varies(survey.kernel)) {
     if (draft.column) plan_across(draft);
     if (plan.sink_style.lanes > 1) plan_along(draft);
   }
-  if (sink_monoid(survey.kernel) == nullptr) return;
-  // Each copy of a long finaliser would take as long to compile as the rest.
-  if (survey.final_operations * plan.rows * plan.vectors > 2 * unrolling_budget) plan.keeps_state = true;
-  split_folds(draft);
+  if (sink_monoid(survey.kernel) != nullptr) {
+    // Each copy of a long finaliser would take as long to compile as the rest.
+    if (survey.final_operations * plan.rows * plan.vectors > 2 * unrolling_budget) plan.keeps_state = true;
+    split_folds(draft);
+  }
+  if (draft.prefers_tall_boxes && !plan.splits) heighten_boxes(draft);
 }
 
 // Puts the nest's axes in the plan's order.
@@ -181,16 +197,33 @@ int Draft::copies(int most) const {
   return static_cast<int>(std::bit_floor(std::clamp<std::size_t>(unrolling_budget / survey.code_size, 1, most)));
 }
 
+bool Draft::outgrows_cache(std::size_t axis, int lanes) const {
+  double read = 0, written = 0;
+  for (const Use& use : survey.uses) {
+    if (use.writes && (use.strides[axis] != 1 || use.irregular != 0 || use.bytes() * lanes < 16)) return false;
+    (use.writes ? written : read) += survey.is_dense(use) ? survey.points * static_cast<double>(use.bytes()) : 0;
+  }
+  return written >= last_cache_bytes / 4 && read + written >= last_cache_bytes && extent(axis) >= 1024 &&
+         !request.in_place && !survey.has_effects();
+}
+
 void Draft::move_folded(std::size_t axis, std::size_t from_end) {
   std::erase(folded, axis);
   folded.insert(folded.end() - static_cast<std::ptrdiff_t>(from_end), axis);
 }
 
 void Plan::mix_into(Digest& key) const {
-  key.mix(column).mix(lanes).mix(vectors).mix(rows).mix(interleave).mix(transposes);
+  key.mix(column).mix(lanes).mix(vectors).mix(rows).mix(interleave).mix(transposes).mix(streams);
   sink_style.mix_into(key);
   inner_style.mix_into(key);
-  key.mix(keeps_state).mix(wide_state).mix(splits).mix(blocked_axis).mix(panel_reuse).mix(packs_rows).mix(fuses_rows);
+  key.mix(keeps_state)
+      .mix(wide_state)
+      .mix(resumes)
+      .mix(splits)
+      .mix(blocked_axis)
+      .mix(panel_reuse)
+      .mix(packs_rows)
+      .mix(fuses_rows);
   key.mix(bins).mix(replicas);
 }
 

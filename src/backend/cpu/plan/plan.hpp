@@ -30,11 +30,15 @@ struct Plan {
   int interleave = 1;
   /// A tile goes down its rows first, so that loads which run that way can be transposed in registers.
   bool transposes = false;
+  /// Aligned vectors are stored around the cache.
+  bool streams = false;
   FoldStyle sink_style, inner_style;
 
   /// Totals wait in a state buffer, with a place for each row and column of the box, until the assignments take them.
   bool keeps_state = false;
   bool wide_state = true;
+  /// A block goes on from the state buffer, and does not start afresh to be combined with it.
+  bool resumes = false;
   /// Tasks share the folded axes, and their states are merged.
   bool splits = false;
   /// If not 0, all tiles take `block` steps of this axis before any takes the next.

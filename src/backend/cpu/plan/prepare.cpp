@@ -53,6 +53,17 @@ void narrow_sink_position(ir::Graph& graph, ir::Reduce& reduce) {
   }
 }
 
+// The parts of complex numbers and the fields of records are written through one buffer, to be seen side by side.
+void join_fields(ir::Graph& graph, std::vector<ir::Assignment>& assignments) {
+  for (std::size_t k = 1; k < assignments.size(); ++k) {
+    const ir::Buffer &before = *assignments[k - 1].buffer, &own = *assignments[k].buffer;
+    const std::int64_t gap = own.byte_offset - before.byte_offset, size = size_of(own.type);
+    if (own.slot != before.slot || own.type != before.type || gap <= 0 || gap > 3 * size || gap % size != 0) continue;
+    assignments[k].buffer = &before;
+    assignments[k].subscripts = {graph.add(assignments[k].subscripts[0], graph.integer(gap / size))};
+  }
+}
+
 }  // namespace
 
 void prepare_for_planning(schedule::Nest& nest) {
@@ -66,6 +77,8 @@ void prepare_for_planning(schedule::Nest& nest) {
       return node->op == Op::fold && rebuilt->op == Op::fold ? improved_fold(graph, rebuilt, longest) : rebuilt;
     });
   }
+
+  if (auto* assignments = ir::assignments(kernel)) join_fields(graph, *assignments);
 
   auto* const reduce = std::get_if<ir::Reduce>(&kernel.sink);
   auto* const scan = std::get_if<ir::Scan>(&kernel.sink);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backend/cpu/plan/panels.hpp"
+#include "ir/cost.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::backend::cpu {
@@ -39,8 +40,29 @@ Use use_of(const schedule::Access& access, double weight) {
   return use;
 }
 
+// All but loads and linear sums of indices, which the loops get for nothing.
+ir::Exprs working_nodes(ir::ExprSpan roots) {
+  ir::Exprs nodes = ir::postorder(roots);
+  std::erase_if(nodes, [](Expr node) {
+    const bool is_sum = node->is(ir::Prim::add) || node->is(ir::Prim::sub) || node->is(ir::Prim::mul);
+    return node->operands.empty() || node->op == Op::load || node->type == ir::Type::tuple || node->op == Op::get ||
+           (is_sum && node->type == ir::Type::int64 && !node->contains(Op::load) && !node->contains(Op::parameter));
+  });
+  return nodes;
+}
+
+double operations_in(ir::ExprSpan roots) {
+  const auto counts = ir::evaluation_counts(roots);
+  double total = 0;
+  for (const Expr node : working_nodes(roots)) {
+    const bool divides = node->is(ir::Prim::div) || node->is(ir::Prim::rem) || node->is(ir::Prim::sqrt);
+    total += counts.at(node) * (node->op == Op::intrinsic || node->op == Op::atomic ? 40 : divides ? 6 : 1);
+  }
+  return total;
+}
+
 InnerFold inner_fold(Expr node) {
-  InnerFold fold{node, schedule::operation_count({&node, 1}), 1, 1, 0};
+  InnerFold fold{node, operations_in({&node, 1}), 1, 1, 0};
   for (const Expr extent : node->extents()) {
     fold.length = extent->is_constant() ? std::max<std::int64_t>(extent->integer(), 1) : guessed_extent;
     fold.terms = ir::volume(std::vector{fold.terms, fold.length});
@@ -65,7 +87,7 @@ std::int64_t main_size(const ir::Exprs& nodes, const std::vector<Use>& uses) {
 double stride_cost(std::int64_t stride, bool writes, int lanes) {
   const double distance = std::abs(as_double(stride));
   if (distance <= 1) return distance == 0 ? 0.5 : 1;
-  if (distance <= 4) return writes ? 1.5 * lanes : distance + 1;
+  if (distance <= 4) return writes ? lanes : distance + 1;
   // Far apart, each lane has a cache line of its own.
   return (distance < 16 ? 1.0 : 2.0) * (writes ? 2 : 1) * lanes;
 }
@@ -89,16 +111,20 @@ Survey::Survey(const ir::Kernel& kernel, const Isa& isa)
   }
   const ir::Exprs all = ir::roots(kernel), hot = hot_roots(kernel), hot_nodes = ir::postorder(hot);
   for (const Expr root : all) contents |= root->contents;
-  code_size = hot_nodes.size();
+  code_size = working_nodes(hot).size() + uses.size() + 1;
+  multiplies_floats = std::any_of(hot_nodes.begin(), hot_nodes.end(), [](Expr node) {
+    return is_float(node->type) &&
+           (node->is(ir::Prim::mul) || node->is(ir::Prim::mul_rounded) || node->is(ir::Prim::fma));
+  });
   lanes = std::min(most_lanes, static_cast<int>(isa.vector_bytes() / main_size(hot_nodes, uses)));
 
-  operations = schedule::operation_count(hot);
+  operations = operations_in(hot);
   if (const ir::Monoid* monoid = sink_monoid(kernel)) {
-    combine_operations_ = schedule::operation_count({&monoid->combine, 1});
+    combine_operations_ = operations_in({&monoid->combine, 1});
     if (reduce != nullptr) {
-      final_operations = std::max(0.0, schedule::operation_count(all) - operations - combine_operations_);
-      operations += combine_operations_;
-      code_size += ir::postorder({&monoid->combine, 1}).size();
+      final_operations = std::max(0.0, operations_in(all) - operations - combine_operations_);
+      operations += operations_in({&monoid->append, 1});
+      code_size += working_nodes({&monoid->append, 1}).size();
     }
   }
   for (const Expr node : hot_nodes) {
@@ -112,6 +138,13 @@ bool Survey::keeps_order() const {
   if (std::holds_alternative<ir::Scan>(kernel.sink) || std::holds_alternative<ir::Select>(kernel.sink)) return true;
   const ir::Monoid* monoid = sink_monoid(kernel);
   return monoid != nullptr && !monoid->traits.commutative;
+}
+
+bool Survey::is_dense(const Use& use) const {
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (!use.uses(axis) && domain[axis] > 1) return false;
+  }
+  return true;
 }
 
 int Survey::lanes_for(std::int64_t extent) const {

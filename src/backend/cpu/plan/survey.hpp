@@ -21,7 +21,7 @@ struct Use : schedule::Access {
 
 struct InnerFold {
   ir::Expr node;
-  double operations;  // of all its trips
+  double operations;  // of all its trips, loads and subscripts aside
   /// Of its last axis, and its number of terms; a guess, where an extent depends on data.
   std::int64_t length, terms;
   std::uint64_t ragged_axes;
@@ -39,17 +39,20 @@ class Survey {
   std::vector<Use> uses;
   /// Those that are evaluated at every point, and not inside another.
   std::vector<InnerFold> inner_folds;
-  /// At every point, inner folds aside; and once for each output of a Reduce.
+  /// At every point, inner folds, loads and subscripts aside; and once for each output of a Reduce.
   double operations = 0, final_operations = 0;
   /// The statements that one point takes, however often they run.
   std::size_t code_size = 0;
   std::uint32_t contents = 0;
+  bool multiplies_floats = false;
   /// How many of its main type fill a vector.
   int lanes = 1;
 
   bool contains(ir::Op op) const { return (contents >> static_cast<unsigned>(op) & 1U) != 0; }
   bool has_effects() const { return contains(ir::Op::store) || contains(ir::Op::atomic); }
   bool keeps_order() const;
+  /// Whether it moves along every axis, so that no element is used twice.
+  bool is_dense(const Use& use) const;
 
   double cost_with_lanes_along(std::size_t axis) const;
   /// In scalar code, where only inner folds have lanes.

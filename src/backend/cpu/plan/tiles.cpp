@@ -1,16 +1,18 @@
 // Register tiles, panels and blocks for a Write or Reduce, from the ways in which its accesses repeat.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "backend/cpu/plan/panels.hpp"
 #include "backend/cpu/plan/planner.hpp"
+#include "backend/cpu/plan/primitives.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
 
 constexpr std::int64_t cache_line = 64;
 // Panels stay in the second-level cache, beside the rows that stream past them.
-constexpr std::int64_t panel_budget = 192 << 10;
+constexpr std::int64_t panel_budget = 128 << 10;
 constexpr std::int64_t deepest_block = 256;
 // The hardware prefetches about this many runs of memory at once.
 constexpr double most_streams = 8;
@@ -93,20 +95,34 @@ int accumulator_room(const Draft& draft) {
       operations = std::max(operations, fold.operations / static_cast<double>(fold.terms));
     }
   }
-  const double arithmetic =
-      operations - static_cast<double>(std::count_if(survey.uses.begin(), survey.uses.end(), is_hot_read));
+
   const int registers = draft.request.isa.vector_registers();
-  const bool fuses = draft.request.isa.level != Isa::Level::sse2;
-  const int room = arithmetic <= 2 && fuses ? registers * 3 / 4 : arithmetic <= 4 ? registers * 5 / 8 : registers / 2;
-  return std::max(1, std::min(room / std::max(parts, 1), draft.copies(32) * 3 / 2));
+  const bool fuses = draft.request.isa.level != Isa::Level::sse2 && survey.multiplies_floats;
+  const int room = operations <= 2 && fuses ? registers * 3 / 4 : registers / 2;
+  return std::max(1, std::min(room / std::max(parts, 1), draft.copies(32) * 2));
 }
 
-void shape_tile(Draft& draft, int room, int most_vectors) {
+// The fewest rows, up to `most`, that cover the row axis in as few tiles.
+int even_rows(const Draft& draft, int most) {
+  return static_cast<int>(
+      divide_up(draft.extent(draft.row), divide_up(draft.extent(draft.row), std::clamp(most, 1, 8))));
+}
+
+// The tile that takes the least time over all rows and columns, counting the single vectors at the end of each row.
+void shape_tile(Draft& draft, int room) {
   Plan& plan = draft.plan;
-  const std::int64_t fitting = draft.extent(draft.column) / plan.lanes;
-  plan.vectors = static_cast<int>(std::clamp<std::int64_t>(std::min<std::int64_t>(fitting, most_vectors), 1, room));
-  const std::int64_t height = draft.extent(draft.row), tallest = std::clamp(room / plan.vectors, 1, 8);
-  plan.rows = static_cast<int>(divide_up(height, divide_up(height, tallest)));
+  const std::int64_t columns = draft.extent(draft.column);
+  double lowest = HUGE_VAL;
+  for (int vectors = 1; vectors <= std::min(room, 6) && (vectors == 1 || vectors * plan.lanes <= columns); ++vectors) {
+    const int rows = even_rows(draft, std::min(room, draft.request.isa.vector_registers() - vectors - 1) / vectors);
+    // A step is bound by arithmetic, by loads or by latency. Of equals, the one that loads fewer vectors wins.
+    const auto step = [&](int width) { return std::max({rows * width, rows + width, 8}) + 0.6 * width + 0.15 * rows; };
+    const std::int64_t whole = columns / (vectors * plan.lanes),
+                       rest = divide_up(columns % (vectors * plan.lanes), plan.lanes);
+    const double cost = static_cast<double>(divide_up(draft.extent(draft.row), rows)) *
+                        (static_cast<double>(whole) * step(vectors) + static_cast<double>(rest) * step(1));
+    if (cost < lowest) std::tie(lowest, plan.rows, plan.vectors) = std::tuple(cost, rows, vectors);
+  }
 }
 
 // The bytes that one column takes in panels: for each step of the folded axes, and apart from those.
@@ -162,7 +178,7 @@ bool fit_panels(Draft& draft, const Footprint& bytes) {
   if (bytes.fixed + bytes.each_step > 4 * for_a_column) return false;
   std::int64_t steps = 1;
   if (bytes.each_step != 0) {
-    steps = block_folds(draft, std::clamp<std::int64_t>(for_a_column / 4 / bytes.each_step, 1, deepest_block));
+    steps = block_folds(draft, std::clamp<std::int64_t>(for_a_column / 2 / bytes.each_step, 1, deepest_block));
   }
   const std::int64_t columns = panel_budget / (bytes.fixed + steps * bytes.each_step + 1);
   draft.plan.most[*draft.column] = std::clamp<std::int64_t>(columns / width * width, width, 1024);
@@ -173,24 +189,26 @@ void plan_all_pairs(Draft& draft) {
   const Survey& survey = draft.survey;
   Plan& plan = draft.plan;
   const std::size_t row = *draft.row, column = *draft.column;
-  const int room = accumulator_room(draft);
-  shape_tile(draft, room,
-             room >= 20                      ? 4
-             : draft.extent(row) * 3 <= room ? room / static_cast<int>(draft.extent(row))
-                                             : 2);
+  shape_tile(draft, accumulator_room(draft));
   plan.sink_style.hasty = plan.inner_style.hasty = plan.rows * plan.vectors >= 4;
   plan.sink_style.interleave = plan.inner_style.interleave = survey.code_size > 30 ? 2 : 1;
+  plan.sink_style.adds_by_fma = plan.inner_style.adds_by_fma =
+      !survey.multiplies_floats && draft.request.isa.level != Isa::Level::sse2;
+  if (!draft.folded.empty() && draft.extent(draft.folded.back()) <= 3 && draft.copies(32) >= 16) {
+    plan.sink_style.unroll = std::max(1, static_cast<int>(draft.extent(draft.folded.back())));
+  }
+
   draft.enough_tasks = 4;
 
   const std::optional<Footprint> columns = footprint(draft, column, bit(row));
   const std::int64_t row_tiles = divide_up(draft.extent(row), plan.rows);
-  const bool outgrows_cache = columns && survey.terms * static_cast<double>(columns->each_step * draft.extent(column)) +
-                                                 static_cast<double>(columns->fixed * draft.extent(column)) >
-                                             24e3;
+  const bool is_large = columns && survey.terms * static_cast<double>(columns->each_step * draft.extent(column)) +
+                                           static_cast<double>(columns->fixed * draft.extent(column)) >
+                                       24e3;
   draft.packs_for_rows =
-      columns && (columns->needed ? row_tiles >= 2 : outgrows_cache && row_tiles >= 4) && fit_panels(draft, *columns);
+      columns && (columns->needed ? row_tiles >= 2 : is_large && row_tiles >= 4) && fit_panels(draft, *columns);
   if (!draft.packs_for_rows) {
-    block_folds(draft, outgrows_cache && draft.extent(column) > 4 * plan.lanes * plan.vectors ? 16 : deepest_block);
+    block_folds(draft, is_large && draft.extent(column) > 4 * plan.lanes * plan.vectors ? 16 : deepest_block);
     plan.most[column] = 1024;
   }
   plan.least[column] = plan.most[column];
@@ -199,12 +217,9 @@ void plan_all_pairs(Draft& draft) {
                     rows->fixed + rows->each_step * deepest_block < panel_budget;
   plan.wide_state = survey.terms > 16 * deepest_block;
 
-  // Taller boxes share their panels more, as long as there are enough boxes.
-  const double strips = survey.points / survey.terms /
-                        static_cast<double>(draft.extent(row) * std::min(draft.extent(column), plan.most[column]));
-  plan.least[row] = std::clamp<std::int64_t>(
-      static_cast<std::int64_t>(static_cast<double>(draft.extent(row)) * strips / 16), 48, 256);
+  plan.least[row] = 48;
   plan.most[row] = 512;
+  draft.prefers_tall_boxes = true;
 }
 
 // A read that shifts as far for a step of an output axis as for one of a short folded axis is a window that slides
@@ -221,7 +236,12 @@ bool plan_window(Draft& draft) {
       if (!draft.row) continue;
       draft.plan.sink_style.unroll = static_cast<int>(survey.domain[axis]);
       draft.move_folded(std::size_t{axis});
-      shape_tile(draft, draft.request.isa.vector_registers() / 2, 2);
+      // Rows that are a multiple of a page apart share one set of the first-level cache, which holds eight.
+      const bool rows_collide = use.strides[axis] * use.bytes() % 4096 == 0;
+      draft.plan.vectors = static_cast<int>(
+          std::clamp<std::int64_t>(draft.extent(draft.column) / draft.plan.lanes, 1, rows_collide ? 4 : 2));
+      draft.plan.rows =
+          even_rows(draft, (rows_collide ? 8 : draft.request.isa.vector_registers() / 2) / draft.plan.vectors);
       return true;
     }
   }
@@ -252,16 +272,17 @@ void plan_strip(Draft& draft) {
   const std::size_t column = *draft.column;
   const bool has_loops = !draft.folded.empty() || !survey.inner_folds.empty();
   const int wanted =
-      plan.fuses_rows || !has_loops ? std::min(draft.copies(4), 4) : std::min(accumulator_room(draft), 8);
+      plan.fuses_rows || !has_loops ? draft.copies(4) : std::min(accumulator_room(draft), draft.copies(8));
   plan.vectors = static_cast<int>(std::bit_floor(
       static_cast<std::uint64_t>(std::clamp<std::int64_t>(draft.extent(column) / plan.lanes, 1, wanted))));
-  plan.interleave = plan.sink_style.interleave = plan.inner_style.interleave =
-      std::min(plan.vectors, has_loops ? 2 : 4);
+  plan.interleave = plan.sink_style.interleave = plan.inner_style.interleave = std::min(plan.vectors, 4);
   if (draft.folded.empty()) {
     if (has_loops) plan.interleave = plan.vectors;
+    plan.streams = plan.vectors > 1 && draft.outgrows_cache(column, plan.lanes);
     return;
   }
 
+  plan.least[column] = 256;
   std::uint64_t folded_axes = 0;
   for (const std::size_t axis : draft.folded) folded_axes |= bit(axis);
   const std::optional<Footprint> columns = footprint(draft, column, folded_axes);
@@ -284,7 +305,10 @@ void plan_strip(Draft& draft) {
       ++streams;
   }
   if (streams == 0 || draft.extent(column) <= 2 * plan.lanes * plan.vectors) return;
-  block_folds(draft, static_cast<std::int64_t>(std::max(4.0, most_streams / streams)));
+  block_folds(draft, static_cast<int>(std::max(4.0, most_streams / streams)));
+  const ir::Monoid& monoid = *sink_monoid(survey.kernel);
+  plan.resumes = draft.blocked && plan.sink_style.accumulators == 1 && primitives_of(monoid).empty() &&
+                 (monoid.traits.exact || survey.terms <= 4096);
   plan.least[column] = plan.most[column] = 2048;
   plan.wide_state = survey.terms > 128;
 }
@@ -330,7 +354,7 @@ void plan_along(Draft& draft) {
   const std::int64_t vectors = draft.extent(axis) / style.lanes;
   style.unroll = style.accumulators = static_cast<int>(
       std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(vectors / 2, 1, std::min(room, 4)))));
-  style.interleave = crossing ? crossing->side : std::min(style.unroll, 4);
+  style.interleave = crossing ? crossing->side : style.unroll;
 }
 
 }  // namespace ricci::backend::cpu

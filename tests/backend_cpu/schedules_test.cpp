@@ -1,0 +1,123 @@
+// Each access pattern gets its schedule, and the right result at sizes that leave a rest in every tile and block.
+#include <cmath>
+
+#include <ricci/kernel.hpp>
+
+#include "backend_cpu/compare.hpp"
+
+namespace backend_cpu {
+namespace {
+
+using Inputs = std::vector<std::pair<std::string, ri::Array>>;
+
+ri::Array f32(const ri::Shape& shape) { return whole_numbers(shape, ri::float32); }
+ri::Array f64(const ri::Shape& shape) { return whole_numbers(shape, ri::float64); }
+
+ri::Array with_nans(const ri::Array& array) {
+  for (const std::int64_t place : {array.size() / 3, array.size() - 1}) array.span<float>()[place] = std::nanf("");
+  return array;
+}
+
+void expect_schedule(const std::string& schedule, const std::string& text, const Inputs& inputs, double tolerance = 0) {
+  SCOPED_TRACE(text);
+  const auto arguments_on = [&](ri::Device device) {
+    ri::Arguments arguments;
+    for (const auto& [name, array] : inputs)
+      arguments.emplace_back(name, on(device, text.find(":=") == std::string::npos ? array.copy() : array));
+    return arguments;
+  };
+  EXPECT_TRUE(same(ri::eval(text, arguments_on(ri::cpu())), ri::eval(text, arguments_on(ri::reference())), tolerance));
+  const std::string explanation = ri::Kernel(text).explain(arguments_on(ri::cpu()));
+  EXPECT_NE(explanation.find(schedule), std::string::npos) << explanation.substr(0, explanation.find("define "));
+}
+
+TEST_F(Cpu, AllPairsWorkIsTiledAndPacked) {
+  const std::string product = "C[i,j] := A[i,k] * B[k,j]";
+  expect_schedule("packed panels, blocks of", product, {{"A", f32({31, 401})}, {"B", f32({401, 75})}});
+  expect_schedule("packed panels", product, {{"A", f64({29, 53}).transpose()}, {"B", f64({70, 29}).transpose()}});
+  expect_schedule("register tile", "C[i,j] += A[i,k] * B[k,j]",
+                  {{"C", f32({13, 35})}, {"A", f32({13, 41})}, {"B", f32({41, 35})}});
+  expect_schedule("packed panels", product,
+                  {{"A", whole_numbers({25, 33}, ri::int8)}, {"B", whole_numbers({33, 67}, ri::int8)}});
+  expect_schedule("packed panels", "D[i,j] := abs(X[i,d] - Y[j,d]) |> sqrt",
+                  {{"X", f32({37, 19})}, {"Y", f32({301, 19})}});
+  expect_schedule("register tile", "C[b,k,i] := A[b,j,i] * B[j,k,b]",
+                  {{"A", f64({9, 30, 21})}, {"B", f64({30, 11, 9})}});
+  expect_schedule("register tile", "(min) C[i,j] := A[i,k] + B[k,j]",
+                  {{"A", with_nans(f32({23, 70}))}, {"B", f32({70, 43})}});
+  expect_schedule("register tile", "(argmax) C[i,j] := A[i,k] * B[k,j]",
+                  {{"A", with_nans(f32({23, 70}))}, {"B", f32({70, 43})}});
+  expect_schedule("split fold", "G[i,j] := X[k,i] * X[k,j]", {{"X", f32({3'001, 17})}});
+  expect_schedule("register tile", "y[o,i+_,j+_] := x[c,i+a,j+b] * w[o,c,a,b]",
+                  {{"x", f32({3, 7, 37})}, {"w", f32({26, 3, 3, 3})}});
+}
+
+TEST_F(Cpu, InnerFoldsShareTheTile) {
+  expect_schedule("packed panels", "(argmin) n[i] := sum[d]((x[i,d] - c[j,d])^2)",
+                  {{"x", f32({1'003, 13})}, {"c", f32({27, 13})}});
+  expect_schedule("across the fold", "a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * b[j]",
+                  {{"x", f32({203, 3})}, {"y", f32({301, 3})}, {"b", f32({301})}}, 1e-5);
+  expect_schedule("register tile", "C[i,j] := sum[k](A[i,k] * B[j,k]) - max[m](A[i,m] + B[j,m])",
+                  {{"A", f32({33, 21})}, {"B", f32({75, 21})}});
+  expect_schedule("", "s := max[j](A[i,j]) * sum[k](A[i,k])", {{"A", f32({70, 1'003})}}, 1e-6);
+}
+
+TEST_F(Cpu, CrossedOperandsAreTransposedInRegisters) {
+  for (const ri::DType type : {ri::int16, ri::float32, ri::float64}) {
+    expect_schedule("register transposes", "B[k,j,i] := A[i,j,k]", {{"A", whole_numbers({67, 5, 131}, type)}});
+  }
+  expect_schedule("register transposes", "C[i,j] += A[j,i]", {{"C", f32({301, 533})}, {"A", f32({533, 301})}});
+  expect_schedule("register transposes", "s := X[i,j] * Y[j,i]", {{"X", f64({203, 601})}, {"Y", f64({601, 203})}});
+  expect_schedule("", "r[i] := X[i,j] * Y[j,i]", {{"X", f32({203, 301})}, {"Y", f32({301, 203})}});
+}
+
+TEST_F(Cpu, StencilsSlideAWindowOverTheirInterior) {
+  const Inputs image = {{"x", f32({53, 77})}, {"k", f32({5, 3})}};
+  expect_schedule("5 steps of the fold at once", "y[i+_,j+_] := x[i+a,j+b] * k[a,b]", image);
+  expect_schedule("interior", "y[i+_,j+_] := x[pad(i+a,2),pad(j+b,1)] * k[a,b]", image);
+  expect_schedule("interior", "y[i,j] := x[clamp(i+a-2),mod(j+b-1)] * k[a,b] + 0 * x[i,j]", image);
+  expect_schedule("interior", "y[i,j] := x[mod(i-1),j] + x[i,mod(j+1)] - 2 * x[i,j]", {{"x", f64({67, 131})}});
+  expect_schedule("interior", "y[i] := i > 0 ? x[i] - x[i-1] : 0", {{"x", f32({5'003})}});
+}
+
+TEST_F(Cpu, RowsAreFused) {
+  const Inputs rows = {{"A", f32({67, 1'003})}};
+  expect_schedule("fused rows",
+                  "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); P[i,j] := exp(A[i,j] - m[i]) / z[i]", rows,
+                  1e-6);
+  expect_schedule("fused rows",
+                  "m[i] := mean[j](A[i,j]); v[i] := mean[j]((A[i,j] - m[i])^2); N[i,j] := (A[i,j] - m[i]) / sqrt(v[i])",
+                  rows, 1e-5);
+}
+
+TEST_F(Cpu, ComplexPartsAreStoredTogether) {
+  const ri::Array x = f32({40'003}), z = ri::eval("z[i] := x[i] + 2im * x[end-i]", {{"x", x}});
+  const ri::Array parts = ri::view(z.data(), ri::float32, {x.size(), 2}, {2, 1});
+  EXPECT_TRUE(same(parts.col(0), x));
+  EXPECT_TRUE(same(parts.col(1), ri::eval("y[i] := 2 * x[end-i]", {{"x", on(ri::reference(), x)}})));
+}
+
+TEST_F(Cpu, LargeOutputsAreStreamedAtAnyAlignment) {
+  const ri::Array y = ri::empty({5'400'001}, ri::float64).slice(0, 1, 5'400'001);
+  for (const ri::Array& target : {y, ri::empty(y.shape(), ri::float64)}) {
+    const ri::Kernel fill("y[i] = 2 * i");
+    EXPECT_NE(fill.explain({{"y", target}}).find("streaming stores"), std::string::npos);
+    fill.run({{"y", target}});
+    std::int64_t wrong = 0, k = 0;
+    for (const double value : target.span<double>()) wrong += value != static_cast<double>(2 * k++) ? 1 : 0;
+    EXPECT_EQ(wrong, 0);
+  }
+}
+
+TEST_F(Cpu, SkinnyShapesPutTheirLanesOnTheLongAxis) {
+  expect_schedule("across the fold", "n[i] := x[i,d]^2", {{"x", f32({20'003, 3})}});
+  expect_schedule("", "s[d] := x[i,d]", {{"x", f32({50'003, 3})}});
+  expect_schedule("", "C[b,i,j] := A[b,i,k] * B[b,k,j]", {{"A", f32({401, 5, 5})}, {"B", f32({401, 5, 5})}});
+  expect_schedule("blocks of", "(logsumexp) l[j] := A[i,j]", {{"A", f32({131, 301})}}, 1e-6);
+  expect_schedule("blocks of", "(argmin) l[j] := A[i,j]", {{"A", with_nans(f32({131, 301}))}});
+  expect_schedule("along the fold", "y[i] := A[i,k] * x[k]", {{"A", f32({103, 1'003})}, {"x", f32({1'003})}});
+  expect_schedule("blocks of", "C[i,j] := A[i,k,j] * B[i,k,j]", {{"A", f32({3, 43, 482})}, {"B", f32({3, 43, 482})}});
+}
+
+}  // namespace
+}  // namespace backend_cpu
