@@ -1,4 +1,6 @@
 // Derivatives of every form of program, chosen and random.
+#include <algorithm>
+
 #include <ricci/control.hpp>
 #include <ricci/function.hpp>
 
