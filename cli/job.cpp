@@ -103,15 +103,18 @@ Array Binding::label(Array array) const {
   return array;
 }
 
+Argument Job::argument(std::size_t position, Device where) const {
+  const Binding& binding = bindings[position];
+  const Argument value = parse_value(binding.value, where, position);
+  if (value.array() == nullptr && (binding.origin || binding.axes)) {
+    throw UsageError(fmt::format("'{}' is a scalar, which has no origin or axes", binding.name));
+  }
+  return value.array() != nullptr ? binding.label(*value.array()) : value;
+}
+
 Arguments Job::arguments(Device where) const {
   Arguments all;
-  for (const Binding& binding : bindings) {
-    const Argument value = parse_value(binding.value, where, all.size());
-    if (value.array() == nullptr && (binding.origin || binding.axes)) {
-      throw UsageError(fmt::format("'{}' is a scalar, which has no origin or axes", binding.name));
-    }
-    all.emplace_back(binding.name, value.array() != nullptr ? binding.label(*value.array()) : value);
-  }
+  for (const Binding& binding : bindings) all.emplace_back(binding.name, argument(all.size(), where));
   return all;
 }
 

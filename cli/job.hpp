@@ -26,7 +26,8 @@ struct Job {
   std::vector<Binding> bindings;
 
   Device device() const { return *kernel.options().device; }
-  /// Reads or makes every argument, on `where`.
+  /// Reads or makes one argument, or every one, on `where`.
+  Argument argument(std::size_t position, Device where) const;
   Arguments arguments(Device where) const;
 };
 

@@ -12,15 +12,15 @@
 namespace ricci::cli {
 namespace {
 
-bool is_shifted(const Array& array) {
-  return std::ranges::any_of(array.origin(), [](std::int64_t first) { return first != 0; });
+bool is_shifted(const Shape& origin) {
+  return std::ranges::any_of(origin, [](std::int64_t first) { return first != 0; });
 }
 
 /// A lone result with nothing else to say about it is printed bare, for other programs to read.
 void print(const std::string& name, const Array& array, bool alone) {
-  if (!alone || is_shifted(array) || !array.axes().empty()) {
+  if (!alone || is_shifted(array.origin()) || !array.axes().empty()) {
     std::cout << name << ": " << array.dtype() << ' ' << array.shape();
-    if (is_shifted(array)) std::cout << ", origin " << array.origin();
+    if (is_shifted(array.origin())) std::cout << ", origin " << array.origin();
     const char* separator = ", axes ";
     for (const std::string& axis : array.axes()) std::cout << std::exchange(separator, ",") << axis;
     std::cout << '\n';
@@ -29,6 +29,11 @@ void print(const std::string& name, const Array& array, bool alone) {
 }
 
 }  // namespace
+
+void note_lost_origin(const std::string& name, const Shape& origin) {
+  if (!is_shifted(origin)) return;
+  std::cerr << "note: " << name << " has origin " << origin << ", which a .npy file does not hold\n";
+}
 
 std::string output_path(const Request& request, const std::string& name, std::size_t count) {
   const std::filesystem::path destination = request.destination;
@@ -50,9 +55,7 @@ void emit(const Request& request, const Results& results) {
       continue;
     }
     save(output_path(request, name, results.size()), array);
-    if (is_shifted(array)) {
-      std::cerr << "note: " << name << " has origin " << array.origin() << ", which a .npy file does not hold\n";
-    }
+    note_lost_origin(name, array.origin());
   }
 }
 

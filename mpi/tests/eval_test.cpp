@@ -1,0 +1,136 @@
+// Programs on sharded arguments, against one process on the reference device.
+#include <ricci/function.hpp>
+#include <ricci/reducers.hpp>
+
+#include "support.hpp"
+
+namespace {
+
+using namespace support;
+
+struct Operand {
+  std::string name;
+  ri::Array whole;
+  std::optional<std::size_t> axis = 0;
+};
+constexpr std::nullopt_t plain = std::nullopt;
+
+// Gives the bytes that this rank sent.
+std::int64_t check(const std::string& text, const std::vector<Operand>& operands) {
+  ri::Arguments alone;
+  ri::mpi::Arguments split;
+  for (const auto& [name, whole, axis] : operands) {
+    alone.emplace_back(name, whole.to(ri::reference()).copy());
+    axis ? split.emplace_back(name, shard(whole, *axis)) : split.emplace_back(name, whole.copy());
+  }
+  const std::int64_t before = ri::mpi::bytes_sent();
+  const ri::mpi::Sharded result = ri::mpi::eval(text, split, {.device = device()});
+  const std::int64_t sent = ri::mpi::bytes_sent() - before;
+  EXPECT_TRUE(same(result.gather(), ri::eval(text, alone, {.device = ri::reference()}))) << text;
+  return sent;
+}
+
+TEST(Eval, MapsSendNothing) {
+  EXPECT_EQ(check("y[j,i] := A[i,j] * w[j] + i", {{"A", numbers({11, 3})}, {"w", numbers({3}), plain}}), 0);
+  EXPECT_EQ(check("y[i] := A[i,j]", {{"A", numbers({11, 3})}}), 0);
+  check("z[row=i] := x[i] * im + 1", {{"x", numbers({2}, ri::complex128).with_origin({-4})}});
+}
+
+TEST(Eval, StencilsSendOnlyHalos) {
+  const std::int64_t two_rows = 2 * 3 * sizeof(double);
+  EXPECT_LE(check("d[i,j] := u[i+1,j] - u[i-1,j]", {{"u", numbers({40, 3})}}), two_rows);
+  EXPECT_LE(check("d[i,j] := u[mod(i+1),j] - 2u[i,j] + u[mod(i-1),j]", {{"u", numbers({40, 3})}}), two_rows);
+  EXPECT_LE(check("d[i,j] := u[j,i] + (i > 0 ? u[j,i-1] : 5)", {{"u", numbers({3, 40}), 1}}), two_rows);
+}
+
+TEST(Eval, HalosMaySpanSeveralRanks) {
+  const Operand x{"x", numbers({9})}, filter{"k", numbers({11}, ri::float64, 1).with_origin({-5}), plain};
+  check("y[i] := x[pad(i+a,5)] * k[a] pad=2", {x, filter});
+  check("y[i] := x[i] + x[mod(i+13)] + x[clamp(i-4)]", {x});
+  check("y[i] := x[2i+1] - x[end-i]", {x});
+}
+
+TEST(Eval, ReductionsMergeStatesBeforeTheFinaliser) {
+  const Operand a{"A", numbers({9, 3})};
+  check("s := A[i,j]^2 |> sqrt init=5", {a});
+  check("(mean) m[j] := A[i,j]", {a});
+  check("(logsumexp) m[j] := A[i,j]", {a});
+  check("(argmax) at[j] := A[i,j]", {{"A", numbers({9, 3}).with_origin({3, 0})}});
+  check("s := max[j](sum[i](A[i,j]))", {a});
+}
+
+TEST(Eval, ReducersThatDoNotCommuteKeepTheirOrder) {
+  static const bool registered = [] {
+    ri::register_reducer("latest", [](const ri::Value& a, const ri::Value& b) { return ri::where(b != 0, b, a); });
+    return true;
+  }();
+  EXPECT_TRUE(registered);
+  const Operand x{"x", numbers({9})}, y{"y", numbers({8}, ri::float64, 1)};
+  check("(latest) s[j] := A[i,j]", {{"A", numbers({9, 4})}});
+  check("(latest) s := A[i,j]", {{"A", numbers({3, 8}), 1}});
+  check("(latest) s[i] := x[i] * y[j]", {x, y});
+  check("(latest) H[at[k]] := x[k]", {x, {"at", numbers({9}, ri::int64, 2)}});
+}
+
+TEST(Eval, AllPairsPassBlocksRound) {
+  const Operand x{"x", numbers({7, 2})}, y{"y", numbers({10, 2}, ri::float64, 1)};
+  const std::int64_t sent = check("a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2))", {x, y});
+  EXPECT_LE(sent, shard(y.whole).local().size() * 8 * static_cast<std::int64_t>(world().size() - 1));
+  check("s := x[i,d] * y[j,d]", {x, y});
+  check("C[i,j] := x[i,k] * B[k,j]", {x, {"B", numbers({2, 3})}});
+  check("C[i,j] := A[i,j] + 2A[j,i]", {{"A", numbers({6, 6})}});
+}
+
+TEST(Eval, ScattersAndGathers) {
+  const Operand at{"at", numbers({12}, ri::int64, 2)}, w{"w", numbers({12})};
+  check("H[at[k]] := w[k]", {at, w});
+  check("(mean) H[at[k] % 2] := w[k] |> sqrt", {at, w});
+  check("H[at[k]] += w[k]", {at, w, {"H", numbers({7}), plain}});
+  check("H[at[k]] = w[k]", {at, w, {"H", numbers({9})}});
+  check("y[k] := w[at[k]]", {at, w});
+}
+
+TEST(Eval, UpdatesReadBeforeTheyWrite) {
+  const Operand x{"x", numbers({12})};
+  check("x[i] = x[i-1] + x[i] + x[i+1]", {x});
+  check("x[end-2i] += y[i]; x[0] = 9", {x, {"y", numbers({5}, ri::float64, 1)}});
+  check("y[i] += x[i]", {x, {"y", numbers({12}), plain}});
+}
+
+TEST(Eval, ProgramsOfSeveralStatements) {
+  check("m[j] := max[i](A[i,j]); E[i,j] := exp(A[i,j] - m[j]); P[i,j] := E[i,j] / sum[k](E[k,j])",
+        {{"A", numbers({8, 2})}});
+  check("u[t,i] = u[t-1,mod(i+1)] + u[t-1,i] (t in 1:3 serial)", {{"u", numbers({3, 7}), 1}});
+}
+
+TEST(Eval, WorkWithNoShardedOperandIsSharedToo) {
+  check("x[i] := i^2 (i in 2:9); s := x[i]", {});
+  check("s := 2i (i in 0:100)", {});
+  check("D[i,i] := v[i]", {{"v", numbers({4}), plain}});
+}
+
+TEST(Eval, EmptyArrays) {
+  check("s := x[i] init=3", {{"x", numbers({0})}});
+  check("d[i] := x[i+1] - x[i]", {{"x", numbers({1})}});
+}
+
+TEST(Eval, AnErrorOnOneRankIsRaisedOnAll) {
+  const ri::Array x = numbers({4});
+  const ri::mpi::Sharded at = shard(ri::array<std::int64_t>({5}, {0, 1, 2, 3, 77}).to(device()));
+  EXPECT_TRUE(throws(ri::ErrorKind::bounds, "77", [&] { ri::mpi::eval("y[k] := x[at[k]]", {{"x", x}, {"at", at}}); }));
+  EXPECT_TRUE(throws(ri::ErrorKind::syntax, "", [&] { ri::mpi::eval(world().rank() == 0 ? "y[" : "s := 1"); }));
+  EXPECT_TRUE(throws(ri::ErrorKind::limit, "",
+                     [&] { ri::mpi::eval("y[k,j] := at[k] (j in 0:1000000000000000)", {{"at", at}}); }));
+  if (world().size() == 1) return;
+  EXPECT_TRUE(throws(ri::ErrorKind::shape, "disagree", [&] {
+    ri::mpi::eval("y[k,j] := at[k] * x[j]", {{"x", numbers({world().rank() + 1})}, {"at", at}});
+  }));
+}
+
+TEST(Eval, WhatCannotBeSplitSaysWhy) {
+  const ri::mpi::Sharded x = shard(numbers({6}));
+  EXPECT_TRUE(throws(ri::ErrorKind::shape, "serial index",
+                     [&] { ri::mpi::eval("x[t] += x[t-1] (t in 1:6 serial)", {{"x", x}}); }));
+}
+
+}  // namespace
