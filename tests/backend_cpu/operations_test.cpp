@@ -123,6 +123,16 @@ TEST_F(Cpu, AnIterationSeesItsOwnStoresAndAtomicsLoseNothing) {
   });
 }
 
+TEST_F(Cpu, AVeryLongKernelStillCompiles) {
+  const ri::Array x = whole_numbers({10'020}, ri::float32);
+  expect_agreement({19}, [&](Builder& b) {
+    Expr total = b.load(x);
+    for (int k = 1; k < 10'000; ++k)
+      total = b.graph.add(total, b.load(x, {b.graph.add(b.index[0], b.graph.integer(k))}));
+    return ir::Write{{b.assign(total)}};
+  });
+}
+
 TEST_F(Cpu, AFailedCheckNamesItsCulpritAndReadsNothing) {
   const ri::Array places = whole_numbers({100'001}, ri::int64, 0, 5), table = whole_numbers({5}, ri::float32);
   places.span<std::int64_t>().back() = std::int64_t{1} << 44;

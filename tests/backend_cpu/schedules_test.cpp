@@ -1,6 +1,7 @@
 // Each access pattern gets its schedule, and the right result at sizes that leave a rest in every tile and block.
 #include <cmath>
 
+#include <ricci/create.hpp>
 #include <ricci/kernel.hpp>
 
 #include "backend_cpu/compare.hpp"
@@ -34,10 +35,11 @@ void expect_schedule(const std::string& schedule, const std::string& text, const
 TEST_F(Cpu, AllPairsWorkIsTiledAndPacked) {
   const std::string product = "C[i,j] := A[i,k] * B[k,j]";
   expect_schedule("packed panels, blocks of", product, {{"A", f32({31, 401})}, {"B", f32({401, 75})}});
-  expect_schedule("packed panels", product, {{"A", f64({29, 53}).transpose()}, {"B", f64({70, 29}).transpose()}});
+  expect_schedule("register tile", product, {{"A", f64({29, 53}).transpose()}, {"B", f64({70, 29}).transpose()}});
+  expect_schedule("packed panels", product, {{"A", f64({29, 53}).transpose()}, {"B", f64({29, 301})}});
   expect_schedule("register tile", "C[i,j] += A[i,k] * B[k,j]",
-                  {{"C", f32({13, 35})}, {"A", f32({13, 41})}, {"B", f32({41, 35})}});
-  expect_schedule("packed panels", product,
+                  {{"C", f32({25, 67})}, {"A", f32({25, 41})}, {"B", f32({41, 67})}});
+  expect_schedule("register tile", product,
                   {{"A", whole_numbers({25, 33}, ri::int8)}, {"B", whole_numbers({33, 67}, ri::int8)}});
   expect_schedule("packed panels", "D[i,j] := abs(X[i,d] - Y[j,d]) |> sqrt",
                   {{"X", f32({37, 19})}, {"Y", f32({301, 19})}});
@@ -88,6 +90,12 @@ TEST_F(Cpu, RowsAreFused) {
   expect_schedule("fused rows",
                   "m[i] := mean[j](A[i,j]); v[i] := mean[j]((A[i,j] - m[i])^2); N[i,j] := (A[i,j] - m[i]) / sqrt(v[i])",
                   rows, 1e-5);
+}
+
+TEST_F(Cpu, PowersOfThreeHalvesKeepTheirSpecialCases) {
+  const ri::Array x =
+      ri::array<double>({10}, {0.0, -0.0, 4.0, -4.0, 0.3, 1e-310, 1e205, HUGE_VAL, -HUGE_VAL, std::nan("")});
+  for (const char* text : {"y[i] := x[i]^1.5", "y[i] := x[i]^(-1.5)"}) expect_schedule("", text, {{"x", x}}, 1e-15);
 }
 
 TEST_F(Cpu, ComplexPartsAreStoredTogether) {

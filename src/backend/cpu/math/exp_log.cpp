@@ -34,6 +34,11 @@ constexpr double log_32[] = {-0.078571565, 0.12880024, -0.13128994, 0.14181463, 
 constexpr double log_64[] = {0.14795873030613751, 0.1531405723922344, 0.18183564115253653, 0.22222198575950436,
                              0.28571428742377236, 0.3999999999941463, 0.6666666666666734};
 
+// Of erf(x) / x - 1, in x², for |x| ≤ 0.9; and of log(erfc(x)) / x + 1, from there to 4:
+constexpr double erf_near[] = {-0.00061112706, 0.005016222, -0.02678195, 0.112822294, -0.37612534, 0.12837915};
+constexpr double erf_far[] = {-1.0769368e-05, 0.00031811633, -0.003623129, 0.023720592,
+                              -0.106188044,   -0.63518125,   -0.12864102};
+
 struct Format {
   DType real, bits;
   int mantissa, bias;
@@ -136,6 +141,12 @@ Value inline_log1p(const Value& x) {
   const Value sum = x + 1, lost = (x - (sum - 1)) / sum;
   const Value result = log_of_normal(sum, format_of(x), 0, &lost);
   return unless_nonpositive(sum, where((x < infinity) & (x != 0), result, x));
+}
+
+Value inline_erf(const Value& x) {
+  const Value size = min(abs(x), 4);
+  const Value far = 1 - inline_exp(multiply_add(polynomial(size, erf_far), size, -size));
+  return where(size < 0.9, multiply_add(polynomial(x * x, erf_near), x, x), copysign(far, x));
 }
 
 }  // namespace ricci::backend::cpu

@@ -11,4 +11,7 @@ Value inline_expm1(const Value& x);
 Value inline_log(const Value& x);
 Value inline_log1p(const Value& x);
 
+/// For float32 only.
+Value inline_erf(const Value& x);
+
 }  // namespace ricci::backend::cpu

@@ -2,6 +2,8 @@
 // library.
 #include "backend/cpu/math/math.hpp"
 
+#include <cmath>
+
 #include <ricci/function.hpp>
 
 #include "backend/cpu/math/exp_log.hpp"
@@ -21,6 +23,13 @@ double by_type(const Value& x, double for_float32, double for_float64) {
 Value inline_tanh(const Value& x) {
   const Value grown = inline_expm1(2 * min(abs(x), 20));
   return copysign(grown / (grown + 2), x);
+}
+
+// The exponent is nearly always the same in every lane, and often known, so these tests cost little or nothing.
+Value power(const Value& x, const Value& y) {
+  if (abs(y) != 1.5) return call("pow_u10", x, y);
+  const Value base = where(x == -HUGE_VAL, HUGE_VAL, x);
+  return y > 0 ? base * sqrt(base) : 1 / base / sqrt(base);
 }
 
 class TableBuilder {
@@ -52,11 +61,12 @@ Overrides make_table() {
   builder.add("log1p", &inline_log1p);
   builder.add("tanh", &inline_tanh);
   for (const char* name :
-       {"exp2", "exp10", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "atanh", "cbrt", "erf"}) {
+       {"exp2", "exp10", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "atanh", "cbrt"}) {
     builder.add_unary(name, "_u10");
   }
   builder.add_binary("atan2", "_u10");
-  builder.add_binary("pow", "_u10");
+  builder.add("erf", [](const Value& x) { return x.dtype() == float32 ? inline_erf(x) : call("erf_u10", x); });
+  builder.add("pow", &power);
   builder.add_binary("hypot", "_u05");
   builder.add_binary("nextafter", "_u00");
   builder.add_binary("remainder", "");

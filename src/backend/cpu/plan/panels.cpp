@@ -46,7 +46,10 @@ std::vector<Panel> find_panels(ir::ExprSpan roots, std::size_t along, std::uint6
   bool ambiguous = false;
   descend(roots, 1, [&](Expr node, Expr fold) {
     if (!node->contains(Op::load) || !uses_axis(node, along)) return false;
-    if ((node->axes & reuse) != 0 || !node->speculatable || !is_scalar(node)) return true;
+    // Integers stay narrow in a panel, where a multiplication can still see that they are.
+    const bool widens =
+        node->op == Op::cast && is_integer(node->type) && size_of(node->type) > size_of(node->operands[0]->type);
+    if ((node->axes & reuse) != 0 || !node->speculatable || !is_scalar(node) || widens) return true;
     const Panel panel{node, fold != nullptr && node->uses_level(fold->level) ? fold : nullptr};
     if (panel.fold != nullptr && !has_fixed_extents(fold)) {
       ambiguous = true;

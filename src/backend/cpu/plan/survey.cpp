@@ -116,7 +116,12 @@ Survey::Survey(const ir::Kernel& kernel, const Isa& isa)
     return is_float(node->type) &&
            (node->is(ir::Prim::mul) || node->is(ir::Prim::mul_rounded) || node->is(ir::Prim::fma));
   });
-  lanes = std::min(most_lanes, static_cast<int>(isa.vector_bytes() / main_size(hot_nodes, uses)));
+  std::int64_t size = main_size(hot_nodes, uses);
+  // Where every operand is used again, it is the accumulators that must fit the registers.
+  if (reduce != nullptr && std::none_of(uses.begin(), uses.end(), [&](const Use& use) { return is_dense(use); })) {
+    size = std::max(size, size_of(reduce->term[0]->type));
+  }
+  lanes = std::min(most_lanes, static_cast<int>(isa.vector_bytes() / size));
 
   operations = operations_in(hot);
   if (const ir::Monoid* monoid = sink_monoid(kernel)) {
