@@ -334,7 +334,8 @@ Expr winning_position(Graph& graph, Expr fold) {
 Expr logsumexp_weight(Graph& graph, const Monoid& monoid, Expr term, Expr greatest) {
   // The monoid's own call of exp, so that whatever overrides it does here too.
   const Exprs nodes = postorder({&monoid.combine, 1});
-  const auto exp = std::find_if(nodes.begin(), nodes.end(), [](Expr node) { return node->op == Op::call; });
+  const auto exp = std::find_if(nodes.begin(), nodes.end(),
+                                [](Expr node) { return node->op == Op::call && node->callee->name() == "exp"; });
   if (exp == nodes.end()) internal_error("a logsumexp was differentiated after its calls were expanded");
   const Expr infinity = graph.real(std::numeric_limits<double>::infinity(), term->type);
   const Expr is_empty = graph.eq(greatest, graph.prim(Prim::neg, {infinity}));

@@ -17,8 +17,8 @@ class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const ir::Program& program, schedule::Nest nest, const Isa& isa) {
     std::optional<Interior> interior = split_interior(nest);
-    if (interior) edges_.emplace(program, std::move(nest), interior->edges, isa);
-    main_.emplace(program, std::move(interior ? interior->nest : nest), std::vector<Region>(), isa);
+    if (interior) edges_.emplace(program, std::exchange(nest, std::move(interior->nest)), interior->edges, isa);
+    main_.emplace(program, std::move(nest), std::vector<Region>(), isa);
   }
 
   void compile() override {

@@ -33,9 +33,9 @@ ir::Monoid logsumexp_monoid(ir::Type type, unsigned level) {
   const auto part = [&](std::size_t k) { return wrap(graph.parameter(level, k, type)); };
   const Value left = part(0), left_sum = part(1), right = part(2), right_sum = part(3);
   const Value left_leads = left >= right;
-  // Equal infinities differ by 0 here, not by NaN.
-  const Value difference = -abs(left - right);
-  const Value gap = where(difference < 0, difference, 0);
+  // Equal infinities differ by 0 here, not by NaN. With `abs`, a tie would lose its gradient.
+  const Value difference = where(left_leads, right - left, left - right);
+  const Value gap = where(difference == difference, difference, 0);
   const Value sum = where(left_leads, left_sum, right_sum) +
                     where(left_leads, right_sum, left_sum) * detail::call_library("exp", {gap});
   const Expr identity[] = {graph.real(-std::numeric_limits<double>::infinity(), type), graph.real(0, type)};
