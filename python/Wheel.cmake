@@ -10,6 +10,7 @@ install(TARGETS _core LIBRARY DESTINATION . COMPONENT runtime)
 install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES LIBRARIES $<TARGET_FILE:ricci> RESOLVED_DEPENDENCIES_VAR libraries
        PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+))\\.so")
+  file(MAKE_DIRECTORY ${CMAKE_INSTALL_PREFIX}/lib)
   foreach(library ${libraries})
     cmake_path(GET library FILENAME name)
     file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/lib/${name})
