@@ -74,7 +74,8 @@ class FoldWriter {
     if (is_ragged() || extents_.empty()) return {};
     const auto is_extreme = [](Prim prim) { return prim == Prim::min || prim == Prim::max; };
     style.hasty = style.hasty && primitives_.size() == 1 && is_extreme(primitives_[0]) &&
-                  is_float(monoid_.identity->parts[0]) && fold_.node->operands[0]->speculatable;
+                  is_float(monoid_.identity->parts[0]) && fold_.node->operands[0]->speculatable &&
+                  !fold_.node->operands[0]->contains(ir::Op::fold);
     style.blocked = style.blocked && !monoid_.traits.exact;
     if (!monoid_.traits.commutative) style.accumulators = style.rows = 1;
     if (extents_.size() < 2) style.rows = 1;

@@ -134,7 +134,8 @@ void plan_sink(Draft& draft) {
   }
   if (sink_monoid(survey.kernel) != nullptr) {
     // Each copy of a long finaliser would take as long to compile as the rest.
-    if (survey.final_operations * plan.rows * plan.vectors > 2 * unrolling_budget) plan.keeps_state = true;
+    const int copies = plan.rows * plan.vectors;
+    if (copies > 1 && survey.final_operations * copies > 2 * unrolling_budget) plan.keeps_state = true;
     split_folds(draft);
   }
   if (draft.prefers_tall_boxes && !plan.splits) heighten_boxes(draft);
@@ -241,7 +242,10 @@ Plan make_plan(schedule::Nest& nest, const Request& request) {
     plan.lanes = survey.lanes_for(survey.domain[*axis]);
     plan.fuses_rows =
         is<ir::Write>(nest.kernel) && !survey.has_effects() && !find_row_work(hot_roots(nest.kernel), *axis).empty();
-    if (plan.fuses_rows) plan.least[*axis] = survey.domain[*axis];
+    // Each box of a row runs the row's folds again.
+    for (const InnerFold& fold : survey.inner_folds) {
+      if (plan.fuses_rows) plan.least[*axis] = std::max(plan.least[*axis], ir::volume(Extents{fold.terms, 16}));
+    }
   }
   plan_sink(draft);
   style_inner_folds(draft);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/evaluate.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/generic.hpp"
 
@@ -43,6 +44,21 @@ Expr improved_fold(ir::Graph& graph, Expr fold, std::int64_t longest) {
   return graph.tuple(Exprs{total[0], graph.cast(total[1], Type::int64)});
 }
 
+// Comparing or converting indices takes half the instructions in 32 bits. Once sizes are arguments, nothing shows that
+// they fit.
+Expr with_narrow_indices(ir::Graph& graph, Expr node) {
+  const bool compares = node->op == Op::prim && is_comparison(node->prim);
+  if (!compares && !(node->op == Op::cast && is_float(node->type))) return node;
+  Exprs operands;
+  for (const Expr operand : node->operands) {
+    if (operand->type != Type::int64 || operand->contains(Op::load) || !operand->range.within(INT32_MIN, INT32_MAX))
+      return node;
+    operands.push_back(operand->is_constant() && operand->incidental ? graph.size(operand->integer(), Type::int32)
+                                                                     : graph.cast(operand, Type::int32));
+  }
+  return graph.rebuild(node, operands);
+}
+
 void narrow_sink_position(ir::Graph& graph, ir::Reduce& reduce) {
   narrow_position(graph, reduce.monoid, reduce.term);
   const ir::Binding widened{0, {}, {nullptr, graph.cast(graph.parameter(0, 1, Type::int32), Type::int64)}};
@@ -69,15 +85,11 @@ void join_fields(ir::Graph& graph, std::vector<ir::Assignment>& assignments) {
 void prepare_for_planning(schedule::Nest& nest) {
   ir::Graph& graph = *nest.graph;
   ir::Kernel& kernel = nest.kernel;
-  const Exprs roots = ir::roots(std::as_const(kernel));
-  if (std::any_of(roots.begin(), roots.end(), [](Expr root) { return root->contains(Op::fold); })) {
-    const std::int64_t longest = std::min(longest_unrolled, schedule::worthwhile_constant(kernel));
-    ir::rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) {
-      const Expr rebuilt = graph.rebuild(node, operands);
-      return node->op == Op::fold && rebuilt->op == Op::fold ? improved_fold(graph, rebuilt, longest) : rebuilt;
-    });
-  }
-
+  const std::int64_t longest = std::min(longest_unrolled, schedule::worthwhile_constant(kernel));
+  ir::rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) {
+    const Expr rebuilt = graph.rebuild(node, operands);
+    return rebuilt->op == Op::fold ? improved_fold(graph, rebuilt, longest) : with_narrow_indices(graph, rebuilt);
+  });
   if (auto* assignments = ir::assignments(kernel)) join_fields(graph, *assignments);
 
   auto* const reduce = std::get_if<ir::Reduce>(&kernel.sink);

@@ -13,6 +13,8 @@ namespace {
 constexpr std::int64_t cache_line = 64;
 // Panels stay in the second-level cache, beside the rows that stream past them.
 constexpr std::int64_t panel_budget = 128 << 10;
+// An operand smaller than this stays in the first-level cache however it is laid out.
+constexpr double first_cache_budget = 24e3;
 constexpr std::int64_t deepest_block = 256;
 // The hardware prefetches about this many runs of memory at once.
 constexpr double most_streams = 8;
@@ -20,6 +22,11 @@ constexpr std::int64_t widest_window = 11;
 
 std::uint64_t bit(std::size_t axis) { return std::uint64_t{1} << axis; }
 bool is_hot_read(const Use& use) { return !use.writes && use.weight >= 1; }
+
+// The greatest power of two that is no more than either, and at least 1.
+int power_of_two(std::int64_t wanted, int most) {
+  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(wanted, 1, most))));
+}
 
 bool may_have_rows(const Draft& draft) {
   // The last tile evaluates some rows again, which must be harmless.
@@ -76,9 +83,7 @@ std::optional<Crossing> find_crossing(const Draft& draft, std::size_t lanes_axis
 
 // As much of a cache line as the code's size allows.
 int crossing_rows(const Draft& draft, const Crossing& crossing) {
-  const auto fitting = static_cast<int>(
-      std::bit_floor(static_cast<std::uint64_t>(std::min<std::int64_t>(16, draft.extent(crossing.axis)))));
-  return std::max(crossing.side, std::min({crossing.line, fitting, draft.copies(16)}));
+  return std::max(crossing.side, power_of_two(draft.extent(crossing.axis), std::min(crossing.line, draft.copies(16))));
 }
 
 // How many vectors of accumulators fit in the registers, beside operands and temporaries.
@@ -202,9 +207,9 @@ void plan_all_pairs(Draft& draft) {
 
   const std::optional<Footprint> columns = footprint(draft, column, bit(row));
   const std::int64_t row_tiles = divide_up(draft.extent(row), plan.rows);
-  const bool is_large = columns && survey.terms * static_cast<double>(columns->each_step * draft.extent(column)) +
-                                           static_cast<double>(columns->fixed * draft.extent(column)) >
-                                       24e3;
+  const double column_bytes =
+      columns ? survey.terms * static_cast<double>(columns->each_step) + static_cast<double>(columns->fixed) : 0;
+  const bool is_large = column_bytes * static_cast<double>(draft.extent(column)) > first_cache_budget;
   draft.packs_for_rows =
       columns && (columns->needed ? row_tiles >= 2 : is_large && row_tiles >= 4) && fit_panels(draft, *columns);
   if (!draft.packs_for_rows) {
@@ -273,8 +278,7 @@ void plan_strip(Draft& draft) {
   const bool has_loops = !draft.folded.empty() || !survey.inner_folds.empty();
   const int wanted =
       plan.fuses_rows || !has_loops ? draft.copies(4) : std::min(accumulator_room(draft), draft.copies(8));
-  plan.vectors = static_cast<int>(std::bit_floor(
-      static_cast<std::uint64_t>(std::clamp<std::int64_t>(draft.extent(column) / plan.lanes, 1, wanted))));
+  plan.vectors = power_of_two(draft.extent(column) / plan.lanes, wanted);
   plan.interleave = plan.sink_style.interleave = plan.inner_style.interleave = std::min(plan.vectors, 4);
   if (draft.folded.empty()) {
     if (has_loops) plan.interleave = plan.vectors;
@@ -290,8 +294,7 @@ void plan_strip(Draft& draft) {
     // All pairs again, with a folded axis for the rows.
     draft.packs_for_folds = columns->needed && fit_panels(draft, *columns);
     plan.vectors = std::min(plan.vectors, 2);
-    plan.sink_style.unroll =
-        static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(1, accumulator_room(draft) / plan.vectors))));
+    plan.sink_style.unroll = power_of_two(accumulator_room(draft) / plan.vectors, 8);
     return;
   }
   if (plan.vectors < 4 && !survey.keeps_order()) {
@@ -301,8 +304,7 @@ void plan_strip(Draft& draft) {
   double streams = 0;
   for (const Use& use : survey.uses) {
     const auto far = [&](std::size_t axis) { return std::abs(use.strides[axis]) * use.bytes() > 4 * cache_line; };
-    if (use.in_term && use.is_contiguous(column) && std::any_of(draft.folded.begin(), draft.folded.end(), far))
-      ++streams;
+    if (use.in_term && use.is_contiguous(column) && std::ranges::any_of(draft.folded, far)) ++streams;
   }
   if (streams == 0 || draft.extent(column) <= 2 * plan.lanes * plan.vectors) return;
   block_folds(draft, static_cast<int>(std::max(4.0, most_streams / streams)));
@@ -323,8 +325,8 @@ void plan_across(Draft& draft) {
     if (plan_window(draft)) return;
   }
   const std::optional<Crossing> crossing = find_crossing(draft, column, draft.plan.lanes);
-  crossing && !draft.plan.fuses_rows && draft.survey.inner_folds.empty() ? plan_transpose(draft, *crossing)
-                                                                         : plan_strip(draft);
+  if (crossing && draft.survey.inner_folds.empty()) return plan_transpose(draft, *crossing);
+  plan_strip(draft);
 }
 
 void plan_along(Draft& draft) {
@@ -352,8 +354,7 @@ void plan_along(Draft& draft) {
     room = std::max(1, room / plan.rows);
   }
   const std::int64_t vectors = draft.extent(axis) / style.lanes;
-  style.unroll = style.accumulators = static_cast<int>(
-      std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(vectors / 2, 1, std::min(room, 4)))));
+  style.unroll = style.accumulators = power_of_two(vectors / 2, std::min(room, 4));
   style.interleave = crossing ? crossing->side : style.unroll;
 }
 
