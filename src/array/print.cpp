@@ -1,4 +1,6 @@
+#include <cmath>
 #include <cstring>
+#include <limits>
 #include <ostream>
 
 #include <fmt/core.h>
@@ -17,14 +19,20 @@ T read(const std::byte* at) {
   return value;
 }
 
+// A NaN's sign means nothing, and differs between devices.
+template <class T>
+T shown(T value) {
+  return std::isnan(value) ? std::numeric_limits<T>::quiet_NaN() : value;
+}
+
 template <class T>
 std::string number_text(const std::byte* at) {
-  return fmt::format("{}", read<T>(at));
+  return fmt::format("{}", shown(read<T>(at)));
 }
 
 template <class T>
 std::string complex_text(const std::byte* at) {
-  return fmt::format("{}{:+}im", read<T>(at), read<T>(at + sizeof(T)));
+  return fmt::format("{}{:+}im", shown(read<T>(at)), shown(read<T>(at + sizeof(T))));
 }
 
 std::string element_text(DType type, const std::byte* at) {
@@ -38,8 +46,8 @@ std::string element_text(DType type, const std::byte* at) {
     case uint16: return number_text<std::uint16_t>(at);
     case uint32: return number_text<std::uint32_t>(at);
     case uint64: return number_text<std::uint64_t>(at);
-    case float16: return fmt::format("{:.5g}", float(read<Float16>(at)));
-    case bfloat16: return fmt::format("{:.4g}", float(read<BFloat16>(at)));
+    case float16: return fmt::format("{:.5g}", shown(float(read<Float16>(at))));
+    case bfloat16: return fmt::format("{:.4g}", shown(float(read<BFloat16>(at))));
     case float32: return number_text<float>(at);
     case float64: return number_text<double>(at);
     case complex64: return complex_text<float>(at);

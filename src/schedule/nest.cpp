@@ -27,6 +27,10 @@ std::pair<const ir::Buffer*, Expr> flat(ir::Graph& graph, const ir::Buffer& buff
     below -= std::min<std::int64_t>(reach, 0);
     span += std::abs(reach);
     offset.add(ir::linear_form(subscripts[axis]), buffer.strides[axis]);
+    // A subscript that moves nothing must still be checked, so it stays in the sum as a term that is always 0.
+    if (buffer.strides[axis] == 0 && subscripts[axis]->contains(Op::check)) {
+      offset.add(ir::linear_form(graph.prim(ir::Prim::min, {subscripts[axis], graph.integer(0)})));
+    }
   }
   offset.constant += below;
   const ir::Buffer vector{buffer.slot, buffer.type, buffer.byte_offset - below * size_of(buffer.type), {span}, {1}};

@@ -17,6 +17,8 @@ using ir::Op;
 
 // Past this a kernel takes no more in, which keeps compile time in step with the program's length.
 constexpr std::size_t most_nodes = 1500;
+// Taking a statement in rewrites the whole kernel, so a long program is first joined into small pieces.
+constexpr std::size_t long_program = 200, most_nodes_in_piece = 32;
 // About what writing an element and reading it back costs.
 constexpr double round_trip_operations = 32;
 // So few results stay in cache, and their reduction is better off with a schedule of its own.
@@ -39,8 +41,12 @@ bool covers_buffer(const ir::Kernel& kernel, const ir::Assignment& assignment) {
 
 class Inliner {
  public:
-  Inliner(ir::Program& program, bool fuses_rows)
-      : program_(program), fuses_rows_(fuses_rows), readers_(program.slots.size()), writers_(program.slots.size()) {
+  Inliner(ir::Program& program, bool fuses_rows, std::size_t node_limit)
+      : program_(program),
+        fuses_rows_(fuses_rows),
+        node_limit_(node_limit),
+        readers_(program.slots.size()),
+        writers_(program.slots.size()) {
     for (std::size_t k = 0; k < program.kernels.size(); ++k) {
       for (const ir::Buffer* buffer : buffers_read(program.kernels[k])) readers_[buffer->slot].insert(k);
       for (const ir::Buffer* buffer : buffers_written(program.kernels[k])) writers_[buffer->slot].insert(k);
@@ -101,7 +107,7 @@ class Inliner {
       return std::ranges::find(results, load->buffer, &ir::Assignment::buffer);
     };
     const Exprs nodes = postorder(roots(consumer));
-    if (nodes.size() > most_nodes) return std::nullopt;
+    if (nodes.size() > node_limit_) return std::nullopt;
 
     // The parts of one element are computed together, so each subscript counts once.
     const auto counts = ir::evaluation_counts(roots(consumer));
@@ -145,6 +151,7 @@ class Inliner {
 
   ir::Program& program_;
   bool fuses_rows_;
+  std::size_t node_limit_;
   std::vector<std::set<std::size_t>> readers_, writers_;  // kernels, for each slot
 };
 
@@ -196,7 +203,11 @@ void join_neighbours(ir::Program& program) {
 
 void fuse(ir::Program& program, bool fuses_rows) {
   if (program.kernels.size() < 2) return;
-  Inliner(program, fuses_rows).run();
+  if (program.kernels.size() > long_program) {
+    Inliner(program, fuses_rows, most_nodes_in_piece).run();
+    remove_dead_kernels(program);
+  }
+  Inliner(program, fuses_rows, most_nodes).run();
   remove_dead_kernels(program);
   join_neighbours(program);
   remove_dead_kernels(program);

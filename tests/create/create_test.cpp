@@ -1,6 +1,7 @@
 #include <ricci/create.hpp>
 
 #include <complex>
+#include <limits>
 #include <numeric>
 #include <sstream>
 
@@ -153,6 +154,7 @@ TEST_P(Create, Prints) {
   EXPECT_EQ(text_of(ri::array<std::int8_t>({}, {65}, device())), "65");
   EXPECT_EQ(text_of(ri::zeros<bool>({1'000'000'000, 0}, device())), "[]");
   EXPECT_EQ(text_of(ri::array<std::complex<float>>({1}, {{1, -2}}, device())), "[1-2im]");
+  EXPECT_EQ(text_of(ri::array<float>({1}, {-std::numeric_limits<float>::quiet_NaN()}, device())), "[nan]");
   EXPECT_EQ(text_of(ri::array<Pair<double>>({1}, {{1, 2}}, device())), "[{value: 1, partial: 2}]");
   std::vector<int> many(2000);
   std::iota(many.begin(), many.end(), 0);

@@ -192,6 +192,20 @@ TEST_P(Notation, RefusesAnAllocationBeyondTheDevice) {
   EXPECT_ERROR(limit, eval("H[b[k]] := 1", {{"b", ints({0x1p63L - 1})}}));
 }
 
+TEST_P(Notation, ChecksSubscriptsOfAxesWhoseStrideIsZero) {
+  const ri::Array one = reals({5}), none = reals({});
+  const ri::Array repeating = ri::view(one.data(), ri::float64, {3}, {0}, device(), true);
+  EXPECT_EQ(values("y[i] := x[at[i]]", {{"x", repeating}, {"at", ints({2, 0})}}), (Numbers{5, 5}));
+  EXPECT_ERROR(bounds, values("y[i] := x[at[i]]", {{"x", repeating}, {"at", ints({2, 3})}}), "3", "0:3");
+  EXPECT_ERROR(bounds, values("y[i] := x[at[i]]", {{"x", none}, {"at", ints({0, 0})}}), "0:0");
+  EXPECT_ERROR(bounds, values("y[i] := x[mod(i)] (i in 0:2)", {{"x", none}}), "0:0");
+}
+
+TEST_P(Notation, JoinsALongChainOfStatements) {
+  EXPECT_EQ(values("y[i] := x[i]\n" + repeated("y[i] := y[i] + x[i]\n", 299), {{"x", ints({1, 2})}}),
+            (Numbers{300, 600}));
+}
+
 // These would take a compiler long, and test only the front end and the passes.
 TEST(NotationLimits, AllowWhatLiesBelowThem) {
   const ri::Arguments one{{"x", support::array_of(ri::int64, {1}, {1}).to(ri::reference())}};
