@@ -7,6 +7,7 @@
 #include <thread>
 
 #include <ricci/create.hpp>
+#include <ricci/folds.hpp>
 #include <ricci/kernel.hpp>
 
 #include "backend/cuda/driver/gpu.hpp"
@@ -132,6 +133,24 @@ TEST_F(CudaRuntime, SumsHaveTheSameBitsOnEveryRunAndAtAnyAlignment) {
   const ri::Array shifted = x.slice(0, 1, x.size());
   const auto wanted = total(shifted.copy()).item<float>();
   for (int run = 0; run < 100; ++run) EXPECT_EQ(total(shifted).item<float>(), wanted);
+}
+
+TEST_F(CudaRuntime, ALongScanRoundsTheSameWayOnEveryRun) {
+  const ri::Array x = ri::eval("x[i] := float32(sin(i) + 1) (i in 0:50000001)", {}, {.device = gpu});
+  const ri::Array first = ri::scan(x, ri::plus);
+  EXPECT_NEAR(first.row(x.size() - 1).item<float>(), total(x).item<float>(), 50);
+  for (int run = 0; run < 100; ++run) {
+    const ri::Array again = ri::scan(x, ri::plus);
+    EXPECT_EQ(ri::eval("n := a[i] != b[i]", {{"a", first}, {"b", again}}).item<int>(), 0);
+  }
+}
+
+TEST_F(CudaRuntime, ScattersAreRightWithEverySizeOfTable) {
+  for (const int bins : {9'000, 20'000, 57'000, 500'000}) {
+    const ri::Array counts =
+        ri::eval("H[k % $n in 0:n] := float32(1) (k in 0:700 * n)", {{"n", bins}}, {.device = gpu});
+    EXPECT_EQ(ri::eval("wrong := H[i] != 700", {{"H", counts}}).item<int>(), 0) << bins;
+  }
 }
 
 // These need much of the GPU's memory.

@@ -36,7 +36,7 @@ const std::vector<Case> cases = {
     {"AcrossPacked", "packs of 4", "s[j] := x[i,j]", {{"x", {2051, 2052}}}},
     {"AcrossLogSumExp", "across", "(logsumexp) s[j] := x[i,j]", {{"x", {700, 70}}}, 1e-6},
     {"Transpose", "transposing", "B[k,j,i] := A[i,j,k]", {{"A", {70, 9, 75}}}},
-    {"TransposeLarge", "64×64", "B[j,i] := A[i,j] + s[j]", {{"A", {1501, 1450}}, {"s", {1450}}}},
+    {"TransposeLarge", "32×128", "B[j,i] := A[i,j] + s[j]", {{"A", {1501, 1450}}, {"s", {1450}}}},
     {"TransposeSkinny", "transposing", "B[j,i] := A[i,j]", {{"A", {20'001, 3}, ri::float64}}},
     {"TransposeSum", "transposing", "s := X[i,j] * Y[j,i]", {{"X", {301, 203}}, {"Y", {203, 301}}}},
     {"TransposeRows", "transposing", "(argmax) s[i] := X[i,j] * Y[j,i]", {{"X", {301, 203}}, {"Y", {203, 301}}}},
@@ -77,6 +77,7 @@ const std::vector<Case> cases = {
      "window",
      "(max) y[i,j] := x[clamp(i+a),mod(j+b)] + k[a,b] (i in 0:45, j in 0:60)",
      {{"x", {45, 60}}, {"k", {4, 5}}}},
+    {"WindowDilated", "window", "y[i+_,j+_,c] := x[i-2a,j+b,c] * k[a,b]", {{"x", {41, 50, 3}}, {"k", {3, 19}}}},
     {"WindowVolume", "window", "y[h+_,i+_,j+_] := x[h+c,i+a,j+b] * k[c,a,b]", {{"x", {9, 12, 40}}, {"k", {3, 3, 3}}}},
     {"Rows", "kept in registers", softmax, {{"A", {600, 1100}}}, 1e-5},
     {"RowsShort", "kept in registers", softmax, {{"A", {3001, 21}}}, 1e-5},
@@ -106,11 +107,22 @@ TEST_P(CudaSchedules, IsChosenAndRight) {
   EXPECT_TRUE(support::agree(run(ri::cuda()), run(ri::reference()), each.tolerance));
 }
 
+TEST(CudaLibrary, ScalesFinishesAndAccumulatesProducts) {
+  if (!support::has_gpu()) GTEST_SKIP() << "needs a GPU";
+  const std::vector<Operand> operands = {{"A", {260, 500}}, {"B", {500, 270}}, {"C", {260, 270}}};
+  for (const std::string text : {"C[i,j] += @", "C[i,j] -= @", "C[i,j] = 3 * @", "D[i,j] := @ |> max(_ + C[i,j], 0)"}) {
+    const auto run = [&](const char* term) {
+      return ri::eval(std::string(text).replace(text.find('@'), 1, term), arguments_on(ri::cuda(), operands));
+    };
+    EXPECT_TRUE(support::agree(run("A[i,k] * B[k,j]"), run("(A[i,k] * B[k,j] + 0)"))) << text;
+  }
+}
+
 TEST(CudaLibrary, MultipliesMatricesOfEveryLayout) {
   if (!support::has_gpu()) GTEST_SKIP() << "needs a GPU";
   for (const ri::DType type : {ri::float32, ri::float64, ri::float16, ri::bfloat16}) {
-    const ri::Array a = support::whole_numbers({3, 150, 200}, type).to(ri::cuda());
-    const ri::Array b = support::whole_numbers({3, 200, 210}, type).to(ri::cuda());
+    const ri::Array a = support::whole_numbers({6, 150, 200}, type).to(ri::cuda());
+    const ri::Array b = support::whole_numbers({6, 200, 210}, type).to(ri::cuda());
     const auto flipped = [](const ri::Array& x) { return x.transpose({0, 2, 1}).copy().transpose({0, 2, 1}); };
     for (const std::string left : {"C[n,i,j]", "C[n,j,i]", "C[i,n,j]"}) {
       // Adding 0 makes it no plain product, so Ricci's own tiles give the expected values.

@@ -101,6 +101,18 @@ TEST(CudaSinks, ScansKeepTheirOrder) {
   }
 }
 
+TEST(CudaSinks, FoldsOfARowKeepTheirOrder) {
+  for (const std::int64_t length : {50, 3000}) {
+    compare({70, length}, [&](Builder& b) {
+      const Monoid monoid = b.affine();
+      const Exprs here = b.affine_term();
+      const Exprs term = substitute(b.graph, here, {0, {nullptr, b.graph.index(1, 0, length)}});
+      const Expr row = b.graph.fold(monoid, Exprs{b.graph.size(length)}, term);
+      return b.run(Write{b.outputs({b.graph.add(b.graph.get(row, 1), here[1])}, 2)});
+    });
+  }
+}
+
 TEST(CudaSinks, SelectPacksInOrderAndEvaluatesOnlyWhatItKeeps) {
   for (const std::int64_t length : {0, 1, 33, 8193, 300'007}) {
     compare({length}, [&](Builder& b) {

@@ -28,7 +28,7 @@ class Binary {
     }
   }
 
-  FunctionHandle function(ContextHandle context, const std::string& symbol) const {
+  FunctionHandle function(ContextHandle context, const Source::Entry& entry) const {
     const ContextScope scope(context);
     const std::lock_guard lock(mutex_);
     auto found = modules_.find(context);
@@ -38,7 +38,11 @@ class Binary {
       found = modules_.emplace(context, module).first;
     }
     FunctionHandle function = nullptr;
-    check(driver().module_function(&function, found->second, symbol.c_str()), "loading a kernel");
+    check(driver().module_function(&function, found->second, entry_symbol(entry.name).c_str()), "loading a kernel");
+    if (const int bytes = entry.dynamic_shared_bytes; bytes != 0) {
+      check(driver().set_function_attribute(function, FunctionAttribute::most_dynamic_shared_bytes, bytes),
+            "reserving shared memory");
+    }
     return function;
   }
 
@@ -80,7 +84,7 @@ class CompiledPlan final : public Executable {
     if (gpu_ == nullptr) return;
     functions_.clear();
     for (const Source::Entry& entry : source.entries) {
-      functions_.push_back(binary_->function(gpu_->context(), entry_symbol(entry.name)));
+      functions_.push_back(binary_->function(gpu_->context(), entry));
     }
   }
 
@@ -130,8 +134,9 @@ class CompiledPlan final : public Executable {
       *word = static_cast<std::uint64_t>(phase);
       const Memory table = make_table();
       if (table != nullptr) parameters[0] = static_cast<void*>(&table->bytes);
-      check(api.launch(functions_[entry], static_cast<unsigned>(blocks), 1, 1, plan_.source.entries[entry].threads, 1,
-                       1, 0, stream, parameters.data(), nullptr),
+      const Source::Entry& shape = plan_.source.entries[entry];
+      check(api.launch(functions_[entry], static_cast<unsigned>(blocks), 1, 1, shape.threads, 1, 1,
+                       shape.dynamic_shared_bytes, stream, parameters.data(), nullptr),
             "launching a kernel");
       if (table != nullptr) gpu_->mark(given);
     }

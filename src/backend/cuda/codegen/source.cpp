@@ -91,7 +91,8 @@ Digest Source::key() const {
         .mix(function.packs)
         .mix(function.effects);
   }
-  for (const Entry& entry : entries) digest.mix(entry.name).mix(entry.threads).mix(entry.resident_blocks);
+  for (const Entry& entry : entries)
+    digest.mix(entry.name).mix(entry.threads).mix(entry.resident_blocks).mix(entry.dynamic_shared_bytes);
   return digest;
 }
 

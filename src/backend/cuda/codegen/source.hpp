@@ -23,6 +23,7 @@ struct Source {
     std::string name;
     int threads = 0;
     int resident_blocks = 0;  // on a multiprocessor, which bounds the registers; 0 leaves that to the compiler
+    int dynamic_shared_bytes = 0;
   };
 
   /// Its kernel's `effects` is a tuple of all the functions' roots.

@@ -89,16 +89,17 @@ void multiply(int gpu, StreamHandle stream, const Gemm& gemm, const void* a, con
   const bool wide = gemm.c.type == ir::Type::float64;
   const void* const one = wide ? static_cast<const void*>(&doubles[0]) : &singles[0];
   const void* const zero = wide ? static_cast<const void*>(&doubles[1]) : &singles[1];
+  const void* const beta = gemm.adds_to_c ? one : zero;
   const int compute = wide ? compute_float64 : compute_float32;
-  const auto& [m, n, k, batches, left, right, out] = gemm;
+  const auto& [m, n, k, batches, left, right, out, adds_to_c] = gemm;
   if (batches == 1) {
     api.require(api.gemm(handle, left.transposed, right.transposed, m, n, k, one, a, data_type(left.type), left.leading,
-                         b, data_type(right.type), right.leading, zero, c, data_type(out.type), out.leading, compute,
+                         b, data_type(right.type), right.leading, beta, c, data_type(out.type), out.leading, compute,
                          default_algorithm));
   } else {
     api.require(api.batched_gemm(handle, left.transposed, right.transposed, m, n, k, one, a, data_type(left.type),
                                  left.leading, left.batch_stride, b, data_type(right.type), right.leading,
-                                 right.batch_stride, zero, c, data_type(out.type), out.leading, out.batch_stride,
+                                 right.batch_stride, beta, c, data_type(out.type), out.leading, out.batch_stride,
                                  batches, compute, default_algorithm));
   }
 }

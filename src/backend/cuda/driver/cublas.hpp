@@ -21,6 +21,7 @@ struct Gemm {
   };
   int m, n, k, batches;
   Matrix a, b, c;
+  bool adds_to_c = false;
 };
 
 /// In full precision. The GPU's context must be current.

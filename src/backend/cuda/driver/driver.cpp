@@ -49,6 +49,7 @@ void bind_functions(const Library& library, Driver& api) {
   library.bind(api.load_module, "cuModuleLoadData");
   library.bind(api.unload_module, "cuModuleUnload");
   library.bind(api.module_function, "cuModuleGetFunction");
+  library.bind(api.set_function_attribute, "cuFuncSetAttribute");
   library.bind(api.launch, "cuLaunchKernel");
 }
 

@@ -20,10 +20,13 @@ enum class Attribute : int {
   multiprocessors = 16,
   capability_major = 75,
   capability_minor = 76,
+  most_shared_bytes = 97,
   has_memory_pools = 115,
 };
 
 enum class PoolAttribute : int { release_threshold = 4 };
+
+enum class FunctionAttribute : int { most_dynamic_shared_bytes = 8 };
 
 /// CUmemPoolProps, for plain memory on one device.
 struct PoolProperties {
@@ -72,6 +75,7 @@ struct Driver {
   Result (*load_module)(ModuleHandle*, const void* image);
   Result (*unload_module)(ModuleHandle);
   Result (*module_function)(FunctionHandle*, ModuleHandle, const char* name);
+  Result (*set_function_attribute)(FunctionHandle, FunctionAttribute, int value);
   Result (*launch)(FunctionHandle, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
                    unsigned threads_y, unsigned threads_z, unsigned shared_bytes, StreamHandle, void** parameters,
                    void** extra);

@@ -46,7 +46,8 @@ GpuInfo inspect_gpu(int index) {
   info.name = name.data();
   const int major = attribute(Attribute::capability_major, info.handle);
   const int minor = attribute(Attribute::capability_minor, info.handle);
-  info.chip = {10 * major + minor, attribute(Attribute::multiprocessors, info.handle)};
+  info.chip = {10 * major + minor, attribute(Attribute::multiprocessors, info.handle),
+               attribute(Attribute::most_shared_bytes, info.handle)};
   if (info.chip.capability < oldest_capability) {
     fail(ErrorKind::device, "cuda:{} ({}) has compute capability {}.{}, and Ricci needs 7.5; use another device", index,
          info.name, major, minor);

@@ -12,6 +12,7 @@ namespace ricci::backend::cuda {
 struct Chip {
   int capability = 90;
   int multiprocessors = 132;
+  int most_shared_bytes = 227 << 10;  // for one block
 };
 
 struct GpuInfo {

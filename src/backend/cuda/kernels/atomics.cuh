@@ -6,7 +6,8 @@ INLINE T swap_until_changed(T* target, Change change) {
   const int skipped = reinterpret_cast<u64>(target) % sizeof(Word);
   Word* const word = reinterpret_cast<Word*>(reinterpret_cast<char*>(target) - skipped);
   const Word mask = ~Word(0) >> 8 * (sizeof(Word) - sizeof(T)) << 8 * skipped;
-  for (Word seen = atomicOr(word, Word(0));;) {
+  // In shared memory a plain read would count as a race.
+  for (Word seen = __isGlobal(word) ? *static_cast<volatile Word*>(word) : atomicOr(word, Word(0));;) {
     const T old = bit_cast<T>(seen >> 8 * skipped);
     const Word wanted = (seen & ~mask) | bit_cast<Word>(change(old)) << 8 * skipped;
     if (wanted == seen) return old;

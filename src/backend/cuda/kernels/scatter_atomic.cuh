@@ -32,7 +32,8 @@ INLINE void empty_table(const Args& a, const Table& table) {
 }
 
 INLINE void scatter_atomic(const Args& a) {
-  __shared__ Table table;
+  extern __shared__ u64 memory[];
+  Table& table = *reinterpret_cast<Table*>(memory);
   for (int slot = threadIdx.x; slot < slots; slot += threads) {
     table.states[slot] = identity(a);
     if (copies == 0) table.owners[slot] = unowned;

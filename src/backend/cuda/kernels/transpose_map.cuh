@@ -4,7 +4,7 @@ INLINE void transpose_map(const Args& a) {
   u32 batch = blockIdx.x;
   const Index left = next_start(batch, a.width, tile_width), top = next_start(batch, a.height, tile_height);
   // Each row turns until its warps' stores start on a sector, since part of one costs a read as well.
-  const auto turn = [&](Index y) { return -u32(first_offset(a, batch, 0, y, left)) % 16; };
+  const auto turn = [&](Index y) { return turns ? -u32(first_offset(a, batch, 0, y, left)) % 16 : 0; };
   visit_tile(a, batch, 0, top, left, turn,
              [&](int, bool present, Index y, Index x, const Crossing& crossing, const Direct& direct) {
                if (present) assign(a, batch, 0, y, x, crossing, direct);

@@ -50,7 +50,7 @@ std::unique_ptr<Executable> choose_schedule(const ir::Program& program, const ir
                                             bool deterministic) {
   const Problem problem(program, kernel, chip);
   if (gpu != nullptr) {
-    if (auto product = library_product(problem, gpu->info().handle)) return product;
+    if (auto product = library_product(problem, *gpu)) return product;
   }
   return make_executable(choose_plan(problem, deterministic), chip, gpu);
 }

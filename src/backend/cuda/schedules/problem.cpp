@@ -10,7 +10,7 @@ namespace {
 
 using namespace ir;
 
-constexpr std::int64_t short_fold = 8, short_strided_fold = 16, most_unrolled_operations = 1500;
+constexpr std::int64_t short_fold = 8, short_strided_fold = 16, short_nested_fold = 50, most_unrolled_operations = 1500;
 
 // Where `mask` does not hold, the values become zeros and are not evaluated.
 void guard(Graph& graph, Expr mask, std::initializer_list<std::span<Expr>> lists) {
@@ -173,7 +173,10 @@ std::optional<Kernel> unroll_short_reduction(const Problem& problem) {
           return access.in_term && std::abs(access.strides.back()) == 1 && kept != 0 &&
                  access.strides[kept - 1] >= terms;
         });
-    if (problem.largest_constant == 1 || terms >= (along ? short_fold : short_strided_fold)) return std::nullopt;
+    // A loop over several axes would divide at every step.
+    const bool plenty = problem.folded.size() > 1 && problem.points(problem.kept) >= problem.resident_threads() / 4;
+    const std::int64_t too_many = along ? short_fold : plenty ? short_nested_fold : short_strided_fold;
+    if (problem.largest_constant == 1 || terms >= too_many) return std::nullopt;
     if (static_cast<double>(terms) * schedule::operation_count(reduce.term) > most_unrolled_operations)
       return std::nullopt;
   }

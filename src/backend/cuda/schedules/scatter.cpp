@@ -10,7 +10,7 @@ using namespace ir;
 constexpr int scatter_threads = 512;
 constexpr int scatter_batch_bytes = 96;
 constexpr int most_copies = 32;
-constexpr int table_bytes = 32768;
+constexpr int table_bytes = 36864;
 constexpr int sorted_share = 512, sort_threads = 128, sort_digits = 256;
 
 // A Scatter's bins, numbered in row-major order.
@@ -71,29 +71,41 @@ void define_commits(Generator& generator, const Bins& bins) {
   generator.declare(shared + "}\n");
 }
 
+// A block's private states, as in kernels/scatter_atomic.cuh.
+struct Table {
+  std::int64_t slots = 0, copies = 0, bytes = 0;
+};
+
+// A table pays once a block has more points than it has slots to clear and to empty.
+Table choose_table(const Problem& problem, std::int64_t bins, std::int64_t state_bytes) {
+  const std::int64_t points = problem.points(problem.kept), most = problem.chip.most_shared_bytes;
+  const std::int64_t padding = 4 * state_bytes + 16;
+  if (points < 16384 || bins >> 31 != 0) return {0, 0, padding};
+  std::int64_t bytes = table_bytes;
+  if (points >= 4 * bins * problem.chip.multiprocessors) {
+    while (bytes - padding < bins * state_bytes && bytes < most) bytes = std::min(bytes * 3 / 2, most);
+  }
+  const std::int64_t room = (bytes - padding) / state_bytes;
+  if (bins <= room) return {room, power_of_2(most_copies, room / bins), bytes};
+  return {table_bytes / 2 / (state_bytes + 4), 0, table_bytes / 2 + padding};
+}
+
 Plan scatter_atomically(const Problem& problem, const Bins& bins) {
   const Monoid& monoid = bins.sink.monoid;
   Streams::Work work{problem.kept, {}, bins.sink.term, {}, 4, true, 60};
   work.values.push_back(bins.of_point);
   Streams streams(problem, work);
   const int unroll = streams.unroll_for(scatter_batch_bytes, 8);
-  const std::int64_t points = problem.points(problem.kept), state_bytes = record_bytes(monoid.identity->operands);
-  const std::int64_t blocks = std::min(ceil_div(streams.packs, std::int64_t{scatter_threads} * unroll),
-                                       problem.resident_threads() / scatter_threads);
-
-  // A table pays once a block has more points than it has slots to clear and to empty.
-  std::int64_t slots = 0;
-  int copies = 0;
-  if (points >= 16384 && bins.count() >> 31 == 0) {
-    const std::int64_t room = (bins.count() * state_bytes <= table_bytes ? table_bytes : shared_bytes) / state_bytes;
-    copies = bins.count() <= room ? power_of_2(most_copies, room / bins.count()) : 0;
-    slots = copies != 0 ? room : table_bytes / 2 / (state_bytes + 4);
-  }
+  const auto [slots, copies, bytes] = choose_table(problem, bins.count(), record_bytes(monoid.identity->operands));
+  const int threads = bytes > table_bytes ? 2 * scatter_threads : scatter_threads;
+  const std::int64_t residents = std::min<std::int64_t>(2048 / threads, problem.chip.most_shared_bytes / bytes);
+  const std::int64_t blocks =
+      std::min(ceil_div(streams.packs, std::int64_t{threads} * unroll), residents * problem.chip.multiprocessors);
 
   Generator generator = problem.generator();
   define_state(generator, problem.graph, monoid);
   define_commits(generator, bins);
-  generator.constant("threads", scatter_threads);
+  generator.constant("threads", threads);
   generator.constant("slots", slots);
   generator.constant("copies", copies);
   generator.number("bins", bins.count());
@@ -101,7 +113,7 @@ Plan scatter_atomically(const Problem& problem, const Bins& bins) {
   streams.define_function(generator, "Index", "bin_of", {{bins.of_point}});
   streams.define_function(generator, "State", "term", {bins.sink.term});
   generator.include("scatter_atomic");
-  generator.launch({"scatter_atomic", scatter_threads}, blocks);
+  generator.launch({"scatter_atomic", threads, 0, static_cast<int>(bytes)}, blocks);
   const std::string table = copies != 0  ? fmt::format("{} copies of the bins private to a block", copies)
                             : slots != 0 ? "popular bins private to a block"
                                          : "no private bins";

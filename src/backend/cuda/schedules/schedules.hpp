@@ -26,7 +26,7 @@ std::optional<Plan> plan_folded_pairs(const Problem& problem);
 std::optional<Plan> plan_sweep(const Problem& problem);
 
 /// A plain or batched matrix product, through cuBLAS. Null if it is not one, or cuBLAS is not installed.
-std::unique_ptr<Executable> library_product(const Problem& problem, int gpu);
+std::unique_ptr<Executable> library_product(const Problem& problem, Gpu& gpu);
 
 /// Whether reads are more often contiguous along the folded axes than along the kept ones.
 bool runs_along_folded(const Problem& problem);

@@ -65,7 +65,8 @@ std::optional<Tiling> find_tiling(const Problem& problem, ExprSpan roots, bool r
                       : power_of_2(std::min(columns, points / std::min(rows, side)), points / std::min(rows, side));
   if (reduces) tiling->width = power_of_2(tiling->width, block_threads);
   tiling->height = std::min(rows, points / tiling->width);
-  return tiling;
+  // Smaller matrices would leave threads idle, and lie within a few cache lines anyway.
+  return tiling->width * tiling->height >= block_threads ? tiling : std::nullopt;
 }
 
 // Defines what kernels/transpose.cuh needs, and gives the parameters of a body and its staged values.
@@ -103,6 +104,12 @@ std::optional<Plan> transpose_write(const Problem& problem, const Write& write) 
 
   generator.function("Index", "first_offset", {parameters.begin(), parameters.begin() + 4},
                      {{write.assignments[0].subscripts[0]}});
+  const Access& store = *std::find_if(problem.accesses.begin(), problem.accesses.end(), std::mem_fn(&Access::writes));
+  const auto is_ragged = [&](std::int64_t stride) {
+    return std::abs(stride) > 1 && stride * size_of(store.buffer->type) % 32 != 0;
+  };
+  generator.constant("turns",
+                     tiling->width >= 32 && std::any_of(store.strides.begin(), store.strides.end(), is_ragged));
   generator.include("transpose_map");
   const auto& domain = problem.kernel.domain;
   const std::int64_t tiles = ceil_div(domain[tiling->x], tiling->width) * ceil_div(domain[tiling->y], tiling->height);
