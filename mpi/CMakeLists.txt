@@ -6,7 +6,7 @@ if(NOT MPI_CXX_FOUND)
 endif()
 find_package(fmt REQUIRED)
 
-add_library(ricci_mpi SHARED eval.cpp folds.cpp group.cpp sharded.cpp splitter.cpp store.cpp)
+add_library(ricci_mpi SHARED eval.cpp folds.cpp group.cpp reductions.cpp sharded.cpp splitter.cpp store.cpp)
 add_library(ricci::mpi ALIAS ricci_mpi)
 target_link_libraries(ricci_mpi PUBLIC ricci::ricci MPI::MPI_CXX PRIVATE ricci_internals)
 # It only plans; the time goes in generated code and in messages.

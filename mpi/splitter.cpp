@@ -18,8 +18,6 @@ using ir::Op;
 
 constexpr std::size_t most_pieces = 64;
 
-constexpr auto is_kernel_index = [](Expr index) { return index->level == 0; };
-
 // The longest index in a subscript, or null.
 Expr leading_index(Expr subscript) {
   Expr leader = nullptr;
@@ -27,11 +25,6 @@ Expr leading_index(Expr subscript) {
     if (node->op == Op::index && (leader == nullptr || node->bits > leader->bits)) leader = node;
   }
   return leader;
-}
-
-// Whether blocks of this axis follow one another in row-major order.
-bool is_outermost(std::span<const std::int64_t> extents, std::size_t axis) {
-  return ir::volume(extents.first(axis)) == 1;
 }
 
 // The values of an index in 0:extent for which `constant + coefficient × index` lies in `own`.
@@ -164,14 +157,6 @@ ir::Kernel Splitter::narrowed(ir::Kernel kernel, std::size_t axis, Share share) 
   return kernel;
 }
 
-Expr Splitter::narrowed(Expr fold, std::size_t position, Share share) const {
-  ir::Binding binding{fold->level, Exprs(position + 1)};
-  binding.indices[position] = graph_.add(graph_.index(fold->level, position, share.size()), graph_.size(share.first));
-  Exprs extents(fold->extents().begin(), fold->extents().end());
-  extents[position] = graph_.size(share.size());
-  return graph_.fold(ir::monoid_of(fold), extents, ir::substitute(graph_, fold->operands[0]->operands, binding));
-}
-
 std::vector<ir::Kernel> Splitter::pieces(const ir::Kernel& kernel, std::size_t axis, Share share) const {
   std::vector<ir::Kernel> all;
   for (const Share part : cut_at_owners(ir::roots(kernel), graph_.index(0, axis, kernel.domain[axis]), share)) {
@@ -196,7 +181,7 @@ void Splitter::write(const ir::Kernel& kernel) {
   if (split) {
     partition = Partition{axis_of(split->index), split->cuts};
   } else if (spreads_ && !subscripts.empty() && subscripts[0]->op == Op::index && !store_.holds(targets[0]->slot) &&
-             fresh_[targets[0]->slot]) {
+             targets[0]->slot < fresh_.size() && fresh_[targets[0]->slot]) {
     partition = Partition{0, group_.even_cuts(targets[0]->shape[0])};
   }
   for (const ir::Buffer* target : targets) {
@@ -218,152 +203,6 @@ void Splitter::write(const ir::Kernel& kernel) {
   }
   const std::size_t axis = form.terms[0].atom->position;
   store_.run(pieces(kernel, axis, preimage(own, form.constant, form.terms[0].coefficient, kernel.domain[axis])));
-}
-
-// Each rank scatters its share into states of its own. Those are merged, and then join the targets.
-void Splitter::scatter(ir::Kernel kernel) {
-  auto& sink = std::get<ir::Scatter>(kernel.sink);
-  const States targets = sink.targets;
-  for (const ir::Buffer* target : targets) {
-    if (!store_.holds(target->slot)) store_.allocate(target->slot);
-  }
-  const std::optional<Split> split = choose(store_.split_loads(ir::roots(std::as_const(kernel))), [&](Expr index) {
-    return is_kernel_index(index) && (sink.monoid.traits.commutative || is_outermost(kernel.domain, index->position));
-  });
-  if (!split && !store_.is_split(targets[0]->slot)) return store_.run({kernel});
-  sink.targets = make_states(sink.monoid, targets[0]->shape);
-  store_.run(split ? pieces(kernel, split->index->position, share_of(split->cuts, group_.rank()))
-                   : std::vector{kernel});
-  if (split) merge(sink.targets, sink.monoid);
-  if (ir::volume(targets[0]->shape) != 0) write(absorb(targets, sink.monoid, loads_of(sink.targets)));
-}
-
-// Computes ahead of the kernel one fold that runs along an operand's split axis, if there is such a fold.
-bool Splitter::hoist_a_fold(ir::Kernel& kernel) {
-  const Exprs sure = transform::unconditional_nodes(kernel);
-  for (const Expr fold : ir::postorder(ir::roots(std::as_const(kernel)))) {
-    if (fold->op != Op::fold || fold->free_levels > 1 ||
-        !std::ranges::all_of(fold->extents(), &ir::Node::is_constant) ||
-        !(fold->speculatable || std::ranges::count(sure, fold) != 0)) {
-      continue;
-    }
-    Shape extents;
-    for (const Expr extent : fold->extents()) extents.push_back(extent->integer());
-    const auto is_folded = [&](Expr index) {
-      return index->level == fold->level && index->position < extents.size() &&
-             index == graph_.index(fold->level, index->position, extents[index->position]) &&
-             (fold->traits.commutative || is_outermost(extents, index->position));
-    };
-    const Exprs loads = store_.split_loads({&fold, 1});
-    std::optional<Split> folded = choose(loads, is_folded);
-    const std::optional<Split> kept = choose(loads, is_kernel_index);
-    if (spreads_ && loads.empty() && kernel.domain.empty() && !extents.empty()) {
-      folded = Split{graph_.index(fold->level, 0, extents[0]), group_.even_cuts(extents[0]), nullptr};
-    }
-    if (!folded) continue;
-
-    Shape domain = kernel.domain;
-    for (std::size_t axis = 0; axis < domain.size(); ++axis)
-      domain[axis] = (fold->axes >> axis & 1U) != 0 ? domain[axis] : 1;
-    const auto is_another = [&](Expr index) {
-      return fold->traits.commutative && is_folded(index) && index != folded->index &&
-             std::ranges::count(folded->load->subscripts(), index) == 0;
-    };
-    const bool all_pairs = kept && ((folded->load->axes >> kept->index->position & 1U) == 0 ||
-                                    ir::volume(kept->load->buffer->shape) >= ir::volume(folded->load->buffer->shape));
-    const Exprs total = all_pairs ? fold_across(fold, domain, *kept, folded)
-                                  : fold_across(fold, domain, *folded, choose(loads, is_another));
-    // The states have extent 1 along the axes that the fold does not use.
-    Exprs indices = graph_.indices(0, kernel.domain);
-    for (std::size_t axis = 0; axis < domain.size(); ++axis)
-      indices[axis] = domain[axis] == 1 ? graph_.integer(0) : indices[axis];
-    const Expr result = graph_.tuple(ir::substitute(graph_, total, {0, indices}));
-    ir::rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan) { return node == fold ? result : nullptr; });
-    return true;
-  }
-  return false;
-}
-
-// A rank keeps its share of `outer`. It takes the blocks of `ring` one at a time, starting from its own.
-Exprs Splitter::fold_across(Expr fold, const Shape& domain, const Split& outer, const std::optional<Split>& ring) {
-  const ir::Monoid monoid = ir::monoid_of(fold);
-  const std::size_t rank = group_.rank(), axis = outer.index->position;
-  const Share own = share_of(outer.cuts, rank);
-  const bool kept = is_kernel_index(outer.index);
-  const std::optional<Partition> partition = kept ? std::optional(Partition{axis, outer.cuts}) : std::nullopt;
-  const States total = make_states(monoid, domain, partition);
-  // The blocks from its own on come first, but belong last.
-  const bool keeps_order = ring && !monoid.traits.commutative;
-  const States later = keeps_order ? make_states(monoid, domain, partition) : total;
-
-  for (std::size_t step = 0; step < (ring ? group_.size() : 1); ++step) {
-    const std::size_t block = (rank + step) % group_.size();
-    const States& states = block < rank ? total : later;
-    const Expr part = ring ? narrowed(fold, ring->index->position, share_of(ring->cuts, block)) : fold;
-    std::vector<ir::Kernel> work;
-    if (part->op == Op::fold && kept) {
-      work = pieces(absorb(states, monoid, graph_.parts(part)), axis, own);
-    } else if (part->op == Op::fold) {
-      for (const Share share : cut_at_owners({&part, 1}, outer.index, own)) {
-        work.push_back(absorb(states, monoid, graph_.parts(narrowed(part, axis, share))));
-      }
-    }
-    store_.run(work);
-  }
-  if (keeps_order) write(absorb(total, monoid, loads_of(later)));
-  if (!kept) merge(total, monoid);
-  return loads_of(total);
-}
-
-Splitter::States Splitter::make_states(const ir::Monoid& monoid, const Shape& shape,
-                                       const std::optional<Partition>& partition) {
-  States states;
-  for (const ir::Type type : monoid.identity->parts) {
-    states.push_back(program_.buffer(program_.add_temporary(ir::dtype_of(type), shape)));
-    store_.allocate(states.back()->slot, partition);
-  }
-  if (ir::volume(shape) != 0) write(assign(states, monoid.identity->operands));
-  return states;
-}
-
-Exprs Splitter::loads_of(const States& states) const {
-  Exprs loads;
-  for (const ir::Buffer* part : states) loads.push_back(graph_.load(part, graph_.indices(0, part->shape)));
-  return loads;
-}
-
-ir::Kernel Splitter::assign(const States& states, ir::ExprSpan values) const {
-  ir::Write sink;
-  for (std::size_t k = 0; k < states.size(); ++k) {
-    sink.assignments.push_back({states[k], graph_.indices(0, states[k]->shape), values[k]});
-  }
-  return {states[0]->shape, std::move(sink)};
-}
-
-ir::Kernel Splitter::absorb(const States& states, const ir::Monoid& monoid, ir::ExprSpan later) const {
-  return assign(states, ir::combine(graph_, monoid, loads_of(states), later));
-}
-
-// Up a binomial tree, which keeps rank order, and down again, so that every rank has the same bits.
-void Splitter::merge(const States& states, const ir::Monoid& monoid) {
-  const std::size_t rank = group_.rank(), size = group_.size();
-  if (size == 1 || ir::volume(states[0]->shape) == 0) return;
-  const States received = make_states(monoid, states[0]->shape);
-  const auto transfers = [&](bool wanted, std::size_t peer, const States& parts) {
-    std::vector<Group::Transfer> all;
-    for (const ir::Buffer* part : wanted ? parts : States()) all.push_back({peer, store_.at(part->slot).local()});
-    return all;
-  };
-  const auto is_parent = [&](std::size_t gap) { return rank % (2 * gap) == 0 && rank + gap < size; };
-  const auto is_child = [&](std::size_t gap) { return rank % (2 * gap) == gap; };
-  std::size_t gap = 1;
-  for (; gap < size; gap *= 2) {
-    group_.exchange(transfers(is_child(gap), rank - gap, states), transfers(is_parent(gap), rank + gap, received));
-    store_.run(std::vector(is_parent(gap) ? 1 : 0, absorb(states, monoid, loads_of(received))));
-  }
-  for (gap /= 2; gap > 0; gap /= 2) {
-    group_.exchange(transfers(is_parent(gap), rank + gap, states), transfers(is_child(gap), rank - gap, states));
-  }
 }
 
 }  // namespace ricci::mpi

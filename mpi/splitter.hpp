@@ -5,6 +5,7 @@
 
 namespace ricci::mpi {
 
+/// Its parts are in splitter.cpp and reductions.cpp.
 class Splitter {
  public:
   Splitter(const Group& group, ir::Program& program, Store& store)
@@ -29,6 +30,7 @@ class Splitter {
   void write(const ir::Kernel& kernel);
   void scatter(ir::Kernel kernel);
   bool hoist_a_fold(ir::Kernel& kernel);
+  bool unnest(ir::Kernel& kernel, ir::Expr fold, const ir::Exprs& loads);
   ir::Exprs fold_across(ir::Expr fold, const Shape& domain, const Split& outer, const std::optional<Split>& ring);
 
   std::optional<Split> choose(const ir::Exprs& loads, FunctionRef<bool(ir::Expr)> allowed) const;

@@ -56,7 +56,13 @@ TEST(Eval, ReductionsMergeStatesBeforeTheFinaliser) {
   check("(mean) m[j] := A[i,j]", {a});
   check("(logsumexp) m[j] := A[i,j]", {a});
   check("(argmax) at[j] := A[i,j]", {{"A", numbers({9, 3}).with_origin({3, 0})}});
-  check("s := max[j](sum[i](A[i,j]))", {a});
+}
+
+TEST(Eval, NestedReductionsSendStatesAndNotOperands) {
+  const Operand a{"A", numbers({300, 2})};
+  EXPECT_LE(check("s := max[j](sum[i](A[i,j]))", {a}), 3 * 2 * 8);
+  check("y[p] := max[j](sum[i](A[i,j] * w[j,p]))", {a, {"w", numbers({2, 3}, ri::float64, 1), plain}});
+  check("s := min[j](sum[d]((x[i,d] - y[j,d])^2))", {{"x", numbers({7, 2})}, {"y", numbers({9, 2}, ri::float64, 1)}});
 }
 
 TEST(Eval, ReducersThatDoNotCommuteKeepTheirOrder) {
@@ -97,6 +103,10 @@ TEST(Eval, UpdatesReadBeforeTheyWrite) {
   check("y[i] += x[i]", {x, {"y", numbers({12}), plain}});
 }
 
+TEST(Eval, UpdatesMayJoinIndicesOnTheSplitAxis) {
+  check("x[4i+j] = 10i + j (i in 0:3, j in 0:4)", {{"x", numbers({12})}});
+}
+
 TEST(Eval, ProgramsOfSeveralStatements) {
   check("m[j] := max[i](A[i,j]); E[i,j] := exp(A[i,j] - m[j]); P[i,j] := E[i,j] / sum[k](E[k,j])",
         {{"A", numbers({8, 2})}});
@@ -131,6 +141,9 @@ TEST(Eval, WhatCannotBeSplitSaysWhy) {
   const ri::mpi::Sharded x = shard(numbers({6}));
   EXPECT_TRUE(throws(ri::ErrorKind::shape, "serial index",
                      [&] { ri::mpi::eval("x[t] += x[t-1] (t in 1:6 serial)", {{"x", x}}); }));
+  const ri::mpi::Sharded band = shard(numbers({6, 3}));
+  EXPECT_TRUE(throws(ri::ErrorKind::shape, "not a multiple of one index",
+                     [&] { ri::mpi::eval("B[i+j,j] = 1 (i in 0:4)", {{"B", band}}); }));
 }
 
 }  // namespace

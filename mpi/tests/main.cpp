@@ -23,7 +23,7 @@ ri::mpi::Sharded shard(const ri::Array& whole, std::size_t axis) {
   ri::Shape cuts = group.even_cuts(whole.shape()[axis]);
   if (group.size() > 2) cuts[2] = cuts[1];
   const ri::Array part = ri::mpi::part_of(whole, axis, cuts[group.rank()], cuts[group.rank() + 1]);
-  return ri::mpi::from_local(part.to(ri::reference()).copy().to(device()), {static_cast<std::int64_t>(axis)});
+  return ri::mpi::from_local(part.to(ri::reference()).copy().to(whole.device()), {static_cast<std::int64_t>(axis)});
 }
 
 testing::AssertionResult same(const ri::Array& found, const ri::Array& expected) {
