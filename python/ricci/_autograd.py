@@ -1,8 +1,6 @@
 """Calls with a PyTorch tensor that requires grad. A backward pass is again such a call, so derivatives nest."""
 
-import functools
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,13 +9,6 @@ from ricci import _core
 from ricci._errors import error
 
 Named = Mapping[str, Any]
-
-
-def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps torch.compile out of a function, without the second or two that importing it takes."""
-    compiler: Any = torch.compiler
-    disabled = functools.cache(lambda: compiler.disable(function))
-    return lambda *arguments: (disabled() if "torch._dynamo" in sys.modules else function)(*arguments)
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:
@@ -54,7 +45,6 @@ class _Program(torch.autograd.Function):
         return None, *(_as_tensor(gradients[name]).to(tensors[name].device) if name in wrt else None for name in names)
 
 
-@_untraced
 def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
     if kernel.updated:
         raise error("type", f"autograd cannot record an update of '{kernel.updated[0]}'; use := to make a new tensor")
@@ -72,17 +62,14 @@ def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
     return results if len(results) > 1 else results[0]
 
 
-@_untraced
 def vjp(kernel: _core.Kernel, arguments: Named, cotangents: Sequence[Any], wrt: list[str], options: Named) -> Named:
     return dict(zip(wrt, _as_tuple(_run_derived(kernel.vjp_kernel(wrt), arguments, cotangents, options)), strict=True))
 
 
-@_untraced
 def jvp(kernel: _core.Kernel, arguments: Named, tangents: Named, options: Named) -> Any:
     return _run_derived(kernel.jvp_kernel(list(tangents)), arguments, list(tangents.values()), options)
 
 
-@_untraced
 def value_and_grad(kernel: _core.Kernel, arguments: Named, wrt: list[str], options: Named) -> tuple[Any, Named]:
     value = kernel(arguments, **options)
     if value.ndim != 0:

@@ -38,7 +38,7 @@ nb::object vjp(nb::handle program, nb::handle arguments, nb::handle cotangent, n
   std::vector<Array> cotangents;
   for (const nb::handle each : given) cotangents.push_back(call.array("cotangent", each));
   if (call.needs_gradient()) {
-    return from_package("_autograd", "vjp")(gradient.kernel, arguments, given, gradient.wrt, options);
+    return from_autograd("vjp")(gradient.kernel, arguments, given, gradient.wrt, options);
   }
   return gradient.to_dict(gradient.inner.run(
       [&](const Kernel& ready, const Arguments& all) { return ready.vjp(all, cotangents, gradient.spelt); }));
@@ -52,7 +52,7 @@ nb::object jvp(nb::handle program, nb::handle arguments, nb::handle tangents, co
     const std::string& spelt = gradient.spelt[changes.size()];
     changes.emplace_back(spelt, call.argument(spelt, nb::object(tangents[name])));
   }
-  if (call.needs_gradient()) return from_package("_autograd", "jvp")(gradient.kernel, arguments, tangents, options);
+  if (call.needs_gradient()) return from_autograd("jvp")(gradient.kernel, arguments, tangents, options);
   return call.result("tangent", gradient.inner.run([&](const Kernel& ready, const Arguments& all) {
     return ready.jvp(all, changes);
   }));
@@ -61,7 +61,7 @@ nb::object jvp(nb::handle program, nb::handle arguments, nb::handle tangents, co
 nb::object value_and_grad(nb::handle program, nb::handle arguments, nb::handle wrt, const nb::kwargs& options) {
   GradientCall gradient(program, arguments, wrt, options);
   if (gradient.inner.call.needs_gradient()) {
-    return from_package("_autograd", "value_and_grad")(gradient.kernel, arguments, gradient.wrt, options);
+    return from_autograd("value_and_grad")(gradient.kernel, arguments, gradient.wrt, options);
   }
   const ValueAndGrad both = gradient.inner.run(
       [&](const Kernel& ready, const Arguments& all) { return ready.value_and_grad(all, gradient.spelt); });

@@ -61,7 +61,7 @@ nb::object einsum_call(std::string_view subscripts, const nb::args& operands, co
     const nb::object kernel = kernel_for(nb::cast(notation::einsum_to_notation(subscripts, arrays)));
     nb::dict named;
     for (const nb::handle operand : operands) named[("x" + std::to_string(named.size())).c_str()] = operand;
-    return from_package("_autograd", "evaluate")(kernel, named, keywords);
+    return from_autograd("evaluate")(kernel, named, keywords);
   }
   return call.result("einsum", call.run([&](const Options& options) { return einsum(subscripts, arrays, options); }));
 }
@@ -104,6 +104,17 @@ void bind_kernel_class(nb::module_& module) {
 }
 
 }  // namespace
+
+nb::object from_autograd(const char* name) {
+  static auto& untraced = *new nb::dict;
+  if (untraced.contains(name)) return untraced[name];
+  nb::object function = from_package("_autograd", name);
+  // Asking torch.compile to keep out would import it, which takes seconds.
+  if (PyDict_GetItemString(PyImport_GetModuleDict(), "torch._dynamo") == nullptr) return function;
+  function = nb::module_::import_("torch.compiler").attr("disable")(function);
+  untraced[name] = function;
+  return function;
+}
 
 nb::object kernel_for(nb::handle program) {
   static auto& by_text = *new nb::dict;
@@ -172,7 +183,7 @@ nb::object KernelCall::evaluate(nb::handle self) {
   if (call.needs_gradient()) {
     nb::dict named;
     for (std::size_t k = 0; k != objects_.size(); ++k) named[arguments_[k].name.c_str()] = objects_[k];
-    return from_package("_autograd", "evaluate")(self, named, options_.is_valid() ? options_ : nb::handle(nb::dict()));
+    return from_autograd("evaluate")(self, named, options_.is_valid() ? options_ : nb::handle(nb::dict()));
   }
 
   const Results results = run([](const Kernel& ready, const Arguments& arguments) { return ready.run(arguments); });

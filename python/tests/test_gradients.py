@@ -82,7 +82,6 @@ def test_einsum_and_explicit_gradients_join_autograd(torch):
     assert torch.autograd.gradcheck(lambda a: ricci.jvp(cubes, {"a": a}, {"a": a}), a)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 def test_inside_torch_compile(torch, device):
     @torch.compile(backend="aot_eager")
     def loss(x):
