@@ -44,6 +44,7 @@ TEST_P(GradientInterface, ComplexGradientsFollowPyTorch) {
 TEST_P(GradientInterface, SpecialPointsHaveTheirStatedGradients) {
   EXPECT_EQ(gradient("(logsumexp) s := x[i]", {-INFINITY, -INFINITY}), (Doubles{0, 0}));
   EXPECT_EQ(gradient("(logsumexp) s := log(x[i])", {0, 1}), (Doubles{0, 1}));
+  EXPECT_EQ(gradient("(logsumexp) s := x[i] init=1", {1}), Doubles{0.5});
   EXPECT_EQ(gradient("(max) s := x[i]", {1, 7, 7}), (Doubles{0, 1, 0}));
   EXPECT_EQ(gradient("s := x[i] > 0 ? sqrt(x[i]) : 0", {-1, 0, 4}), (Doubles{0, 0, 0.25}));
   Doubles factors(12, 2), wanted(12, 0);
