@@ -1,0 +1,120 @@
+#!/usr/bin/env python3
+"""Two neighbours of each access pattern in peers.py, with other expressions, shapes and types. Run it as peers.py."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import torch
+from peers import DEVICE, Fn, Workload, compare, rand
+
+Inputs = Callable[[], dict[str, torch.Tensor]]
+
+
+def alike(name: str, text: str, inputs: Inputs, formula: Fn) -> Workload:
+    """`formula` takes the module, torch or jax.numpy, first."""
+    return Workload(
+        name, text, inputs, lambda *a: formula(torch, *a), lambda *a: formula(torch, *a), lambda *a: formula(jnp, *a)
+    )
+
+
+def bins(count: int) -> Inputs:
+    def inputs() -> dict[str, torch.Tensor]:
+        w = rand((3_000_017,), (50_000_017,), True)
+        return {"bin": torch.randint(count, w.shape, device=DEVICE, dtype=torch.int32), "w": w}
+
+    return inputs
+
+
+def scatter(name: str, count: int) -> Workload:
+    def eager(bin: Any, w: Any) -> Any:
+        return torch.zeros(count, dtype=w.dtype, device=DEVICE).index_add_(0, bin, w * w)
+
+    def xla(bin: Any, w: Any) -> Any:
+        return jnp.zeros(count, w.dtype).at[bin].add(w * w)
+
+    def counted(module: Any, bin: Any, w: Any) -> Any:
+        return module.bincount(bin, w * w, count)
+
+    return Workload(name, f"H[bin[k] in 0:{count}] := w[k]^2", bins(count), eager, eager, xla, counted)
+
+
+def layer_norm(m: Any, x: Any) -> Any:
+    centred = x - x.mean(1)[:, None]
+    return centred / m.sqrt((centred * centred).mean(1)[:, None] + 1e-5)
+
+
+def laplacian(m: Any, u: Any) -> Any:
+    return u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
+
+
+NEIGHBOURS = [
+    alike(
+        "chebyshev",
+        "(max) D[i,j] := abs(X[i,d] - Y[j,d])",
+        lambda: {n: rand((701, 37), (5003, 37), True) for n in "XY"},
+        lambda m, X, Y: m.amax(m.abs(X[:, None] - Y[None]), 2),
+    ),
+    alike(
+        "max-times",
+        "(max) C[i,j] := A[k,i] * B[k,j]",
+        lambda: {n: rand((301, 403), (1009, 1511)) for n in "AB"},
+        lambda m, A, B: m.amax(A[:, :, None] * B[:, None], 0),
+    ),
+    alike(
+        "symmetrise",
+        "S[i,j] := A[i,j] + A[j,i]",
+        lambda: {"A": rand((2003, 2003), (12007, 12007), True)},
+        lambda m, A: A + A.T,
+    ),
+    alike(
+        "channels-last",
+        "Y[n,p,c] := 2X[n,c,p] + Z[n,p,c]",
+        lambda: {"X": rand((16, 67, 3001), (512, 67, 3001)), "Z": rand((16, 3001, 67), (512, 3001, 67))},
+        lambda m, X, Z: 2 * m.swapaxes(X, 1, 2) + Z,
+    ),
+    alike(
+        "laplacian",
+        "L[i+_,j+_] := u[i-1,j] + u[i+1,j] + u[i,j-1] + u[i,j+1] - 4u[i,j]",
+        lambda: {"u": rand((2003, 1999), (12007, 9001), True)},
+        laplacian,
+    ),
+    alike(
+        "fir-21",
+        "y[i+_] := x[i+a] * k[a]",
+        lambda: {"x": rand((2_000_003,), (100_000_007,)), "k": rand((21,), (21,))},
+        lambda m, x, k: sum(x[a : len(x) - 20 + a] * k[a] for a in range(21)),
+    ),
+    scatter("scatter-5", 5),
+    scatter("scatter-1m", 1_000_003),
+    alike(
+        "layer-norm",
+        "m[i] := mean[j](x[i,j]); v[i] := mean[j]((x[i,j] - m[i])^2); y[i,j] := (x[i,j] - m[i]) / sqrt(v[i] + 1e-5)",
+        lambda: {"x": rand((4001, 769), (131071, 769))},
+        layer_norm,
+    ),
+    alike(
+        "normalise",
+        "y[i,j] := x[i,j] / sqrt(sum[k](x[i,k]^2))",
+        lambda: {"x": rand((30011, 100), (1_000_003, 100), True)},
+        lambda m, x: x / m.sqrt((x * x).sum(1))[:, None],
+    ),
+    alike(
+        "norms-3",
+        "n[i] := sqrt <| x[i,d]^2",
+        lambda: {"x": rand((2_000_003, 3), (50_000_017, 3))},
+        lambda m, x: m.sqrt((x * x).sum(1)),
+    ),
+    alike(
+        "batched-5x5",
+        "C[b,i,j] := A[b,i,k] * B[b,k,j]",
+        lambda: {n: rand((100_003, 5, 5), (2_000_003, 5, 5)) for n in "AB"},
+        lambda m, A, B: (A[:, :, :, None] * B[:, None]).sum(2),
+    ),
+]
+
+if __name__ == "__main__":
+    for workload in NEIGHBOURS:
+        if workload.name in sys.argv[2:] or not sys.argv[2:]:
+            compare(workload)
