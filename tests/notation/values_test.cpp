@@ -21,6 +21,16 @@ TEST_P(Notation, RefusesPromotionsThatLoseValues) {
   EXPECT_ERROR(type, eval("y[i] := sincos(x[i])", {{"x", reals({1})}}), "2 results");
 }
 
+TEST_P(Notation, AHostIntegerMustFitWhereverItIsNarrowed) {
+  const ri::Array small = vec(ri::int8, {1});
+  for (const char* text : {"y[i] := max(a[i], c)", "y[i] := mod(a[i], c)", "y[i] := a[i] > 0 ? c : a[i]",
+                           "y[i] := a[pad(i,1)] pad=c", "a[i] = c", "(max) m := a[i] init=c"}) {
+    EXPECT_ERROR(type, eval(text, {{"a", small}, {"c", 300}}), "300", "int8");
+  }
+  EXPECT_EQ(values("y[i] := max(a[i], c)", {{"a", small}, {"c", 100}}), Numbers{100});
+  EXPECT_EQ(values("y[i] := a[i] < c", {{"a", small}, {"c", 256}}), Numbers{1});
+}
+
 TEST_P(Notation, SumsWidenAfterTheyPromote) {
   const ri::Array a = vec(ri::int8, {-100, 100}), b = vec(ri::uint8, {250, 200});
   EXPECT_ARRAY(eval("s := a[i] * b[i] * b[i]", {{"a", a}, {"b", b}}), make(ri::int64, {}, {-2250000}));

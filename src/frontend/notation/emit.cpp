@@ -173,8 +173,11 @@ void Emitter::write() {
   Reducing how = reducing();
   how.over_indices = !reduced_.empty();
   const Value total = evaluator_.reduce(how, statement_.right, reduced_);
+  if (statement_.init) evaluator_.require_fit(*statement_.init, trace::type_of(total));
   const Value result = finished(total);
   if (!statement_.updates()) make_target(trace::type_of(result));
+  if (statement_.updates() && statement_.finalisers.empty() && !statement_.dtype)
+    evaluator_.require_fit(statement_.right, trace::element_type(target_));
   if (!statement_.updates() && !covers_target()) {
     const bool diagonal =
         std::all_of(left_.begin(), left_.end(), [](const Subscript& s) { return s.bare || s.axis->extent == 1; });

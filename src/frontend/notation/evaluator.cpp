@@ -1,5 +1,7 @@
 #include "frontend/notation/evaluator.hpp"
 
+#include <algorithm>
+
 #include "frontend/notation/constants.hpp"
 #include "frontend/trace/control.hpp"
 #include "frontend/trace/library.hpp"
@@ -8,6 +10,21 @@ namespace ricci::notation {
 
 using Kind = Node::Kind;
 using trace::Setting;
+
+namespace {
+
+// Whether the result has the operands' common type, so that a weak operand is narrowed to it.
+bool keeps_type(Operator op) {
+  return op == Operator::add || op == Operator::subtract || op == Operator::multiply || op == Operator::bit_and ||
+         op == Operator::bit_or || op == Operator::quotient || op == Operator::remainder;
+}
+
+bool keeps_type(std::string_view function) {
+  constexpr std::string_view names[] = {"min", "max", "clamp", "div", "rem", "fld", "mod", "gcd", "lcm", "xor"};
+  return std::ranges::find(names, function) != std::end(names);
+}
+
+}  // namespace
 
 Value apply(Operator op, const Value& a, const Value& b) {
   switch (op) {
@@ -93,18 +110,14 @@ Value Evaluator::scalar(const Variable& variable, const Node& node) {
   return symbols.scalar(variable);
 }
 
-// A host integer is read at run time, but must fit the array that it meets just as a literal must.
-void Evaluator::require_fit(const Node& operand, Operator op, const Value& other) const {
-  const bool keeps_type = op == Operator::add || op == Operator::subtract || op == Operator::multiply ||
-                          op == Operator::bit_and || op == Operator::bit_or || op == Operator::quotient ||
-                          op == Operator::remainder;
-  if (!keeps_type || other.is_weak() || !is_integer(other.dtype())) return;
+void Evaluator::require_fit(const Node& operand, const trace::ValueType& type) const {
+  if (!type.is_number() || type.weak || !is_integer(type.dtype)) return;
   if (!operand.is(Kind::name) && !operand.is(Kind::argument)) return;
   const Variable* variable = analysis_.symbols.peek(operand.name);
   if (variable == nullptr || !variable->argument) return;
   const detail::ArgumentView& given = analysis_.symbols.argument(*variable);
   if (given.kind != Variable::Kind::scalar || !is_integer(given.type)) return;
-  at(operand.place, [&] { return trace::convert(analysis_.symbols.host_number(*variable), trace::type_of(other)); });
+  at(operand.place, [&] { return trace::convert(analysis_.symbols.host_number(*variable), type); });
 }
 
 ir::Expr Evaluator::bound_position(std::size_t index, Place place) const {
@@ -151,8 +164,10 @@ Value Evaluator::chain(const Node& node) {
       total = exact_operation(operand.link, total, next, operand.link_place);
       continue;
     }
-    if (k == 1) require_fit(node.children[0], operand.link, next);
-    require_fit(operand, operand.link, total);
+    if (keeps_type(operand.link)) {
+      if (k == 1) require_fit(node.children[0], trace::type_of(next));
+      require_fit(operand, trace::type_of(total));
+    }
     total = at(operand.link_place, [&] { return apply(operand.link, total, next); });
   }
   return total;
@@ -166,6 +181,8 @@ Value Evaluator::arm(const Node& node) {
 
 Value Evaluator::conditional(const Node& node) {
   const Value condition = value(node.children[0]), a = arm(node.children[1]), b = arm(node.children[2]);
+  require_fit(node.children[1], trace::type_of(b));
+  require_fit(node.children[2], trace::type_of(a));
   return at(node.place, [&] { return trace::if_else(condition, [&] { return a; }, [&] { return b; }); });
 }
 
@@ -180,6 +197,11 @@ Value Evaluator::call(const Node& node) {
   const Function* own = analysis_.symbols.function(node.name);
   std::vector<Value> arguments;
   for (const Node& child : node.children) arguments.push_back(value(child));
+  if (own == nullptr && keeps_type(node.name)) {
+    for (const Node& child : node.children) {
+      for (const Value& other : arguments) require_fit(child, trace::type_of(other));
+    }
+  }
   return at(node.place, [&] {
     const Value result = own != nullptr ? own->apply(arguments) : trace::call(node.name, arguments);
     if (context_.token != graph_.start())

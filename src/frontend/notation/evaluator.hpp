@@ -37,6 +37,8 @@ class Evaluator {
   Value term(const Node& node, const Reducing& reducing);
   /// `total` after each finaliser in turn.
   Value finalised(Value total, std::span<const Node> finalisers);
+  /// A host integer is read at run time, but must fit the type that it meets just as a literal must.
+  void require_fit(const Node& operand, const trace::ValueType& type) const;
 
   /// An int64 in which nothing has wrapped. `axis` is what `end`, `mod` and `clamp` refer to.
   ir::Expr integer(const Node& node, const std::optional<Interval>& axis);
@@ -83,7 +85,6 @@ class Evaluator {
   Value evaluate(const Node& node);
   Value named(const Node& node);
   Value scalar(const Variable& variable, const Node& node);
-  void require_fit(const Node& operand, Operator op, const Value& other) const;
   Value index_value(const Node& node) const;
   Value unary(const Node& node);
   Value chain(const Node& node);
