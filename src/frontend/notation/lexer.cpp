@@ -84,7 +84,7 @@ std::vector<Token> tokenize(std::string_view text) {
   bool after_line_end = false;
   for (std::size_t at = skip_while(text, 0, is_blank); at < text.size(); at = skip_while(text, at, is_blank)) {
     if (text[at] == '#' || text[at] == '\n') {
-      const std::size_t line_end = text.find('\n', at);
+      const std::size_t line_end = text.find_first_of("\r\n", at);
       at = line_end == std::string_view::npos ? text.size() : line_end + 1;
       after_line_end = true;
       continue;
