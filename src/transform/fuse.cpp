@@ -32,11 +32,28 @@ bool contains(const ir::Kernel& kernel, Op op) {
   return std::ranges::any_of(roots(kernel), [&](Expr root) { return root->contains(op); });
 }
 
+// The kernel's indices are its subscripts, in order, with perhaps axes of length 1 between them.
 bool covers_buffer(const ir::Kernel& kernel, const ir::Assignment& assignment) {
   std::size_t axis = 0;
-  return assignment.mask == nullptr && assignment.buffer->shape == kernel.domain &&
-         std::ranges::all_of(assignment.subscripts,
-                             [&](Expr at) { return at->op == Op::index && at->position == axis++; });
+  for (std::size_t k = 0; k < assignment.subscripts.size(); ++k) {
+    const Expr at = assignment.subscripts[k];
+    const std::int64_t extent = assignment.buffer->shape[k];
+    if (at->is_constant() && extent == 1) continue;
+    if (at->op != Op::index || at->position != axis || extent != kernel.domain[axis]) return false;
+    ++axis;
+  }
+  return assignment.mask == nullptr && axis == kernel.domain.size();
+}
+
+// A checked subscript is checked only where the expression that replaces the load is sure to use it.
+bool keeps_checks(const ir::Kernel& producer, const ir::Assignment& result, ir::ExprSpan subscripts) {
+  for (std::size_t k = 0; k < subscripts.size(); ++k) {
+    if (!subscripts[k]->contains(Op::check)) continue;
+    const Exprs sure = unconditional_nodes({producer.domain, ir::Write{{{result.buffer, {}, result.value}}}});
+    const Expr index = result.subscripts[k];
+    if (index->op != Op::index || std::ranges::find(sure, index) == sure.end()) return false;
+  }
+  return true;
 }
 
 class Inliner {
@@ -114,6 +131,7 @@ class Inliner {
     const bool can_fail = contains(producer, Op::check);
     const Exprs sure = can_fail ? unconditional_nodes(consumer) : Exprs();
     std::set<Exprs> places;
+    std::set<const ir::Buffer*> parts_read;
     double reads = 0;
     for (const Expr node : nodes) {
       if (node->op != Op::load) continue;
@@ -122,6 +140,8 @@ class Inliner {
         if (std::ranges::any_of(results, same_slot)) return std::nullopt;
         continue;
       }
+      if (!keeps_checks(producer, *result_for(node), node->subscripts())) return std::nullopt;
+      parts_read.insert(node->buffer);
       const bool bare = std::ranges::all_of(node->subscripts(), [](Expr at) { return at->op == Op::index; });
       if (can_fail && (!bare || std::ranges::find(sure, node) == sure.end())) return std::nullopt;
       if (places.emplace(node->subscripts().begin(), node->subscripts().end()).second) {
@@ -130,7 +150,7 @@ class Inliner {
     }
     const auto elements = static_cast<double>(ir::volume(producer.domain));
     // An element that is never read must still report its error.
-    if (can_fail && (reads != elements || results.size() > 1)) return std::nullopt;
+    if (can_fail && (reads != elements || parts_read.size() != results.size())) return std::nullopt;
 
     const bool reduces = contains(producer, Op::fold);
     const double extra_work = (reads / elements - 1) * ir::operation_count(roots(producer));
@@ -144,7 +164,12 @@ class Inliner {
     ir::Graph& graph = *program_.graph;
     rewrite(graph, fused, [&](Expr node, ir::ExprSpan operands) -> Expr {
       if (node->op != Op::load || result_for(node) == results.end()) return nullptr;
-      return substitute(graph, result_for(node)->value, {0, {operands.begin() + 1, operands.end()}, {}});
+      const ir::Assignment& result = *result_for(node);
+      Exprs indices;
+      for (std::size_t k = 0; k < result.subscripts.size(); ++k) {
+        if (result.subscripts[k]->op == Op::index) indices.push_back(operands[k + 1]);
+      }
+      return substitute(graph, result.value, {0, indices, {}});
     });
     return pays || is_row_pass(fused) ? std::optional(std::move(fused)) : std::nullopt;
   }

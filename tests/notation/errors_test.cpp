@@ -201,6 +201,14 @@ TEST_P(Notation, ChecksSubscriptsOfAxesWhoseStrideIsZero) {
   EXPECT_ERROR(bounds, values("y[i] := x[mod(i)] (i in 0:2)", {{"x", none}}), "0:0");
 }
 
+TEST_P(Notation, ChecksSubscriptsOfResultsThatAreNeverStored) {
+  const ri::Arguments past_the_end{{"x", ints({1, 2})}, {"at", ints({0, 3})}};
+  EXPECT_ERROR(bounds, values("t[i,j] := x[i] (j in 0:3); y[k] := t[k,at[k]]", past_the_end), "3", "0:3");
+  EXPECT_ERROR(bounds, values("t[i,_] := x[i]; y[k] := t[k,at[k]]", past_the_end), "3", "0:1");
+  EXPECT_ERROR(bounds, values("t[i] := x[0] > 1 ? x[i] : 0; y[k] := t[at[k]]", past_the_end), "3", "0:2");
+  EXPECT_EQ(values("t[i,_,j] := x[i] * at[j]; y[i] := t[i,0,1]", past_the_end), (Numbers{3, 6}));
+}
+
 TEST_P(Notation, JoinsALongChainOfStatements) {
   EXPECT_EQ(values("y[i] := x[i]\n" + repeated("y[i] := y[i] + x[i]\n", 299), {{"x", ints({1, 2})}}),
             (Numbers{300, 600}));
