@@ -21,7 +21,7 @@ def alike(name: str, text: str, inputs: Inputs, formula: Fn) -> Workload:
 
 def bins(count: int) -> Inputs:
     def inputs() -> dict[str, torch.Tensor]:
-        w = rand((3_000_017,), (50_000_017,), True)
+        w = rand((3_000_017,), (50_000_017,)).double()  # the peers' float32 sums stall in few bins
         return {"bin": torch.randint(count, w.shape, device=DEVICE, dtype=torch.int32), "w": w}
 
     return inputs

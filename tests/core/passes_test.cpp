@@ -71,6 +71,19 @@ TEST_P(Passes, AScatterKeepsTheStateThatOnlyItReads) {
             (std::vector<std::int64_t>{0, 3, 2}));
 }
 
+TEST_P(Passes, AKernelTakesMoreArgumentsThanALaunchCan) {
+  const ri::Array x = ri::array<int>({2}, {1, 2}).to(device());
+  std::string text = "y[i] := 0";
+  ri::Arguments arguments;
+  for (int k = 0; k < 250; ++k) {
+    const std::string number = std::to_string(k);
+    text += " + c" + number + " * x" + number + "[i]";
+    arguments.emplace_back("x" + number, x);
+    arguments.emplace_back("c" + number, k);
+  }
+  EXPECT_EQ(ri::eval(text, arguments).to_vector<int>(), (std::vector<int>{31125, 62250}));
+}
+
 TEST_P(Passes, AnElementThatIsNeverReadStillReportsItsError) {
   const ri::Array n = ri::array<int>({3}, {1, 2, 0}).to(device());
   EXPECT_ERROR(arithmetic, ri::eval("t[i] := 6 ÷ n[i]; s := t[0]", {{"n", n}}));

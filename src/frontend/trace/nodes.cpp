@@ -214,8 +214,6 @@ Value primitive(ir::Prim prim, const ValueType& type, Arguments operands) {
 
 namespace ricci {
 
-using trace::Form;
-
 Value Value::real() const { return trace::complex_part(*this, false); }
 Value Value::imag() const { return trace::complex_part(*this, true); }
 Value real(const Value& z) { return z.real(); }

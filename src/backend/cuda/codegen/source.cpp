@@ -63,19 +63,22 @@ std::string function_text(const Source::Function& function, ir::ExprSpan roots, 
   return text + (results.empty() ? "" : "  return " + results + ";\n") + "}\n";
 }
 
+// Too many words come as a table, which is used in place: copying it makes NVRTC's time explode.
 std::string entry_text(const Source::Entry& entry, const std::vector<Word>& words) {
-  const bool table = words.size() > most_parameters;
-  std::string parameters = table ? "const u64* words" : "", values;
-  for (std::size_t k = 0; k < words.size(); ++k) {
-    const auto& [type, name, unaliased] = words[k];
-    const char* const comma = k == 0 ? "" : ", ";
-    if (!table) parameters += fmt::format("{}{}{} {}", comma, type, unaliased ? " __restrict__" : "", name);
-    values += comma + (table ? fmt::format("bit_cast<{}>(words[{}])", type, k) : name);
+  std::string parameters = "const Args* __restrict__ table", arguments = "*table";
+  if (words.size() <= most_parameters) {
+    std::string names;
+    parameters.clear();
+    for (const auto& [type, name, unaliased] : words) {
+      const char* const comma = names.empty() ? "" : ", ";
+      parameters += fmt::format("{}{}{} {}", comma, type, unaliased ? " __restrict__" : "", name);
+      names += comma + name;
+    }
+    arguments = "Args{" + names + "}";
   }
   const std::string residents = entry.resident_blocks != 0 ? fmt::format(", {}", entry.resident_blocks) : "";
-  return fmt::format(
-      "\nextern \"C\" __global__ void __launch_bounds__({}{})\n{}({}) {{\n  ricci::{}(Args{{{}}});\n}}\n",
-      entry.threads, residents, entry_symbol(entry.name), parameters, entry.name, values);
+  return fmt::format("\nextern \"C\" __global__ void __launch_bounds__({}{})\n{}({}) {{\n  ricci::{}({});\n}}\n",
+                     entry.threads, residents, entry_symbol(entry.name), parameters, entry.name, arguments);
 }
 
 }  // namespace
@@ -100,7 +103,8 @@ std::string Source::text() const {
   const std::vector<Word> members = words_of(*this);
   ir::ExprSpan roots = std::get<ir::Write>(generic.kernel.sink).effects->operands;
   std::string generated = "// Generated for this kernel.\n" + declarations + "\nstruct Args {\n" + constant_numbers;
-  for (const Word& member : members) generated += fmt::format("  {} {};\n", member.type, member.name);
+  const char* const spacing = members.size() > most_parameters ? "alignas(8) " : "";
+  for (const Word& member : members) generated += fmt::format("  {}{} {};\n", spacing, member.type, member.name);
   generated += "};\n";
   for (const Function& function : functions) {
     const std::size_t count = function.results + 2 * function.assignments + function.packs + function.effects;
