@@ -1,8 +1,8 @@
 // How a Graph stores its nodes: one copy of each, in an arena, with what can be derived about it.
 #include <algorithm>
-#include <forward_list>
+#include <atomic>
+#include <map>
 #include <memory_resource>
-#include <unordered_map>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -58,13 +58,20 @@ void derive_facts(Node& node) {
 }  // namespace
 
 struct Graph::Tables {
-  // A small trace fits here, so it costs one allocation.
+  // A block this large makes malloc tidy its small ones, so the last that was freed is kept for the next trace.
+  static inline std::atomic<void*> spare{nullptr};
+  static void* operator new(std::size_t size) {
+    void* const kept = spare.exchange(nullptr);
+    return kept != nullptr ? kept : ::operator new(size);
+  }
+  static void operator delete(void* block) { ::operator delete(spare.exchange(block)); }
+
+  // A small trace fits here.
   alignas(Node) std::byte first_block[12288];
   std::pmr::monotonic_buffer_resource arena{first_block, sizeof first_block};
   std::span<Expr> slots = empty_slots(128);  // open addressing; a power of two, at most half full
   std::uint32_t count = 0;
-  std::forward_list<Buffer> buffers;
-  std::pmr::unordered_map<Digest, const Buffer*, Digest::Hash> buffer_by_digest{&arena};
+  std::pmr::map<std::pair<std::uint64_t, std::uint64_t>, Buffer> buffers{&arena};  // by digest
   std::pmr::vector<std::shared_ptr<const Callee>> callees{&arena};
 
   template <class T>
@@ -123,9 +130,8 @@ Digest digest(const Buffer& buffer) {
 }
 
 const Buffer* Graph::buffer(const Buffer& buffer) {
-  const Buffer*& kept = tables_->buffer_by_digest[digest(buffer)];
-  if (kept == nullptr) kept = &tables_->buffers.emplace_front(buffer);
-  return kept;
+  const auto [low, high] = digest(buffer);
+  return &tables_->buffers.try_emplace({low, high}, buffer).first->second;
 }
 
 Expr Graph::intern(const Node& node) {

@@ -16,6 +16,7 @@ using detail::ArrayAccess;
 std::atomic<std::uint64_t> epoch{0};
 
 std::uint32_t add_slot(Program& program, Slot::Role role, std::shared_ptr<const detail::Layout> layout) {
+  if (program.slots.empty()) program.slots.reserve(8);
   program.slots.push_back({role, std::move(layout)});
   return static_cast<std::uint32_t>(program.slots.size() - 1);
 }

@@ -1,7 +1,7 @@
 #include "ir/rewrite.hpp"
 
 #include <algorithm>
-#include <limits>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -111,8 +111,11 @@ Exprs postorder(ExprSpan roots) {
 
 Exprs postorder(ExprSpan roots, FunctionRef<bool(Expr)> enter) {
   Exprs order;
-  std::unordered_set<Expr> seen;
-  std::vector<std::pair<Expr, std::size_t>> path;
+  order.reserve(32);
+  std::byte first_block[2048];
+  std::pmr::monotonic_buffer_resource arena(first_block, sizeof first_block);
+  std::pmr::unordered_set<Expr> seen(&arena);
+  std::pmr::vector<std::pair<Expr, std::size_t>> path(&arena);
   const auto visit = [&](Expr node) {
     if (seen.insert(node).second && enter(node)) path.emplace_back(node, 0);
   };

@@ -1,5 +1,5 @@
-// What the Graph cannot see one node at a time: loads that no store can affect need no ordering, a loop of plain
-// stores is a list of assignments, and a fold of one term is that term.
+// What the Graph cannot see one node at a time: loads that no store can affect need no ordering, and a fold of one
+// term is that term.
 #include <algorithm>
 #include <unordered_set>
 
@@ -38,43 +38,12 @@ void relax_ordering(const ir::Program& program, ir::Kernel& kernel) {
   });
 }
 
-// Each point then has an element of its own.
-bool uses_every_index(const ir::Kernel& kernel, ir::ExprSpan subscripts) {
-  std::uint64_t bare = 0;
-  for (const Expr subscript : subscripts) bare |= subscript->op == Op::index ? subscript->axes : 0;
-  return static_cast<std::size_t>(std::popcount(bare)) == kernel.domain.size();
-}
-
-void stores_to_assignments(const ir::Program& program, ir::Kernel& kernel) {
-  std::vector<ir::Assignment> found;
-  for (Expr token = effects_of(kernel); token->op != Op::start; token = token->operands[0]) {
-    if ((token->op != Op::after && token->op != Op::store) || writes(token->operands[1])) return;
-    if (token->op == Op::after) {
-      if (!token->operands[1]->speculatable) return;
-      continue;
-    }
-    const auto clashes = [&](const ir::Assignment& later) {
-      const bool other_part = later.buffer->slot == token->buffer->slot && later.buffer != token->buffer;
-      return !other_part && program.may_overlap(later.buffer->slot, token->buffer->slot);
-    };
-    if (!uses_every_index(kernel, token->subscripts()) || std::ranges::any_of(token->subscripts(), writes) ||
-        std::ranges::any_of(found, clashes)) {
-      return;
-    }
-    found.push_back({token->buffer, {token->subscripts().begin(), token->subscripts().end()}, token->operands[1]});
-  }
-  if (!found.empty() && assignments(kernel)->empty()) kernel.sink = ir::Write{{found.rbegin(), found.rend()}};
-}
-
 }  // namespace
 
 void simplify(ir::Program& program) {
   ir::Graph& graph = *program.graph;
   for (ir::Kernel& kernel : program.kernels) {
-    if (effects_of(kernel) != nullptr) {
-      relax_ordering(program, kernel);
-      stores_to_assignments(program, kernel);
-    }
+    if (effects_of(kernel) != nullptr) relax_ordering(program, kernel);
     rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
       if (node->op != Op::fold || ir::trip_count(node) != 1) return nullptr;
       const Expr fold = graph.rebuild(node, operands);
