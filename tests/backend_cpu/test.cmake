@@ -1,3 +1,6 @@
+# These tests are of the CPU's schedules, so their many kernels are not also compiled for CUDA.
+set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT RICCI_TEST_DEVICES=reference)
+
 # The same tests again with the oldest instruction set, and with AVX2 where the host has more.
 foreach(isa sse2 avx2)
   add_test(NAME ${name}_${isa} COMMAND ${target} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
