@@ -5,13 +5,14 @@
 
 #include <ricci/value.hpp>
 
+// clang-format off
 /// Calls `X(name, arity)` for each.
-#define RICCI_DETAIL_SPECIAL_FUNCTIONS(X)                                                                            \
-  X(hermite, 2)                                                                                                      \
-  X(laguerre, 2) X(assoc_laguerre, 3) X(legendre, 2) X(assoc_legendre, 3) X(sph_legendre, 3) X(beta, 2) X(expint, 1) \
-      X(riemann_zeta, 1) X(comp_ellint_1, 1) X(comp_ellint_2, 1) X(comp_ellint_3, 2) X(ellint_1, 2) X(ellint_2, 2)   \
-          X(ellint_3, 3) X(cyl_bessel_i, 2) X(cyl_bessel_j, 2) X(cyl_bessel_k, 2) X(cyl_neumann, 2) X(sph_bessel, 2) \
-              X(sph_neumann, 2)
+#define RICCI_DETAIL_SPECIAL_FUNCTIONS(X)                                                                  \
+  X(hermite, 2) X(laguerre, 2) X(assoc_laguerre, 3) X(legendre, 2) X(assoc_legendre, 3) X(sph_legendre, 3) \
+  X(beta, 2) X(expint, 1) X(riemann_zeta, 1) X(comp_ellint_1, 1) X(comp_ellint_2, 1) X(comp_ellint_3, 2)   \
+  X(ellint_1, 2) X(ellint_2, 2) X(ellint_3, 3) X(cyl_bessel_i, 2) X(cyl_bessel_j, 2) X(cyl_bessel_k, 2)    \
+  X(cyl_neumann, 2) X(sph_bessel, 2) X(sph_neumann, 2)
+// clang-format on
 
 namespace ricci {
 
