@@ -22,8 +22,7 @@ set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 add_compile_options(-Wall -Wextra $<$<BOOL:${RICCI_WERROR}>:-Werror>)
 
 if(RICCI_SANITIZE)
-  add_compile_options(-O1 -g1 -fsanitize=${RICCI_SANITIZE} -fno-sanitize-recover=all
-                      $<$<BOOL:${RICCI_FUZZ}>:-fsanitize=fuzzer-no-link>)
+  add_compile_options(-g1 -fsanitize=${RICCI_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${RICCI_SANITIZE})
 endif()
 

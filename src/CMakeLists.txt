@@ -26,3 +26,19 @@ set_source_files_properties(runtime/devices.cpp PROPERTIES COMPILE_DEFINITIONS R
 
 add_subdirectory(backend/cpu)
 add_subdirectory(backend/cuda)
+
+if(RICCI_FUZZ)
+  target_compile_options(ricci PRIVATE -fsanitize=fuzzer-no-link)
+endif()
+
+# With CMAKE_UNITY_BUILD, each folder is compiled as one file.
+if(CMAKE_UNITY_BUILD)
+  set_target_properties(ricci PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ricci SOURCES)
+  foreach(source ${sources})
+    cmake_path(RELATIVE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endif()

@@ -28,6 +28,10 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/absent.cpp$")
 target_sources(ricci PRIVATE ${sources})
 set_source_files_properties(native/jit.cpp TARGET_DIRECTORY ricci PROPERTIES INCLUDE_DIRECTORIES ${llvm_include})
+# LLVM's headers poison memory that its uninstrumented libraries go on to use.
+if(RICCI_SANITIZE MATCHES address)
+  set_source_files_properties(native/jit.cpp TARGET_DIRECTORY ricci PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+endif()
 # LLVM lists its optional solver and XML library, which the parts that are linked never call.
 list(FILTER llvm_needs EXCLUDE REGEX "z3|xml2")
 target_link_libraries(ricci PRIVATE ${llvm_libraries} ${llvm_needs} TBB::tbb ${SLEEF_LIBRARY})
