@@ -8,7 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "frontend/notation/einsum.hpp"
+#include <ricci/detail/einsum.hpp>
 
 namespace ricci::python {
 namespace {
@@ -58,7 +58,7 @@ nb::object einsum_call(std::string_view subscripts, const nb::args& operands, co
   std::vector<Array> arrays;
   for (const nb::handle operand : operands) arrays.push_back(call.array(std::to_string(arrays.size()), operand));
   if (call.needs_gradient()) {
-    const nb::object kernel = kernel_for(nb::cast(notation::einsum_to_notation(subscripts, arrays)));
+    const nb::object kernel = kernel_for(nb::cast(detail::einsum_to_notation(subscripts, arrays)));
     nb::dict named;
     for (const nb::handle operand : operands) named[("x" + std::to_string(named.size())).c_str()] = operand;
     return from_autograd("evaluate")(kernel, named, keywords);

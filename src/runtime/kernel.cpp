@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "frontend/notation/einsum.hpp"
+#include <ricci/detail/einsum.hpp>
+
 #include "runtime/kernel_state.hpp"
 
 namespace ricci {
@@ -97,8 +98,7 @@ Array eval(std::string_view text, const Arguments& arguments, const Options& opt
 }
 
 Array einsum(std::string_view subscripts, const std::vector<Array>& operands, const Options& options) {
-  const std::shared_ptr<const Kernel> kernel =
-      detail::cached_kernel(notation::einsum_to_notation(subscripts, operands));
+  const std::shared_ptr<const Kernel> kernel = detail::cached_kernel(detail::einsum_to_notation(subscripts, operands));
   const std::vector<detail::ArgumentView> views(operands.begin(), operands.end());
   Array result;
   kernel->detail_state().stage_for({views}, options, Purpose::run)->run(views, options, {&result, 1});

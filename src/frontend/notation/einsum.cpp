@@ -1,4 +1,4 @@
-#include "frontend/notation/einsum.hpp"
+#include <ricci/detail/einsum.hpp>
 
 #include <algorithm>
 #include <map>
@@ -160,9 +160,8 @@ class Translator {
 };
 
 }  // namespace
-
-std::string einsum_to_notation(std::string_view subscripts, std::span<const Array> operands) {
-  return Translator(subscripts, operands).run();
-}
-
 }  // namespace ricci::notation
+
+std::string ricci::detail::einsum_to_notation(std::string_view subscripts, std::span<const Array> operands) {
+  return notation::Translator(subscripts, operands).run();
+}
