@@ -10,10 +10,13 @@
 namespace ricci::trace {
 namespace {
 
-enum class Kind : std::uint8_t { boolean, integer, real, complex };
+enum class NumberKind : std::uint8_t { boolean, integer, real, complex };
 
-Kind kind_of(DType type) {
-  return type == bool_ ? Kind::boolean : is_integer(type) ? Kind::integer : is_float(type) ? Kind::real : Kind::complex;
+NumberKind kind_of(DType type) {
+  return type == bool_      ? NumberKind::boolean
+         : is_integer(type) ? NumberKind::integer
+         : is_float(type)   ? NumberKind::real
+                            : NumberKind::complex;
 }
 
 DType promote_integers(DType a, DType b) {

@@ -17,7 +17,7 @@ Reg address_of(Code& code, const Pointer& pointer, const Sum& offset) {
   return code.offset(start, pointer.type, number(offset.constant));
 }
 
-Reg alignment(Type type) { return constant(Type::int32, static_cast<ir::Bits>(size_of(type))); }
+Reg alignment_operand(Type type) { return constant(Type::int32, static_cast<ir::Bits>(size_of(type))); }
 Pointer as_bytes(const Pointer& pointer) { return {pointer.address, Type::uint8, pointer.invariant}; }
 Reg reversed(Code& code, const Reg& x) {
   return x.lanes == 1 ? x : code.shuffle(x, x, x.lanes, [&](int k) { return x.lanes - 1 - k; });
@@ -33,8 +33,9 @@ Reg load_at(Code& code, const Pointer& from, const Sum& offset, int lanes) {
 
 Reg load_contiguous(Code& code, const Pointer& from, const Sum& offset, int lanes, const Reg& active) {
   if (!active.exists()) return load_at(code, from, offset, lanes);
-  return code.call(fmt::format("llvm.masked.load.{}.p0", type_suffix(from.type, lanes)), from.type, lanes,
-                   {address_of(code, from, offset), alignment(from.type), active, constant(from.type, 0, lanes)});
+  return code.call(
+      fmt::format("llvm.masked.load.{}.p0", type_suffix(from.type, lanes)), from.type, lanes,
+      {address_of(code, from, offset), alignment_operand(from.type), active, constant(from.type, 0, lanes)});
 }
 
 // Reads from the first lane's element to the last's, and no further.
@@ -72,13 +73,13 @@ Reg gather(Code& code, const Pointer& from, const Reg& offsets, const Mask& mask
   return code.call(fmt::format("llvm.masked.gather.{}.{}", type_suffix(from.type, mask.lanes),
                                type_suffix(address_type, mask.lanes)),
                    from.type, mask.lanes,
-                   {addresses, alignment(from.type), active, constant(from.type, 0, mask.lanes)});
+                   {addresses, alignment_operand(from.type), active, constant(from.type, 0, mask.lanes)});
 }
 
 void store_contiguous(Code& code, const Reg& address, const Reg& value, const Reg& active) {
   if (!active.exists()) return code.store(address, value);
   code.call_void(fmt::format("llvm.masked.store.{}.p0", type_suffix(value.type, value.lanes)),
-                 {value, address, alignment(value.type), active});
+                 {value, address, alignment_operand(value.type), active});
 }
 
 void store_streaming(Code& code, const Reg& address, const Reg& vector) {
