@@ -172,7 +172,14 @@ bool is_generator(std::string_view text) {
                              [&](const char* prefix) { return text.starts_with(prefix); });
 }
 
-Array generate(const std::string& text, Device device, std::uint64_t seed) {
+bool is_list(std::string_view text) { return trimmed(text).starts_with('[') && !text.ends_with(".npy"); }
+
+}  // namespace
+
+bool is_path(std::string_view text) { return !is_list(text) && !is_generator(text) && !parse_number(trimmed(text)); }
+
+std::optional<Generator> parse_generator(const std::string& text, std::uint64_t seed) {
+  if (!is_generator(text)) return std::nullopt;
   const std::vector<std::string> parts = split(text, ':');
   const Shape shape = parse_integers(parts[1], 'x', text);
   const DType type = parts.size() > 2 ? named_type(parts[2], text) : float64;
@@ -181,21 +188,19 @@ Array generate(const std::string& text, Device device, std::uint64_t seed) {
     if (!given || parts.size() > 4) throw UsageError(fmt::format("'{}' is not {}:SHAPE:TYPE:SEED", text, parts[0]));
     seed = *given;
   }
-  if (parts[0] == "zeros") return zeros(shape, type, device);
-  if (parts[0] == "ones") return full(shape, array<bool>({}, {true}).astype(type), device);
-  return parts[0] == "rand" ? rand(shape, type, seed, device) : randn(shape, type, seed, device);
+  return Generator{parts[0], shape, type, seed};
 }
 
-bool is_list(std::string_view text) { return trimmed(text).starts_with('[') && !text.ends_with(".npy"); }
-
-}  // namespace
-
-bool is_path(std::string_view text) { return !is_list(text) && !is_generator(text) && !parse_number(trimmed(text)); }
+Array Generator::make(Device device) const {
+  if (kind == "zeros") return zeros(shape, type, device);
+  if (kind == "ones") return full(shape, array<bool>({}, {true}).astype(type), device);
+  return kind == "rand" ? rand(shape, type, seed, device) : randn(shape, type, seed, device);
+}
 
 Argument parse_value(const std::string& text, Device device, std::uint64_t seed) {
   if (is_path(text)) return load(text, device);
   if (is_list(text)) return ListParser(text).parse().to(device);
-  if (is_generator(text)) return generate(text, device, seed);
+  if (const std::optional<Generator> generator = parse_generator(text, seed)) return generator->make(device);
   return scalar(*parse_number(trimmed(text)));
 }
 

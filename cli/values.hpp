@@ -1,6 +1,7 @@
 // Arguments as they are written on the command line.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,19 @@ bool is_path(std::string_view text);
 
 /// A host scalar, or an array on `device`. `seed` serves a generator that names none.
 Argument parse_value(const std::string& text, Device device, std::uint64_t seed);
+
+/// Such as rand:3x4:float32.
+struct Generator {
+  std::string kind;
+  Shape shape;
+  DType type;
+  std::uint64_t seed;
+
+  Array make(Device device) const;
+};
+
+/// None if `text` is any other kind of value.
+std::optional<Generator> parse_generator(const std::string& text, std::uint64_t seed);
 
 /// No parts for an empty text.
 std::vector<std::string> split(std::string_view text, char separator);

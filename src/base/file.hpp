@@ -58,6 +58,8 @@ class OutputFile {
 
   void write(std::string_view bytes);
   void commit();
+  /// Where other processes may write too, before `commit`. Empty for a pipe or a device.
+  const std::string& temporary_path() const { return temporary_; }
 
   /// Whether a name is one that a killed writer may have left behind.
   static bool is_temporary(std::string_view name);

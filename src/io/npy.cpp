@@ -21,16 +21,17 @@ bool in_order(const RecordType& type) {
   return true;
 }
 
-Array read_data(InputFile& file, const io::NpyHeader& header, Device host) {
+}  // namespace
+
+Array io::from_stored(const NpyHeader& header, Device host, FunctionRef<void(std::byte*)> fill) {
   Shape stored = header.shape;
   if (header.fortran_order) std::ranges::reverse(stored);
   const detail::Layout layout = detail::row_major(stored, uint8, host);
   const Field& element = header.element;
   const Array memory = element.record ? empty({header.data_bytes}, uint8, host) : empty(stored, element.dtype, host);
 
-  const std::size_t found = file.read(memory.data(), header.data_bytes);
-  if (found != header.data_bytes) io::fail_truncated(file.path(), header, found);
-  io::decode_elements(header, static_cast<std::byte*>(memory.data()), static_cast<std::size_t>(layout.size));
+  fill(static_cast<std::byte*>(memory.data()));
+  decode_elements(header, static_cast<std::byte*>(memory.data()), static_cast<std::size_t>(layout.size));
 
   if (!element.record) return header.fortran_order ? memory.transpose() : memory;
   Shape strides = layout.strides;
@@ -38,14 +39,25 @@ Array read_data(InputFile& file, const io::NpyHeader& header, Device host) {
   return detail::records_in(memory, *element.record, header.shape, strides);
 }
 
-}  // namespace
+Array io::to_stored(const Array& array, const Field& element) {
+  const Array host = array.device().is_host() ? array : array.to(cpu());
+  if (!element.record) return host.is_contiguous() ? host : host.copy();
+  // Through a zeroed copy, so that padding and members that are not fields stay out of the file.
+  Array records = empty(array.shape(), *element.record, host.device()).with_origin(array.origin());
+  std::memset(records.data(), 0, static_cast<std::size_t>(records.size()) * element.record->size);
+  records.copy_from(host);
+  return records;
+}
 
 Array load(const std::string& path, Device device) {
   InputFile file(path);
   const io::NpyHeader header = io::read_npy_header(file);
   Array array;
   try {
-    array = read_data(file, header, device.is_host() ? device : cpu());
+    array = io::from_stored(header, device.is_host() ? device : cpu(), [&](std::byte* data) {
+      const std::size_t found = file.read(data, header.data_bytes);
+      if (found != header.data_bytes) io::fail_truncated(path, header, found);
+    });
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw;
     // Too many axes or bytes stay a matter of limits; anything else, such as a repeated field, is the file's fault.
@@ -57,19 +69,11 @@ Array load(const std::string& path, Device device) {
 
 void save(const std::string& path, const Array& array) {
   Field element{.dtype = array.dtype()};
-  Array host = array.device().is_host() ? array : array.to(cpu());
   if (array.dtype() == DType::record) {
-    RecordType type = record_type(array);
-    if (!in_order(type)) type = detail::aligned_record_type(array);
-    // Through a zeroed copy, so that padding and members that are not fields stay out of the file.
-    const Array records = empty(array.shape(), type, host.device()).with_origin(array.origin());
-    std::memset(records.data(), 0, static_cast<std::size_t>(records.size()) * type.size);
-    records.copy_from(host);
-    host = records;
-    element.record = std::make_shared<const RecordType>(std::move(type));
-  } else if (!host.is_contiguous()) {
-    host = host.copy();
+    const RecordType type = record_type(array);
+    element.record = std::make_shared<const RecordType>(in_order(type) ? type : detail::aligned_record_type(array));
   }
+  const Array host = io::to_stored(array, element);
 
   OutputFile file(path);
   file.write(io::format_npy_header(element, array.shape()));

@@ -7,6 +7,7 @@
 #include <ricci/record.hpp>
 
 #include "base/file.hpp"
+#include "base/function_ref.hpp"
 
 namespace ricci::io {
 
@@ -29,6 +30,11 @@ NpyHeader read_npy_header(InputFile& file);
 
 /// Makes `count` elements, as they were in the file, fit to compute with: little-endian, with booleans 0 or 1.
 void decode_elements(const NpyHeader& header, std::byte* data, std::size_t count);
+
+/// The array that a header describes. `fill` supplies its `data_bytes` as the file has them.
+Array from_stored(const NpyHeader& header, Device host, FunctionRef<void(std::byte*)> fill);
+/// Contiguous host elements, as a file holds them; a copy only if it must be.
+Array to_stored(const Array& array, const Field& element);
 
 /// All that comes before row-major, little-endian data. A record's fields must be in the order of their offsets.
 std::string format_npy_header(const Field& element, const Shape& shape);
