@@ -1,6 +1,6 @@
 // Arrays and programs that are split among MPI ranks: see docs/mpi.md. Link `ricci::mpi`.
 //
-// Free functions and `gather` are collective: all ranks call it, and an error on one is thrown on all.
+// Every function but Sharded's accessors is collective: all ranks call it, and an error on one is thrown on all.
 #pragma once
 
 #include <mpi.h>
@@ -9,12 +9,6 @@
 
 #include <ricci/folds.hpp>
 #include <ricci/kernel.hpp>
-
-namespace ricci::detail {
-
-struct ShardedAccess;
-
-}  // namespace ricci::detail
 
 namespace ricci::mpi {
 
@@ -45,12 +39,9 @@ class Sharded {
   /// The same data with other first indices, or with names for the axes.
   Sharded with_origin(const Shape& origin) const;
   Sharded with_axes(std::vector<std::string> names) const;
-  Sharded with_axes(std::initializer_list<const char*> names) const;
-  /// One field of records, split as they are.
-  Sharded field(std::string_view name) const;
 
  private:
-  friend struct detail::ShardedAccess;
+  friend class Group;
 
   Array local_;
   Shape shape_{0}, origin_{0}, cuts_;

@@ -20,9 +20,9 @@ ri::Array numbers(const ri::Shape& shape, ri::DType type, int seed) {
 
 ri::mpi::Sharded shard(const ri::Array& whole, std::size_t axis) {
   const ri::mpi::Group group = world();
-  ri::Shape cuts = ri::mpi::even_cuts(whole.shape()[axis], group.size());
+  ri::Shape cuts = group.even_cuts(whole.shape()[axis]);
   if (group.size() > 2) cuts[2] = cuts[1];
-  const ri::Array part = ri::mpi::part_of(whole, axis, ri::mpi::share_of(cuts, group.rank()));
+  const ri::Array part = ri::mpi::part_of(whole, axis, cuts[group.rank()], cuts[group.rank() + 1]);
   return ri::mpi::from_local(part.to(ri::reference()).copy().to(whole.device()), {static_cast<std::int64_t>(axis)});
 }
 
