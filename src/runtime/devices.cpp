@@ -3,6 +3,8 @@
 #include <charconv>
 #include <cstdlib>
 
+#include <ricci/cache.hpp>
+
 #include "base/fail.hpp"
 #include "runtime/runner.hpp"
 
@@ -82,6 +84,9 @@ std::string doctor() {
     text += backend_of(device).report();
     if (!text.ends_with('\n')) text += '\n';
   }
+  const CacheInfo cache = cache_info();
+  text += fmt::format("kernel cache: {}{}{}\n", cache.directory,
+                      cache.problem.empty() ? "" : " is unused: ", cache.problem);
   if (requested_device() != "auto" && !named_device(requested_device())) {
     text += fmt::format("RICCI_DEVICE='{}' is not a device; use auto, cpu, cuda, cuda:N or reference\n",
                         requested_device());

@@ -50,7 +50,7 @@ Managed* export_as(const Array& array, const Consumer& consumer) {
   auto* const owner = new Export<Managed>{{}, array, consumer};
   owner->managed.context = owner;
   owner->managed.deleter = Export<Managed>::release;
-  owner->managed.tensor = {.data = array.data(),
+  owner->managed.tensor = {.data = array.size() != 0 ? array.data() : nullptr,
                            .device_type = device.is_host() ? dlpack::DeviceType::cpu : dlpack::DeviceType::cuda,
                            .device_index = device.index(),
                            .rank = static_cast<std::int32_t>(array.rank()),

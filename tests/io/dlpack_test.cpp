@@ -37,6 +37,12 @@ TEST_P(DlpackOnDevice, ATensorKeepsItsStridedArrayAlive) {
   EXPECT_EQ(back.to_vector<float>(), expected);
 }
 
+TEST_P(DlpackOnDevice, AnEmptyTensorHasNoAddress) {
+  DLManagedTensorVersioned* const tensor = ri::to_dlpack(ri::empty({0, 3}, ri::float32, device()));
+  EXPECT_EQ(reinterpret_cast<dl::Versioned*>(tensor)->tensor.data, nullptr);
+  EXPECT_EQ(ri::from_dlpack(tensor).copy().shape(), (ri::Shape{0, 3}));
+}
+
 TEST(Dlpack, EveryTypeKeepsItsAddress) {
   for (int code = 0; code != static_cast<int>(ri::DType::record); ++code) {
     const ri::Array array = ri::empty({3}, static_cast<ri::DType>(code)), back = ri::from_dlpack(ri::to_dlpack(array));

@@ -2,6 +2,7 @@
 #include "backend/backend.hpp"
 
 #include "backend/cuda/driver/cublas.hpp"
+#include "backend/cuda/driver/library.hpp"
 #include "backend/cuda/driver/nvrtc.hpp"
 #include "backend/cuda/math.hpp"
 #include "backend/cuda/schedules/choose.hpp"
@@ -10,8 +11,6 @@
 namespace ricci::backend {
 namespace cuda {
 namespace {
-
-std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
 // One line of the report: what `describe` found, or why it could not.
 std::string report_line(std::string_view subject, FunctionRef<std::string()> describe) {
@@ -28,8 +27,7 @@ class CudaBackend final : public Backend, public detail::Memory {
     int count = 0;
     try {
       for (; working_driver() != nullptr && count < driver().device_count; ++count) {
-        inspect_gpu(count);
-        compiler();
+        architecture_for(inspect_gpu(count).chip.capability);
       }
     } catch (const std::exception&) {
       // `require` and `report` give the reason.
@@ -37,15 +35,15 @@ class CudaBackend final : public Backend, public detail::Memory {
     return count;
   }
 
-  void require(Device device) override {
-    Gpu::at(device.index());
-    compiler();
-  }
+  void require(Device device) override { architecture_for(Gpu::at(device.index()).info().chip.capability); }
 
   std::string report() override {
     std::string lines = report_line("cuda driver", [] { return "CUDA " + version_text(driver().version); });
-    lines += report_line("cuda compiler", [] {
-      return fmt::format("NVRTC {} ({})", version_text(compiler().version), compiler().path);
+    bool has_compiler = false;
+    lines += report_line("cuda compiler", [&] {
+      const CompilerInfo& info = compiler();
+      has_compiler = true;
+      return fmt::format("NVRTC {} ({})", version_text(info.version), info.path);
     });
     if (working_driver() == nullptr) return lines;
     lines += report_line("cuBLAS", [] {
@@ -56,6 +54,7 @@ class CudaBackend final : public Backend, public detail::Memory {
     for (int index = 0; index < driver().device_count; ++index) {
       lines += report_line(fmt::format("cuda:{}", index), [&] {
         const GpuInfo info = inspect_gpu(index);
+        if (has_compiler) architecture_for(info.chip.capability);
         return fmt::format("{}, compute capability {}.{}, {} multiprocessors, {} MiB", info.name,
                            info.chip.capability / 10, info.chip.capability % 10, info.chip.multiprocessors,
                            info.memory >> 20);

@@ -19,6 +19,7 @@ struct Cublas {
   int (*create)(Handle*) = nullptr;
   int (*set_math_mode)(Handle, int) = nullptr;
   int (*set_stream)(Handle, StreamHandle) = nullptr;
+  int (*set_workspace)(Handle, void*, std::size_t) = nullptr;
   const char* (*status_string)(int) = nullptr;
   int (*gemm)(Handle, int transpose_a, int transpose_b, int m, int n, int k, const void* alpha, const void* a,
               int type_a, int leading_a, const void* b, int type_b, int leading_b, const void* beta, void* c,
@@ -38,6 +39,7 @@ struct Cublas {
       library.bind(create, "cublasCreate_v2");
       library.bind(set_math_mode, "cublasSetMathMode");
       library.bind(set_stream, "cublasSetStream_v2");
+      library.bind(set_workspace, "cublasSetWorkspace_v2");
       library.bind(status_string, "cublasGetStatusString");
       library.bind(gemm, "cublasGemmEx");
       library.bind(batched_gemm, "cublasGemmStridedBatchedEx");
@@ -72,17 +74,22 @@ int data_type(ir::Type type) {
 
 const std::string& cublas_path() { return cublas().path; }
 
-void multiply(int gpu, StreamHandle stream, const Gemm& gemm, const void* a, const void* b, void* c) {
+void multiply(Gpu& gpu, Stream stream, const Gemm& gemm, const void* a, const void* b, void* c) {
+  // Streams that share a handle's own workspace may get other algorithms, and so other bits, from run to run.
+  const std::size_t workspace_bytes = gpu.info().chip.capability >= 90 ? 32 << 20 : 4 << 20;  // as cuBLAS advises
+  const auto workspace = stream.handle() != nullptr ? gpu.allocate(workspace_bytes, stream) : nullptr;
+
   Cublas& api = cublas();
   const std::lock_guard lock(api.mutex);
-  Handle& handle = api.handles[gpu];
+  Handle& handle = api.handles[gpu.info().handle];
   if (handle == nullptr) {
     Handle made = nullptr;
     api.require(api.create(&made));
     api.require(api.set_math_mode(made, full_precision));
     handle = made;
   }
-  api.require(api.set_stream(handle, stream));
+  api.require(api.set_stream(handle, static_cast<StreamHandle>(stream.handle())));  // which also resets the workspace
+  if (workspace != nullptr) api.require(api.set_workspace(handle, workspace->bytes, workspace_bytes));
 
   static constexpr float singles[] = {1, 0};
   static constexpr double doubles[] = {1, 0};
@@ -102,6 +109,7 @@ void multiply(int gpu, StreamHandle stream, const Gemm& gemm, const void* a, con
                                  right.batch_stride, beta, c, data_type(out.type), out.leading, out.batch_stride,
                                  batches, compute, default_algorithm));
   }
+  if (workspace != nullptr) gpu.mark(stream);
 }
 
 }  // namespace ricci::backend::cuda

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "backend/cuda/driver/driver.hpp"
+#include "backend/cuda/driver/gpu.hpp"
 #include "ir/type.hpp"
 
 namespace ricci::backend::cuda {
@@ -25,6 +25,6 @@ struct Gemm {
 };
 
 /// In full precision. The GPU's context must be current.
-void multiply(int gpu, StreamHandle stream, const Gemm& gemm, const void* a, const void* b, void* c);
+void multiply(Gpu& gpu, Stream stream, const Gemm& gemm, const void* a, const void* b, void* c);
 
 }  // namespace ricci::backend::cuda

@@ -10,11 +10,31 @@
 namespace ricci::backend::cuda {
 namespace {
 
-std::atomic<bool> forked_after_use{false};
+// The driver counts as open while it is being opened, so a child never waits for a thread that it does not have.
+std::atomic<bool> driver_open{false}, forked_after_use{false};
 
-const char* describe(const Driver& api, Result result) {
+const char* remedy(Result result) {
+  switch (result) {
+    case Result::out_of_memory: return "free some GPU memory";
+    case Result::not_initialised: return "do not fork after any library has used CUDA";
+    case Result::shut_down: return "use the GPU before the process starts to exit";
+    case Result::stub_library: return "this libcuda.so.1 is the toolkit's stub; take its folder out of LD_LIBRARY_PATH";
+    case Result::device_unavailable: return "another process may hold the GPU in exclusive mode; check nvidia-smi";
+    case Result::illegal_address:
+    case Result::misaligned_address:
+      return "check that each view of GPU memory has the right pointer and shape, and restart the process";
+    case Result::launch_timeout: return "a GPU that drives a display stops long kernels; split the work";
+    case Result::context_destroyed: return "do not reset a GPU that Ricci has used";
+    case Result::driver_mismatch: return "its library and kernel module differ in version; reboot, or reinstall it";
+    case Result::no_forward_compatibility: return "take the cuda-compat folder out of the loader's path";
+    default: return "check nvidia-smi";
+  }
+}
+
+std::string describe(const Driver& api, Result result) {
   const char* text = nullptr;
-  return api.error_string(result, &text) == Result::success && text != nullptr ? text : "unknown error";
+  if (api.error_string(result, &text) != Result::success || text == nullptr) text = "no description";
+  return fmt::format("{} (CUDA error {}); {}", text, static_cast<int>(result), remedy(result));
 }
 
 void bind_functions(const Library& library, Driver& api) {
@@ -45,6 +65,7 @@ void bind_functions(const Library& library, Driver& api) {
   library.bind(api.allocate_host, "cuMemHostAlloc");
   library.bind(api.memory_info, "cuMemGetInfo_v2");
   library.bind(api.copy, "cuMemcpyAsync");
+  library.bind(api.copy_between, "cuMemcpyPeerAsync");
   library.bind(api.fill, "cuMemsetD8Async");
   library.bind(api.load_module, "cuModuleLoadData");
   library.bind(api.unload_module, "cuModuleUnload");
@@ -68,8 +89,8 @@ Driver open_driver() {
 
   Driver api{};
   if (version(&api.version) == Result::success && api.version < 12000) {
-    fail(ErrorKind::device, "the NVIDIA driver supports only CUDA {}.{}; update it to 525 or newer, for CUDA 12",
-         api.version / 1000, api.version % 1000 / 10);
+    fail(ErrorKind::device, "the NVIDIA driver supports only CUDA {}; update it to 525 or newer, for CUDA 12",
+         version_text(api.version));
   }
   bind_functions(library, api);
   Result result = initialise(0);
@@ -77,21 +98,19 @@ Driver open_driver() {
   if (result == Result::no_device || (result == Result::success && api.device_count == 0)) {
     fail(ErrorKind::device, "the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
-  if (result != Result::success) {
-    fail(ErrorKind::device,
-         "the NVIDIA driver did not start: {} (CUDA error {}); check nvidia-smi, and do not fork after using CUDA",
-         describe(api, result), static_cast<int>(result));
-  }
-  pthread_atfork(nullptr, nullptr, [] { forked_after_use.store(true, std::memory_order_relaxed); });
+  if (result != Result::success) fail(ErrorKind::device, "the NVIDIA driver did not start: {}", describe(api, result));
   return api;
 }
 
 struct Attempt {
   Attempt() {
+    driver_open = true;
+    pthread_atfork(nullptr, nullptr, [] { forked_after_use = driver_open.load(); });
     try {
       api = open_driver();
     } catch (const Error& error) {
       problem = error.message();
+      driver_open = false;
     }
   }
   Driver api{};
@@ -111,16 +130,15 @@ const Driver* working_driver() noexcept {
 
 const Driver& driver() {
   if (const Driver* api = working_driver()) return *api;
-  if (!attempt().problem.empty()) throw Error(ErrorKind::device, attempt().problem);
+  if (!forked_after_use) throw Error(ErrorKind::device, attempt().problem);
   fail(ErrorKind::device,
        "this process was forked after its parent had used the GPU, which CUDA does not allow; fork before the first "
        "use, or start a new process (in Python, with the \"spawn\" method)");
 }
 
 void throw_failure(Result result, const char* doing) {
-  const bool memory = result == Result::out_of_memory;
-  fail(memory ? ErrorKind::limit : ErrorKind::device, "{} failed: {} (CUDA error {}){}", doing,
-       describe(attempt().api, result), static_cast<int>(result), memory ? "; free some GPU memory" : "");
+  fail(result == Result::out_of_memory ? ErrorKind::limit : ErrorKind::device, "{} failed: {}", doing,
+       describe(attempt().api, result));
 }
 
 }  // namespace ricci::backend::cuda

@@ -14,7 +14,22 @@ using ModuleHandle = struct CUmod_st*;
 using FunctionHandle = struct CUfunc_st*;
 using PoolHandle = struct CUmemPoolHandle_st*;
 
-enum class Result : int { success = 0, out_of_memory = 2, no_device = 100, not_ready = 600 };
+enum class Result : int {
+  success = 0,
+  out_of_memory = 2,
+  not_initialised = 3,
+  shut_down = 4,
+  stub_library = 34,
+  device_unavailable = 46,
+  no_device = 100,
+  not_ready = 600,
+  illegal_address = 700,
+  launch_timeout = 702,
+  context_destroyed = 709,
+  misaligned_address = 716,
+  driver_mismatch = 803,
+  no_forward_compatibility = 804,
+};
 
 enum class Attribute : int {
   multiprocessors = 16,
@@ -70,6 +85,7 @@ struct Driver {
   Result (*allocate_host)(void**, std::size_t, unsigned flags);
   Result (*memory_info)(std::size_t* free, std::size_t* total);
   Result (*copy)(void* to, const void* from, std::size_t, StreamHandle);
+  Result (*copy_between)(void* to, ContextHandle, const void* from, ContextHandle, std::size_t, StreamHandle);
   Result (*fill)(void*, unsigned char, std::size_t, StreamHandle);
 
   Result (*load_module)(ModuleHandle*, const void* image);

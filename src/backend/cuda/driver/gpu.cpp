@@ -151,7 +151,13 @@ void Gpu::copy(detail::Memory::Side to, detail::Memory::Side from, std::size_t b
   // Ricci cannot tell which streams have used the caller's memory.
   if (unordered) check(driver().synchronize_context(), "waiting for the GPU");
   enqueue(storages, queue, [&] {
-    if (bytes != 0) check(driver().copy(to.bytes, from.bytes, bytes, queue->handle), "copying GPU memory");
+    if (bytes == 0) return;
+    // A plain copy cannot reach another GPU's pool without peer access.
+    const bool peers = !to.device.is_host() && !from.device.is_host() && to.device != from.device;
+    check(peers ? driver().copy_between(to.bytes, context_, from.bytes, at(from.device.index()).context_, bytes,
+                                        queue->handle)
+                : driver().copy(to.bytes, from.bytes, bytes, queue->handle),
+          "copying GPU memory");
   });
   finish(storages, *queue, unordered || to.device != from.device, {});
 }

@@ -85,6 +85,8 @@ void* Library::symbol(const char* name) const {
   return address;
 }
 
+std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
 std::vector<int> toolkit_majors(int driver_version) {
   return driver_version == 0 || driver_version >= 13000 ? std::vector{13, 12} : std::vector{12};
 }

@@ -33,4 +33,7 @@ class Library {
 /// The major versions of CUDA whose code a driver can run, newest first. With no driver (0), all that Ricci knows.
 std::vector<int> toolkit_majors(int driver_version);
 
+/// "12.4" for 12040.
+std::string version_text(int version);
+
 }  // namespace ricci::backend::cuda

@@ -10,10 +10,11 @@ namespace ricci::backend::cuda {
 namespace {
 
 using ProgramHandle = struct nvrtcProgram_st*;
-constexpr int invalid_option = 5, compilation_error = 6;
+constexpr int compiler_out_of_memory = 1, compilation_error = 6;
 
 struct Nvrtc {
   CompilerInfo info;
+  std::vector<int> architectures;  // ascending
   int (*create)(ProgramHandle*, const char* source, const char* name, int headers, const char* const*,
                 const char* const*);
   int (*destroy)(ProgramHandle*);
@@ -25,18 +26,20 @@ struct Nvrtc {
   const char* (*error_string)(int);
 };
 
+const char* nvrtc_package(int major) { return major == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc"; }
+
 Library find_nvrtc() {
   const int driver_version = working_driver() != nullptr ? driver().version : 0;
   const std::vector<int> majors = toolkit_majors(driver_version);
   for (const int major : majors) {
     if (const Library library = Library::of_toolkit("nvrtc", major)) return library;
   }
-  const char* const package = majors.front() == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc";
+  const char* const package = nvrtc_package(majors.front());
   if (Library::of_toolkit("nvrtc", 13)) {
     fail(ErrorKind::device,
-         "the NVIDIA driver (CUDA {}.{}) is older than NVRTC 13; update it to 580 or newer, or install CUDA 12's NVRTC "
+         "the NVIDIA driver (CUDA {}) is older than NVRTC 13; update it to 580 or newer, or install CUDA 12's NVRTC "
          "(for Python: pip install {})",
-         driver_version / 1000, driver_version % 1000 / 10, package);
+         version_text(driver_version), package);
   }
   fail(ErrorKind::device,
        "NVRTC was not found (libnvrtc.so.{}); install the CUDA toolkit and set CUDA_HOME or LD_LIBRARY_PATH (for "
@@ -60,6 +63,14 @@ Nvrtc open_nvrtc() {
   int major = 0, minor = 0;
   version(&major, &minor);
   api.info = {1000 * major + 10 * minor, library.path()};
+
+  int (*count_architectures)(int*) = nullptr, (*list_architectures)(int*) = nullptr;
+  library.bind(count_architectures, "nvrtcGetNumSupportedArchs");
+  library.bind(list_architectures, "nvrtcGetSupportedArchs");
+  int count = 0;
+  count_architectures(&count);
+  api.architectures.resize(static_cast<std::size_t>(count));
+  list_architectures(api.architectures.data());
   return api;
 }
 
@@ -69,6 +80,7 @@ const Nvrtc& nvrtc() {
 }
 
 void require(int result) {
+  if (result == compiler_out_of_memory) fail(ErrorKind::limit, "NVRTC ran out of host memory; free some");
   if (result != 0) fail(ErrorKind::device, "NVRTC failed: {}; check its installation", nvrtc().error_string(result));
 }
 
@@ -84,21 +96,29 @@ std::string read(ProgramHandle program, int (*size_of)(ProgramHandle, std::size_
 
 const CompilerInfo& compiler() { return nvrtc().info; }
 
+int architecture_for(int capability) {
+  // Machine code also runs on the later minor versions of its major one.
+  int best = 0;
+  for (const int known : nvrtc().architectures) {
+    if (known / 10 == capability / 10 && known <= capability) best = known;
+  }
+  if (best != 0) return best;
+  fail(ErrorKind::device,
+       "NVRTC {} does not know compute capability {}.{}; install a newer CUDA toolkit (for Python: pip install -U {})",
+       version_text(compiler().version), capability / 10, capability % 10, nvrtc_package(compiler().version / 1000));
+}
+
 Compiled compile_source(const std::string& source, int capability) {
   const Nvrtc& api = nvrtc();
   ProgramHandle program = nullptr;
   require(api.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<ProgramHandle, decltype(api.destroy)> owner(&program, api.destroy);
 
-  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", capability);
+  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", architecture_for(capability));
   std::vector<const char*> options = {architecture.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w"};
   // Kernels use none of the texture, surface and runtime declarations, which are much of a short compilation's time.
   if (api.info.version >= 12040) options.push_back("--minimal");
   const int result = api.compile(program, static_cast<int>(options.size()), options.data());
-  if (result == invalid_option) {
-    fail(ErrorKind::device, "NVRTC {}.{} does not know compute capability {}.{}; install a newer CUDA toolkit",
-         api.info.version / 1000, api.info.version % 1000 / 10, capability / 10, capability % 10);
-  }
   if (result == compilation_error) return {"", read(program, api.log_size, api.log)};
   require(result);
   return {read(program, api.cubin_size, api.cubin), ""};

@@ -16,6 +16,10 @@ const CompilerInfo& compiler();
 /// A compute capability, as 10 × major + minor, is what code is compiled for.
 inline constexpr int oldest_capability = 75;
 
+/// The newest capability that NVRTC knows whose code such a GPU runs. A `device` error with the remedy if there is
+/// none.
+int architecture_for(int capability);
+
 struct Compiled {
   std::string cubin;  // empty if the source is wrong
   std::string log;

@@ -29,7 +29,7 @@ struct Address {
 
 class LibraryProduct final : public Executable {
  public:
-  LibraryProduct(int gpu, const Gemm& gemm, const Access& a, const Access& b, const Access& c,
+  LibraryProduct(Gpu& gpu, const Gemm& gemm, const Access& a, const Access& b, const Access& c,
                  std::unique_ptr<Executable> finish)
       : gpu_(gpu), gemm_(gemm), a_(a), b_(b), c_(c), finish_(std::move(finish)) {}
 
@@ -37,8 +37,7 @@ class LibraryProduct final : public Executable {
     if (finish_) finish_->compile();
   }
   void run(const Launch& launch) const override {
-    const auto stream = static_cast<StreamHandle>(launch.options->stream.handle());
-    multiply(gpu_, stream, gemm_, a_.in(launch), b_.in(launch), c_.in(launch));
+    multiply(gpu_, launch.options->stream, gemm_, a_.in(launch), b_.in(launch), c_.in(launch));
     if (finish_) finish_->run(launch);
   }
   std::string schedule() const override {
@@ -48,7 +47,7 @@ class LibraryProduct final : public Executable {
   std::string code() const override { return finish_ ? finish_->code() : ""; }
 
  private:
-  int gpu_;
+  Gpu& gpu_;
   Gemm gemm_;
   Address a_, b_, c_;
   std::unique_ptr<Executable> finish_;  // in place, if the results are not the products themselves
@@ -156,7 +155,7 @@ std::unique_ptr<Executable> library_product(const Problem& problem, Gpu& gpu) {
     const Problem pass(problem, {{domain.begin(), domain.end() - 1}, Write{{*rest->pass}}});
     finish = make_executable(plan_map(pass), problem.chip, &gpu);
   }
-  return std::make_unique<LibraryProduct>(gpu.info().handle, gemm, *a, *b, *c, std::move(finish));
+  return std::make_unique<LibraryProduct>(gpu, gemm, *a, *b, *c, std::move(finish));
 }
 
 }  // namespace ricci::backend::cuda
