@@ -1,11 +1,13 @@
 // Any text must be refused with an Error that is not Ricci's own fault, or lower to a program that the verifier
-// accepts.
+// accepts and that each back end can schedule.
 #include <cstdio>
 #include <cstdlib>
 
 #include <ricci/create.hpp>
 
+#include "base/fail.hpp"
 #include "frontend/notation/lower.hpp"
+#include "runtime/plan.hpp"
 
 namespace {
 
@@ -18,7 +20,10 @@ ri::Argument argument_named(const std::string& name) {
   switch (name[0]) {
     case 'A': return array({3, 4}, ri::float32);
     case 'B': return array({4, 3}, ri::int8).with_axes({"row", "col"});
+    case 'M': return array({4, 4}, ri::float64);
     case 'N': return ri::from_fields({{"mass", array({4}, ri::float64)}, {"vel", array({4, 3}, ri::float16)}});
+    case 'P': return array({4, 4}, ri::int32);
+    case 'Q': return array({4, 4, 4}, ri::float32);
     case 'R': return {array({4}, ri::float32), array({4}, ri::uint8)};
     case 'T': return array({2, 3, 4}, ri::bfloat16);
     case 'b': return array({4}, ri::bool_);
@@ -48,6 +53,11 @@ void lower_and_verify(std::string_view text) {
         return notation::Extremes{1, 2};
       });
   verify(lowered.program);
+  for (const ri::Device device : {ri::cpu(), ri::cuda()}) {
+    ri::ir::Program program = lowered.program;
+    program.inputs.clear();
+    ri::runtime::Plan(std::move(program), device, {});
+  }
 }
 
 }  // namespace
@@ -56,8 +66,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   try {
     lower_and_verify({reinterpret_cast<const char*>(data), size});
   } catch (const ri::Error& error) {
-    // Every array is on one device, so this kind can only be an internal error.
-    if (error.kind() == ri::ErrorKind::device) {
+    if (error.message().starts_with(ri::internal_error_prefix)) {
       std::fputs(error.what(), stderr);
       std::abort();
     }
