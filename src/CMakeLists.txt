@@ -17,9 +17,10 @@ target_include_directories(ricci PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(ricci PRIVATE ricci_internals)
 # Only Ricci's symbols are exported, so its LLVM cannot clash with another in the process. It is never unloaded,
-# because worker threads and generated code outlive a dlclose.
+# because worker threads and generated code outlive a dlclose, and its statics are never destroyed: see base/loaded.cpp.
 target_link_options(ricci PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-                    LINKER:-Bsymbolic-functions LINKER:--gc-sections LINKER:--build-id LINKER:-z,nodelete)
+                    LINKER:-Bsymbolic-functions LINKER:--gc-sections LINKER:--build-id LINKER:-z,nodelete
+                    LINKER:--wrap=__cxa_atexit)
 set_target_properties(ricci PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 set_source_files_properties(runtime/devices.cpp PROPERTIES COMPILE_DEFINITIONS RICCI_VERSION="${PROJECT_VERSION}")

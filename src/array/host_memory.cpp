@@ -25,8 +25,10 @@ std::size_t physical_memory() {
 }
 
 [[noreturn]] void out_of_memory(std::size_t bytes) {
-  fail(ErrorKind::limit, "an array of {} bytes does not fit in the host's memory, which has {} bytes in all", bytes,
-       physical_memory());
+  fail(ErrorKind::limit,
+       "an array of {} bytes does not fit in the memory left to this process, of the host's {} bytes; free some, or "
+       "split the work",
+       bytes, physical_memory());
 }
 
 struct Mapping {
@@ -49,7 +51,12 @@ class MappingPool {
       // Making room first keeps idle blocks from raising the process's peak by more than a little.
       shrink_to(std::max(idle_bytes_ - std::min(idle_bytes_, bytes), always_kept));
     }
-    void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const auto map = [&] { return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); };
+    void* start = map();
+    if (start == MAP_FAILED) {
+      if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) shrink_to(0);
+      start = map();
+    }
     if (start == MAP_FAILED) out_of_memory(bytes);
     if (bytes >= 2 * huge_page) madvise(start, bytes, MADV_HUGEPAGE);
     return {start, bytes};

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <link.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,13 +11,13 @@
 #include <cstring>
 #include <ctime>
 #include <memory>
-#include <span>
 #include <vector>
 
 #include <ricci/cache.hpp>
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "base/loaded.hpp"
 
 namespace ricci::cache {
 namespace {
@@ -26,37 +25,6 @@ namespace {
 constexpr std::string_view suffix = ".kernel";
 constexpr std::uint64_t default_megabytes = 256, block_bytes = 4096;
 constexpr std::time_t hour = 3600;
-
-/// The linker's hash of this library, so that no build ever loads another's kernels. Empty if it has none.
-std::string_view build_id() {
-  static const std::string_view id = [] {
-    std::string_view found;
-    const auto visit = [](dl_phdr_info* object, std::size_t, void* result) {
-      const std::span segments(object->dlpi_phdr, object->dlpi_phnum);
-      const auto address = reinterpret_cast<std::uintptr_t>(suffix.data()) - object->dlpi_addr;
-      const auto holds_us = [&](const auto& part) {
-        return part.p_type == PT_LOAD && address - part.p_vaddr < part.p_memsz;
-      };
-      if (std::ranges::none_of(segments, holds_us)) return 0;
-      for (const auto& part : segments) {
-        if (part.p_type != PT_NOTE) continue;
-        const std::size_t step = part.p_align == 8 ? 8 : 4;
-        const auto padded = [step](std::size_t bytes) { return (bytes + step - 1) / step * step; };
-        const char* const notes = reinterpret_cast<const char*>(object->dlpi_addr + part.p_vaddr);
-        for (std::size_t at = 0; at + sizeof(ElfW(Nhdr)) <= part.p_memsz;) {
-          const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(notes + at);
-          const std::size_t body = padded(at + sizeof(*note) + note->n_namesz);
-          if (note->n_type == NT_GNU_BUILD_ID) *static_cast<std::string_view*>(result) = {notes + body, note->n_descsz};
-          at = padded(body + note->n_descsz);
-        }
-      }
-      return 1;
-    };
-    dl_iterate_phdr(visit, &found);
-    return found;
-  }();
-  return id;
-}
 
 std::string environment(const char* name) {
   const char* value = secure_getenv(name);
@@ -101,6 +69,7 @@ Folder made_folder() {
   return {};
 }
 
+/// No build ever loads another's kernels.
 std::string file_name(const Digest& key) { return Digest(key).mix(build_id()).hex() + std::string(suffix); }
 
 /// Starts each file. It covers the name too, so a file that was moved is as bad as one that was damaged.

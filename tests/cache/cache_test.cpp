@@ -12,6 +12,7 @@
 
 #include "support/devices.hpp"
 #include "support/files.hpp"
+#include "support/kill.hpp"
 
 namespace {
 
@@ -113,6 +114,14 @@ TEST_F(Cache, ADamagedFileIsReplaced) {
   EXPECT_EQ(compiles, 5);
 }
 
+TEST_F(Cache, AFileThatOthersCanWriteIsReplaced) {
+  obtain(1);
+  chmod((folder / folder.names().at(0)).c_str(), 0666);
+  forget_memory();
+  EXPECT_TRUE(is_right(1));
+  EXPECT_EQ(compiles, 2);
+}
+
 TEST_F(Cache, AFolderThatOthersCanWriteIsNeitherReadNorWritten) {
   obtain(1);
   chmod(folder.path().c_str(), 0777);
@@ -130,6 +139,20 @@ TEST_F(Cache, AMissingFolderIsMadeAndAnImpossibleOneOnlyCostsTime) {
   setenv("RICCI_CACHE_DIR", (folder.write("file", "") + "/c").c_str(), 1);
   EXPECT_TRUE(is_right(2));
   EXPECT_NE(ri::cache_info().problem, "");
+}
+
+TEST_F(Cache, AReadOnlyFolderStillServes) {
+  EXPECT_TRUE(succeeded(in_child([&] {
+    constexpr uid_t nobody = 65534;  // for root, nothing is read-only
+    if (geteuid() == 0 && (chown(folder.path().c_str(), nobody, -1) != 0 || setuid(nobody) != 0)) return false;
+    obtain(1);
+    forget_memory();
+    chmod(folder.path().c_str(), 0500);
+    return is_right(1) && is_right(2) && compiles == 2 &&
+           ri::cache_info().problem.find("read-only") != std::string::npos;
+  })));
+  chmod(folder.path().c_str(), 0700);
+  EXPECT_EQ(folder.names().size(), 1U);
 }
 
 TEST_F(Cache, AFullDiskOnlyCostsTime) {
@@ -160,14 +183,17 @@ TEST_F(Cache, ProcessesShareAColdFolderThoughSomeAreKilled) {
     return true;
   };
   std::vector<pid_t> children;
-  for (int k = 0; k != 8; ++k) children.push_back(in_child(all_are_right));
-  for (int k = 0; k != 3; ++k) {
-    kill(children[k], SIGKILL);
-    waitpid(children[k], nullptr, 0);
-  }
+  const auto keep_writing = [&] {
+    for (int key = 0; is_right(key); ++key) continue;
+    return false;
+  };
+  for (int k = 0; k != 8; ++k) children.push_back(k < 3 ? in_child(keep_writing) : in_child(all_are_right));
+  for (int k = 0; k != 3; ++k) EXPECT_TRUE(support::kill_while_writing(children[k], folder));
   for (int k = 3; k != 8; ++k) EXPECT_TRUE(succeeded(children[k]));
   EXPECT_TRUE(all_are_right());
   EXPECT_LE(compiles, 3);
+  ri::clear_cache();
+  EXPECT_TRUE(folder.names().empty());
 }
 
 TEST_F(Cache, AChildForkedDuringACompileDoesNotWaitForIt) {

@@ -12,6 +12,7 @@
 
 #include "support/devices.hpp"
 #include "support/files.hpp"
+#include "support/kill.hpp"
 
 namespace {
 
@@ -156,6 +157,16 @@ TEST(Npy, AFailedWriteLeavesTheOldFile) {
   EXPECT_EQ(folder.read("a.npy"), "old");
   EXPECT_EQ(folder.names().size(), 1U);
   EXPECT_ERROR(io, ri::save(folder / "missing/a.npy", ri::Array()), "make its folder");
+}
+
+TEST(Npy, AKillLeavesAWholeFile) {
+  const support::TemporaryFolder folder;
+  const std::vector<int> numbers(1'000'000, 7);
+  ri::save(folder / "a.npy", ri::view(numbers));
+  const pid_t child = fork();
+  while (child == 0) ri::save(folder / "a.npy", ri::view(numbers));
+  EXPECT_TRUE(support::kill_while_writing(child, folder));
+  EXPECT_TRUE(ri::load(folder / "a.npy").to_vector<int>() == numbers);
 }
 
 TEST(Npy, SavingKeepsLinksAndPermissions) {

@@ -21,7 +21,8 @@ bool has_nvrtc() {
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   const bool has_gpu = !support::test_devices().back().is_host();
-  const bool wanted = !has_gpu && std::getenv("RICCI_TEST_DEVICES") == nullptr;
+  const bool wanted =
+      std::getenv("RICCI_TEST_SHADOW") != nullptr || (!has_gpu && std::getenv("RICCI_TEST_DEVICES") == nullptr);
   ricci::runtime::set_shadow_cuda(wanted && (std::getenv("RICCI_TEST_NEEDS_NVRTC") != nullptr || has_nvrtc()));
   return RUN_ALL_TESTS();
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/loaded.hpp"
 #include "frontend/trace/control.hpp"
 #include "frontend/trace/numbers.hpp"
 
@@ -97,7 +98,10 @@ void require_no_recursion(const Definition& definition, const Signature& signatu
 }  // namespace
 
 Definition::Definition(std::string_view name, Callable body)
-    : attributes(std::make_shared<Attributes>(name)), body(std::move(body)) {}
+    : attributes(std::make_shared<Attributes>(name)), body(std::move(body)) {
+  // The registry and the caches may hold the body for longer than its user does.
+  keep_loaded(&this->body.call.target_type());
+}
 
 Definition::Definition(const Row& row) : Definition(row.name, body_of(row)) {
   attributes->row = &row;

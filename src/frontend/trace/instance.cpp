@@ -3,8 +3,9 @@
 #include <map>
 
 #include <ricci/detail/math_call.hpp>
-#include "base/fail.hpp"
 
+#include "base/fail.hpp"
+#include "base/per_thread.hpp"
 #include "frontend/trace/definition.hpp"
 #include "frontend/trace/numbers.hpp"
 #include "ir/rewrite.hpp"
@@ -23,8 +24,13 @@ enum Layer : std::uint8_t { of_call, of_process, of_function, of_backend, of_bod
 // A function that is called a thousand times must not add its numbers a thousand times. Only those that came from
 // functions are shared, since the program's own may change from run to run.
 Expr shared_scalar(ir::Program& program, ir::Type type, ir::Bits bits) {
-  thread_local std::weak_ptr<ir::Graph> graph;
-  thread_local std::map<std::pair<ir::Type, ir::Bits>, std::size_t> positions;
+  struct Shared {
+    std::weak_ptr<ir::Graph> graph;
+    std::map<std::pair<ir::Type, ir::Bits>, std::size_t> positions;
+  };
+  Shared* const shared = per_thread<Shared>();
+  if (shared == nullptr) return program.add_scalar(type, bits);
+  auto& [graph, positions] = *shared;
   if (graph.lock() != program.graph) {
     graph = program.graph;
     positions.clear();

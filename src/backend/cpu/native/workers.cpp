@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "base/fail.hpp"
+#include "base/per_thread.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
@@ -29,15 +30,8 @@ struct KeptBlock {
   std::byte* data = nullptr;
   std::size_t bytes = 0;
 
-  ~KeptBlock() {
-    std::free(std::exchange(data, nullptr));
-    bytes = 0;
-    ended = true;
-  }
-  bool ended = false;
+  ~KeptBlock() { std::free(data); }
 };
-
-thread_local KeptBlock kept;
 
 class Queue {
  public:
@@ -75,9 +69,9 @@ int available_threads() {
 
 Scratch::Scratch(std::size_t bytes) {
   if (bytes == 0) return;
-  if (kept.bytes >= bytes) {
-    data_ = std::exchange(kept.data, nullptr);
-    bytes_ = std::exchange(kept.bytes, 0);
+  if (KeptBlock* const kept = per_thread<KeptBlock>(); kept != nullptr && kept->bytes >= bytes) {
+    data_ = std::exchange(kept->data, nullptr);
+    bytes_ = std::exchange(kept->bytes, 0);
     return;
   }
   bytes_ = (bytes + cache_line - 1) / cache_line * cache_line;
@@ -87,9 +81,10 @@ Scratch::Scratch(std::size_t bytes) {
 
 Scratch::~Scratch() {
   if (data_ == nullptr) return;
-  if (!kept.ended && bytes_ > kept.bytes && bytes_ <= most_kept_bytes) {
-    std::swap(data_, kept.data);
-    kept.bytes = bytes_;
+  KeptBlock* const kept = per_thread<KeptBlock>();
+  if (kept != nullptr && bytes_ > kept->bytes && bytes_ <= most_kept_bytes) {
+    std::swap(data_, kept->data);
+    kept->bytes = bytes_;
   }
   std::free(data_);
 }

@@ -1,0 +1,213 @@
+// Stands in for the NVIDIA driver, NVRTC and cuBLAS when it is preloaded. Its two GPUs have memory, but run no kernel.
+//
+//   MOCK_DRIVER      the driver's version, such as 12040, or 0 for none; 13000 by default
+//   MOCK_START       what cuInit returns
+//   MOCK_CAPABILITY  such as 75; 90 by default
+//   MOCK_NVRTC       its version, or 0 for none; by default the real one is used
+//   MOCK_CUBLAS      its version; by default there is none
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace {
+
+constexpr int invalid_value = 1, out_of_memory = 2, invalid_option = 5, no_binary_for_gpu = 209;
+constexpr std::size_t capacity = std::size_t{1} << 30, address_space = capacity * 16, header_bytes = 256;
+
+int setting(const char* name, int otherwise) {
+  const char* const text = std::getenv(name);
+  return text != nullptr ? std::atoi(text) : otherwise;
+}
+
+int capability() { return setting("MOCK_CAPABILITY", 90); }
+int most_shared_bytes() { return (capability() == 75 ? 64 : capability() / 10 == 9 ? 227 : 99) << 10; }
+
+std::vector<int> architectures() {
+  if (setting("MOCK_NVRTC", 0) < 12080) return {75, 80, 86, 89, 90};
+  return {75, 80, 86, 89, 90, 100, 120};
+}
+
+// Serves as its own context and pool. It never gives an address twice.
+struct Gpu {
+  char* const start = static_cast<char*>(
+      mmap(nullptr, address_space, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  std::atomic<std::size_t> next = 0, used = 0;
+};
+
+Gpu* gpus() {
+  static Gpu both[2];
+  return both;
+}
+
+Gpu* holder_of(const void* address) {
+  for (Gpu* gpu : {gpus(), gpus() + 1}) {
+    if (address >= gpu->start && address < gpu->start + address_space) return gpu;
+  }
+  return nullptr;
+}
+
+template <class T>
+int give(T* out, std::type_identity_t<T> value) {
+  *out = value;
+  return 0;
+}
+
+int give_handle(std::uintptr_t* out) {
+  static std::atomic<std::uintptr_t> next = 16;
+  return give(out, next++);
+}
+
+bool names_version(std::string_view file, int version) { return file.ends_with("." + std::to_string(version / 1000)); }
+
+}  // namespace
+
+#define SUCCEEDS(name) \
+  int name() { return 0; }
+
+extern "C" {
+
+void* dlopen(const char* file, int flags) {
+  const auto real = reinterpret_cast<void* (*)(const char*, int)>(dlsym(RTLD_NEXT, "dlopen"));
+  const std::string_view name = file != nullptr ? file : "";
+  const auto mock_if = [&](bool present) {
+    Dl_info self{};
+    dladdr(&capacity, &self);
+    return present ? real(self.dli_fname, flags) : nullptr;
+  };
+  if (name.ends_with("libcuda.so.1")) return mock_if(setting("MOCK_DRIVER", 13000) != 0);
+  if (name.find("libcublas") != name.npos) return mock_if(names_version(name, setting("MOCK_CUBLAS", 0)));
+  const int nvrtc = setting("MOCK_NVRTC", -1);
+  if (name.find("libnvrtc") != name.npos && nvrtc != -1) return mock_if(names_version(name, nvrtc));
+  return real(file, flags);
+}
+
+int cuInit() { return setting("MOCK_START", 0); }
+int cuDriverGetVersion(int* out) { return give(out, setting("MOCK_DRIVER", 13000)); }
+int cuGetErrorString(int, const char** out) { return give(out, "a mock failure"); }
+int cuDeviceGetCount(int* out) { return give(out, 2); }
+int cuDeviceGet(int* out, int index) { return give(out, index); }
+int cuDeviceGetName(char* out) { return give(out, 'M'); }
+int cuDeviceTotalMem_v2(std::size_t* out) { return give(out, capacity); }
+int cuDevicePrimaryCtxRetain(Gpu** out, int index) { return give(out, gpus() + index); }
+int cuCtxGetCurrent(Gpu** out) { return give(out, nullptr); }
+int cuStreamCreate(std::uintptr_t* out) { return give_handle(out); }
+int cuStreamGetId(std::uintptr_t stream, std::uintptr_t* out) { return give(out, stream); }
+int cuEventCreate(std::uintptr_t* out) { return give_handle(out); }
+int cuModuleGetFunction(std::uintptr_t* out) { return give_handle(out); }
+int cuFuncSetAttribute(void*, int, int bytes) { return bytes <= most_shared_bytes() ? 0 : invalid_value; }
+int cuMemPoolCreate(Gpu** out, const int* properties) { return give(out, gpus() + properties[3]); }
+int cuMemAlloc_v2(void** out, std::size_t bytes) { return give(out, std::malloc(bytes)); }
+int cuMemHostAlloc(void** out, std::size_t bytes) { return give(out, std::malloc(bytes)); }
+int cuMemGetInfo_v2(std::size_t* free, std::size_t* all) {
+  return give(free, capacity - gpus()->used) + give(all, capacity);
+}
+
+int cuDeviceGetAttribute(int* out, int which) {
+  switch (which) {
+    case 16: return give(out, 40);
+    case 75: return give(out, capability() / 10);
+    case 76: return give(out, capability() % 10);
+    case 97: return give(out, most_shared_bytes());
+    default: return give(out, 1);
+  }
+}
+
+int cuMemAllocFromPoolAsync(char** out, std::size_t bytes, Gpu* gpu) {
+  if ((gpu->used += bytes) > capacity) {
+    gpu->used -= bytes;
+    return out_of_memory;
+  }
+  char* const header = gpu->start + gpu->next.fetch_add((bytes / header_bytes + 2) * header_bytes);
+  *reinterpret_cast<std::size_t*>(header) = bytes;
+  return give(out, header + header_bytes);
+}
+
+int cuMemFreeAsync(char* block) {
+  holder_of(block)->used -= *reinterpret_cast<std::size_t*>(block - header_bytes);
+  return 0;
+}
+
+int cuMemcpyAsync(void* to, const void* from, std::size_t bytes) {
+  if (holder_of(to) != nullptr && holder_of(from) != nullptr && holder_of(to) != holder_of(from)) return invalid_value;
+  std::memcpy(to, from, bytes);
+  return 0;
+}
+
+int cuMemcpyPeerAsync(void* to, Gpu* to_gpu, const void* from, Gpu* from_gpu, std::size_t bytes) {
+  if (holder_of(to) != to_gpu || holder_of(from) != from_gpu) return invalid_value;
+  std::memcpy(to, from, bytes);
+  return 0;
+}
+
+// The mock compiler's machine code is its architecture's number. The real one's is not checked.
+int cuModuleLoadData(std::uintptr_t* out, const char* image) {
+  const int made_for = std::atoi(image);
+  const bool runs = made_for == 0 || (made_for / 10 == capability() / 10 && made_for <= capability());
+  return runs ? give_handle(out) : no_binary_for_gpu;
+}
+
+SUCCEEDS(cuCtxPushCurrent_v2)
+SUCCEEDS(cuCtxPopCurrent_v2)
+SUCCEEDS(cuCtxSynchronize)
+SUCCEEDS(cuStreamSynchronize)
+SUCCEEDS(cuStreamWaitEvent)
+SUCCEEDS(cuEventRecord)
+SUCCEEDS(cuEventQuery)
+SUCCEEDS(cuEventDestroy_v2)
+SUCCEEDS(cuMemPoolSetAttribute)
+SUCCEEDS(cuMemPoolTrimTo)
+SUCCEEDS(cuMemsetD8Async)
+SUCCEEDS(cuModuleUnload)
+SUCCEEDS(cuLaunchKernel)
+
+int nvrtcVersion(int* major, int* minor) {
+  return give(major, setting("MOCK_NVRTC", 0) / 1000) + give(minor, setting("MOCK_NVRTC", 0) % 1000 / 10);
+}
+
+int nvrtcGetNumSupportedArchs(int* out) { return give(out, static_cast<int>(architectures().size())); }
+
+int nvrtcGetSupportedArchs(int* out) {
+  std::ranges::copy(architectures(), out);
+  return 0;
+}
+
+int nvrtcCreateProgram(std::string** out) { return give(out, new std::string); }
+
+int nvrtcDestroyProgram(std::string** program) {
+  delete *program;
+  return 0;
+}
+
+int nvrtcCompileProgram(std::string* program, int, const char* const* options) {
+  *program = std::strrchr(options[0], '_') + 1;
+  return std::ranges::count(architectures(), std::stoi(*program)) != 0 ? 0 : invalid_option;
+}
+
+int nvrtcGetCUBINSize(std::string* program, std::size_t* out) { return give(out, program->size()); }
+
+int nvrtcGetCUBIN(std::string* program, char* out) {
+  program->copy(out, program->size());
+  return 0;
+}
+
+const char* nvrtcGetErrorString() { return "a mock failure"; }
+SUCCEEDS(nvrtcGetProgramLogSize)
+SUCCEEDS(nvrtcGetProgramLog)
+
+int cublasCreate_v2(std::uintptr_t* out) { return give_handle(out); }
+const char* cublasGetStatusString() { return "a mock failure"; }
+SUCCEEDS(cublasSetMathMode)
+SUCCEEDS(cublasSetStream_v2)
+SUCCEEDS(cublasSetWorkspace_v2)
+SUCCEEDS(cublasGemmEx)
+SUCCEEDS(cublasGemmStridedBatchedEx)
+
+}  // extern "C"
