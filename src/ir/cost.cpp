@@ -3,17 +3,12 @@
 #include <algorithm>
 
 #include "ir/rewrite.hpp"
+#include "ir/work.hpp"
 
 namespace ricci::ir {
 namespace {
 
 constexpr double guessed_trips = 32;
-
-double weight(const Node& node) {
-  if (node.operands.empty() || node.op == Op::tuple || node.op == Op::get || node.op == Op::after) return 0;
-  if (node.op == Op::intrinsic || node.op == Op::call || node.op == Op::atomic) return 16;
-  return node.is(Prim::div) || node.is(Prim::rem) || node.is(Prim::sqrt) ? 6 : 1;
-}
 
 }  // namespace
 

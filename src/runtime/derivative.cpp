@@ -50,7 +50,7 @@ class Differentiation {
       if (value.argument) value = slots_of({*value.argument});
     }
     // Results that are never stored must not be stored for the gradient's sake either.
-    transform::fuse(program_, false);
+    transform::drop_temporaries(program_);
     const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);
     for (Product& value : values) release(value, final_slots);
     derivative_.mode == Derivative::Mode::forward ? forward(values) : reverse(values);

@@ -33,6 +33,7 @@ auto Stage::with_operands(Views arguments, Use use) const {
   Scratch<ir::Bits, 24> scalars(held_scalars_.size());
   std::copy(held_scalars_.begin(), held_scalars_.end(), scalars.span().begin());
   for (const notation::Lowered::Scalar& scalar : lowered_.scalars) scalars[scalar.position] = scalar.read(arguments);
+  for (const notation::HostInteger& integer : lowered_.host_integers) integer.require_fit(scalars.span());
   return use(Runner::Arguments{inputs.span(), scalars.span()});
 }
 
@@ -93,19 +94,6 @@ void mix_array(Digest& key, const Array& array) {
   if (!layout.record) return;
   key.mix_all(layout.record->names);
   for (const Array& field : layout.record->arrays) mix_array(key, field);
-}
-
-// Integers in one class fit the same element types.
-unsigned size_class(std::int64_t number) {
-  const auto bits = static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(number < 0 ? ~number : number)));
-  const unsigned step = bits <= 7    ? 0
-                        : bits == 8  ? 1
-                        : bits <= 15 ? 2
-                        : bits == 16 ? 3
-                        : bits <= 31 ? 4
-                        : bits == 32 ? 5
-                                     : 6;
-  return 2 * step + (number < 0 ? 1 : 0);
 }
 
 bool may_share_memory(const Array& a, const Array& b) {
@@ -186,8 +174,8 @@ Digest KernelState::signature_of(const Call& call, const Options& options) const
     const ArgumentView& argument = call.arguments[k];
     if (call.named != nullptr) key.mix(name_of(call, k));
     if (argument.kind != Kind::array) {
-      key.mix(std::uint64_t{1} << 63 | argument.count << 24 | size_class(argument.integer) << 16 |
-              static_cast<unsigned>(argument.type) << 8 | static_cast<unsigned>(argument.kind));
+      key.mix(std::uint64_t{1} << 63 | argument.count << 16 | static_cast<unsigned>(argument.type) << 8 |
+              static_cast<unsigned>(argument.kind));
     }
     for (std::size_t m = 0; m < argument.count; ++m) mix_array(key, argument.arrays[m]);
     if (argument.function != nullptr)

@@ -6,7 +6,7 @@
 #include "array/access.hpp"
 #include "base/fail.hpp"
 #include "base/scratch.hpp"
-#include "ir/cost.hpp"
+#include "ir/work.hpp"
 #include "runtime/devices.hpp"
 #include "transform/passes.hpp"
 
@@ -54,7 +54,7 @@ Plan::Plan(ir::Program program, Device device, const Options& options)
   }
   for (const ir::Kernel& kernel : program_.kernels) {
     executables_.push_back(backend_.prepare(program_, kernel, device, options.deterministic));
-    if (!checks_ && std::ranges::any_of(roots(kernel), [](ir::Expr root) { return root->contains(ir::Op::check); })) {
+    if (!checks_ && transform::contains(kernel, ir::Op::check)) {
       checks_ = std::make_shared<const std::vector<ir::CheckSite>>(program_.checks);
     }
   }
@@ -174,9 +174,8 @@ std::string Plan::explain() const {
     const ir::Kernel& kernel = program_.kernels[k];
     std::int64_t bytes = 0;
     for (const ir::Buffer* buffer : buffers_used(kernel)) bytes += ir::volume(buffer->shape) * size_of(buffer->type);
-    const double operations = static_cast<double>(ir::volume(kernel.domain)) * ir::operation_count(roots(kernel));
     text += fmt::format("kernel {} of {}: at most {} bytes, about {:.3g} operations\n  schedule: {}\n", k + 1,
-                        executables_.size(), bytes, operations, executables_[k]->schedule());
+                        executables_.size(), bytes, ir::operations(kernel), executables_[k]->schedule());
   }
   text += "\nIR:\n" + to_string(program_);
   for (std::size_t k = 0; k < executables_.size(); ++k) {

@@ -1,12 +1,10 @@
 // Front ends write every reduction as a Fold, which one thread would run, and run again for each point that needs it.
 // Here a fold that many points share moves to a kernel of its own, and a kernel's main fold becomes its Reduce sink.
 #include <algorithm>
-#include <cstdlib>
 #include <unordered_set>
 #include <utility>
 
 #include "ir/cost.hpp"
-#include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "transform/passes.hpp"
 
@@ -22,26 +20,6 @@ constexpr double least_saving = 4096;
 // A fold this long wants threads of its own, if the kernel's points are too few to supply them.
 constexpr double long_fold = 256, enough_points = 1 << 16;
 
-constexpr auto holds_fold = [](Expr node) { return node->contains(Op::fold); };
-
-// It depends on nothing but the kernel's indices and memory as the kernel found it.
-bool stands_alone(Expr fold) {
-  if (fold->op != Op::fold || fold->free_levels > 1 || fold->contains(Op::after) || fold->contains(Op::store))
-    return false;
-  return std::ranges::none_of(ir::postorder({&fold, 1}, [](Expr node) { return node->uses_level(0); }),
-                              [](Expr node) { return node->op == Op::parameter && node->level == 0; });
-}
-
-bool has_fixed_extents(Expr fold) { return std::ranges::all_of(fold->extents(), &ir::Node::is_constant); }
-
-std::int64_t stride_along(const ir::Buffer& buffer, ir::ExprSpan subscripts, unsigned level, std::size_t position) {
-  std::int64_t stride = 0;
-  for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
-    stride += buffer.strides[axis] * ir::linear_form(subscripts[axis]).coefficient(level, position);
-  }
-  return std::abs(stride);
-}
-
 class Exposer {
  public:
   Exposer(ir::Program& program, bool fuses_rows) : program_(program), graph_(*program.graph), fuses_rows_(fuses_rows) {
@@ -49,7 +27,13 @@ class Exposer {
   }
 
   void expose(ir::Kernel kernel, std::vector<ir::Kernel>& out) {
-    if (std::ranges::any_of(roots(std::as_const(kernel)), holds_fold) && !(fuses_rows_ && is_row_pass(kernel))) {
+    const bool has_folds = contains(kernel, Op::fold);
+    if (has_folds && fuses_rows_) {
+      if (std::optional<ir::Kernel> sweep = as_row_pass(graph_, kernel)) kernel = std::move(*sweep);
+    }
+    if (has_folds && fuses_rows_ && is_row_pass(kernel)) {
+      join_row_sums(graph_, kernel);
+    } else if (has_folds) {
       hoist(kernel, out, false);
       if (lift(kernel)) hoist(kernel, out, true);
     }
@@ -166,36 +150,11 @@ class Exposer {
 
 }  // namespace
 
-bool is_row_pass(const ir::Kernel& kernel) {
-  constexpr std::int64_t fewest_rows = 64, longest_row = 1 << 16;
-  if (!std::holds_alternative<ir::Write>(kernel.sink) || effects_of(kernel) != nullptr || kernel.domain.size() < 2)
+bool stands_alone(Expr fold) {
+  if (fold->op != Op::fold || fold->free_levels > 1 || fold->contains(Op::after) || fold->contains(Op::store))
     return false;
-  const std::size_t last = kernel.domain.size() - 1;
-  const std::int64_t length = kernel.domain[last];
-  if (length < 2 || length > longest_row || ir::volume(kernel.domain) / length < fewest_rows) return false;
-  for (const ir::Assignment& assignment : *assignments(kernel)) {
-    if (assignment.mask != nullptr || stride_along(*assignment.buffer, assignment.subscripts, 0, last) != 1)
-      return false;
-  }
-  std::uint64_t row_axes = 0;
-  for (std::size_t axis = 0; axis < last; ++axis) row_axes |= std::uint64_t{kernel.domain[axis] > 1} << axis;
-
-  const Exprs sure = unconditional_nodes(kernel);
-  bool found = false;
-  for (const Expr fold : postorder(roots(kernel), holds_fold)) {
-    if (fold->op != Op::fold) continue;
-    if (!stands_alone(fold) || (fold->axes & row_axes) != row_axes || fold->axes >> last != 0 ||
-        fold->extents().size() != 1 || !has_fixed_extents(fold) || fold->extents()[0]->integer() != length ||
-        std::ranges::find(sure, fold) == sure.end()) {
-      return false;
-    }
-    for (const Expr node :
-         postorder(fold->operands.first(1), [&](Expr node) { return node->uses_level(fold->level); })) {
-      if (node->op == Op::load && stride_along(*node->buffer, node->subscripts(), fold->level, 0) > 1) return false;
-    }
-    found = true;
-  }
-  return found;
+  return std::ranges::none_of(ir::postorder({&fold, 1}, [](Expr node) { return node->uses_level(0); }),
+                              [](Expr node) { return node->op == Op::parameter && node->level == 0; });
 }
 
 void expose_reductions(ir::Program& program, bool fuses_rows) {

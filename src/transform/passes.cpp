@@ -31,10 +31,7 @@ void inline_calls(ir::Program& program, const ir::Dispatch& dispatch) {
   constexpr int deepest = 256;
   ir::Graph& graph = *program.graph;
   for (ir::Kernel& kernel : program.kernels) {
-    const auto has_calls = [&] {
-      return std::ranges::any_of(roots(std::as_const(kernel)), [](Expr root) { return root->contains(Op::call); });
-    };
-    for (int depth = 0; has_calls(); ++depth) {
+    for (int depth = 0; contains(kernel, Op::call); ++depth) {
       rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
         if (node->op != Op::call) return nullptr;
         if (depth == deepest) {
@@ -47,13 +44,14 @@ void inline_calls(ir::Program& program, const ir::Dispatch& dispatch) {
   }
 }
 
-// A kernel goes if it has no points, or if it cannot fail and writes only temporaries that nothing reads.
+// A kernel goes if it has no points, or if it cannot fail and writes only temporaries that nothing reads. So does one
+// such assignment among several.
 void remove_dead_kernels(ir::Program& program) {
   std::vector<bool> needed(program.slots.size()), live(program.kernels.size());
   for (std::size_t slot = 0; slot < needed.size(); ++slot)
     needed[slot] = program.slots[slot].role != ir::Slot::Role::temporary;
   for (std::size_t k = live.size(); k-- > 0;) {
-    const ir::Kernel& kernel = program.kernels[k];
+    ir::Kernel& kernel = program.kernels[k];
     const ir::Loop* loop = program.loop_around(k);
     const std::size_t folded = std::holds_alternative<ir::Reduce>(kernel.sink) ? folded_axes(kernel) : 0;
     const bool has_points = ir::volume(std::span(kernel.domain).first(kernel.domain.size() - folded)) != 0;
@@ -61,8 +59,13 @@ void remove_dead_kernels(ir::Program& program) {
       continue;
     live[k] = (loop != nullptr && !roots(kernel).empty()) ||
               std::ranges::any_of(buffers_written(kernel), [&](const ir::Buffer* b) { return needed[b->slot]; }) ||
-              std::ranges::any_of(roots(kernel), [](Expr root) { return root->contains(Op::check); });
+              contains(kernel, Op::check);
     if (!live[k]) continue;
+    if (auto* write = std::get_if<ir::Write>(&kernel.sink); write != nullptr && loop == nullptr) {
+      std::erase_if(write->assignments, [&](const ir::Assignment& one) {
+        return !needed[one.buffer->slot] && !contains({{}, ir::Write{{one}}}, Op::check);
+      });
+    }
     for (const ir::Buffer* buffer : buffers_read(kernel)) needed[buffer->slot] = true;
     // A scatter combines with what its targets hold.
     if (const auto* scatter = std::get_if<ir::Scatter>(&kernel.sink)) {
@@ -88,6 +91,10 @@ void replace_kernels(ir::Program& program, FunctionRef<void(ir::Kernel, std::vec
   program.kernels = std::move(all);
   for (ir::Loop& loop : program.loops) loop = {new_position[loop.first], new_position[loop.last], loop.count};
   std::erase_if(program.loops, [](const ir::Loop& loop) { return loop.first == loop.last; });
+}
+
+bool contains(const ir::Kernel& kernel, ir::Op op) {
+  return std::ranges::any_of(roots(kernel), [&](ir::Expr root) { return root->contains(op); });
 }
 
 ir::Exprs unconditional_nodes(const ir::Kernel& kernel) {

@@ -1,6 +1,8 @@
 // The passes between a front end's program and a back end, in the order that they run. Each file says why.
 #pragma once
 
+#include <algorithm>
+
 #include "ir/callee.hpp"
 #include "ir/program.hpp"
 
@@ -16,14 +18,35 @@ void drop_guarded_checks(ir::Program& program);
 void simplify(ir::Program& program);
 void expose_reductions(ir::Program& program, bool fuses_rows);
 
+/// The part of `fuse` that keeps results which are read once from being stored.
+void drop_temporaries(ir::Program& program);
+
 /// Replaces each kernel with those that `expand` leaves in its second argument, which start out as none.
 void replace_kernels(ir::Program& program, FunctionRef<void(ir::Kernel, std::vector<ir::Kernel>&)> expand);
+
+bool contains(const ir::Kernel& kernel, ir::Op op);
 
 /// The nodes that every point of a kernel is sure to evaluate.
 ir::Exprs unconditional_nodes(const ir::Kernel& kernel);
 
 /// Whether a Write sweeps rows whose folds it can first compute from the same rows, while they are on chip.
 bool is_row_pass(const ir::Kernel& kernel);
+
+/// A Write of one result for each row, as one that sweeps rows of this length and assigns at the start of each.
+ir::Kernel over_rows(ir::Graph& graph, ir::Kernel kernel, std::int64_t length);
+
+/// That form of a Write whose folds wait for each other, such as a mean and a variance, if it is a row pass.
+std::optional<ir::Kernel> as_row_pass(ir::Graph& graph, const ir::Kernel& kernel);
+
+/// Joins the sums of a row pass that do not wait for each other, so that they share a loop and their terms' work.
+void join_row_sums(ir::Graph& graph, ir::Kernel& kernel);
+
+/// Whether a node is a fold that depends on nothing but the kernel's indices and memory as the kernel found it.
+bool stands_alone(ir::Expr fold);
+
+inline constexpr auto holds_fold = [](ir::Expr node) { return node->contains(ir::Op::fold); };
+
+inline bool has_fixed_extents(ir::Expr fold) { return std::ranges::all_of(fold->extents(), &ir::Node::is_constant); }
 
 inline ir::Expr effects_of(const ir::Kernel& kernel) {
   const auto* write = std::get_if<ir::Write>(&kernel.sink);

@@ -10,6 +10,15 @@ namespace ricci::notation {
 using Mode = Statement::Mode;
 using ReducerKind = trace::Reducer::Kind;
 
+namespace {
+
+bool varies(const Node& node) {
+  return node.is(Node::Kind::element) || node.is(Node::Kind::index) || node.is(Node::Kind::ellipsis) ||
+         std::ranges::any_of(node.children, varies);
+}
+
+}  // namespace
+
 Emitter::Emitter(const Analysis& analysis, bool output, bool aliased)
     : analysis_(analysis),
       statement_(analysis.statement),
@@ -30,6 +39,7 @@ Array Emitter::run() {
   const bool by_data = std::any_of(left_.begin(), left_.end(),
                                    [](const Subscript& s) { return !s.affine || !s.affine->offsets.empty(); });
   const bool finalises_gaps = by_data && !statement_.updates() && !statement_.finalisers.empty();
+  require_right_side_fits();
   each_point_has_its_own_target() && !finalises_gaps ? write() : scatter();
   if (steps == 0) {
     program_.kernels.resize(first_kernel);
@@ -167,17 +177,21 @@ void Emitter::store(std::vector<std::int64_t> domain, const ir::Exprs& positions
   program_.kernels.push_back({std::move(domain), std::move(write)});
 }
 
+// A number that is written as it is meets the target's type, however many times it is summed.
+void Emitter::require_right_side_fits() {
+  if (!statement_.updates() || !statement_.finalisers.empty() || statement_.dtype || varies(statement_.right)) return;
+  evaluator_.require_fit(evaluator_.value(statement_.right), trace::element_type(target_), statement_.right.place);
+}
+
 void Emitter::write() {
   evaluator_.enter_kernel(kept_);
   const ir::Exprs positions = target_positions();
   Reducing how = reducing();
   how.over_indices = !reduced_.empty();
   const Value total = evaluator_.reduce(how, statement_.right, reduced_);
-  if (statement_.init) evaluator_.require_fit(*statement_.init, trace::type_of(total));
+  if (statement_.init) evaluator_.require_fit(*how.init, trace::type_of(total), statement_.init->place);
   const Value result = finished(total);
   if (!statement_.updates()) make_target(trace::type_of(result));
-  if (statement_.updates() && statement_.finalisers.empty() && !statement_.dtype)
-    evaluator_.require_fit(statement_.right, trace::element_type(target_));
   if (!statement_.updates() && !covers_target()) {
     const bool diagonal =
         std::all_of(left_.begin(), left_.end(), [](const Subscript& s) { return s.bare || s.axis->extent == 1; });

@@ -23,6 +23,7 @@ class Emitter {
   std::int64_t begin_serial();
   Reducing reducing();
 
+  void require_right_side_fits();
   void write();
   void scatter();
   bool scatter_in_place(const Reducing& reducing, const IndexIds& domain, const Value& term, ir::ExprSpan positions);

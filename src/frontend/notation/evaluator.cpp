@@ -110,14 +110,13 @@ Value Evaluator::scalar(const Variable& variable, const Node& node) {
   return symbols.scalar(variable);
 }
 
-void Evaluator::require_fit(const Node& operand, const trace::ValueType& type) const {
+void Evaluator::require_fit(const Value& operand, const trace::ValueType& type, Place place) const {
   if (!type.is_number() || type.weak || !is_integer(type.dtype)) return;
-  if (!operand.is(Kind::name) && !operand.is(Kind::argument)) return;
-  const Variable* variable = analysis_.symbols.peek(operand.name);
-  if (variable == nullptr || !variable->argument) return;
-  const detail::ArgumentView& given = analysis_.symbols.argument(*variable);
-  if (given.kind != Variable::Kind::scalar || !is_integer(given.type)) return;
-  at(operand.place, [&] { return trace::convert(analysis_.symbols.host_number(*variable), type); });
+  if (!trace::is_number(operand) || !operand.is_weak() || !is_integer(operand.dtype())) return;
+  if (trace::is_host(operand)) return static_cast<void>(at(place, [&] { return trace::convert(operand, type); }));
+  const ir::Expr node = trace::node_of(operand, ir::type_of(operand.dtype()));
+  if (std::optional<HostInteger> integer = HostInteger::of(node, type.dtype, analysis_.statement.excerpt, place))
+    analysis_.symbols.require_fit(std::move(*integer));
 }
 
 ir::Expr Evaluator::bound_position(std::size_t index, Place place) const {
@@ -165,8 +164,8 @@ Value Evaluator::chain(const Node& node) {
       continue;
     }
     if (keeps_type(operand.link)) {
-      if (k == 1) require_fit(node.children[0], trace::type_of(next));
-      require_fit(operand, trace::type_of(total));
+      require_fit(total, trace::type_of(next), node.children[0].place);
+      require_fit(next, trace::type_of(total), operand.place);
     }
     total = at(operand.link_place, [&] { return apply(operand.link, total, next); });
   }
@@ -181,8 +180,8 @@ Value Evaluator::arm(const Node& node) {
 
 Value Evaluator::conditional(const Node& node) {
   const Value condition = value(node.children[0]), a = arm(node.children[1]), b = arm(node.children[2]);
-  require_fit(node.children[1], trace::type_of(b));
-  require_fit(node.children[2], trace::type_of(a));
+  require_fit(a, trace::type_of(b), node.children[1].place);
+  require_fit(b, trace::type_of(a), node.children[2].place);
   return at(node.place, [&] { return trace::if_else(condition, [&] { return a; }, [&] { return b; }); });
 }
 
@@ -197,9 +196,9 @@ Value Evaluator::call(const Node& node) {
   const Function* own = analysis_.symbols.function(node.name);
   std::vector<Value> arguments;
   for (const Node& child : node.children) arguments.push_back(value(child));
-  if (own == nullptr && keeps_type(node.name)) {
-    for (const Node& child : node.children) {
-      for (const Value& other : arguments) require_fit(child, trace::type_of(other));
+  if (own == nullptr && keeps_type(node.name) && arguments.size() <= 3) {
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      for (const Value& other : arguments) require_fit(arguments[k], trace::type_of(other), node.children[k].place);
     }
   }
   return at(node.place, [&] {

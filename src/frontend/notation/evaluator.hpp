@@ -1,5 +1,6 @@
 // Turns a statement's expressions into IR, by evaluating them with Values in the current trace.
-// Its parts are in evaluator.cpp (values), subscripts.cpp (elements and exact integers) and reductions.cpp.
+// Its parts are in evaluator.cpp (values), subscripts.cpp (elements and exact integers), reductions.cpp and
+// pairwise.cpp.
 #pragma once
 
 #include <map>
@@ -38,7 +39,7 @@ class Evaluator {
   /// `total` after each finaliser in turn.
   Value finalised(Value total, std::span<const Node> finalisers);
   /// A host integer is read at run time, but must fit the type that it meets just as a literal must.
-  void require_fit(const Node& operand, const trace::ValueType& type) const;
+  void require_fit(const Value& operand, const trace::ValueType& type, Place place) const;
 
   /// An int64 in which nothing has wrapped. `axis` is what `end`, `mod` and `clamp` refer to.
   ir::Expr integer(const Node& node, const std::optional<Interval>& axis);
@@ -108,6 +109,7 @@ class Evaluator {
   ir::CheckSite locate(ir::CheckSite site, Place place) const;
 
   Value inner_reduction(const Node& node);
+  unsigned deepest_level_used(const Node& node) const;
   Value fold(const Reducing& reducing, const IndexIds& over, FunctionRef<Value()> make_term);
   std::optional<Value> contract(const Reducing& reducing, const Node& body, const IndexIds& over);
   bool any_empty(const IndexIds& ids) const;

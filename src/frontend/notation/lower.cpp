@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "array/access.hpp"
 #include "frontend/notation/emit.hpp"
 #include "frontend/notation/limits.hpp"
 
@@ -11,6 +12,28 @@ namespace {
 
 /// For each statement, the answers to its questions so far.
 using Answers = std::unordered_map<std::size_t, std::vector<Extremes>>;
+
+using NameSet = std::unordered_set<std::string_view>;
+
+// Those of the statement's reads whose values the answer may depend on.
+NameSet names_read(const Statement& statement, const Question& question) {
+  std::vector<const Node*> waiting;
+  if (question.affine == nullptr) {
+    waiting.push_back(question.node);
+  } else {
+    for (const auto& offset : question.affine->offsets) waiting.push_back(offset.atom);
+  }
+  if (statement.pad) waiting.push_back(&*statement.pad);
+  NameSet names;
+  while (!waiting.empty()) {
+    const Node& node = *waiting.back();
+    waiting.pop_back();
+    if (node.is(Node::Kind::local)) return {statement.reads.begin(), statement.reads.end()};
+    if (!node.name.empty()) names.insert(node.name);
+    for (const Node& child : node.children) waiting.push_back(&child);
+  }
+  return names;
+}
 
 // Unwinds a probe's lowering once its kernel is in place.
 struct ProbeComplete {};
@@ -40,11 +63,14 @@ class Lowering {
     return std::move(lowered_);
   }
 
-  Lowered probe(std::size_t last) {
-    const std::vector<std::string>& reads = script_.statements[last].reads;
-    std::unordered_set<std::string_view> needed(reads.begin(), reads.end());
+  /// `known` are the names as statement `last` finds them, which gives the shapes of results that need not be computed.
+  Lowered probe(std::size_t last, const Question& question, const Symbols& known) {
+    const NameSet asked = names_read(script_.statements[last], question);
+    NameSet needed = asked;
+    // An argument that no statement updates has no statement to look for.
+    std::erase_if(needed, [&](std::string_view name) { return is_untouched(std::string(name), known); });
     std::vector<std::size_t> order{last};
-    for (std::size_t k = last; k-- > 0;) {
+    for (std::size_t k = last; k-- > 0 && !needed.empty();) {
       const Statement& earlier = script_.statements[k];
       if (needed.erase(earlier.target()) == 0) continue;
       needed.insert(earlier.reads.begin(), earlier.reads.end());
@@ -52,7 +78,7 @@ class Lowering {
     }
     try {
       for (auto k = order.rbegin(); k != order.rend(); ++k) {
-        if (*k != last) protect_target(script_.statements[*k]);
+        *k != last ? protect_target(script_.statements[*k]) : define_unread(script_.statements[last], asked, known);
         lower_statement(*k, false);
       }
     } catch (const ProbeComplete&) {
@@ -71,6 +97,20 @@ class Lowering {
       if (!statement.updates() && wanted.erase(statement.target()) > 0) found.insert(k);
     }
     return found;
+  }
+
+  bool is_untouched(const std::string& name, const Symbols& known) const {
+    const Variable* variable = known.peek(name);
+    return variable == nullptr || (variable->argument && std::ranges::count(script_.updated, name) == 0);
+  }
+
+  void define_unread(const Statement& statement, const NameSet& asked, const Symbols& known) {
+    for (const std::string& name : statement.reads) {
+      const Variable* variable = known.peek(name);
+      if (variable == nullptr || variable->argument || asked.contains(name)) continue;
+      const Array& like = variable->arrays[0];
+      symbols_.define(name, symbols_.make_array(trace::element_type(like), detail::ArrayAccess::layout(like), false));
+    }
   }
 
   void protect_target(const Statement& statement) {
@@ -111,8 +151,8 @@ class Lowering {
           emit_probe(analysis, question);
           throw ProbeComplete{};
         }
-        const Extremes answer =
-            (*oracle_)([&] { return Lowering(script_, request_, answers_, nullptr).probe(number); });
+        const Extremes answer = (*oracle_)(
+            [&] { return Lowering(script_, request_, answers_, nullptr).probe(number, question, symbols_); });
         answers_[number].push_back(answer);
       }
       return answers_[number][asked++];

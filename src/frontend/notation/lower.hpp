@@ -3,6 +3,7 @@
 
 #include <ricci/kernel.hpp>
 
+#include "frontend/notation/host_integer.hpp"
 #include "frontend/notation/syntax.hpp"
 #include "ir/program.hpp"
 
@@ -66,6 +67,8 @@ struct Lowered {
   ir::Program program;
   std::vector<Input> inputs;
   std::vector<Scalar> scalars;
+  /// To be checked for each run.
+  std::vector<HostInteger> host_integers;
   /// One for each of the request's outputs.
   std::vector<Product> results;
   /// Each statement with its ranges and its order of contraction, for `explain`.

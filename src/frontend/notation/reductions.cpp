@@ -1,9 +1,7 @@
-// Reductions as Folds, and products of several operands as a sequence of them.
+// Reductions as Folds.
 #include <algorithm>
 
-#include "frontend/notation/contraction.hpp"
 #include "frontend/notation/evaluator.hpp"
-#include "frontend/notation/limits.hpp"
 
 namespace ricci::notation {
 namespace {
@@ -25,62 +23,6 @@ bool is_wider(DType type, DType than) {
   if (kind_rank(type) < kind_rank(than)) return false;
   const auto precision = [](DType of) { return ir::size_of(ir::type_of(of)); };
   return precision(type) > precision(than) || (precision(type) == precision(than) && is_float(type) && !is_float(than));
-}
-
-void add_factors(const Node& node, std::vector<const Node*>& factors) {
-  const auto multiplies = [](const Node& operand) { return operand.link == Operator::multiply; };
-  if (!node.is(Node::Kind::chain) || !std::all_of(node.children.begin() + 1, node.children.end(), multiplies)) {
-    return factors.push_back(&node);
-  }
-  for (const Node& operand : node.children) add_factors(operand, factors);
-}
-
-// Locals and `_` have their values only in the kernel that defines them.
-bool stands_alone(const Node& node) {
-  return !node.is(Node::Kind::local) && !node.is(Node::Kind::blank) &&
-         std::all_of(node.children.begin(), node.children.end(), [&](const Node& child) {
-           return (node.is(Node::Kind::subscripts) && child.is(Node::Kind::blank)) || stands_alone(child);
-         });
-}
-
-IndexIds members(IndexSet set, const IndexIds& ids) {
-  IndexIds chosen;
-  for (std::size_t k = 0; k < ids.size(); ++k) {
-    if ((set >> k & 1U) != 0) chosen.push_back(ids[k]);
-  }
-  return chosen;
-}
-
-IndexSet set_of(const IndexIds& chosen, const IndexIds& ids) {
-  IndexSet set = 0;
-  for (std::size_t k = 0; k < ids.size(); ++k) set |= holds(chosen, ids[k]) ? IndexSet{1} << k : 0;
-  return set;
-}
-
-std::string describe(const ContractionOrder& order, const Analysis& analysis, std::span<const Node* const> factors,
-                     std::span<const IndexSet> sets, const IndexIds& ids) {
-  const auto listed = [&](IndexSet set) {
-    std::vector<std::string> names;
-    for (const std::size_t id : members(set, ids)) names.push_back(analysis.indices[id].name);
-    return joined(names, ",");
-  };
-  std::vector<std::string> titles;
-  for (std::size_t k = 0; k < factors.size(); ++k) {
-    titles.push_back(fmt::format("{}[{}]", factors[k]->name.empty() ? fmt::format("factor{}", k + 1) : factors[k]->name,
-                                 listed(sets[k])));
-  }
-  std::string text = fmt::format("  contraction order, pairwise: {:.3g} operations instead of {:.3g}\n",
-                                 order.operations, order.operations_at_once);
-  for (const ContractionStep& step : order.steps) {
-    std::vector<std::string> operands;
-    for (const std::size_t operand : step.operands) operands.push_back(titles[operand]);
-    const bool last = &step == &order.steps.back();
-    titles.push_back(fmt::format("{}[{}]", last ? "result" : fmt::format("t{}", titles.size() - factors.size() + 1),
-                                 listed(step.kept)));
-    text += fmt::format("    {} = {}{}\n", titles.back(), joined(operands, " * "),
-                        step.summed == 0 ? "" : ", summed over " + listed(step.summed));
-  }
-  return text;
 }
 
 }  // namespace
@@ -125,8 +67,9 @@ Value Evaluator::fold(const Reducing& reducing, const IndexIds& over, FunctionRe
   at(reducing.place, [&] { binder.emplace(); });
   ir::Exprs extents;
   for (const std::size_t id : over) {
-    bind(id, graph_.index(binder->level(), extents.size(), analysis_.range(id).extent));
-    extents.push_back(graph_.size(analysis_.range(id).extent));
+    const std::int64_t extent = analysis_.range(id).extent;
+    bind(id, extent == 1 ? graph_.integer(0) : graph_.index(binder->level(), extents.size(), extent));
+    extents.push_back(graph_.size(extent));
   }
   const Setting unreached(perhaps_unreached_, perhaps_unreached_ || count == 0);
   const Value each = make_term();
@@ -162,7 +105,30 @@ Value Evaluator::reduce(const Reducing& reducing, const Node& body, const IndexI
   return fold(reducing, over, [&] { return term(body, reducing); });
 }
 
+unsigned Evaluator::deepest_level_used(const Node& root) const {
+  ir::Exprs outer;
+  const auto add = [&](const Value& value) { trace::flatten(value, trace::type_of(value), outer); };
+  for (std::vector<const Node*> waiting{&root}; !waiting.empty();) {
+    const Node& node = *waiting.back();
+    waiting.pop_back();
+    if (node.is(Node::Kind::index) || node.is(Node::Kind::ellipsis)) {
+      for (const std::size_t id : analysis_.expansion[node.id]) {
+        if (positions_.contains(id)) outer.push_back(positions_.at(id));
+      }
+    }
+    if (node.is(Node::Kind::local) && locals_.contains(node.id)) {
+      add(locals_.at(node.id).plain);
+      add(locals_.at(node.id).exact);
+    }
+    if (node.is(Node::Kind::blank)) add(blank_);
+    for (const Node& child : node.children) waiting.push_back(&child);
+  }
+  return std::min(context_.level, ir::level_above(outer) - 1);
+}
+
 Value Evaluator::inner_reduction(const Node& node) {
+  // Levels are few, and equal reductions are shared only if theirs agree, so it takes the lowest that it can.
+  const Setting lowest(context_.level, deepest_level_used(node));
   IndexIds over;
   for (std::size_t k = 1; k < node.children.size(); ++k) {
     const IndexIds& ids = analysis_.expansion[node.children[k].id];
@@ -173,73 +139,6 @@ Value Evaluator::inner_reduction(const Node& node) {
   const Node& body = node.children[0];
   if (!body.is(Node::Kind::pipeline)) return reduce(inner, body, over);
   return finalised(reduce(inner, body.children[0], over), std::span(body.children).subspan(1));
-}
-
-std::optional<Value> Evaluator::contract(const Reducing& reducing, const Node& body, const IndexIds& over) {
-  if (reducing.reducer.kind != ReducerKind::sum || over.empty() || !may_contract_ || perhaps_unreached_ || exact_)
-    return {};
-  std::vector<const Node*> factors;
-  add_factors(body, factors);
-  if (factors.size() < 3 || any_empty(over) || !stands_alone(body)) return {};
-
-  IndexIds ids;
-  analysis_.add_free_indices(body, ids);
-  std::erase_if(ids, [&](std::size_t id) { return serial_positions_.contains(id); });
-  if (ids.size() > max_indices) return {};
-  std::vector<IndexSet> sets;
-  for (const Node* factor : factors) {
-    IndexIds own;
-    analysis_.add_free_indices(*factor, own);
-    sets.push_back(set_of(own, ids));
-  }
-  const IndexSet summed = set_of(over, ids);
-  if (std::count(sets.begin(), sets.end(), 0) + 3 > std::ssize(sets)) return {};
-  const ContractionOrder order =
-      order_contraction(sets, set_of(ids, ids) & ~summed, analysis_.extents(ids), analysis_.largest_array);
-  if (order.steps.empty()) return {};
-
-  // Every step computes in the type that one loop over all indices would have.
-  ValueType type;
-  {
-    const Setting only_for_its_type(may_contract_, false);
-    type = trace::type_of(fold(reducing, over, [&] { return term(body, reducing); }));
-  }
-  if (!type.is_number() || type.weak) return {};
-  const DType stored = type.dtype == float16 || type.dtype == bfloat16 ? float32 : type.dtype;
-
-  std::vector<Array> partials;
-  const auto positions_of = [&](IndexSet set) {
-    ir::Exprs positions;
-    for (const std::size_t id : members(set, ids)) positions.push_back(bound_position(id, body.place));
-    return positions;
-  };
-  const auto operand = [&](std::size_t k) {
-    if (k < factors.size()) return trace::convert(term(*factors[k], reducing), type);
-    return trace::convert(
-        analysis_.symbols.load(partials[k - factors.size()], positions_of(order.steps[k - factors.size()].kept)), type);
-  };
-  const auto product = [&](const ContractionStep& step) {
-    Value total = operand(step.operands[0]);
-    for (std::size_t k = 1; k < step.operands.size(); ++k) total = total * operand(step.operands[k]);
-    return total;
-  };
-
-  IndexIds left_to_sum = over;
-  for (const ContractionStep& step : std::span(order.steps).first(order.steps.size() - 1)) {
-    const Setting outer_positions(positions_, {});
-    const Setting kernel_level(context_.level, 0U);
-    const IndexIds kept = members(step.kept, ids), gone = members(step.summed, ids);
-    enter_kernel(kept);
-    const Value total = fold({reducing.reducer, reducing.name, reducing.place}, gone, [&] { return product(step); });
-    ir::Write write;
-    partials.push_back(
-        at(body.place, [&] { return analysis_.symbols.make_temporary(stored, analysis_.extents(kept)); }));
-    analysis_.symbols.assign(write.assignments, partials.back(), positions_of(step.kept), total);
-    context_.program.kernels.push_back({analysis_.extents(kept), std::move(write)});
-    std::erase_if(left_to_sum, [&](std::size_t id) { return holds(gone, id); });
-  }
-  notes += describe(order, analysis_, factors, sets, ids);
-  return fold(reducing, left_to_sum, [&] { return product(order.steps.back()); });
 }
 
 }  // namespace ricci::notation

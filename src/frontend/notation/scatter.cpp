@@ -100,6 +100,7 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
       evaluator_.bind(id, graph_.sub(each[k], graph_.size(analysis_.range(id).first - left_[k].axis->first)));
   }
   how = reducing();
+  if (how.init) evaluator_.require_fit(*how.init, trace::type_of(term), statement_.init->place);
 
   const unsigned level = 1;
   const auto reduction = evaluator_.at(

@@ -224,7 +224,7 @@ Value Evaluator::element(const Node& node) {
   });
   if (inside == nullptr) return loaded;
   const Value padding = analysis_.statement.pad ? arm(*analysis_.statement.pad) : zero_of(trace::type_of(loaded));
-  if (analysis_.statement.pad) require_fit(*analysis_.statement.pad, trace::type_of(loaded));
+  if (analysis_.statement.pad) require_fit(padding, trace::type_of(loaded), analysis_.statement.pad->place);
   return at(node.place,
             [&] { return trace::if_else(trace::wrap(inside), [&] { return loaded; }, [&] { return padding; }); });
 }

@@ -164,6 +164,11 @@ Value Symbols::host_number(const Variable& variable) const {
   return Value(detail::host_integer(given.integer, given.type));
 }
 
+void Symbols::require_fit(HostInteger integer) {
+  integer.require_fit(lowered_.program.scalars);
+  lowered_.host_integers.push_back(std::move(integer));
+}
+
 Array Symbols::make_array(const trace::ValueType& type, const detail::Layout& like, bool output) {
   if (type.form == trace::Form::array) {
     detail::Layout longer = like;

@@ -53,6 +53,9 @@ class Symbols {
   /// A host number as it is in this call.
   Value host_number(const Variable& variable) const;
 
+  /// Checks it now, and has every run check it.
+  void require_fit(HostInteger integer);
+
   /// New memory for elements of this type. `like` gives the shape, origins and axis names.
   Array make_array(const trace::ValueType& type, const detail::Layout& like, bool output);
   Array make_temporary(DType type, const Shape& shape);

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "base/fail.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
-#include "transform/grad/reducers.hpp"
+#include "transform/grad/scatters.hpp"
 #include "transform/grad/stabilisers.hpp"
 #include "transform/grad/sweep.hpp"
 
@@ -14,44 +13,6 @@ namespace ricci::transform {
 namespace {
 
 using namespace grad;
-
-/// Scatters terms into new buffers that start at the identity, and gives those.
-std::vector<const ir::Buffer*> scatter_afresh(const Stream& out, const Extents& domain, ir::Scatter scatter) {
-  ir::Buffer model = *scatter.targets.front();
-  scatter.targets.clear();
-  for (const Expr identity : scatter.monoid.identity->operands) {
-    model.type = identity->type;
-    scatter.targets.push_back(out.buffer_like(model));
-    out.fill(scatter.targets.back()->slot, {&identity, 1});
-  }
-  out.add({domain, scatter});
-  return scatter.targets;
-}
-
-// A scatter that is not a sum is split in two: one whose states hold only its terms, and a Write that combines them
-// with the old states, whose gradient needs no rule of its own.
-void split_scatters(ir::Program& program, Run& run) {
-  const Stream out(program, run.kernels);
-  for (ir::Kernel& kernel : std::exchange(run.kernels, {})) {
-    const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
-    if (scatter == nullptr || scatter->monoid.traits.reducer == ir::Reducer::sum ||
-        !ir::is_float(scatter->term.front()->type)) {
-      out.add(std::move(kernel));
-      continue;
-    }
-    const Extents& shape = scatter->targets.front()->shape;
-    const Exprs indices = out.graph.indices(0, shape);
-    Exprs old, added;
-    for (const ir::Buffer* target : scatter->targets) old.push_back(out.graph.load(target, indices));
-    for (const ir::Buffer* fresh : scatter_afresh(out, kernel.domain, *scatter))
-      added.push_back(out.graph.load(fresh, indices));
-    const Exprs combined = ir::append(out.graph, scatter->monoid, old, added);
-    ir::Write write;
-    for (std::size_t k = 0; k < combined.size(); ++k)
-      write.assignments.push_back({scatter->targets[k], indices, combined[k]});
-    out.add({shape, std::move(write)});
-  }
-}
 
 /// The adjoint of one slot.
 struct Account {
@@ -250,7 +211,7 @@ class ReverseMode {
     };
     Sweep sweep(out, budget_, owner, store_fold);
     if (const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink))
-      adjoints = share(out, sweep.masks, kernel.domain, *scatter, adjoints);
+      adjoints = share_in_scatter(out, sweep.masks, kernel.domain, *scatter, adjoints);
     const bool always = std::all_of(writes.begin(), writes.end(),
                                     [](const ir::Assignment& written) { return written.mask == nullptr; });
     sweep.run(kernel.domain, values, adjoints, always);
@@ -263,32 +224,6 @@ class ReverseMode {
     if (!shared.empty())
       ir::rewrite(graph_, kernel,
                   [&](Expr node, ExprSpan) { return shared.contains(node) ? shared.at(node) : nullptr; });
-  }
-
-  Adjoints share(const Stream& out, Masks& masks, const Extents& domain, const ir::Scatter& scatter,
-                 const Adjoints& of_targets) {
-    if (scatter.monoid.traits.reducer == ir::Reducer::custom) {
-      // This names the reducer, if it has no derivative at all.
-      ir::with_tangents(program_, scatter.monoid, [](Expr) -> Expr { return nullptr; });
-      fail(ErrorKind::type,
-           "a scatter by a registered reducer has no reverse-mode gradient; use jvp, or reduce over a mask");
-    }
-    const auto total = [&](const ir::Monoid& monoid, ExprSpan term) {
-      ir::Scatter other = scatter;
-      other.monoid = monoid;
-      other.term.assign(term.begin(), term.end());
-      Exprs loads;
-      for (const ir::Buffer* buffer : scatter_afresh(out, domain, std::move(other)))
-        loads.push_back(graph_.load(buffer, scatter.subscripts));
-      return loads;
-    };
-    const auto own_total = [&] { return total(scatter.monoid, scatter.term); };
-    Exprs extents, values;
-    for (const std::int64_t extent : domain) extents.push_back(graph_.size(extent));
-    for (const Adjoint& adjoint : of_targets) values.push_back(adjoint.value);
-    const Groups groups{scatter.monoid, scatter.term, ir::position_of(graph_, graph_.indices(0, domain), extents),
-                        total, own_total};
-    return share_among_terms(graph_, masks, groups, values, scatter.mask);
   }
 
   ir::Program& program_;
@@ -304,14 +239,11 @@ class ReverseMode {
 }  // namespace
 
 void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients) {
-  std::vector<Run> runs = take_runs(program), backward;
-  std::size_t number = 0;
-  for (Run& run : runs) {
-    split_scatters(program, run);
-    number += run.kernels.size();
-  }
   std::vector<Variable> variables;
   for (const Wanted& gradient : gradients) variables.push_back(gradient.variable);
+  std::vector<Run> runs = prepare_scatters(program, take_runs(program), variables), backward;
+  std::size_t number = 0;
+  for (const Run& run : runs) number += run.kernels.size();
   std::set<std::uint32_t> results;
   for (const Seeded& cotangent : cotangents) results.insert(*cotangent.variable.slot);
   const Activity activity(runs, variables, find_stabilisers(*program.graph, runs, results));

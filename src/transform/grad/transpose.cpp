@@ -5,6 +5,7 @@
 #include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
+#include "transform/grad/factors.hpp"
 #include "transform/grad/inverse.hpp"
 
 namespace ricci::transform::grad {
@@ -14,7 +15,11 @@ namespace {
 struct Sum {
   Extents extents;
   Exprs points;
-  std::map<std::size_t, Expr> terms;  // by assignment
+  struct Part {
+    std::size_t assignment;
+    Factored term;
+  };
+  std::vector<Part> parts{};
 };
 
 /// A Write in the making. Its assignments hold the values that the sums are added to, or null for zero.
@@ -23,12 +28,17 @@ struct Gather {
   std::vector<ir::Assignment> assignments{};
   std::vector<Sum> sums{};
 
-  void add_term(std::size_t assignment, const Extents& extents, const Exprs& points, Expr term, ir::Graph& graph) {
+  void add_term(std::size_t assignment, const Extents& extents, const Exprs& points, const Factored& term,
+                ir::Graph& graph) {
     auto sum = std::find_if(sums.begin(), sums.end(), [&](const Sum& one) {
       return one.extents == extents && (extents.empty() || one.points == points);
     });
-    if (sum == sums.end()) sum = sums.insert(sums.end(), {extents, points, {}});
-    sum->terms[assignment] = ir::add_tangents(graph, sum->terms[assignment], term);
+    if (sum == sums.end()) sum = sums.insert(sums.end(), {extents, points});
+    const auto alike = std::ranges::find_if(sum->parts, [&](const Sum::Part& part) {
+      return part.assignment == assignment && part.term.factors == term.factors;
+    });
+    if (alike == sum->parts.end()) return sum->parts.push_back({assignment, term});
+    alike->term.rest = graph.add(alike->term.rest, term.rest);
   }
 
   std::size_t assignment_to(const ir::Buffer* buffer, const Exprs& subscripts, Expr mask) {
@@ -63,7 +73,7 @@ bool shares_terms(const Gather& a, const Gather& b) {
 
 void merge(ir::Graph& graph, Gather& into, const Gather& other) {
   for (const Sum& sum : other.sums) {
-    for (const auto& [assignment, term] : sum.terms)
+    for (const auto& [assignment, term] : sum.parts)
       into.add_term(into.assignments.size() + assignment, sum.extents, sum.points, term, graph);
   }
   into.assignments.insert(into.assignments.end(), other.assignments.begin(), other.assignments.end());
@@ -73,15 +83,15 @@ void emit(const Stream& out, Gather gather) {
   ir::Graph& graph = out.graph;
   for (const Sum& sum : gather.sums) {
     Exprs totals, extents;
-    for (const auto& [assignment, term] : sum.terms) totals.push_back(term);
+    for (const auto& [assignment, term] : sum.parts) totals.push_back(term.rest);
     for (const std::int64_t extent : sum.extents) extents.push_back(graph.size(extent));
     if (!extents.empty())
       totals = graph.parts(
           graph.fold(ir::primitive_monoid(graph, ir::Prim::add, graph.tuple(totals)->parts, 1), extents, totals));
     auto total = totals.begin();
-    for (const auto& [assignment, term] : sum.terms) {
+    for (const auto& [assignment, term] : sum.parts) {
       Expr& value = gather.assignments[assignment].value;
-      value = ir::add_tangents(graph, value, *total++);
+      value = ir::add_tangents(graph, value, scaled(graph, *total++, term.factors));
     }
   }
   out.add({gather.domain, ir::Write{std::move(gather.assignments)}});
@@ -192,7 +202,7 @@ class Plan {
     });
     if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse.domain});
     gather->add_term(gather->assignment_to(buffer, inverse.subscripts, inverse.reached), inverse.summed,
-                     inverse.indices, term, graph_);
+                     inverse.indices, factor_out(out_.program, term), graph_);
   }
 
   const Stream& out_;

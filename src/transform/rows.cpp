@@ -1,0 +1,129 @@
+// Row passes, such as softmax and layer norm: folds over a row and then its results, while the row is on chip.
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/rewrite.hpp"
+#include "ir/work.hpp"
+#include "transform/passes.hpp"
+
+namespace ricci::transform {
+namespace {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::Op;
+
+constexpr std::size_t most_sums_together = 8;
+
+bool is_row_result(const ir::Assignment& assignment, std::size_t along) {
+  const Expr mask = assignment.mask;
+  const auto is_fixed = [&](Expr value) { return (value->axes >> along & 1U) == 0; };
+  return mask != nullptr && mask->is(ir::Prim::eq) && mask->axes == std::uint64_t{1} << along && mask->speculatable &&
+         is_fixed(assignment.value) && std::ranges::all_of(assignment.subscripts, is_fixed);
+}
+
+// The sums that have each number of folds beneath them, one inside another.
+std::map<int, Exprs> sums_by_depth(const ir::Kernel& kernel) {
+  std::unordered_map<Expr, int> depths;
+  std::map<int, Exprs> sums;
+  for (const Expr node : postorder(roots(kernel), holds_fold)) {
+    int depth = 0;
+    for (const Expr operand : node->operands) depth = std::max(depth, depths[operand]);
+    depths[node] = node->op == Op::fold ? depth + 1 : depth;
+    if (node->op == Op::fold && node->traits.reducer == ir::Reducer::sum) sums[depth].push_back(node);
+  }
+  return sums;
+}
+
+void join_sums(ir::Graph& graph, ir::ExprSpan sums, std::unordered_map<Expr, Expr>& replacements) {
+  const ir::ExprSpan extents = sums.front()->extents();
+  const Exprs along = {graph.index(1, 0, extents[0]->integer())};
+  Exprs terms;
+  for (const Expr sum : sums) {
+    const Exprs own = substitute(graph, sum->operands[0]->operands, {sum->level, along});
+    terms.insert(terms.end(), own.begin(), own.end());
+  }
+  const ir::Monoid monoid = primitive_monoid(graph, ir::Prim::add, graph.tuple(terms)->parts, 1);
+  const Exprs totals = graph.parts(graph.fold(monoid, extents, terms));
+  std::size_t first = 0;
+  for (const Expr sum : sums) {
+    replacements[sum] = graph.tuple(ir::ExprSpan(totals).subspan(first, sum->parts.size()));
+    first += sum->parts.size();
+  }
+}
+
+}  // namespace
+
+bool is_row_pass(const ir::Kernel& kernel) {
+  constexpr std::int64_t fewest_rows = 64, longest_row = 1 << 16;
+  if (!std::holds_alternative<ir::Write>(kernel.sink) || effects_of(kernel) != nullptr || kernel.domain.size() < 2)
+    return false;
+  const std::size_t last = kernel.domain.size() - 1;
+  const std::int64_t length = kernel.domain[last];
+  if (length < 2 || length > longest_row || ir::volume(kernel.domain) / length < fewest_rows) return false;
+  for (const ir::Assignment& assignment : *assignments(kernel)) {
+    const bool along_row =
+        assignment.mask == nullptr && stride_along(*assignment.buffer, assignment.subscripts, 0, last) == 1;
+    if (!along_row && !is_row_result(assignment, last)) return false;
+  }
+  std::uint64_t row_axes = 0;
+  for (std::size_t axis = 0; axis < last; ++axis) row_axes |= std::uint64_t{kernel.domain[axis] > 1} << axis;
+
+  // Where nothing can fail, it does no harm to compute a fold that no point turns out to need.
+  const bool harmless = std::ranges::all_of(roots(kernel), &ir::Node::speculatable);
+  const Exprs sure = harmless ? Exprs() : unconditional_nodes(kernel);
+  bool found = false;
+  for (const Expr fold : postorder(roots(kernel), holds_fold)) {
+    if (fold->op != Op::fold) continue;
+    if (!stands_alone(fold) || (fold->axes & row_axes) != row_axes || fold->axes >> last != 0 ||
+        fold->extents().size() != 1 || !has_fixed_extents(fold) || fold->extents()[0]->integer() != length ||
+        (!harmless && std::ranges::find(sure, fold) == sure.end())) {
+      return false;
+    }
+    for (const Expr node :
+         postorder(fold->operands.first(1), [&](Expr node) { return node->uses_level(fold->level); })) {
+      if (node->op == Op::load && stride_along(*node->buffer, node->subscripts(), fold->level, 0) > 1) return false;
+    }
+    found = true;
+  }
+  return found;
+}
+
+ir::Kernel over_rows(ir::Graph& graph, ir::Kernel kernel, std::int64_t length) {
+  const Expr at_start = graph.eq(graph.index(0, kernel.domain.size(), length), graph.integer(0));
+  for (ir::Assignment& assignment : *assignments(kernel))
+    assignment.mask = assignment.mask != nullptr ? graph.both(assignment.mask, at_start) : at_start;
+  kernel.domain.push_back(length);
+  return kernel;
+}
+
+std::optional<ir::Kernel> as_row_pass(ir::Graph& graph, const ir::Kernel& kernel) {
+  // A reduction of its own serves short rows better, since they fill its lanes side by side.
+  constexpr std::int64_t shortest_row = 64;
+  if (!std::holds_alternative<ir::Write>(kernel.sink) || kernel.domain.size() >= 64) return std::nullopt;
+  for (const Expr node : postorder(roots(kernel), holds_fold)) {
+    if (node->op != Op::fold || !holds_fold(node->operands[0])) continue;
+    if (!has_fixed_extents(node) || node->extents()[0]->integer() < shortest_row) return std::nullopt;
+    ir::Kernel sweep = over_rows(graph, kernel, node->extents()[0]->integer());
+    return is_row_pass(sweep) ? std::optional(std::move(sweep)) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+void join_row_sums(ir::Graph& graph, ir::Kernel& kernel) {
+  std::vector<int> crowded;
+  for (const auto& [depth, sums] : sums_by_depth(kernel)) {
+    if (sums.size() > 1) crowded.push_back(depth);
+  }
+  for (const int depth : crowded) {
+    const Exprs sums = sums_by_depth(kernel)[depth];
+    std::unordered_map<Expr, Expr> joined;
+    for (std::size_t first = 0; first < sums.size(); first += most_sums_together)
+      join_sums(graph, ir::ExprSpan(sums).subspan(first, std::min(most_sums_together, sums.size() - first)), joined);
+    rewrite(graph, kernel, [&](Expr node, ir::ExprSpan) { return joined.contains(node) ? joined.at(node) : nullptr; });
+  }
+}
+
+}  // namespace ricci::transform
