@@ -1,5 +1,6 @@
 """Streams and memory on a real GPU. Each order test keeps a stream busy, so that work on another would overtake it."""
 
+import ctypes
 import gc
 import os
 import threading
@@ -135,6 +136,17 @@ def test_a_result_is_freed_on_any_thread(x):
     assert not ricci.eval(DOUBLE, x=x).any()
 
 
+def pool_bytes():
+    """What Ricci's pool holds. The GPU's free memory would count other processes too."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    pool_of_pointer, reserved_now = 17, 5
+    result = ricci.eval(DOUBLE, x=torch.zeros(1, device="cuda"))
+    pool, reserved = ctypes.c_void_p(), ctypes.c_uint64()
+    assert driver.cuPointerGetAttribute(ctypes.byref(pool), pool_of_pointer, ctypes.c_uint64(result.data_ptr())) == 0
+    assert driver.cuMemPoolGetAttribute(pool, reserved_now, ctypes.byref(reserved)) == 0
+    return reserved.value
+
+
 @pytest.mark.parametrize("kind", ["default stream", "side stream", "asarray"])
 def test_100_000_calls_do_not_grow(kind):
     def memory_after(calls):
@@ -143,10 +155,10 @@ def test_100_000_calls_do_not_grow(kind):
             ricci.eval(DOUBLE, x=ricci.asarray(fresh) if kind == "asarray" else fresh)
         ricci.synchronize("cuda")
         gc.collect()
+        device = pool_bytes() + torch.cuda.memory_reserved()
         with open("/proc/self/statm") as statm:
             host = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        free, total = torch.cuda.mem_get_info()
-        return np.array([host, total - free])
+        return np.array([host, device])
 
     with torch.cuda.stream(torch.cuda.Stream() if kind == "side stream" else None):
         before = memory_after(10_000)

@@ -11,7 +11,9 @@ target_compile_options(fault_scenarios PRIVATE -O0)
 target_compile_options(fault_plugin PRIVATE -O0 -fvisibility=hidden $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 # Like the real driver, it is not instrumented.
 target_compile_options(mock_cuda PRIVATE -O0 -fno-sanitize=all)
-target_compile_definitions(${target} PRIVATE $<$<BOOL:${RICCI_SANITIZE}>:RICCI_SANITIZED>)
+if(RICCI_SANITIZE)
+  target_compile_definitions(${target} PRIVATE RICCI_SANITIZED)
+endif()
 
 # Every CUDA schedule is also chosen and compiled for the oldest GPU and the newest.
 foreach(capability 75 120)

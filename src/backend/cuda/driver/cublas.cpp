@@ -33,19 +33,16 @@ struct Cublas {
   std::map<int, Handle> handles;
 
   Cublas() {
-    for (const int major : toolkit_majors(driver().version)) {
-      const Library library = Library::of_toolkit("cublas", major);
-      if (!library) continue;
-      library.bind(create, "cublasCreate_v2");
-      library.bind(set_math_mode, "cublasSetMathMode");
-      library.bind(set_stream, "cublasSetStream_v2");
-      library.bind(set_workspace, "cublasSetWorkspace_v2");
-      library.bind(status_string, "cublasGetStatusString");
-      library.bind(gemm, "cublasGemmEx");
-      library.bind(batched_gemm, "cublasGemmStridedBatchedEx");
-      path = library.path();
-      return;
-    }
+    const Library library = Library::of_toolkit("cublas", toolkit_majors(driver().version));
+    if (!library) return;
+    library.bind(create, "cublasCreate_v2");
+    library.bind(set_math_mode, "cublasSetMathMode");
+    library.bind(set_stream, "cublasSetStream_v2");
+    library.bind(set_workspace, "cublasSetWorkspace_v2");
+    library.bind(status_string, "cublasGetStatusString");
+    library.bind(gemm, "cublasGemmEx");
+    library.bind(batched_gemm, "cublasGemmStridedBatchedEx");
+    path = library.path();
   }
 
   void require(int status) const {

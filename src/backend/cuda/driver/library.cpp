@@ -43,8 +43,11 @@ Library first_match(const std::string& pattern) {
   return {};
 }
 
-Library search(const std::string& file) {
-  if (dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr) return Library::open(file);
+Library already_open(const std::string& file) {
+  return dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr ? Library::open(file) : Library();
+}
+
+Library installed(const std::string& file) {
   for (const std::string& folder : package_folders()) {
     if (const Library library = first_match(fmt::format("{}nvidia/*/lib/{}", folder, file))) return library;
   }
@@ -64,14 +67,18 @@ Library Library::open(const std::string& file) {
   return library;
 }
 
-Library Library::of_toolkit(std::string_view name, int major) {
-  const Library library = search(fmt::format("lib{}.so.{}", name, major));
-  if (library) {
-    // NVRTC opens its builtins by bare name, which fails outside the loader's path unless they are open already.
-    const std::string path = library.path();
-    first_match(fmt::format("{}lib{}-builtins.so.{}*", path.substr(0, path.rfind('/') + 1), name, major));
+Library Library::of_toolkit(std::string_view name, const std::vector<int>& majors) {
+  for (const auto find : {already_open, installed}) {
+    for (const int major : majors) {
+      const Library library = find(fmt::format("lib{}.so.{}", name, major));
+      if (!library) continue;
+      // NVRTC opens its builtins by bare name, which fails outside the loader's path unless they are open already.
+      const std::string path = library.path();
+      first_match(fmt::format("{}lib{}-builtins.so.{}*", path.substr(0, path.rfind('/') + 1), name, major));
+      return library;
+    }
   }
-  return library;
+  return {};
 }
 
 std::string Library::path() const {

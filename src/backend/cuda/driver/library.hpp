@@ -12,8 +12,9 @@ class Library {
  public:
   /// Empty if it cannot be opened.
   static Library open(const std::string& file);
-  /// Looks for `lib<name>.so.<major>` in the process, then in pip's `nvidia/` folders, then on the system.
-  static Library of_toolkit(std::string_view name, int major);
+  /// Looks for `lib<name>.so.<major>`: for any of `majors` in the process, then for each in turn in pip's `nvidia/`
+  /// folders and on the system.
+  static Library of_toolkit(std::string_view name, const std::vector<int>& majors);
 
   explicit operator bool() const { return handle_ != nullptr; }
   std::string path() const;

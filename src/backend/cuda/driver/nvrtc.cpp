@@ -1,6 +1,8 @@
 #include "backend/cuda/driver/nvrtc.hpp"
 
+#include <cstdlib>
 #include <memory>
+#include <sstream>
 
 #include "backend/cuda/driver/driver.hpp"
 #include "backend/cuda/driver/library.hpp"
@@ -31,11 +33,9 @@ const char* nvrtc_package(int major) { return major == 12 ? "nvidia-cuda-nvrtc-c
 Library find_nvrtc() {
   const int driver_version = working_driver() != nullptr ? driver().version : 0;
   const std::vector<int> majors = toolkit_majors(driver_version);
-  for (const int major : majors) {
-    if (const Library library = Library::of_toolkit("nvrtc", major)) return library;
-  }
+  if (const Library library = Library::of_toolkit("nvrtc", majors)) return library;
   const char* const package = nvrtc_package(majors.front());
-  if (Library::of_toolkit("nvrtc", 13)) {
+  if (Library::of_toolkit("nvrtc", {13})) {
     fail(ErrorKind::device,
          "the NVIDIA driver (CUDA {}) is older than NVRTC 13; update it to 580 or newer, or install CUDA 12's NVRTC "
          "(for Python: pip install {})",
@@ -92,6 +92,16 @@ std::string read(ProgramHandle program, int (*size_of)(ProgramHandle, std::size_
   return bytes;
 }
 
+// The line of the first error, which the earliest releases of NVRTC 12 only give the number of.
+std::string faulty_line(const std::string& source, const std::string& log) {
+  const std::size_t open = log.rfind('(', log.find("): error"));
+  if (open == std::string::npos) return "";
+  std::istringstream lines(source);
+  std::string line;
+  for (int number = std::atoi(log.c_str() + open + 1); number > 0; --number) std::getline(lines, line);
+  return line;
+}
+
 }  // namespace
 
 const CompilerInfo& compiler() { return nvrtc().info; }
@@ -119,7 +129,10 @@ Compiled compile_source(const std::string& source, int capability) {
   // Kernels use none of the texture, surface and runtime declarations, which are much of a short compilation's time.
   if (api.info.version >= 12040) options.push_back("--minimal");
   const int result = api.compile(program, static_cast<int>(options.size()), options.data());
-  if (result == compilation_error) return {"", read(program, api.log_size, api.log)};
+  if (result == compilation_error) {
+    const std::string log = read(program, api.log_size, api.log);
+    return {"", log + faulty_line(source, log)};
+  }
   require(result);
   return {read(program, api.cubin_size, api.cubin), ""};
 }
