@@ -1,10 +1,14 @@
-// Index notation on sharded arguments. Every rank lowers the program for the whole arrays, as one process would.
-#include <algorithm>
+// Index notation on sharded arguments. Every rank lowers and fuses the program for the whole arrays, as one process
+// would.
+#include <set>
 
 #include "array/access.hpp"
 #include "base/fail.hpp"
+#include "runtime/devices.hpp"
 #include "runtime/kernel_state.hpp"
 #include "splitter.hpp"
+#include "transfer.hpp"
+#include "transform/passes.hpp"
 
 namespace ricci::mpi {
 namespace {
@@ -23,13 +27,28 @@ MPI_Comm communicator_of(const Arguments& arguments) {
   return first != nullptr ? first->sharded->communicator() : MPI_COMM_WORLD;
 }
 
-// It has the whole's layout, and no elements.
-Array stand_in_for(const Sharded& array) {
-  detail::Layout layout = detail::row_major(array.shape(), array.dtype(), array.device());
-  layout.origin = array.origin();
-  layout.axes = array.local().axes();
-  layout.read_only = array.local().read_only();
-  return detail::ArrayAccess::make(std::make_shared<const detail::Layout>(std::move(layout)), nullptr, nullptr);
+// Enough of a program that ranks which agree on it will make the same collective calls.
+Digest outline(const ir::Program& program) {
+  Digest digest;
+  for (const ir::Kernel& kernel : program.kernels) {
+    digest.mix_all(kernel.domain).mix(kernel.sink.index());
+    for (const auto& buffers : {ir::buffers_read(kernel), ir::buffers_written(kernel)}) {
+      std::vector<std::uint32_t> slots;
+      for (const ir::Buffer* buffer : buffers) slots.push_back(buffer->slot);
+      std::ranges::sort(slots);
+      digest.mix_all(slots);
+    }
+  }
+  return digest.mix(program.slots.size());
+}
+
+// The split of the first of a result's slots that has one.
+std::optional<Partition> partition_of(const notation::Product& result, const Store& store) {
+  if (!result.records) return partition_of(store.at(result.slot));
+  for (const notation::Product& field : result.fields) {
+    if (std::optional<Partition> found = partition_of(field, store)) return found;
+  }
+  return std::nullopt;
 }
 
 class Call {
@@ -49,36 +68,22 @@ class Call {
       for (const NamedArgument& argument : arguments) {
         names_.push_back(argument.name);
         wholes_.push_back(is_split(argument) ? stand_in_for(*argument.sharded) : argument.value);
+        local_views_.emplace_back(argument.value);
       }
     });
-    views_.assign(wholes_.begin(), wholes_.end());
+    whole_views_.assign(wholes_.begin(), wholes_.end());
     group_.require_same(signature().mix(std::string_view(kernel.text())).mix_all(state_.outputs),
                         "the program, or its arguments' names, types, shapes or integer values");
   }
 
   std::vector<Sharded> run() const {
-    const auto ask = [&](FunctionRef<notation::Lowered()> make_probe) {
-      notation::Lowered probe = make_probe();
-      const auto output = std::ranges::find(probe.program.slots, ir::Slot::Role::output, &ir::Slot::role);
-      const auto slot = static_cast<std::size_t>(output - probe.program.slots.begin());
-      const Array answer = execute(probe).at(slot).local();
-      std::vector<std::int64_t> pair;
-      group_.together([&] { pair = answer.to_vector<std::int64_t>(); });
-      group_.require_same(Digest().mix_all(pair), "the elements of the arrays that are not sharded");
-      return notation::Extremes{pair[0], pair[1]};
-    };
-    notation::Lowered lowered =
-        notation::lower(state_.script, {names_, views_, state_.outputs, state_.functions, *options_.device}, ask);
-    if (std::ranges::any_of(lowered.results,
-                            [](const notation::Product& result) { return result.records != nullptr; })) {
-      fail(ErrorKind::type, "a result of records cannot be sharded: make an array for each field");
-    }
+    notation::Lowered lowered = lower();
     const Store store = execute(lowered);
     std::vector<Sharded> results;
     for (const notation::Product& result : lowered.results) {
-      const Sharded array = result.argument ? as_sharded(arguments_[*result.argument]) : store.at(result.slot);
-      const bool stays = array.axis() || array.shape().empty() || array.dtype() == DType::record;
-      results.push_back(stays ? array : group_.share_of(array.local(), 0));
+      const Sharded array = result.argument ? as_sharded(arguments_[*result.argument]) : assemble(result, store);
+      const bool stays = array.axis() || array.shape().empty();
+      results.push_back(stays ? array : group_.cut_from(array.local(), group_.evenly(array.shape(), 0)));
     }
     return results;
   }
@@ -94,9 +99,9 @@ class Call {
     std::vector<std::string> names;
     for (const NamedArgument& argument : arguments_) {
       const detail::ArgumentView view = argument.value;
+      const bool updated = std::ranges::count(state_.updated, argument.name) != 0;
       for (const Array& array : std::span(view.arrays, view.count)) {
-        if (array.rank() == 0 && array.device().is_host() && std::ranges::count(state_.updated, argument.name) == 0)
-          continue;
+        if (array.rank() == 0 && array.device().is_host() && !updated) continue;
         arrays.push_back(&array);
         names.push_back(argument.name);
       }
@@ -104,41 +109,143 @@ class Call {
     return runtime::common_device(arrays, options_, names);
   }
 
-  // All that lowering depends on, so that it succeeds or fails alike on every rank.
+  // All that lowering depends on but functions.
   Digest signature() const {
     Digest digest;
     digest.mix(options_.device->target());
-    for (std::size_t k = 0; k < views_.size(); ++k) {
-      const detail::ArgumentView& view = views_[k];
+    for (std::size_t k = 0; k < whole_views_.size(); ++k) {
+      const detail::ArgumentView& view = whole_views_[k];
       digest.mix(std::string_view(names_[k])).mix(view.kind).mix(view.type).mix(view.integer).mix(view.count);
       if (is_split(arguments_[k])) digest.mix(*arguments_[k].sharded->axis()).mix_all(arguments_[k].sharded->cuts());
       for (const Array& array : std::span(view.arrays, view.count)) {
-        digest.mix(array.dtype()).mix_all(array.shape()).mix_all(array.origin()).mix_all(array.axes());
-        digest.mix(array.read_only()).mix(array.device().target());
+        digest.mix(layout_digest(array)).mix(array.device().target());
       }
     }
     return digest;
   }
 
+  // Lowering may fail on one rank alone, in a function. That rank meets the others at their next `together`, whether
+  // it is the one in `answer` or the one here.
+  notation::Lowered lower() const {
+    bool failed_together = false;
+    const auto ask = [&](FunctionRef<notation::Lowered()> make_probe) {
+      failed_together = true;
+      const notation::Extremes extremes = answer(make_probe);
+      failed_together = false;
+      return extremes;
+    };
+    notation::Lowered lowered;
+    std::exception_ptr failure;
+    try {
+      lowered = notation::lower(state_.script,
+                                {names_, whole_views_, state_.outputs, state_.functions, *options_.device}, ask);
+    } catch (...) {
+      if (failed_together) throw;
+      failure = std::current_exception();
+    }
+    group_.together([&] {
+      if (failure) std::rethrow_exception(failure);
+    });
+    return lowered;
+  }
+
+  notation::Extremes answer(FunctionRef<notation::Lowered()> make_probe) const {
+    notation::Lowered probe;
+    group_.together([&] { probe = make_probe(); });
+    const std::vector<ir::Slot>& slots = probe.program.slots;
+    const auto output = std::ranges::find(slots, ir::Slot::Role::output, &ir::Slot::role) - slots.begin();
+    const Array found = execute(probe).at(static_cast<std::size_t>(output)).local();
+    std::vector<std::int64_t> pair;
+    group_.together([&] { pair = found.to_vector<std::int64_t>(); });
+    group_.require_same(Digest().mix_all(pair), "the elements of the arrays that are not sharded");
+    return {pair[0], pair[1]};
+  }
+
   Store execute(notation::Lowered& lowered) const {
     ir::Program& program = lowered.program;
+    backend::Backend& backend = runtime::backend_of(*options_.device);
     Store store(group_, program, options_);
     group_.together([&] {
-      auto input = program.inputs.begin();
-      for (std::size_t slot = 0; slot < program.slots.size(); ++slot) {
-        if (program.slots[slot].role == ir::Slot::Role::input) store.put(slot, group_.replicated(*input++));
-      }
-      for (const notation::Lowered::Input& given : lowered.inputs) {
-        const NamedArgument& argument = arguments_[given.source.argument];
-        const Array& whole = given.source.find(views_);
-        store.put(given.slot, !is_split(argument) ? group_.replicated(whole)
-                              : whole.size() == 0
-                                  ? group_.replicated(empty(whole.shape(), whole.dtype(), whole.device()))
-                                  : *argument.sharded);
-      }
+      transform::inline_calls(program, {options_.device->target(), options_.overrides, backend.math()});
+      place_inputs(lowered, store);
     });
+    if (!state_.updated.empty()) find_overlaps(program, store);
+    group_.together([&] {
+      transform::remove_dead_kernels(program);
+      transform::fuse(program, backend.fuses_rows());
+    });
+    group_.require_same(outline(program), "the program's functions, or the strides of the arrays that are not sharded");
     Splitter(group_, program, store).run();
     return store;
+  }
+
+  void place_inputs(const notation::Lowered& lowered, Store& store) const {
+    // Those that are not arguments belong to functions.
+    const ir::Program& program = lowered.program;
+    auto input = program.inputs.begin();
+    for (std::size_t slot = 0; slot < program.slots.size(); ++slot) {
+      if (program.slots[slot].role == ir::Slot::Role::input) store.put(slot, group_.replicated(*input++));
+    }
+    for (const notation::Lowered::Input& given : lowered.inputs) {
+      const NamedArgument& argument = arguments_[given.source.argument];
+      const Array &whole = given.source.find(whole_views_), &local = given.source.find(local_views_);
+      if (!is_split(argument)) {
+        store.put(given.slot, group_.replicated(local));
+      } else if (whole.size() == 0) {
+        store.put(given.slot, group_.replicated(empty(whole.shape(), whole.dtype(), whole.device())));
+      } else {
+        store.put(given.slot, group_.leaf_of(*argument.sharded, local));
+      }
+    }
+  }
+
+  // An updated array overlaps another if it does on any rank.
+  void find_overlaps(ir::Program& program, const Store& store) const {
+    std::set<std::uint32_t> written;
+    for (const ir::Kernel& kernel : program.kernels) {
+      for (const ir::Buffer* buffer : ir::buffers_written(kernel)) {
+        if (store.holds(buffer->slot)) written.insert(buffer->slot);
+      }
+    }
+    Shape pairs;
+    for (const std::uint32_t slot : written) {
+      for (std::uint32_t other = 0; other < program.slots.size(); ++other) {
+        if (other != slot && store.holds(other) &&
+            detail::may_overlap(store.at(slot).local(), store.at(other).local())) {
+          pairs.insert(pairs.end(), {std::min(slot, other), std::max(slot, other)});
+        }
+      }
+    }
+    std::set<std::pair<std::uint32_t, std::uint32_t>> overlaps;
+    for (const Shape& theirs : group_.all_to_all(std::vector(group_.size(), pairs))) {
+      for (std::size_t k = 0; k < theirs.size(); k += 2) overlaps.emplace(theirs[k], theirs[k + 1]);
+    }
+    program.overlaps.assign(overlaps.begin(), overlaps.end());
+  }
+
+  Sharded assemble(const notation::Product& result, const Store& store) const {
+    if (!result.records) return store.at(result.slot);
+    const std::optional<Partition> partition = partition_of(result, store);
+    const Array local = own_part(result, store, partition);
+    return partition ? group_.sharded(local, *partition, result.records->origin) : group_.replicated(local);
+  }
+
+  // A field of records lies as its own operands do, so it may have to move to where the others are.
+  Array own_part(const notation::Product& result, const Store& store, const std::optional<Partition>& partition) const {
+    if (!result.records) {
+      const Sharded& array = store.at(result.slot);
+      if (partition_of(array) == partition) return array.local();
+      if (!array.axis()) return group_.cut_from(array.local(), *partition).local();
+      const Box own = Box::of(array.shape()).with(partition->axis, share_of(partition->cuts, group_.rank()));
+      return fetch(group_, array, own).with_origin(array.origin()).with_axes(array.local().axes());
+    }
+    detail::Layout layout = *result.records;
+    detail::RecordFields fields{layout.record->names, {}};
+    for (const notation::Product& field : result.fields) fields.arrays.push_back(own_part(field, store, partition));
+    layout.record = std::make_shared<const detail::RecordFields>(std::move(fields));
+    if (partition) layout.shape[partition->axis] = share_of(partition->cuts, group_.rank()).size();
+    layout.size = ir::volume(layout.shape);
+    return detail::ArrayAccess::make(std::make_shared<const detail::Layout>(std::move(layout)), nullptr, nullptr);
   }
 
   const detail::KernelState& state_;
@@ -146,8 +253,9 @@ class Call {
   Group group_;
   Options options_;
   std::vector<std::string> names_;
+  /// The arguments, with stand-ins for those that are split.
   std::vector<Argument> wholes_;
-  std::vector<detail::ArgumentView> views_;
+  std::vector<detail::ArgumentView> whole_views_, local_views_;
 };
 
 }  // namespace

@@ -145,7 +145,7 @@ Array fold_across(Across kind, const Sequence& source, const Reducer& reducer, c
   Digest types;
   for (const Array& part : states) types.mix(part.dtype());
   group.require_same(types.mix(kind), "the fold, or the type of its elements");
-  for (Array& part : states) part = group.sharded(part.reshape({1}), 0, group.even_cuts(ranks), {0}).gather();
+  for (Array& part : states) part = group.sharded(part.reshape({1}), group.evenly({ranks}, 0), {0}).gather();
 
   Array result;
   group.together([&] {

@@ -1,15 +1,34 @@
 #include "group.hpp"
 
-#include <algorithm>
 #include <atomic>
+#include <numeric>
 
 #include "base/fail.hpp"
 
+namespace ricci::detail {
+
+struct ShardedAccess {
+  static mpi::Sharded make(const Array& local, MPI_Comm communicator) {
+    mpi::Sharded array;
+    array.local_ = local;
+    array.shape_ = local.shape();
+    array.origin_ = local.origin();
+    array.communicator_ = communicator;
+    return array;
+  }
+
+  static void split(mpi::Sharded& array, mpi::Partition partition, const Shape& origin) {
+    array.shape_[partition.axis] = partition.cuts.back();
+    array.origin_ = origin;
+    array.axis_ = partition.axis;
+    array.cuts_ = std::move(partition.cuts);
+  }
+};
+
+}  // namespace ricci::detail
+
 namespace ricci::mpi {
 namespace {
-
-// MPI counts in `int`.
-constexpr std::size_t longest_message = std::size_t{1} << 30;
 
 std::atomic<std::int64_t> sent{0};
 
@@ -25,6 +44,9 @@ MPI_Comm duplicate_of(MPI_Comm communicator) {
   MPI_Finalized(&ended);
   if (started == 0 || ended != 0) fail(ErrorKind::device, "ricci::mpi works only between MPI_Init and MPI_Finalize");
   if (communicator == MPI_COMM_NULL) fail(ErrorKind::device, "the communicator is MPI_COMM_NULL");
+  int joins_two_groups = 0;
+  MPI_Comm_test_inter(communicator, &joins_two_groups);
+  if (joins_two_groups != 0) fail(ErrorKind::device, "the communicator joins two groups; use MPI_Intercomm_merge");
   static const int key = [] {
     int made = 0;
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_duplicate, &made, nullptr);
@@ -41,42 +63,24 @@ MPI_Comm duplicate_of(MPI_Comm communicator) {
   return *duplicate;
 }
 
-bool travels_in_place(const Array& array) { return array.device().is_host() && array.is_contiguous(); }
-
-std::size_t bytes_of(const Array& array) { return static_cast<std::size_t>(array.size()) * array.item_size(); }
-
-// The part of `box` that `owner` holds, if any.
-std::optional<Box> held_by(std::size_t owner, const Sharded& array, Box box) {
-  const std::size_t axis = *array.axis();
-  const std::int64_t end = std::min(box.first[axis] + box.extent[axis], array.cuts()[owner + 1]);
-  box.first[axis] = std::max(box.first[axis], array.cuts()[owner]);
-  box.extent[axis] = end - box.first[axis];
-  if (std::ranges::any_of(box.extent, [](std::int64_t extent) { return extent <= 0; })) return std::nullopt;
-  return box;
+// Where each of some lists starts once they are joined, and where the last ends.
+std::vector<int> starts_of(const std::vector<int>& counts) {
+  std::vector<int> starts(counts.size() + 1);
+  std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1);
+  return starts;
 }
 
-Array own_part(std::size_t rank, const Sharded& array, Box box) {
-  box.first[*array.axis()] -= array.cuts()[rank];
-  return part_of(array.local(), box);
+std::vector<Shape> taken_apart(const Shape& joined, const std::vector<int>& starts) {
+  std::vector<Shape> lists(starts.size() - 1);
+  for (std::size_t k = 0; k < lists.size(); ++k) {
+    lists[k].assign(joined.begin() + starts[k], joined.begin() + starts[k + 1]);
+  }
+  return lists;
 }
 
 }  // namespace
 
 std::int64_t bytes_sent() { return sent; }
-
-Array part_of(const Array& array, const Box& box) {
-  Array part = array.with_origin(std::vector<std::int64_t>(array.rank()));
-  for (std::size_t axis = 0; axis < array.rank(); ++axis) {
-    part = part.slice(axis, box.first[axis], box.first[axis] + box.extent[axis]);
-  }
-  return part;
-}
-
-Array part_of(const Array& array, std::size_t axis, std::int64_t first, std::int64_t end) {
-  Shape origin = array.origin();
-  origin[axis] += first;
-  return array.slice(axis, origin[axis], origin[axis] + (end - first)).with_origin(origin);
-}
 
 Group::Group(MPI_Comm communicator) : callers_(communicator), own_(duplicate_of(communicator)) {
   int rank = 0, size = 0;
@@ -120,17 +124,33 @@ void Group::require_same(const Digest& digest, std::string_view what) const {
   }
 }
 
+Shape Group::greatest(Shape numbers) const {
+  MPI_Allreduce(MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()), MPI_INT64_T, MPI_MAX, own_);
+  return numbers;
+}
+
 std::vector<Shape> Group::all_gather(const Shape& numbers) const {
   const auto count = static_cast<int>(numbers.size());
-  std::vector<int> counts(size_), starts(size_ + 1);
-  MPI_Allgather(&count, 1, MPI_INT, counts.data(), 1, MPI_INT, own_);
-  for (std::size_t k = 0; k < size_; ++k) starts[k + 1] = starts[k] + counts[k];
-  std::vector<Shape> all(size_);
-  if (starts.back() == 0) return all;
-  std::vector<std::int64_t> joined(static_cast<std::size_t>(starts.back()));
-  MPI_Allgatherv(numbers.data(), count, MPI_INT64_T, joined.data(), counts.data(), starts.data(), MPI_INT64_T, own_);
-  for (std::size_t k = 0; k < size_; ++k) all[k].assign(joined.begin() + starts[k], joined.begin() + starts[k + 1]);
-  return all;
+  Shape joined;
+  joined.resize(numbers.size() * size_);
+  MPI_Allgather(numbers.data(), count, MPI_INT64_T, joined.data(), count, MPI_INT64_T, own_);
+  return taken_apart(joined, starts_of(std::vector<int>(size_, count)));
+}
+
+std::vector<Shape> Group::all_to_all(const std::vector<Shape>& lists) const {
+  Shape out, in;
+  std::vector<int> out_counts, in_counts(size_);
+  for (const Shape& list : lists) {
+    out.insert(out.end(), list.begin(), list.end());
+    out_counts.push_back(static_cast<int>(list.size()));
+  }
+  MPI_Alltoall(out_counts.data(), 1, MPI_INT, in_counts.data(), 1, MPI_INT, own_);
+  const std::vector<int> out_starts = starts_of(out_counts), in_starts = starts_of(in_counts);
+  // The two buffers may not be one and the same, as two null pointers would be.
+  in.resize(static_cast<std::size_t>(in_starts.back()) + 1);
+  MPI_Alltoallv(out.data(), out_counts.data(), out_starts.data(), MPI_INT64_T, in.data(), in_counts.data(),
+                in_starts.data(), MPI_INT64_T, own_);
+  return taken_apart(in, in_starts);
 }
 
 std::string Group::broadcast(std::string text, std::size_t from) const {
@@ -141,111 +161,33 @@ std::string Group::broadcast(std::string text, std::size_t from) const {
   return text;
 }
 
-void Group::exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) const {
-  std::vector<Array> outgoing, incoming;
-  const auto staging = [](const Array& array) {
-    if (travels_in_place(array)) return array;
-    return empty(array.shape(), array.dtype(), array.device().is_host() ? array.device() : cpu());
-  };
-  together([&] {
-    for (const Transfer& receive : receives) incoming.push_back(staging(receive.array));
-    for (const Transfer& send : sends) {
-      outgoing.push_back(staging(send.array));
-      if (!travels_in_place(send.array)) outgoing.back().copy_from(send.array);
-    }
-  });
-
-  std::vector<MPI_Request> requests;
-  const auto post = [&](auto start, const Array& array, std::size_t peer) {
-    for (std::size_t done = 0; done < bytes_of(array); done += longest_message) {
-      start(static_cast<std::byte*>(array.data()) + done,
-            static_cast<int>(std::min(longest_message, bytes_of(array) - done)), MPI_BYTE, static_cast<int>(peer), 0,
-            own_, &requests.emplace_back());
-    }
-  };
-  for (std::size_t k = 0; k < receives.size(); ++k) post(MPI_Irecv, incoming[k], receives[k].peer);
-  for (std::size_t k = 0; k < sends.size(); ++k) {
-    post(MPI_Isend, outgoing[k], sends[k].peer);
-    sent += static_cast<std::int64_t>(bytes_of(outgoing[k]));
-  }
-  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
-
-  together([&] {
-    for (std::size_t k = 0; k < receives.size(); ++k) {
-      if (!travels_in_place(receives[k].array)) receives[k].array.copy_from(incoming[k]);
-    }
-  });
+void Group::send_and_receive(std::span<const std::byte> out, std::size_t to, std::span<std::byte> in,
+                             std::size_t from) const {
+  MPI_Sendrecv(out.data(), static_cast<int>(out.size()), MPI_BYTE, out.empty() ? MPI_PROC_NULL : static_cast<int>(to),
+               0, in.data(), static_cast<int>(in.size()), MPI_BYTE, in.empty() ? MPI_PROC_NULL : static_cast<int>(from),
+               0, own_, MPI_STATUS_IGNORE);
+  sent += std::ssize(out);
 }
 
-std::vector<Array> Group::fetch(std::span<const Want> wants, FunctionRef<const Sharded&(std::size_t)> source) const {
-  Shape request;
-  for (const auto& [which, box] : wants) {
-    request.push_back(static_cast<std::int64_t>(which));
-    request.insert(request.end(), box.first.begin(), box.first.end());
-    request.insert(request.end(), box.extent.begin(), box.extent.end());
-  }
-  const std::vector<Shape> requests = all_gather(request);
-  if (std::ranges::all_of(requests, [](const Shape& numbers) { return numbers.empty(); })) return {};
+Sharded Group::replicated(const Array& whole) const { return detail::ShardedAccess::make(whole, callers_); }
 
-  std::vector<Array> copies;
-  std::vector<Transfer> sends, receives;
-  together([&] {
-    for (std::size_t peer = 0; peer < size_; ++peer) {
-      for (std::span<const std::int64_t> rest = requests[peer]; peer != rank_ && !rest.empty();) {
-        const Sharded& array = source(static_cast<std::size_t>(rest[0]));
-        const std::size_t axes = array.shape().size();
-        const auto held = held_by(rank_, array, {rest.subspan(1, axes), rest.subspan(1 + axes, axes)});
-        if (held) sends.push_back({peer, own_part(rank_, array, *held)});
-        rest = rest.subspan(1 + 2 * axes);
-      }
-    }
-    for (const auto& [which, box] : wants) {
-      const Sharded& array = source(which);
-      const std::size_t axis = *array.axis();
-      copies.push_back(empty(box.extent, array.dtype(), array.device()));
-      for (std::size_t owner = 0; owner < size_; ++owner) {
-        const std::optional<Box> held = held_by(owner, array, box);
-        if (!held) continue;
-        const std::int64_t first = held->first[axis] - box.first[axis];
-        const Array place = copies.back().slice(axis, first, first + held->extent[axis]);
-        owner == rank_ ? place.copy_from(own_part(rank_, array, *held)) : receives.push_back({owner, place});
-      }
-    }
-  });
-  exchange(sends, receives);
-  return copies;
-}
-
-Shape Group::even_cuts(std::int64_t extent) const {
-  const auto parts = static_cast<std::int64_t>(size_);
-  Shape cuts;
-  for (std::int64_t k = 0; k <= parts; ++k) cuts.push_back(extent / parts * k + std::min(k, extent % parts));
-  return cuts;
-}
-
-Sharded Group::replicated(const Array& whole) const {
-  Sharded array;
-  array.local_ = whole;
-  array.shape_ = whole.shape();
-  array.origin_ = whole.origin();
-  array.communicator_ = callers_;
-  return array;
-}
-
-Sharded Group::sharded(const Array& local, std::size_t axis, Shape cuts, const Shape& origin) const {
+Sharded Group::sharded(const Array& local, Partition partition, const Shape& origin) const {
   Shape own_origin = origin;
-  own_origin[axis] += cuts[rank_];
+  own_origin[partition.axis] += partition.cuts[rank_];
   Sharded array = replicated(local.with_origin(own_origin));
-  array.shape_[axis] = cuts.back();
-  array.origin_ = origin;
-  array.axis_ = axis;
-  array.cuts_ = std::move(cuts);
+  detail::ShardedAccess::split(array, std::move(partition), origin);
   return array;
 }
 
-Sharded Group::share_of(const Array& whole, std::size_t axis) const {
-  const Shape cuts = even_cuts(whole.shape()[axis]);
-  return sharded(part_of(whole, axis, cuts[rank_], cuts[rank_ + 1]), axis, cuts, whole.origin());
+Sharded Group::cut_from(const Array& whole, const Partition& partition) const {
+  return sharded(part_of(whole, partition.axis, share_of(partition.cuts, rank_)), partition, whole.origin());
+}
+
+Sharded Group::leaf_of(const Sharded& array, const Array& leaf) const {
+  if (!array.axis()) return replicated(leaf);
+  Shape origin = leaf.origin();
+  std::ranges::copy(array.origin(), origin.begin());
+  return sharded(leaf, {*array.axis(), array.cuts()}, origin);
 }
 
 }  // namespace ricci::mpi

@@ -1,135 +1,167 @@
 // The Splitter's part for folds and scatters that run along a split axis: each rank makes states, which are merged.
-#include <algorithm>
-
+#include "base/fail.hpp"
 #include "ir/rewrite.hpp"
+#include "reach.hpp"
 #include "splitter.hpp"
+#include "transfer.hpp"
 #include "transform/passes.hpp"
 
 namespace ricci::mpi {
-namespace {
 
 using ir::Expr;
 using ir::Exprs;
 using ir::Op;
 
-constexpr auto is_kernel_index = [](Expr index) { return index->level == 0; };
+namespace {
 
-// Whether blocks of this axis follow one another in row-major order.
-bool is_outermost(std::span<const std::int64_t> extents, std::size_t axis) {
-  return ir::volume(extents.first(axis)) == 1;
+Shape constant_extents(Expr fold) {
+  Shape extents;
+  for (const Expr extent : fold->extents()) extents.push_back(extent->integer());
+  return extents;
 }
 
-void replace(ir::Graph& graph, ir::Kernel& kernel, Expr fold, ir::ExprSpan parts) {
-  const Expr result = graph.tuple(parts);
-  ir::rewrite(graph, kernel, [&](Expr node, ir::ExprSpan) { return node == fold ? result : nullptr; });
-}
+bool uses_axis(Expr value, Expr index) { return (value->axes >> index->position & 1U) != 0; }
+
+std::int64_t elements_of(Expr load) { return ir::volume(load->buffer->shape); }
 
 }  // namespace
+
+// A reducer that does not commute must see each target's terms in order. Blocks of an axis keep it if the axes before
+// have one point each, or choose the target.
+std::optional<Splitter::Split> Splitter::split_of_scatter(const ir::Kernel& kernel) const {
+  const auto& sink = std::get<ir::Scatter>(kernel.sink);
+  const Exprs indices = graph_.indices(0, kernel.domain);
+  const auto is_settled = [&](Expr index) {
+    return index->bits == 1 || std::ranges::count(sink.subscripts, index) != 0;
+  };
+  const auto allowed = [&](Expr index) {
+    return is_kernel_index(index) && (sink.monoid.traits.commutative ||
+                                      std::all_of(indices.begin(), indices.begin() + index->position, is_settled));
+  };
+  const Exprs loads = store_.split_loads(ir::roots(kernel));
+  if (std::optional<Split> split = choose(loads, allowed)) return split;
+  if (indices.empty() || (loads.empty() && greatest_input_ != 0)) return std::nullopt;
+  return Split{indices[0], even_cuts(kernel.domain[0], group_.size())};
+}
 
 // Each rank scatters its share into states of its own. Those are merged, and then join the targets.
 void Splitter::scatter(ir::Kernel kernel) {
   auto& sink = std::get<ir::Scatter>(kernel.sink);
-  const States targets = sink.targets;
+  const Buffers targets = sink.targets;
   for (const ir::Buffer* target : targets) {
     if (!store_.holds(target->slot)) store_.allocate(target->slot);
   }
-  const std::optional<Split> split = choose(store_.split_loads(ir::roots(std::as_const(kernel))), [&](Expr index) {
-    return is_kernel_index(index) && (sink.monoid.traits.commutative || is_outermost(kernel.domain, index->position));
-  });
-  if (!split && !store_.is_split(targets[0]->slot)) return store_.run({kernel});
+  const std::optional<Split> split = split_of_scatter(kernel);
   sink.targets = make_states(sink.monoid, targets[0]->shape);
-  store_.run(split ? pieces(kernel, split->index->position, share_of(split->cuts, group_.rank()))
-                   : std::vector{kernel});
-  if (split) merge(sink.targets, sink.monoid);
-  if (ir::volume(targets[0]->shape) != 0) write(absorb(targets, sink.monoid, loads_of(sink.targets)));
+  if (split) {
+    run_share(kernel, split->index->position, share_of(split->cuts, group_.rank()), sink.monoid.traits.commutative);
+    merge(sink.targets, sink.monoid);
+  } else {
+    store_.run({kernel});
+  }
+  run_kernel(absorb(targets, sink.monoid, loads_of(sink.targets)));
 }
 
-// Computes ahead of the kernel one fold that runs along an operand's split axis, if there is such a fold.
-bool Splitter::hoist_a_fold(ir::Kernel& kernel) {
-  const Exprs sure = transform::unconditional_nodes(kernel);
-  for (const Expr fold : ir::postorder(ir::roots(std::as_const(kernel)))) {
-    if (fold->op != Op::fold || !std::ranges::all_of(fold->extents(), &ir::Node::is_constant) ||
-        !(fold->speculatable || std::ranges::count(sure, fold) != 0)) {
-      continue;
-    }
-    Shape extents;
-    for (const Expr extent : fold->extents()) extents.push_back(extent->integer());
-    const auto is_folded = [&](Expr index) {
-      return index->level == fold->level && index->position < extents.size() &&
-             index == graph_.index(fold->level, index->position, extents[index->position]) &&
-             (fold->traits.commutative || is_outermost(extents, index->position));
-    };
-    const Exprs loads = store_.split_loads({&fold, 1});
-    std::optional<Split> folded = choose(loads, is_folded);
-    const std::optional<Split> kept = choose(loads, is_kernel_index);
-    if (spreads_ && loads.empty() && kernel.domain.empty() && !extents.empty()) {
-      folded = Split{graph_.index(fold->level, 0, extents[0]), group_.even_cuts(extents[0]), nullptr};
-    }
-    if (!folded) continue;
-    if (fold->free_levels > 1) {
-      if (folded->load != nullptr && unnest(kernel, fold, loads)) return true;
-      continue;
-    }
+// Ahead of a scatter with `=`, a kernel stores the reducer's identity in each element that the scatter will touch.
+// Those may be on any rank, so a scatter finds them.
+void Splitter::clear_touched(const ir::Kernel& kernel) {
+  const Expr last = transform::effects_of(kernel);
+  if (last->op != Op::store) internal_error("a kernel has effects other than stores");
+  const ir::Monoid any = ir::primitive_monoid(graph_, ir::Prim::bit_or, std::array{ir::Type::boolean}, 1);
+  const Shape shape = last->buffer->shape;
+  const Buffers touched = make_states(any, shape);
+  const Exprs subscripts(last->subscripts().begin(), last->subscripts().end());
+  run_kernel({kernel.domain, ir::Scatter{any, {graph_.boolean(true)}, touched, subscripts}});
+  ir::Write clear;
+  for (Expr store = last; store->op == Op::store; store = store->operands[0]) {
+    clear.assignments.push_back({store->buffer, graph_.indices(0, shape), store->operands[1], loads_of(touched)[0]});
+  }
+  run_kernel({shape, std::move(clear)});
+}
 
-    Shape domain = kernel.domain;
-    for (std::size_t axis = 0; axis < domain.size(); ++axis)
-      domain[axis] = (fold->axes >> axis & 1U) != 0 ? domain[axis] : 1;
-    const auto is_another = [&](Expr index) {
-      return fold->traits.commutative && is_folded(index) && index != folded->index &&
-             std::ranges::count(folded->load->subscripts(), index) == 0;
-    };
-    const bool all_pairs = kept && ((folded->load->axes >> kept->index->position & 1U) == 0 ||
-                                    ir::volume(kept->load->buffer->shape) >= ir::volume(folded->load->buffer->shape));
-    const Exprs total = all_pairs ? fold_across(fold, domain, *kept, folded)
-                                  : fold_across(fold, domain, *folded, choose(loads, is_another));
-    // The states have extent 1 along the axes that the fold does not use.
-    Exprs indices = graph_.indices(0, kernel.domain);
-    for (std::size_t axis = 0; axis < domain.size(); ++axis)
-      indices[axis] = domain[axis] == 1 ? graph_.integer(0) : indices[axis];
-    replace(graph_, kernel, fold, ir::substitute(graph_, total, {0, indices}));
+// Replaces one fold, inner ones first, that would bring a rank more of an operand than its share.
+bool Splitter::hoist_a_fold(ir::Kernel& kernel) {
+  Exprs folds = ir::postorder(ir::roots(std::as_const(kernel)), [](Expr node) { return node->contains(Op::fold); });
+  std::erase_if(folds, [](Expr node) {
+    return node->op != Op::fold || !std::ranges::all_of(node->extents(), &ir::Node::is_constant);
+  });
+  if (folds.empty()) return false;
+  const Exprs sure = transform::unconditional_nodes(kernel);
+  for (const Expr fold : folds) {
+    const Expr result = fold->speculatable || std::ranges::count(sure, fold) != 0 ? hoisted(kernel, fold) : nullptr;
+    if (result == nullptr) continue;
+    ir::rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan) { return node == fold ? result : nullptr; });
     return true;
   }
   return false;
 }
 
-// A fold that uses the indices of folds around it becomes a kernel over them, unless its results would outgrow its
-// operands.
-bool Splitter::unnest(ir::Kernel& kernel, Expr fold, const Exprs& loads) {
-  Exprs outer;
-  Shape shape;
-  for (const Expr leaf : ir::postorder({&fold, 1})) {
-    if ((leaf->op != Op::index && leaf->op != Op::parameter) || !fold->uses_level(leaf->level)) continue;
-    const auto same_place = [&](Expr known) {
-      return known->level == leaf->level && known->position == leaf->position;
-    };
-    if (leaf->op == Op::parameter || leaf->bits == 0 || std::ranges::any_of(outer, same_place)) return false;
-    outer.push_back(leaf);
-    shape.push_back(static_cast<std::int64_t>(leaf->bits));
-  }
-  if (std::ranges::none_of(loads, [&](Expr load) { return ir::volume(load->buffer->shape) >= ir::volume(shape); })) {
-    return false;
+// What the kernel can use in place of a fold; null if the fold is best left where it is.
+Expr Splitter::hoisted(const ir::Kernel& kernel, Expr fold) {
+  const Shape extents = constant_extents(fold);
+  const Exprs indices = graph_.indices(fold->level, extents), loads = store_.split_loads({&fold, 1});
+  const auto is_folded = [&](Expr index) { return std::ranges::count(indices, index) != 0; };
+  const auto is_inner = [&](Expr index) {
+    return is_folded(index) && ir::volume(std::span(extents).first(index->position)) > 1;
+  };
+  if (const std::optional<Split> inner = choose(loads, is_inner); inner && !fold->traits.commutative) {
+    return nested(fold, inner->index->position);
   }
 
-  // The kernel's own indices go first, or the new ones would be taken for them.
-  Expr lifted = fold;
-  for (unsigned level = 0; level < fold->level; ++level) {
-    ir::Binding binding{level};
-    for (std::size_t k = 0; k < outer.size(); ++k) {
-      if (outer[k]->level != level) continue;
-      binding.indices.resize(std::max<std::size_t>(binding.indices.size(), outer[k]->position + 1));
-      binding.indices[outer[k]->position] = graph_.index(0, k, shape[k]);
-    }
-    lifted = ir::substitute(graph_, lifted, binding);
+  const std::optional<Split> kept = choose(loads, is_kernel_index);
+  std::optional<Split> folded = choose(loads, is_folded);
+  const bool all_pairs =
+      kept && folded && (!uses_axis(folded->load, kept->index) || elements_of(kept->load) >= elements_of(folded->load));
+  if (all_pairs && !is_worth_a_ring(*folded, kernel)) folded.reset();
+  if (folded && fold->free_levels > 1) return precomputed(fold);
+  if (folded && all_pairs) return fold_across(kernel, fold, *kept, folded);
+  if (folded) {
+    std::optional<Split> ring = choose(loads, [&](Expr index) {
+      return is_folded(index) && index != folded->index && std::ranges::count(folded->load->subscripts(), index) == 0;
+    });
+    if (ring && !is_worth_a_ring(*ring, kernel)) ring.reset();
+    return fold_across(kernel, fold, *folded, ring);
   }
-  States results;
+  if (fold->free_levels > 1) return nullptr;
+
+  if (kept) {
+    // The kernel may be shared out along an index that the fold does not use, or not at all.
+    const bool scatters = std::holds_alternative<ir::Scatter>(kernel.sink);
+    const Expr shared = scatters ? split_of_scatter(kernel)->index : placement(kernel).subscript;
+    return shared == nullptr || (shared->axes & fold->axes) == 0 ? precomputed(fold) : nullptr;
+  }
+  // With no operand to follow, a whole reduction is shared out equally.
+  if (!kernel.domain.empty() || indices.empty() || (loads.empty() && greatest_input_ != 0)) return nullptr;
+  return fold_across(kernel, fold, {indices[0], even_cuts(extents[0], group_.size())}, {});
+}
+
+// The fold becomes a kernel over the indices that it uses, unless its results would outgrow its operands.
+Expr Splitter::precomputed(Expr fold) {
+  const std::optional<Exprs> free = free_indices(fold);
+  if (!free) return nullptr;
+  const Shape shape = extents_of(*free);
+  const auto is_greater = [&](Expr load) { return elements_of(load) >= ir::volume(shape); };
+  if (std::ranges::none_of(store_.split_loads({&fold, 1}), is_greater)) return nullptr;
+
+  const Buffers results = new_buffers(fold->parts, shape);
+  run_kernel(assign(results, graph_.parts(lifted(graph_, fold, *free))));
   Exprs parts;
-  for (const ir::Type type : fold->parts) {
-    results.push_back(program_.buffer(program_.add_temporary(ir::dtype_of(type), shape)));
-    parts.push_back(graph_.load(results.back(), outer));
+  for (const ir::Buffer* result : results) parts.push_back(graph_.load(result, *free));
+  return graph_.tuple(parts);
+}
+
+// The same terms in the same order, with the indices from `position` on in a fold of their own.
+Expr Splitter::nested(Expr fold, std::size_t position) const {
+  const unsigned level = fold->level + 1U;
+  if (level > ir::max_level) return nullptr;
+  ir::Binding binding{fold->level, Exprs(position)};
+  for (const Expr extent : fold->extents().subspan(position)) {
+    binding.indices.push_back(graph_.index(level, binding.indices.size() - position, extent->integer()));
   }
-  run_kernel(assign(results, graph_.parts(lifted)));
-  replace(graph_, kernel, fold, parts);
-  return true;
+  const ir::Monoid monoid = ir::monoid_of(fold);
+  const Expr inner = graph_.fold(ir::at_level(graph_, monoid, level), fold->extents().subspan(position),
+                                 ir::substitute(graph_, fold->operands[0]->operands, binding));
+  return graph_.fold(monoid, fold->extents().first(position), graph_.parts(inner));
 }
 
 Expr Splitter::narrowed(Expr fold, std::size_t position, Share share) const {
@@ -140,85 +172,78 @@ Expr Splitter::narrowed(Expr fold, std::size_t position, Share share) const {
   return graph_.fold(ir::monoid_of(fold), extents, ir::substitute(graph_, fold->operands[0]->operands, binding));
 }
 
-// A rank keeps its share of `outer`. It takes the blocks of `ring` one at a time, starting from its own.
-Exprs Splitter::fold_across(Expr fold, const Shape& domain, const Split& outer, const std::optional<Split>& ring) {
+// A rank keeps its share of `outer`, an index of the kernel or of the fold, while the blocks of `ring` go by.
+Expr Splitter::fold_across(const ir::Kernel& kernel, Expr fold, const Split& outer, const std::optional<Split>& ring) {
+  // The states have extent 1 along the axes that the fold does not use.
+  Shape shape = kernel.domain;
+  Exprs at = graph_.indices(0, shape);
+  for (Expr& index : at) {
+    if (uses_axis(fold, index)) continue;
+    shape[index->position] = 1;
+    index = graph_.integer(0);
+  }
   const ir::Monoid monoid = ir::monoid_of(fold);
-  const std::size_t rank = group_.rank(), axis = outer.index->position;
-  const Share own = share_of(outer.cuts, rank);
+  const std::size_t axis = outer.index->position;
+  const Share own = share_of(outer.cuts, group_.rank());
   const bool kept = is_kernel_index(outer.index);
   const std::optional<Partition> partition = kept ? std::optional(Partition{axis, outer.cuts}) : std::nullopt;
-  const States total = make_states(monoid, domain, partition);
-  // The blocks from its own on come first, but belong last.
-  const bool keeps_order = ring && !monoid.traits.commutative;
-  const States later = keeps_order ? make_states(monoid, domain, partition) : total;
-
-  for (std::size_t step = 0; step < (ring ? group_.size() : 1); ++step) {
-    const std::size_t block = (rank + step) % group_.size();
-    const States& states = block < rank ? total : later;
-    const Expr part = ring ? narrowed(fold, ring->index->position, share_of(ring->cuts, block)) : fold;
-    std::vector<ir::Kernel> work;
-    if (part->op == Op::fold && kept) {
-      work = pieces(absorb(states, monoid, graph_.parts(part)), axis, own);
-    } else if (part->op == Op::fold) {
-      for (const Share share : cut_at_owners({&part, 1}, outer.index, own)) {
-        work.push_back(absorb(states, monoid, graph_.parts(narrowed(part, axis, share))));
-      }
+  const auto work_on = [&](Expr part, const Buffers& states) {
+    if (kept) return pieces(absorb(states, monoid, graph_.parts(part)), axis, own);
+    Kernels work;
+    for (const Share share : edges_and_interior({&part, 1}, outer.index, own)) {
+      work.push_back(absorb(states, monoid, graph_.parts(narrowed(part, axis, share))));
     }
-    store_.run(work);
+    return work;
+  };
+
+  const Buffers total = make_states(monoid, shape, partition);
+  if (ring) {
+    // The blocks from its own on come first, but belong last.
+    const Buffers later = monoid.traits.commutative ? total : make_states(monoid, shape, partition);
+    go_round(*ring, [&](Share block, bool before_own) {
+      return work_on(narrowed(fold, ring->index->position, block), before_own ? total : later);
+    });
+    if (later != total) write(absorb(total, monoid, loads_of(later)));
+  } else {
+    store_.run(work_on(fold, total));
   }
-  if (keeps_order) write(absorb(total, monoid, loads_of(later)));
   if (!kept) merge(total, monoid);
-  return loads_of(total);
+  Exprs parts;
+  for (const ir::Buffer* part : total) parts.push_back(graph_.load(part, at));
+  return graph_.tuple(parts);
 }
 
-Splitter::States Splitter::make_states(const ir::Monoid& monoid, const Shape& shape,
-                                       const std::optional<Partition>& partition) {
-  States states;
-  for (const ir::Type type : monoid.identity->parts) {
-    states.push_back(program_.buffer(program_.add_temporary(ir::dtype_of(type), shape)));
-    store_.allocate(states.back()->slot, partition);
-  }
-  if (ir::volume(shape) != 0) write(assign(states, monoid.identity->operands));
+Splitter::Buffers Splitter::make_states(const ir::Monoid& monoid, const Shape& shape,
+                                        const std::optional<Partition>& partition) {
+  Buffers states = new_buffers(monoid.identity->parts, shape);
+  for (const ir::Buffer* part : states) store_.allocate(part->slot, partition);
+  run_kernel(assign(states, monoid.identity->operands));
   return states;
 }
 
-Exprs Splitter::loads_of(const States& states) const {
-  Exprs loads;
-  for (const ir::Buffer* part : states) loads.push_back(graph_.load(part, graph_.indices(0, part->shape)));
-  return loads;
-}
-
-ir::Kernel Splitter::assign(const States& states, ir::ExprSpan values) const {
-  ir::Write sink;
-  for (std::size_t k = 0; k < states.size(); ++k) {
-    sink.assignments.push_back({states[k], graph_.indices(0, states[k]->shape), values[k]});
-  }
-  return {states[0]->shape, std::move(sink)};
-}
-
-ir::Kernel Splitter::absorb(const States& states, const ir::Monoid& monoid, ir::ExprSpan later) const {
+ir::Kernel Splitter::absorb(const Buffers& states, const ir::Monoid& monoid, ir::ExprSpan later) const {
   return assign(states, ir::combine(graph_, monoid, loads_of(states), later));
 }
 
 // Up a binomial tree, which keeps rank order, and down again, so that every rank has the same bits.
-void Splitter::merge(const States& states, const ir::Monoid& monoid) {
+void Splitter::merge(const Buffers& states, const ir::Monoid& monoid) {
   const std::size_t rank = group_.rank(), size = group_.size();
   if (size == 1 || ir::volume(states[0]->shape) == 0) return;
-  const States received = make_states(monoid, states[0]->shape);
-  const auto transfers = [&](bool wanted, std::size_t peer, const States& parts) {
-    std::vector<Group::Transfer> all;
-    for (const ir::Buffer* part : wanted ? parts : States()) all.push_back({peer, store_.at(part->slot).local()});
+  const Buffers received = make_states(monoid, states[0]->shape);
+  const auto transfers = [&](bool wanted, std::size_t peer, const Buffers& parts) {
+    std::vector<Transfer> all;
+    for (const ir::Buffer* part : wanted ? parts : Buffers()) all.push_back({peer, store_.at(part->slot).local()});
     return all;
   };
   const auto is_parent = [&](std::size_t gap) { return rank % (2 * gap) == 0 && rank + gap < size; };
   const auto is_child = [&](std::size_t gap) { return rank % (2 * gap) == gap; };
   std::size_t gap = 1;
   for (; gap < size; gap *= 2) {
-    group_.exchange(transfers(is_child(gap), rank - gap, states), transfers(is_parent(gap), rank + gap, received));
-    store_.run(std::vector(is_parent(gap) ? 1 : 0, absorb(states, monoid, loads_of(received))));
+    exchange(group_, transfers(is_child(gap), rank - gap, states), transfers(is_parent(gap), rank + gap, received));
+    store_.run(Kernels(is_parent(gap) ? 1 : 0, absorb(states, monoid, loads_of(received))));
   }
   for (gap /= 2; gap > 0; gap /= 2) {
-    group_.exchange(transfers(is_parent(gap), rank + gap, states), transfers(is_child(gap), rank - gap, states));
+    exchange(group_, transfers(is_parent(gap), rank + gap, states), transfers(is_child(gap), rank - gap, states));
   }
 }
 

@@ -1,60 +1,69 @@
-// Which rank computes what. Any choice gives the right answer, since the Store fetches whatever a piece reads; these
-// ones keep the greatest operand where it is.
 #include "splitter.hpp"
 
-#include <algorithm>
-
 #include "base/fail.hpp"
-#include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
+#include "reach.hpp"
 #include "transform/passes.hpp"
 
 namespace ricci::mpi {
-namespace {
 
 using ir::Expr;
 using ir::Exprs;
 using ir::Op;
 
-constexpr std::size_t most_pieces = 64;
+namespace {
 
-// The longest index in a subscript, or null.
+// What a rank fetches of another's operand at one time stays under this part of its own share.
+constexpr std::int64_t blocks_in_share = 8;
+// Smaller blocks would cost more in messages and launches than their memory is worth.
+constexpr std::int64_t least_block_bytes = 1 << 20;
+
+std::uint64_t serial_axes(const ir::Assignment& write) {
+  std::uint64_t axes = 0;
+  for (std::size_t axis = 0; axis < write.subscripts.size(); ++axis) {
+    axes |= std::uint64_t{write.subscripts[axis]->contains(Op::step)} << axis;
+  }
+  return axes;
+}
+
+std::span<const ir::Assignment> writes_of(const ir::Kernel& kernel) {
+  const std::vector<ir::Assignment>* writes = ir::assignments(kernel);
+  return writes != nullptr ? std::span(*writes) : std::span<const ir::Assignment>();
+}
+
+// The last value on the way from `good` to `bad` that passes a test which, once failed, is never passed again.
+std::int64_t last_good(std::int64_t good, std::int64_t bad, FunctionRef<bool(std::int64_t)> passes) {
+  while (std::abs(bad - good) > 1) {
+    const std::int64_t middle = good + (bad - good) / 2;
+    (passes(middle) ? good : bad) = middle;
+  }
+  return good;
+}
+
+}  // namespace
+
 Expr leading_index(Expr subscript) {
   Expr leader = nullptr;
-  for (const Expr node : ir::postorder({&subscript, 1})) {
+  for (const Expr node : ir::postorder({&subscript, 1}, [](Expr node) { return node->op != Op::load; })) {
     if (node->op == Op::index && (leader == nullptr || node->bits > leader->bits)) leader = node;
   }
   return leader;
 }
 
-// The values of an index in 0:extent for which `constant + coefficient × index` lies in `own`.
-Share preimage(Share own, std::int64_t constant, std::int64_t coefficient, std::int64_t extent) {
-  if (coefficient < 0) return preimage({1 - own.end, 1 - own.first}, -constant, -coefficient, extent);
-  const auto least_reaching = [&](std::int64_t position) {
-    return position <= constant ? 0 : std::min((position - constant - 1) / coefficient + 1, extent);
-  };
-  return {least_reaching(own.first), least_reaching(own.end)};
-}
-
-[[noreturn]] void cannot_split(std::string_view why) { fail(ErrorKind::shape, "the program cannot be split: {}", why); }
-
-}  // namespace
-
 void Splitter::run() {
-  transform::remove_dead_kernels(program_);
-  const std::vector<ir::Kernel>& kernels = program_.kernels;
-  std::vector<std::size_t> last_use(program_.slots.size()), writers(program_.slots.size());
+  const Kernels& kernels = program_.kernels;
+  const std::size_t slots = program_.slots.size();
+  std::vector<std::size_t> last_use(slots);
+  serial_axes_.resize(slots);
   for (std::size_t k = 0; k < kernels.size(); ++k) {
     for (const ir::Buffer* buffer : ir::buffers_read(kernels[k])) last_use[buffer->slot] = k;
-    for (const ir::Buffer* buffer : ir::buffers_written(kernels[k])) {
-      last_use[buffer->slot] = k;
-      writers[buffer->slot] += buffer->byte_offset == 0 ? 1 : 0;
-    }
+    for (const ir::Buffer* buffer : ir::buffers_written(kernels[k])) last_use[buffer->slot] = k;
+    for (const ir::Assignment& write : writes_of(kernels[k])) serial_axes_[write.buffer->slot] |= serial_axes(write);
   }
-  for (std::size_t slot = 0; slot < writers.size(); ++slot) {
-    spreads_ = spreads_ && !store_.is_split(slot);
-    fresh_.push_back(writers[slot] == 1);
+  for (std::size_t slot = 0; slot < slots; ++slot) {
+    if (store_.is_split(slot)) greatest_input_ = std::max(greatest_input_, program_.slots[slot].layout->size);
   }
+
   for (std::size_t first = 0, end = 0; first < kernels.size(); first = end) {
     const ir::Loop* loop = program_.loop_around(first);
     end = loop != nullptr ? loop->last : first + 1;
@@ -62,49 +71,58 @@ void Splitter::run() {
     for (std::int64_t step = 0; loop != nullptr && step < loop->count; ++step) {
       for (std::size_t k = first; k < end; ++k) run_step(kernels[k], step);
     }
-    for (std::size_t slot = 0; slot < last_use.size(); ++slot) {
+    store_.drop_slots(slots);
+    for (std::size_t slot = 0; slot < slots; ++slot) {
       if (last_use[slot] < end && program_.slots[slot].role == ir::Slot::Role::temporary) store_.release(slot);
     }
   }
-  for (std::size_t slot = 0; slot < last_use.size(); ++slot) {
+  for (std::size_t slot = 0; slot < slots; ++slot) {
     if (program_.slots[slot].role == ir::Slot::Role::output && !store_.holds(slot)) store_.allocate(slot);
   }
 }
 
 void Splitter::run_step(ir::Kernel kernel, std::int64_t step) {
-  if (const std::vector<ir::Assignment>* writes = ir::assignments(kernel)) {
-    for (const ir::Assignment& write : *writes) {
-      const std::size_t slot = write.buffer->slot;
-      if (!store_.is_split(slot) || !write.subscripts[*store_.at(slot).axis()]->contains(Op::step)) continue;
-      cannot_split(
-          fmt::format("a serial index runs along axis {} of the array that it updates, which is the split "
-                      "axis, so each rank would wait for the one before; split another axis",
-                      *store_.at(slot).axis()));
-    }
+  for (const ir::Assignment& write : writes_of(kernel)) {
+    if (!store_.is_split(write.buffer->slot)) continue;
+    const std::size_t axis = *store_.at(write.buffer->slot).axis();
+    if (!write.subscripts[axis]->contains(Op::step)) continue;
+    fail(ErrorKind::shape,
+         "the program cannot be split: a serial index runs along axis {} of the array that it updates, which is the "
+         "split axis, so each rank would wait for the one before; split another axis",
+         axis);
   }
   ir::rewrite(graph_, kernel,
               [&](Expr node, ir::ExprSpan) { return node->op == Op::step ? graph_.size(step) : nullptr; });
+  const std::size_t slots = program_.slots.size();
   run_kernel(std::move(kernel));
+  store_.drop_slots(slots);
 }
 
 void Splitter::run_kernel(ir::Kernel kernel) {
-  if (ir::volume(kernel.domain) == 0) return;
+  if (ir::volume(kernel.domain) == 0 || ir::roots(kernel).empty()) return;
   // No kernel has written an empty array.
   for (const ir::Buffer* buffer : ir::buffers_read(kernel)) {
     if (!store_.holds(buffer->slot)) store_.allocate(buffer->slot);
   }
-  const std::size_t first_state = program_.slots.size();
-  while (hoist_a_fold(kernel)) {
+  if (transform::effects_of(kernel) != nullptr) return clear_touched(kernel);
+  const bool scatters = std::holds_alternative<ir::Scatter>(kernel.sink);
+  for (ir::Kernel& part : scatters ? Kernels{std::move(kernel)} : by_placement(std::move(kernel))) {
+    const std::size_t first_state = program_.slots.size();
+    while (hoist_a_fold(part)) {
+    }
+    if (scatters) {
+      scatter(std::move(part));
+    } else if (!adopt_state(part, first_state)) {
+      write(std::move(part));
+    }
   }
-  std::holds_alternative<ir::Scatter>(kernel.sink) ? scatter(std::move(kernel)) : write(kernel);
-  for (std::size_t slot = first_state; slot < program_.slots.size(); ++slot) store_.release(slot);
 }
 
-std::optional<Splitter::Split> Splitter::choose(const Exprs& loads, FunctionRef<bool(Expr)> allowed) const {
+std::optional<Splitter::Split> Splitter::choose(const Exprs& loads, IndexTest allowed) const {
   std::optional<Split> best;
   for (const Expr load : loads) {
     const Sharded& array = store_.at(load->buffer->slot);
-    const Expr subscript = load->subscripts()[*array.axis()], index = leading_index(subscript);
+    const Expr index = leading_index(load->subscripts()[*array.axis()]);
     if (index == nullptr || index->bits == 0 || !allowed(index)) continue;
     if (best && ir::volume(best->load->buffer->shape) >= ir::volume(load->buffer->shape)) continue;
     const auto extent = static_cast<std::int64_t>(index->bits);
@@ -115,38 +133,79 @@ std::optional<Splitter::Split> Splitter::choose(const Exprs& loads, FunctionRef<
     for (std::int64_t& cut : best->cuts) cut = std::clamp<std::int64_t>(cut - margin, 0, extent);
     best->cuts.front() = 0;
     best->cuts.back() = extent;
-    if (std::abs(margin) > extent / std::ssize(best->cuts) / 4) best->cuts = group_.even_cuts(extent);
+    if (std::abs(margin) > extent / std::ssize(best->cuts) / 4) best->cuts = even_cuts(extent, group_.size());
   }
   return best;
 }
 
-// Cuts a share wherever a load passes from one rank's part to another's. The interior then reads its operands in
-// place, and only the edges need copies.
-std::vector<Share> Splitter::cut_at_owners(ir::ExprSpan roots, Expr index, Share share) const {
-  const Exprs loads = store_.split_loads(roots);
-  const auto owners = [&](Share piece) {
-    Shape ranks;
-    for (const Expr load : loads) {
-      const Sharded& array = store_.at(load->buffer->slot);
-      const Share read = reach(load, *array.axis(), index, piece);
-      for (const std::int64_t position : {read.first, read.end - 1}) {
-        ranks.push_back(std::ranges::upper_bound(array.cuts(), position) - array.cuts().begin());
-      }
-    }
-    return ranks;
-  };
-  std::vector<Share> parts;
-  for (; share.size() > 0; share.first = parts.back().end) {
-    const Shape at_first = owners({share.first, share.first + 1});
-    std::int64_t alike = share.first + 1, unlike = share.end;
-    if (parts.size() + 1 == most_pieces || owners(share) == at_first) alike = share.end;
-    while (unlike - alike > 1) {
-      const std::int64_t middle = alike + (unlike - alike) / 2;
-      (owners({share.first, middle}) == at_first ? alike : unlike) = middle;
-    }
-    parts.push_back({share.first, alike});
+// An operand that is slight beside a rank's share of another is simply fetched, which leaves the kernel in one piece.
+bool Splitter::is_worth_a_ring(const Split& split, const ir::Kernel& kernel) const {
+  std::int64_t greatest = 0;
+  for (const Buffers& buffers : {ir::buffers_read(kernel), ir::buffers_written(kernel)}) {
+    for (const ir::Buffer* buffer : buffers) greatest = std::max(greatest, ir::volume(buffer->shape));
   }
+  const auto ranks = static_cast<std::int64_t>(group_.size());
+  return ranks > 1 && ir::volume(split.load->buffer->shape) > greatest / ranks / blocks_in_share;
+}
+
+// A rank takes the shares of `ring` in turn, starting from its own, and a great share in several blocks.
+void Splitter::go_round(const Split& ring, FunctionRef<Kernels(Share, bool)> work) {
+  const detail::Layout& operand = *program_.slots[ring.load->buffer->slot].layout;
+  const std::size_t rank = group_.rank(), ranks = group_.size();
+  const std::int64_t share_bytes =
+      operand.size / static_cast<std::int64_t>(ranks) * static_cast<std::int64_t>(operand.item_size);
+  const auto blocks =
+      static_cast<std::size_t>(std::clamp<std::int64_t>(share_bytes / least_block_bytes, 1, blocks_in_share));
+  for (std::size_t step = 0; step < ranks; ++step) {
+    const std::size_t owner = (rank + step) % ranks;
+    const Share share = share_of(ring.cuts, owner);
+    const Shape cuts = even_cuts(share.size(), blocks);
+    for (std::size_t k = 0; k < blocks; ++k) {
+      const Share block{share.first + cuts[k], share.first + cuts[k + 1]};
+      store_.run(block.size() > 0 ? work(block, owner < rank) : Kernels());
+    }
+  }
+}
+
+// Runs a rank's share of one axis. If an operand is split along another, its blocks go round.
+void Splitter::run_share(const ir::Kernel& kernel, std::size_t axis, Share share, bool in_any_order) {
+  const std::optional<Split> ring = choose(store_.split_loads(ir::roots(kernel)), [&](Expr index) {
+    return in_any_order && is_kernel_index(index) && index->position != axis;
+  });
+  if (!ring || !is_worth_a_ring(*ring, kernel)) return store_.run(pieces(kernel, axis, share));
+  go_round(*ring,
+           [&](Share block, bool) { return pieces(narrowed(kernel, ring->index->position, block), axis, share); });
+}
+
+// The loads that a rank can read in place at the middle of its share, it reads in place throughout the interior. So
+// only the edges need copies.
+std::vector<Share> Splitter::edges_and_interior(ir::ExprSpan roots, Expr index, Share share) const {
+  if (share.size() == 0) return {};
+  const auto is_local = [&](Expr load, Share part) {
+    const std::size_t slot = load->buffer->slot;
+    return store_.own(slot).holds(reach(load, *store_.at(slot).axis(), index, part));
+  };
+  const std::int64_t middle = share.first + share.size() / 2;
+  Exprs loads = store_.split_loads(roots);
+  std::erase_if(loads, [&](Expr load) { return is_local(load, share) || !is_local(load, {middle, middle + 1}); });
+  const auto all_local = [&](Share part) {
+    return std::ranges::all_of(loads, [&](Expr load) { return is_local(load, part); });
+  };
+  const std::int64_t first =
+      last_good(middle, share.first - 1, [&](std::int64_t at) { return all_local({at, middle + 1}); });
+  const std::int64_t end =
+      last_good(middle + 1, share.end + 1, [&](std::int64_t at) { return all_local({first, at}); });
+  std::vector<Share> parts{{share.first, first}, {first, end}, {end, share.end}};
+  std::erase_if(parts, [](Share part) { return part.size() == 0; });
   return parts;
+}
+
+Splitter::Kernels Splitter::pieces(const ir::Kernel& kernel, std::size_t axis, Share share) const {
+  Kernels all;
+  for (const Share part : edges_and_interior(ir::roots(kernel), graph_.index(0, axis, kernel.domain[axis]), share)) {
+    all.push_back(narrowed(kernel, axis, part));
+  }
+  return all;
 }
 
 ir::Kernel Splitter::narrowed(ir::Kernel kernel, std::size_t axis, Share share) const {
@@ -157,52 +216,25 @@ ir::Kernel Splitter::narrowed(ir::Kernel kernel, std::size_t axis, Share share) 
   return kernel;
 }
 
-std::vector<ir::Kernel> Splitter::pieces(const ir::Kernel& kernel, std::size_t axis, Share share) const {
-  std::vector<ir::Kernel> all;
-  for (const Share part : cut_at_owners(ir::roots(kernel), graph_.index(0, axis, kernel.domain[axis]), share)) {
-    all.push_back(narrowed(kernel, axis, part));
-  }
-  return all;
+Splitter::Buffers Splitter::new_buffers(std::span<const ir::Type> types, const Shape& shape) {
+  Buffers buffers;
+  for (const ir::Type type : types)
+    buffers.push_back(program_.buffer(program_.add_temporary(ir::dtype_of(type), shape)));
+  return buffers;
 }
 
-// Each rank computes the elements that it holds. A new array is split as its greatest operand is.
-void Splitter::write(const ir::Kernel& kernel) {
-  const std::vector<const ir::Buffer*> targets = ir::buffers_written(kernel);
-  const std::vector<ir::Assignment>& writes = std::get<ir::Write>(kernel.sink).assignments;
-  const Exprs subscripts = writes.empty() ? Exprs() : writes[0].subscripts;
-  const auto axis_of = [&](Expr index) {
-    return static_cast<std::size_t>(std::ranges::find(subscripts, index) - subscripts.begin());
-  };
-  std::optional<Partition> partition;
-  const std::optional<Split> split = choose(store_.split_loads(ir::roots(kernel)), [&](Expr index) {
-    return axis_of(index) < subscripts.size() &&
-           writes[0].buffer->shape[axis_of(index)] == kernel.domain[index->position];
-  });
-  if (split) {
-    partition = Partition{axis_of(split->index), split->cuts};
-  } else if (spreads_ && !subscripts.empty() && subscripts[0]->op == Op::index && !store_.holds(targets[0]->slot) &&
-             targets[0]->slot < fresh_.size() && fresh_[targets[0]->slot]) {
-    partition = Partition{0, group_.even_cuts(targets[0]->shape[0])};
-  }
-  for (const ir::Buffer* target : targets) {
-    if (!store_.holds(target->slot)) store_.allocate(target->slot, partition);
-  }
-  if (targets.empty() || !store_.is_split(targets[0]->slot)) return store_.run({kernel});
+Exprs Splitter::loads_of(const Buffers& buffers) const {
+  Exprs loads;
+  for (const ir::Buffer* buffer : buffers) loads.push_back(graph_.load(buffer, graph_.indices(0, buffer->shape)));
+  return loads;
+}
 
-  const Sharded& target = store_.at(targets[0]->slot);
-  const Share own = share_of(target.cuts(), group_.rank());
-  const ir::Linear form = writes.empty() ? ir::Linear() : ir::linear_form(subscripts[*target.axis()]);
-  if (writes.empty() || form.terms.size() > 1 || (!form.terms.empty() && form.terms[0].atom->op != Op::index)) {
-    cannot_split(
-        fmt::format("an update's subscript on axis {}, the split axis, is not a multiple of one index plus a "
-                    "constant; make a new array with :=, or split another axis",
-                    *target.axis()));
+ir::Kernel Splitter::assign(const Buffers& buffers, ir::ExprSpan values) const {
+  ir::Write sink;
+  for (std::size_t k = 0; k < buffers.size(); ++k) {
+    sink.assignments.push_back({buffers[k], graph_.indices(0, buffers[k]->shape), values[k]});
   }
-  if (form.terms.empty()) {
-    return store_.run(std::vector(own.first <= form.constant && form.constant < own.end ? 1 : 0, kernel));
-  }
-  const std::size_t axis = form.terms[0].atom->position;
-  store_.run(pieces(kernel, axis, preimage(own, form.constant, form.terms[0].coefficient, kernel.domain[axis])));
+  return {buffers[0]->shape, std::move(sink)};
 }
 
 }  // namespace ricci::mpi

@@ -1,11 +1,12 @@
-// Shares out a program's kernels, one after another. Every rank makes the same choices, from shapes alone.
+// Shares out a program's kernels, one after another. Every rank makes the same choices, from shapes alone. Any choice
+// gives the right answer, since the Store fetches whatever a piece reads; these ones keep great operands where they
+// are.
 #pragma once
 
 #include "store.hpp"
 
 namespace ricci::mpi {
 
-/// Its parts are in splitter.cpp and reductions.cpp.
 class Splitter {
  public:
   Splitter(const Group& group, ir::Program& program, Store& store)
@@ -20,39 +21,67 @@ class Splitter {
     ir::Expr index;
     Shape cuts;
     /// The greatest operand that is split along it, if any.
-    ir::Expr load;
+    ir::Expr load = nullptr;
   };
-  /// One buffer for each part of a monoid's state.
-  using States = std::vector<const ir::Buffer*>;
+  /// A subscript of a Write's targets, and the positions of it that each rank holds. Null if every rank holds all.
+  struct Placement {
+    ir::Expr subscript = nullptr;
+    Shape cuts{};
+    friend bool operator==(const Placement&, const Placement&) = default;
+  };
+  using Buffers = std::vector<const ir::Buffer*>;
+  using Kernels = std::vector<ir::Kernel>;
+  using IndexTest = FunctionRef<bool(ir::Expr)>;
 
-  void run_kernel(ir::Kernel kernel);
+  // splitter.cpp: the program's order, and how a kernel is cut into pieces.
   void run_step(ir::Kernel kernel, std::int64_t step);
-  void write(const ir::Kernel& kernel);
-  void scatter(ir::Kernel kernel);
-  bool hoist_a_fold(ir::Kernel& kernel);
-  bool unnest(ir::Kernel& kernel, ir::Expr fold, const ir::Exprs& loads);
-  ir::Exprs fold_across(ir::Expr fold, const Shape& domain, const Split& outer, const std::optional<Split>& ring);
-
-  std::optional<Split> choose(const ir::Exprs& loads, FunctionRef<bool(ir::Expr)> allowed) const;
-  std::vector<Share> cut_at_owners(ir::ExprSpan roots, ir::Expr index, Share share) const;
+  void run_kernel(ir::Kernel kernel);
+  std::optional<Split> choose(const ir::Exprs& loads, IndexTest allowed) const;
+  bool is_worth_a_ring(const Split& split, const ir::Kernel& kernel) const;
+  void go_round(const Split& ring, FunctionRef<Kernels(Share block, bool before_own)> work);
+  void run_share(const ir::Kernel& kernel, std::size_t axis, Share share, bool in_any_order);
+  std::vector<Share> edges_and_interior(ir::ExprSpan roots, ir::Expr index, Share share) const;
+  Kernels pieces(const ir::Kernel& kernel, std::size_t axis, Share share) const;
   ir::Kernel narrowed(ir::Kernel kernel, std::size_t axis, Share share) const;
-  ir::Expr narrowed(ir::Expr fold, std::size_t position, Share share) const;
-  std::vector<ir::Kernel> pieces(const ir::Kernel& kernel, std::size_t axis, Share share) const;
+  Buffers new_buffers(std::span<const ir::Type> types, const Shape& shape);
+  ir::Exprs loads_of(const Buffers& buffers) const;
+  ir::Kernel assign(const Buffers& buffers, ir::ExprSpan values) const;
 
-  States make_states(const ir::Monoid& monoid, const Shape& shape, const std::optional<Partition>& partition = {});
-  ir::Exprs loads_of(const States& states) const;
-  ir::Kernel assign(const States& states, ir::ExprSpan values) const;
-  ir::Kernel absorb(const States& states, const ir::Monoid& monoid, ir::ExprSpan later) const;
-  void merge(const States& states, const ir::Monoid& monoid);
+  // writes.cpp: each rank computes the elements that it holds.
+  Placement placement(const ir::Kernel& kernel) const;
+  Placement placement_of_new(const ir::Kernel& kernel) const;
+  Kernels by_placement(ir::Kernel kernel);
+  void copy_endangered_operands(ir::Kernel& kernel);
+  bool adopt_state(const ir::Kernel& kernel, std::size_t first_state);
+  void write(ir::Kernel kernel);
+
+  // reductions.cpp: each rank makes states, which are merged. There is a buffer for each part of a state.
+  std::optional<Split> split_of_scatter(const ir::Kernel& kernel) const;
+  void scatter(ir::Kernel kernel);
+  void clear_touched(const ir::Kernel& kernel);
+  bool hoist_a_fold(ir::Kernel& kernel);
+  ir::Expr hoisted(const ir::Kernel& kernel, ir::Expr fold);
+  ir::Expr precomputed(ir::Expr fold);
+  ir::Expr nested(ir::Expr fold, std::size_t position) const;
+  ir::Expr narrowed(ir::Expr fold, std::size_t position, Share share) const;
+  ir::Expr fold_across(const ir::Kernel& kernel, ir::Expr fold, const Split& outer, const std::optional<Split>& ring);
+  Buffers make_states(const ir::Monoid& monoid, const Shape& shape, const std::optional<Partition>& partition = {});
+  ir::Kernel absorb(const Buffers& states, const ir::Monoid& monoid, ir::ExprSpan later) const;
+  void merge(const Buffers& states, const ir::Monoid& monoid);
 
   const Group& group_;
   ir::Program& program_;
   ir::Graph& graph_;
   Store& store_;
-  /// With no split operand to follow, work is shared along first axes: whole reductions, and the arrays in `fresh_`.
-  bool spreads_ = true;
-  /// For each slot, whether just one kernel writes it.
-  std::vector<bool> fresh_;
+  /// The elements in the greatest split input; 0 if there is none.
+  std::int64_t greatest_input_ = 0;
+  /// For each of the program's own slots, a bit for each axis that a serial index updates it along.
+  std::vector<std::uint64_t> serial_axes_;
 };
+
+/// The longest index in a subscript, leaving out those that only pick the values of a gather; or null.
+ir::Expr leading_index(ir::Expr subscript);
+
+inline constexpr auto is_kernel_index = [](ir::Expr index) { return index->level == 0; };
 
 }  // namespace ricci::mpi

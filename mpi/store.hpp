@@ -7,22 +7,6 @@
 
 namespace ricci::mpi {
 
-/// The positions from `first` up to `end`.
-struct Share {
-  std::int64_t first = 0, end = 0;
-  std::int64_t size() const { return end - first; }
-};
-
-inline Share share_of(const Shape& cuts, std::size_t rank) { return {cuts[rank], cuts[rank + 1]}; }
-
-struct Partition {
-  std::size_t axis;
-  Shape cuts;
-};
-
-/// The positions along `axis` that a load may read, while `index`, if it is not null, stays within `share`.
-Share reach(ir::Expr load, std::size_t axis, ir::Expr index = nullptr, Share share = {});
-
 class Store {
  public:
   /// `options` name the device.
@@ -32,23 +16,32 @@ class Store {
   bool holds(std::size_t slot) const { return slot < arrays_.size() && arrays_[slot]; }
   bool is_split(std::size_t slot) const { return holds(slot) && at(slot).axis(); }
   const Sharded& at(std::size_t slot) const { return *arrays_[slot]; }
+  /// What this rank holds of a split slot's axis.
+  Share own(std::size_t slot) const { return share_of(at(slot).cuts(), group_.rank()); }
+
   void put(std::size_t slot, const Sharded& array);
-  void release(std::size_t slot);
-  /// Collective. With no partition, every rank gets room for all of it.
+  /// Gives `local` the slot's origins and axis names. With no partition, it is the whole.
+  void put(std::size_t slot, const Array& local, const std::optional<Partition>& partition);
+  /// Collective.
   void allocate(std::size_t slot, const std::optional<Partition>& partition = {});
+  void release(std::size_t slot);
+  /// Takes the slots from `first` on out of the program again.
+  void drop_slots(std::size_t first);
 
   /// The loads of split slots at or under `roots`.
   ir::Exprs split_loads(ir::ExprSpan roots) const;
 
-  /// Collective. Runs this rank's pieces of one kernel, if any, once it has what they read from other ranks. They
-  /// write only elements that it holds.
-  void run(const std::vector<ir::Kernel>& pieces) const;
+  /// Collective. Runs this rank's pieces of one kernel, if any, in order, once it has what they read from other ranks.
+  /// They write only elements that it holds.
+  void run(const std::vector<ir::Kernel>& pieces);
 
  private:
   struct Window;
-  bool reads_in_place(ir::Expr load, const std::vector<ir::Kernel>& pieces) const;
+  struct Copies;
+
+  void survey(const ir::Exprs& loads, Copies& copies);
   Window held(std::size_t slot) const;
-  void run_locally(ir::Kernel piece, FunctionRef<Window(ir::Expr)> window_of) const;
+  void run_locally(ir::Kernel piece, const Copies& copies) const;
 
   const Group& group_;
   ir::Program& program_;

@@ -1,6 +1,6 @@
 // Arrays and programs that are split among MPI ranks: see docs/mpi.md. Link `ricci::mpi`.
 //
-// Every function but Sharded's accessors is collective: all ranks call it, and an error on one is thrown on all.
+// Free functions and `gather` are collective: all ranks call it, and an error on one is thrown on all.
 #pragma once
 
 #include <mpi.h>
@@ -9,6 +9,12 @@
 
 #include <ricci/folds.hpp>
 #include <ricci/kernel.hpp>
+
+namespace ricci::detail {
+
+struct ShardedAccess;
+
+}  // namespace ricci::detail
 
 namespace ricci::mpi {
 
@@ -39,9 +45,12 @@ class Sharded {
   /// The same data with other first indices, or with names for the axes.
   Sharded with_origin(const Shape& origin) const;
   Sharded with_axes(std::vector<std::string> names) const;
+  Sharded with_axes(std::initializer_list<const char*> names) const;
+  /// One field of records, split as they are.
+  Sharded field(std::string_view name) const;
 
  private:
-  friend class Group;
+  friend struct detail::ShardedAccess;
 
   Array local_;
   Shape shape_{0}, origin_{0}, cuts_;

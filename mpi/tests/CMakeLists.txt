@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
-add_executable(test_mpi main.cpp arrays_test.cpp cases_test.cpp eval_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(test_mpi ${sources})
 target_include_directories(test_mpi PRIVATE ..)
 target_link_libraries(test_mpi PRIVATE ricci::mpi test_support)
 

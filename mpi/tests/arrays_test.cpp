@@ -6,6 +6,7 @@
 #include <ricci/npy.hpp>
 
 #include "support.hpp"
+#include "transfer.hpp"
 
 namespace {
 
@@ -95,8 +96,8 @@ TEST(Sharded, DISABLED_MessagesPassTwoGibibytes) {
   const std::span<std::uint8_t> all = bytes.span<std::uint8_t>();
   const auto marks = [&] { return std::vector<int>{all.front(), all[std::size_t{1} << 30], all.back()}; };
   all.front() = all[std::size_t{1} << 30] = all.back() = group.rank() == 0 ? 42 : 0;
-  const std::vector<ri::mpi::Group::Transfer> one{{1 - group.rank(), bytes}}, none;
-  group.rank() == 0 ? group.exchange(one, none) : group.exchange(none, one);
+  const std::vector<ri::mpi::Transfer> one{{1 - group.rank(), bytes}}, none;
+  group.rank() == 0 ? exchange(group, one, none) : exchange(group, none, one);
   EXPECT_EQ(marks(), (std::vector{42, 42, 42}));
 }
 

@@ -1,6 +1,5 @@
 // Programs on sharded arguments, against one process on the reference device.
 #include <ricci/function.hpp>
-#include <ricci/reducers.hpp>
 
 #include "support.hpp"
 
@@ -66,11 +65,6 @@ TEST(Eval, NestedReductionsSendStatesAndNotOperands) {
 }
 
 TEST(Eval, ReducersThatDoNotCommuteKeepTheirOrder) {
-  static const bool registered = [] {
-    ri::register_reducer("latest", [](const ri::Value& a, const ri::Value& b) { return ri::where(b != 0, b, a); });
-    return true;
-  }();
-  EXPECT_TRUE(registered);
   const Operand x{"x", numbers({9})}, y{"y", numbers({8}, ri::float64, 1)};
   check("(latest) s[j] := A[i,j]", {{"A", numbers({9, 4})}});
   check("(latest) s := A[i,j]", {{"A", numbers({3, 8}), 1}});
@@ -141,9 +135,6 @@ TEST(Eval, WhatCannotBeSplitSaysWhy) {
   const ri::mpi::Sharded x = shard(numbers({6}));
   EXPECT_TRUE(throws(ri::ErrorKind::shape, "serial index",
                      [&] { ri::mpi::eval("x[t] += x[t-1] (t in 1:6 serial)", {{"x", x}}); }));
-  const ri::mpi::Sharded band = shard(numbers({6, 3}));
-  EXPECT_TRUE(throws(ri::ErrorKind::shape, "not a multiple of one index",
-                     [&] { ri::mpi::eval("B[i+j,j] = 1 (i in 0:4)", {{"B", band}}); }));
 }
 
 }  // namespace

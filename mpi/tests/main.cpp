@@ -1,5 +1,7 @@
 #include <complex>
 
+#include <ricci/reducers.hpp>
+
 #include "support.hpp"
 
 namespace support {
@@ -20,9 +22,9 @@ ri::Array numbers(const ri::Shape& shape, ri::DType type, int seed) {
 
 ri::mpi::Sharded shard(const ri::Array& whole, std::size_t axis) {
   const ri::mpi::Group group = world();
-  ri::Shape cuts = group.even_cuts(whole.shape()[axis]);
+  ri::Shape cuts = ri::mpi::even_cuts(whole.shape()[axis], group.size());
   if (group.size() > 2) cuts[2] = cuts[1];
-  const ri::Array part = ri::mpi::part_of(whole, axis, cuts[group.rank()], cuts[group.rank() + 1]);
+  const ri::Array part = ri::mpi::part_of(whole, axis, ri::mpi::share_of(cuts, group.rank()));
   return ri::mpi::from_local(part.to(ri::reference()).copy().to(whole.device()), {static_cast<std::int64_t>(axis)});
 }
 
@@ -61,6 +63,8 @@ int main(int argc, char** argv) {
   GTEST_FLAG_SET(brief, support::world().rank() != 0);
   testing::InitGoogleTest(&argc, argv);
   support::device();
+  // It is associative, but does not commute and has no identity that Ricci knows of.
+  ri::register_reducer("latest", [](const ri::Value& a, const ri::Value& b) { return ri::where(b != 0, b, a); });
   const int status = RUN_ALL_TESTS();
   MPI_Finalize();
   return status;
