@@ -13,3 +13,16 @@ install(FILES ${CMAKE_CURRENT_LIST_DIR}/ricci-config.cmake ${PROJECT_BINARY_DIR}
 file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(${CMAKE_CURRENT_LIST_DIR}/ricci.pc.in ricci.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/ricci.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT development)
+
+# Code of these is compiled into the library or the command: see docs/licences.md. A wheel adds to them.
+find_file(XXHASH_HEADER xxhash.h REQUIRED)
+set(compiled_in ${XXHASH_HEADER} ${fmt_DIR} ${CLI11_DIR} ${nlohmann_json_DIR})
+if(SLEEF_LIBRARY)
+  list(APPEND compiled_in ${LLVM_CONFIG} ${TBB_DIR} ${SLEEF_LIBRARY})
+endif()
+set(notices ${CMAKE_INSTALL_DOCDIR}/third-party)
+if(SKBUILD)
+  set(notices ${SKBUILD_METADATA_DIR}/licenses)
+endif()
+install(CODE "include(\"${CMAKE_CURRENT_LIST_DIR}/Notices.cmake\")
+              install_notices(\"${notices}\" \"${compiled_in}\")" COMPONENT runtime)

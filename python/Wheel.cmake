@@ -16,3 +16,23 @@ install(CODE [[
     file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/lib/${name})
   endforeach()
 ]] COMPONENT runtime)
+
+# The notices of those libraries, and of the headers that the extension is compiled from.
+set(notices ${SKBUILD_METADATA_DIR}/licenses)
+install(CODE "include(\"${PROJECT_SOURCE_DIR}/cmake/Notices.cmake\")
+              install_notices(\"${notices}\" \${libraries})" COMPONENT runtime)
+
+foreach(package nanobind numpy)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "if True:
+    from importlib.metadata import files
+    found = (f for f in files('${package}') if f.parts[0].endswith('.dist-info') and f.stem == 'LICENSE')
+    print(min(found, key=lambda f: len(f.parts)).locate(), end='')" OUTPUT_VARIABLE notice COMMAND_ERROR_IS_FATAL ANY)
+  install(FILES ${notice} DESTINATION ${notices}/${package} COMPONENT runtime)
+endforeach()
+
+# nanobind brings this hash map, whose notice is the comment at its top.
+file(READ ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h header)
+string(FIND "${header}" "#ifndef" length)
+string(SUBSTRING "${header}" 0 ${length} notice)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/robin-map/LICENSE "${notice}")
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/robin-map DESTINATION ${notices} COMPONENT runtime)

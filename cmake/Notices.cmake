@@ -1,0 +1,26 @@
+# Included while installing: copies the licence notices of other people's code from the packages that supplied it.
+
+# Each further argument is a file or folder that the build used. Its package gets a folder in `destination`.
+function(install_notices destination)
+  cmake_path(ABSOLUTE_PATH destination BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}")
+  foreach(path ${ARGN})
+    # A package may list under /lib what is found under /usr/lib.
+    file(REAL_PATH ${path} path)
+    string(REGEX REPLACE "^(/usr)?/" "*/" pattern ${path})
+    execute_process(COMMAND dpkg-query --search ${pattern} OUTPUT_VARIABLE owner ERROR_QUIET)
+    string(REGEX MATCH "^[^:,]+" package "${owner}")
+    set(notice /usr/share/doc/${package}/copyright)
+    if(NOT package OR NOT EXISTS ${notice})
+      message(WARNING "No Debian package has a notice for ${path}. "
+                      "Before you pass this build on, add that notice to ${destination}")
+      continue()
+    endif()
+    # Debian's notices only point to this licence, which asks to be given in full.
+    file(STRINGS ${notice} apache REGEX "common-licenses/Apache-2.0")
+    if(apache)
+      list(APPEND notice /usr/share/common-licenses/Apache-2.0)
+    endif()
+    file(INSTALL ${notice} DESTINATION "${destination}/${package}" MESSAGE_NEVER)
+  endforeach()
+  set(CMAKE_INSTALL_MANIFEST_FILES ${CMAKE_INSTALL_MANIFEST_FILES} PARENT_SCOPE)
+endfunction()
