@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <complex>
 #include <optional>
 
@@ -78,6 +79,20 @@ Argument scalar(const Number& number) {
   }
 }
 
+/// Whether it loses nothing but precision as a `type`.
+bool fits(const Number& number, DType type) {
+  if (is_complex(type)) return true;
+  if (number.value.imag() != 0) return false;
+  if (is_float(type)) return true;
+  const long double exact = number.type > uint64 ? number.value.real()
+                            : number.type == uint64
+                                ? static_cast<long double>(static_cast<std::uint64_t>(number.integer))
+                                : static_cast<long double>(number.integer);
+  const int bits = type == bool_ ? 1 : static_cast<int>(8 * size_of(type)) - (is_signed_integer(type) ? 1 : 0);
+  const long double end = std::ldexp(1.0L, bits);
+  return exact == std::trunc(exact) && exact < end && exact >= (is_signed_integer(type) ? -end : 0);
+}
+
 DType named_type(std::string_view name, std::string_view context) {
   if (const auto type = parse_dtype(name)) return *type;
   throw UsageError(fmt::format("'{}' in '{}' is not an element type, such as float32 or int64", name, context));
@@ -99,6 +114,12 @@ class ListParser {
                          : found == int64    ? gather<std::int64_t>(&Number::integer)
                                              : gather<bool>(&Number::integer);
     const DType wanted = typed ? named_type(rest_, text_) : found;
+    for (const Number& number : numbers_) {
+      if (!fits(number, wanted)) {
+        throw Error(ErrorKind::type, fmt::format("the list '{}' holds a number that is no {}; choose a wider type",
+                                                 text_.substr(0, 80), to_string(wanted)));
+      }
+    }
     return wanted == found ? values : values.astype(wanted);
   }
 

@@ -58,6 +58,16 @@ TEST(Cli, AScalarsSpellingGivesItsType) {
   EXPECT_EQ(shell.ricci("eval 's := c' c=-9007199254740993").out, "-9007199254740993\n");
 }
 
+TEST(Cli, AListsNumbersMustFitItsType) {
+  const Shell shell;
+  for (const std::string list :
+       {"[128]:int8", "[-1]:uint64", "[1.5]:int32", "[nan]:int64", "[2]:bool", "[1im]:float32"}) {
+    EXPECT_TRUE(shell.fails(1, "eval 's := x[i]' x=" + list, {"ricci: type error: ", list}));
+  }
+  EXPECT_EQ(shell.ricci("eval 'y[i] := x[i]' x=[-128,127.0]:int8").out, "[-128, 127]\n");
+  EXPECT_EQ(shell.ricci("eval 'y[i] := x[i]' x=[9223372036854775807]:int64").out, "[9223372036854775807]\n");
+}
+
 TEST(Cli, GeneratorsAreSeededByPositionUnlessTold) {
   const Shell shell;
   const std::string same = "eval '(&) s := x[i,j] == y[i,j]' ";
