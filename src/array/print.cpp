@@ -10,7 +10,7 @@
 namespace ricci {
 namespace {
 
-constexpr std::int64_t most_shown_in_full = 1000, shown_at_each_end = 3;
+constexpr std::int64_t most_shown_in_full = 1000, shown_at_each_end = 3, most_copied_at_once = 1 << 20;
 
 template <class T>
 T read(const std::byte* at) {
@@ -57,6 +57,10 @@ std::string element_text(DType type, const std::byte* at) {
 
 /// Rows go on lines of their own, unless the array is a field inside a record.
 void print(std::ostream& out, const Array& array, bool abbreviate, std::size_t indent, bool one_line) {
+  // Of a large array on a GPU, only the parts that are shown are fetched.
+  if (!array.device().is_host() && (!abbreviate || array.size() <= most_copied_at_once)) {
+    return print(out, array.to(cpu()), abbreviate, indent, one_line);
+  }
   if (array.rank() == 0 && array.dtype() != DType::record) {
     out << element_text(array.dtype(), static_cast<const std::byte*>(array.data()));
     return;
@@ -91,7 +95,7 @@ void print(std::ostream& out, const Array& array, bool abbreviate, std::size_t i
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Array& array) {
-  print(out, array.device().is_host() ? array : array.to(cpu()), array.size() > most_shown_in_full, 0, false);
+  print(out, array, array.size() > most_shown_in_full, 0, false);
   return out;
 }
 
