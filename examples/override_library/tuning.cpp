@@ -1,5 +1,6 @@
 // Replaces the model's activation with a cheaper one, knowing only its name. Loading this library is enough.
 #include <ricci/function.hpp>
+#include <ricci/math.hpp>
 
 namespace ri = ricci;
 

@@ -22,6 +22,9 @@ namespace detail {
 template <class T>
 concept HostScalar = !std::is_base_of_v<Array, T> && (ComplexLike<T> || std::is_convertible_v<const T&, double>);
 
+template <class F>
+concept PlainFunction = !std::is_same_v<F, Argument> && !std::is_base_of_v<Array, F> && !HostScalar<F> && Traceable<F>;
+
 /// A borrowed argument, so that a warm call copies no handle.
 struct ArgumentView {
   enum class Kind : std::uint8_t { array, list, function, scalar };
@@ -72,6 +75,8 @@ class Argument {
   Argument(std::vector<Array> list) : list_(std::move(list)) { view_.kind = Kind::list; }
   Argument(std::initializer_list<Array> list) : Argument(std::vector<Array>(list)) {}
   Argument(const Function& function) : function_(std::make_shared<const Function>(function)) { view_ = *function_; }
+  template <detail::PlainFunction F>
+  Argument(const F& function) : Argument(Function(function)) {}
   template <detail::HostScalar T>
   Argument(const T& number) : view_(number) {}
 

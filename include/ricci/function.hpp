@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include <ricci/detail/pack.hpp>
 #include <ricci/device.hpp>
@@ -65,8 +66,29 @@ Callable make_callable(F function) {
   return make_callable(std::move(function), parameter_types<F>());
 }
 
-/// Runs a function on the host, on host numbers that count as `types`, and gives a host number of `result_type`.
-Value call_on_host(const Function& function, Arguments arguments, std::span<const DType> types, DType result_type);
+/// A host number or dual number as a Value that keeps its C++ type.
+template <class T>
+Value strong_value(const T& number) {
+  if constexpr (DualLike<T>) {
+    return make_dual(strong_value(number.value), strong_value(number.partial));
+  } else {
+    return cast<T>(Value(number));
+  }
+}
+
+/// The inverse, from the host numbers that it is made of.
+template <class T>
+T take_numbers(const Value*& next) {
+  if constexpr (DualLike<T>) {
+    return T{take_numbers<decltype(T::value)>(next), take_numbers<decltype(T::value)>(next)};
+  } else {
+    return unpack<T>(*next++);
+  }
+}
+
+/// Runs a function on the host, and gives the numbers in its result. `operands` makes a tuple: something of the
+/// result's type, and then the arguments.
+std::vector<Value> call_on_host(const Function& function, Body operands);
 Value intrinsic(std::string_view name, DType type, std::initializer_list<Value> arguments);
 void register_reducer(std::string_view name, const Function& operation, std::function<Value()> identity);
 
@@ -111,9 +133,12 @@ class Function {
     requires(!detail::holds_value<First>() && ... && !detail::holds_value<Rest>())
   std::common_type_t<First, Rest...> operator()(const First& first, const Rest&... rest) const {
     using Result = std::common_type_t<First, Rest...>;
-    const Value arguments[] = {first, rest...};
-    const DType types[] = {dtype_of<First>, dtype_of<Rest>...};
-    return detail::unpack<Result>(detail::call_on_host(*this, arguments, types, dtype_of<Result>));
+    const std::vector<Value> numbers = detail::call_on_host(*this, [&](detail::Arguments) {
+      using detail::strong_value;
+      return detail::make_tuple_value(std::array{strong_value(Result{}), strong_value(first), strong_value(rest)...});
+    });
+    const Value* next = numbers.data();
+    return detail::take_numbers<Result>(next);
   }
 
   const std::shared_ptr<detail::Definition>& detail_definition() const { return definition_; }
@@ -126,13 +151,6 @@ class Function {
 template <class... Given>
 Value intrinsic(std::string_view name, DType type, const Given&... arguments) {
   return detail::intrinsic(name, type, {Value(arguments)...});
-}
-
-/// `x` held between 0 and 1, with 0 for NaN. It is one instruction on a GPU.
-Value saturate(const Value& x);
-template <detail::Arithmetic T>
-constexpr T saturate(T x) {
-  return x > 0 ? (x < 1 ? x : T{1}) : T{0};
 }
 
 /// Makes a named function known to the notation. Registering the same object again is harmless.

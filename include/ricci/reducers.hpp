@@ -4,24 +4,16 @@
 #include <ricci/sources.hpp>
 
 namespace ricci {
+namespace detail {
 
-/// A reducer that has a name in the notation, such as "logsumexp" or one given to `register_reducer`.
 struct NamedReducer {
   std::string name;
 };
-inline NamedReducer reducer(std::string name) { return {std::move(name)}; }
 
-/// Several reducers over the same elements. The result is a tuple, as is a start value.
 template <class... Reducers>
 struct Tee {
   std::tuple<Reducers...> reducers;
 };
-template <class... Reducers>
-Tee<Reducers...> tee(Reducers... reducers) {
-  return {{std::move(reducers)...}};
-}
-
-namespace detail {
 
 struct BuiltinReducer {
   const char* name;
@@ -115,5 +107,14 @@ inline constexpr detail::BuiltinReducer plus{"sum", detail::Operator::add},
     maximum{"max", detail::Operator::max}, bit_and{"&", detail::Operator::bit_and},
     bit_or{"|", detail::Operator::bit_or}, logical_and{"all", detail::Operator::bit_and, true},
     logical_or{"any", detail::Operator::bit_or, true};
+
+/// A reducer that has a name in the notation, such as "logsumexp" or one given to `register_reducer`.
+inline detail::NamedReducer reducer(std::string name) { return {std::move(name)}; }
+
+/// Several reducers over the same elements. The result is a tuple, as is a start value.
+template <class... Reducers>
+detail::Tee<Reducers...> tee(Reducers... reducers) {
+  return {{std::move(reducers)...}};
+}
 
 }  // namespace ricci

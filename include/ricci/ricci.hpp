@@ -1,4 +1,4 @@
-// All of Ricci's interface but MPI.
+// All of Ricci's interface but MPI. A name that lies in `detail` or begins with `detail_` is no part of it.
 #pragma once
 
 #include <ricci/array.hpp>

@@ -1,9 +1,10 @@
-// C++17's mathematical special functions, for host numbers and Values: see docs/math.md.
+// C++17's mathematical special functions, for host numbers, dual numbers and Values: see docs/math.md.
 #pragma once
 
 #include <type_traits>
 
-#include <ricci/value.hpp>
+#include <ricci/function.hpp>
+#include <ricci/math/dual.hpp>
 
 // clang-format off
 /// Calls `X(name, arity)` for each.
@@ -22,7 +23,20 @@ template <class... A>
 using HostResult = std::conditional_t<std::is_same_v<std::common_type_t<A...>, float>, float, double>;
 
 template <class T>
-concept Operand = std::is_convertible_v<const T&, Value>;
+concept Operand = std::is_convertible_v<const math::Scalar<T>&, Value>;
+
+/// The function of this name as an object, which is never destroyed.
+const Function& as_function(std::string_view name);
+
+/// Dual numbers flow through the recorded body, so on the host they are interpreted.
+template <class D, class... A>
+D on_duals(std::string_view name, const A&... arguments) {
+  if constexpr (math::OnHost<D>) {
+    return as_function(name)(math::convert<D>(arguments)...);
+  } else {
+    return unpack<D>(call_library(name, {pack(arguments)...}));
+  }
+}
 
 }  // namespace detail::special
 
@@ -37,6 +51,8 @@ concept Operand = std::is_convertible_v<const T&, Value>;
     if constexpr ((std::is_arithmetic_v<A> && ...)) {                                        \
       const double numbers[] = {static_cast<double>(arguments)...};                          \
       return static_cast<detail::special::HostResult<A...>>(detail::special::name(numbers)); \
+    } else if constexpr (detail::math::SomeDual<A...>) {                                     \
+      return detail::special::on_duals<detail::math::Floating<A...>>(#name, arguments...);   \
     } else {                                                                                 \
       return detail::call_library(#name, {Value(arguments)...});                             \
     }                                                                                        \

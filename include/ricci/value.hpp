@@ -38,20 +38,6 @@ class Value {
   constexpr Value& operator=(const Value&) & = default;
   Value operator=(const Value& value) &&;
 
-#define RICCI_COMPOUND_ASSIGNMENT(op)          \
-  Value& operator op##=(const Value & value)&; \
-  Value operator op##=(const Value& value)&&;
-  RICCI_COMPOUND_ASSIGNMENT(+)
-  RICCI_COMPOUND_ASSIGNMENT(-)
-  RICCI_COMPOUND_ASSIGNMENT(*)
-  RICCI_COMPOUND_ASSIGNMENT(/)
-  RICCI_COMPOUND_ASSIGNMENT(%)
-  RICCI_COMPOUND_ASSIGNMENT(&)
-  RICCI_COMPOUND_ASSIGNMENT(|)
-  RICCI_COMPOUND_ASSIGNMENT(^)
-  RICCI_COMPOUND_ASSIGNMENT(<<)
-  RICCI_COMPOUND_ASSIGNMENT(>>)
-#undef RICCI_COMPOUND_ASSIGNMENT
   Value& operator++() &;
   Value& operator--() &;
   Value operator++() &&;
@@ -89,6 +75,9 @@ namespace detail {
 
 template <class T>
 concept Arithmetic = std::is_arithmetic_v<T>;
+/// A Value, or the result of a fold inside a body.
+template <class T>
+concept Assignable = std::is_convertible_v<T, Value> && std::is_assignable_v<T, const Value&>;
 
 Value apply(Operator op, const Value& a, const Value& b);
 Value negate(const Value& a);
@@ -157,6 +146,24 @@ Value operator>(const Value& a, const Value& b);
 Value operator>=(const Value& a, const Value& b);
 Value operator==(const Value& a, const Value& b);
 Value operator!=(const Value& a, const Value& b);
+
+// Like `=`, these rebind a variable and store to an element.
+#define RICCI_COMPOUND_ASSIGNMENT(op)                                            \
+  template <detail::Assignable Target>                                           \
+  constexpr decltype(auto) operator op##=(Target&& target, const Value& value) { \
+    return static_cast<Target&&>(target) = static_cast<Value>(target) op value;  \
+  }
+RICCI_COMPOUND_ASSIGNMENT(+)
+RICCI_COMPOUND_ASSIGNMENT(-)
+RICCI_COMPOUND_ASSIGNMENT(*)
+RICCI_COMPOUND_ASSIGNMENT(/)
+RICCI_COMPOUND_ASSIGNMENT(%)
+RICCI_COMPOUND_ASSIGNMENT(&)
+RICCI_COMPOUND_ASSIGNMENT(|)
+RICCI_COMPOUND_ASSIGNMENT(^)
+RICCI_COMPOUND_ASSIGNMENT(<<)
+RICCI_COMPOUND_ASSIGNMENT(>>)
+#undef RICCI_COMPOUND_ASSIGNMENT
 
 /// Chooses with no native branch, so it adds no path. The value not chosen raises no error.
 Value where(const Value& condition, const Value& a, const Value& b);

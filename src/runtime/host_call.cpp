@@ -16,30 +16,42 @@ bool only_on_cpu(const Definition& definition, DType type) {
   return !definition.has_body() && !(table && table->find(definition.attributes->name, Target::reference, type));
 }
 
+Value only_number(const Array& array) {
+  if (is_complex(array.dtype())) return array.item<std::complex<double>>();
+  if (is_float(array.dtype())) return array.item<double>();
+  return is_unsigned_integer(array.dtype()) ? Value(array.item<std::uint64_t>()) : Value(array.item<std::int64_t>());
+}
+
+bool loses_kind(DType from, DType to) {
+  return from == DType::record || (is_complex(from) && !is_complex(to)) || (is_float(from) && trace::is_integral(to));
+}
+
 }  // namespace
 
-Value call_on_host(const Function& function, Arguments arguments, std::span<const DType> types, DType result_type) {
+std::vector<Value> call_on_host(const Function& function, Body operands) {
   const Definition& definition = *function.detail_definition();
   ir::Program program;
+  Device device = reference();
   {
     const trace::Context context(program);
-    std::vector<Value> typed;
-    for (std::size_t k = 0; k < arguments.size(); ++k) typed.push_back(cast(arguments[k], types[k]));
-    const Value result = function.apply(typed);
-    if (!trace::is_number(result) || (is_complex(result.dtype()) && !is_complex(result_type)) ||
-        (is_float(result.dtype()) && trace::is_integral(result_type))) {
+    const Arguments all = trace::parts(operands({}));
+    const Value result = function.apply(all.subspan(1));
+    const trace::ValueType wanted = trace::type_of(all.front()), given = trace::type_of(result);
+    const DType type = trace::innermost_type(wanted).dtype;
+    if (loses_kind(trace::innermost_type(given).dtype, type) || trace::dual_depth(given) > trace::dual_depth(wanted)) {
       fail(ErrorKind::type, "on the host, {} must give its arguments' type, {}, but it gives {}; pass wider arguments",
-           definition.attributes->description(), to_string(result_type), to_string(trace::type_of(result)));
+           definition.attributes->description(), to_string(wanted), to_string(given));
     }
     ir::Write write;
-    trace::assign(write.assignments, program.add_output(result_type, {}), {}, result);
+    for (const Value& number : trace::leaves(trace::convert(result, wanted))) {
+      trace::assign(write.assignments, program.add_output(type, {}), {}, number);
+    }
     program.kernels.push_back({{}, std::move(write)});
+    if (only_on_cpu(definition, type)) device = cpu();
   }
-  const Device device = only_on_cpu(definition, result_type) ? cpu() : reference();
-  const Array result = runtime::run(std::move(program), {.device = device}).front();
-  if (is_complex(result_type)) return result.item<std::complex<double>>();
-  if (is_float(result_type)) return result.item<double>();
-  return is_unsigned_integer(result_type) ? Value(result.item<std::uint64_t>()) : Value(result.item<std::int64_t>());
+  std::vector<Value> numbers;
+  for (const Array& array : runtime::run(std::move(program), {.device = device})) numbers.push_back(only_number(array));
+  return numbers;
 }
 
 }  // namespace ricci::detail

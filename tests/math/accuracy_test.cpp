@@ -163,5 +163,29 @@ TEST_P(Accuracy, ReferenceTable) { check_table(device()); }
 TEST_P(Accuracy, RealSweep) { check_sweep<float, double>(device()); }
 TEST_P(Accuracy, ComplexSweep) { check_sweep<std::complex<float>, std::complex<double>>(device()); }
 
+/// Each multiplication rounds, so a power that is written out is held to as many ulps as its exponent's size.
+template <class T>
+void check_whole_powers(ri::Device device) {
+  constexpr int exponents[] = {2, 3, 4, 7, 12, 16, -1, -2, -4, -15};
+  std::mt19937_64 random(1);
+  std::vector<T> bases(400);
+  for (T& base : bases) base = std::uniform_real_distribution<T>(0.25, 4)(random);
+  std::vector<Batch<T>> batches;
+  for (const int exponent : exponents) batches.push_back({fmt::format("a[i]^({})", exponent), bases, bases});
+  const auto results = run_batches(batches, device);
+  for (std::size_t n = 0; n < batches.size(); ++n) {
+    for (std::size_t k = 0; k < bases.size(); ++k) {
+      const long double want = std::pow(static_cast<long double>(bases[k]), exponents[n]);
+      ASSERT_LE(ulps(results[n][k], want, want), std::abs(exponents[n])) << bases[k] << "^" << exponents[n];
+      ASSERT_EQ(results[n][k], ri::pow(bases[k], exponents[n]));
+    }
+  }
+}
+
+TEST_P(Accuracy, WholePowers) {
+  check_whole_powers<float>(device());
+  check_whole_powers<double>(device());
+}
+
 }  // namespace
 }  // namespace oracle

@@ -145,7 +145,30 @@ TEST(SpecialOnHost, KeepsFloatsAndGivesNaNOutsideItsDomain) {
   EXPECT_EQ(ri::cyl_bessel_j(500, 1), 0);
 }
 
+TEST(SpecialOnHost, PolynomialsOverflowToTheRightInfinity) {
+  EXPECT_EQ(ri::hermite(297, 1.7638922751348618), -HUGE_VAL);
+  EXPECT_EQ(ri::hermite(298, -240.0), HUGE_VAL);
+  EXPECT_EQ(ri::hermite(5, -1e300), -HUGE_VAL);
+  EXPECT_EQ(ri::hermite(1001, 0.0), 0);
+  EXPECT_EQ(ri::laguerre(7, 1e200), -HUGE_VAL);
+}
+
+TEST(SpecialOnHost, TakesDualNumbers) {
+  // H3 is 8x³ - 12x.
+  const ri::Dual<float> single = ri::hermite(3, ri::Dual{2.0F, 1.0F});
+  EXPECT_EQ(single.value, 40);
+  EXPECT_EQ(single.partial, 84);
+  EXPECT_EQ(ri::hermite(3, ri::Dual{ri::Dual{2.0, 1.0}, 1.0}).partial.partial, 96);
+  EXPECT_NEAR(ri::cyl_bessel_j(0, ri::Dual{1.5, 2.0}).partial, -2 * ri::cyl_bessel_j(1, 1.5), tolerance);
+}
+
 DEVICE_SUITE(Special);
+
+TEST_P(Special, TakesDualNumbers) {
+  const ri::Function slope([](ri::Value v) { return ri::hermite(3, ri::Dual{v, 1.0}).partial; });
+  const ri::Array x = ri::array<float>({2}, {0.5F, 2}, device());
+  EXPECT_EQ(ri::eval("y[i] := f(x[i])", {{"f", slope}, {"x", x}}).to_vector<float>(), (std::vector<float>{-6, 84}));
+}
 
 TEST_P(Special, MatchesTheTables) {
   for (const auto& [name, on_host, rows] : tables) {

@@ -25,6 +25,10 @@ struct Composed {
     return min(max(x, low), high);
   }
   template <class T>
+  static T saturate(T x) {
+    return where(x > T(0), where(x < T(1), x, T(1)), T(0));
+  }
+  template <class T>
   static T fmin(T a, T b) {
     return where(either(b < a, a != a), b, a);
   }
@@ -211,16 +215,18 @@ struct Composed {
 /// The greatest integer exponent that becomes multiplications.
 inline constexpr int max_unrolled_exponent = 16;
 
-/// Multiplies in the order that a traced power does, so both round alike.
-template <class T>
-T power_by_squaring(T base, int exponent) {
-  if (exponent < 0) return T(1) / power_by_squaring(base, -exponent);
+/// For host numbers and Values, so that both round alike.
+template <class T, class Integer>
+T power_by_squaring(T base, Integer exponent) {
+  if constexpr (std::is_signed_v<Integer>) {
+    if (exponent < 0) return T(1) / power_by_squaring(base, -exponent);
+  }
   if (exponent == 0) return T(1);
   for (; exponent % 2 == 0; exponent /= 2) base = base * base;
   T result = base;
   for (exponent /= 2; exponent != 0; exponent /= 2) {
     base = base * base;
-    result = exponent % 2 == 0 ? result : result * base;
+    if (exponent % 2 != 0) result = result * base;
   }
   return result;
 }

@@ -30,17 +30,86 @@ concept DualLike = requires(T number) {
 template <class T>
 concept ComplexOfValues = std::is_same_v<typename T::value_type, Value> && requires(T number) { number.imag(); };
 
+template <std::size_t position>
 struct AnyField {
   template <class T>
   operator T() const;
 };
 
-template <class T, class... Fields>
-constexpr std::size_t count_fields() {
-  if constexpr (requires { T{Fields{}..., AnyField{}}; }) {
-    return count_fields<T, Fields..., AnyField>();
+/// One for each field of an aggregate, but for each element of a C array.
+template <class T, std::size_t... k>
+constexpr std::size_t count_initialisers() {
+  if constexpr (requires { T{AnyField<k>{}..., AnyField<0>{}}; }) {
+    return count_initialisers<T, k..., sizeof...(k)>();
   } else {
-    return sizeof...(Fields);
+    return sizeof...(k);
+  }
+}
+
+template <class T, std::size_t... before, std::size_t... after>
+constexpr bool takes_braces_between(std::index_sequence<before...>, std::index_sequence<after...>) {
+  return requires { T{AnyField<before>{}..., {}, AnyField<after>{}...}; };
+}
+
+/// How many initialisers the field that starts at `first` takes: as many as one `{}` there stands for.
+template <class T, std::size_t first, std::size_t rest, std::size_t width = 1>
+constexpr std::size_t field_width() {
+  if constexpr (width > rest) {
+    return 1;
+  } else if constexpr (takes_braces_between<T>(std::make_index_sequence<first>{},
+                                               std::make_index_sequence<rest - width>{})) {
+    return width;
+  } else {
+    return field_width<T, first, rest, width + 1>();
+  }
+}
+
+template <class T, std::size_t first = 0, std::size_t rest = count_initialisers<T>()>
+constexpr std::size_t count_fields() {
+  if constexpr (rest == 0) {
+    return 0;
+  } else {
+    constexpr std::size_t width = field_width<T, first, rest>();
+    return 1 + count_fields<T, first + width, rest - width>();
+  }
+}
+
+/// Calls `visit` with all the fields of an aggregate.
+template <class T, class Visit>
+constexpr auto with_fields([[maybe_unused]] T& whole, Visit visit) {
+  static_assert(std::is_aggregate_v<T>, "a traced function passes numbers, Values, and tuples and aggregates of them");
+  constexpr std::size_t count = count_fields<std::remove_const_t<T>>();
+  static_assert(count <= 12, "an aggregate in a traced function has at most 12 fields: nest some, or use std::array");
+#define RICCI_FIELDS(n, ...)     \
+  if constexpr (count == n) {    \
+    auto& [__VA_ARGS__] = whole; \
+    return visit(__VA_ARGS__);   \
+  }
+  if constexpr (count == 0) return visit();
+  RICCI_FIELDS(1, a)
+  RICCI_FIELDS(2, a, b)
+  RICCI_FIELDS(3, a, b, c)
+  RICCI_FIELDS(4, a, b, c, d)
+  RICCI_FIELDS(5, a, b, c, d, e)
+  RICCI_FIELDS(6, a, b, c, d, e, f)
+  RICCI_FIELDS(7, a, b, c, d, e, f, g)
+  RICCI_FIELDS(8, a, b, c, d, e, f, g, h)
+  RICCI_FIELDS(9, a, b, c, d, e, f, g, h, i)
+  RICCI_FIELDS(10, a, b, c, d, e, f, g, h, i, j)
+  RICCI_FIELDS(11, a, b, c, d, e, f, g, h, i, j, k)
+  RICCI_FIELDS(12, a, b, c, d, e, f, g, h, i, j, k, l)
+#undef RICCI_FIELDS
+}
+
+/// A copy of a field; a tuple for a C array.
+template <class T>
+constexpr auto as_part(const T& field) {
+  if constexpr (std::is_array_v<T>) {
+    return [&]<std::size_t... k>(std::index_sequence<k...>) {
+      return std::make_tuple(as_part(field[k])...);
+    }(std::make_index_sequence<std::extent_v<T>>{});
+  } else {
+    return field;
   }
 }
 
@@ -50,31 +119,12 @@ constexpr auto as_tuple(const T& whole) {
   if constexpr (TupleLike<T>) {
     return whole;
   } else {
-    static_assert(std::is_aggregate_v<T>,
-                  "a traced function passes numbers, Values, and tuples and aggregates of them");
-    constexpr std::size_t count = count_fields<T>();
-    static_assert(count <= 12, "an aggregate in a traced function has at most 12 fields: nest some, or use std::array");
-#define RICCI_FIELDS(n, ...)             \
-  if constexpr (count == n) {            \
-    const auto& [__VA_ARGS__] = whole;   \
-    return std::make_tuple(__VA_ARGS__); \
-  }
-    if constexpr (count == 0) return std::tuple<>();
-    RICCI_FIELDS(1, a)
-    RICCI_FIELDS(2, a, b)
-    RICCI_FIELDS(3, a, b, c)
-    RICCI_FIELDS(4, a, b, c, d)
-    RICCI_FIELDS(5, a, b, c, d, e)
-    RICCI_FIELDS(6, a, b, c, d, e, f)
-    RICCI_FIELDS(7, a, b, c, d, e, f, g)
-    RICCI_FIELDS(8, a, b, c, d, e, f, g, h)
-    RICCI_FIELDS(9, a, b, c, d, e, f, g, h, i)
-    RICCI_FIELDS(10, a, b, c, d, e, f, g, h, i, j)
-    RICCI_FIELDS(11, a, b, c, d, e, f, g, h, i, j, k)
-    RICCI_FIELDS(12, a, b, c, d, e, f, g, h, i, j, k, l)
-#undef RICCI_FIELDS
+    return with_fields(whole, [](const auto&... field) { return std::make_tuple(as_part(field)...); });
   }
 }
+
+template <class T>
+concept HoldsCArray = !TupleLike<T> && count_fields<T>() != count_initialisers<T>();
 
 template <class T>
 using TupleOf = decltype(as_tuple(std::declval<const T&>()));
@@ -136,6 +186,20 @@ Value pack(const T& whole) {
 }
 
 template <class T>
+T unpack(const Value& value);
+
+/// A C array can be filled, though it cannot be returned.
+template <class T>
+void unpack_into(T& field, const Value& value) {
+  if constexpr (std::is_array_v<T>) {
+    const Value* next = parts_of(value, std::extent_v<T>).data();
+    for (auto& element : field) unpack_into(element, *next++);
+  } else {
+    field = unpack<T>(value);
+  }
+}
+
+template <class T>
 T unpack(const Value& value) {
   if constexpr (std::is_same_v<T, Value>) {
     return value;
@@ -148,6 +212,11 @@ T unpack(const Value& value) {
     return T{unpack<Part>(value[0]), unpack<Part>(value[1])};
   } else if constexpr (ComplexOfValues<T> || ComplexLike<T>) {
     return T{unpack<typename T::value_type>(value.real()), unpack<typename T::value_type>(value.imag())};
+  } else if constexpr (HoldsCArray<T>) {
+    T whole{};
+    const Value* next = parts_of(value, count_fields<T>()).data();
+    with_fields(whole, [&](auto&... field) { (unpack_into(field, *next++), ...); });
+    return whole;
   } else {
     return with_part_types<T>([&](auto... part) {
       [[maybe_unused]] const Value* next = parts_of(value, sizeof...(part)).data();

@@ -20,6 +20,10 @@ class Folded : public Array {
   explicit Folded(Array array) : Array(std::move(array)) {}
   explicit Folded(const Value& value) : value_(value) {}
 
+  Folded& operator=(Array array) & { return *this = Folded(std::move(array)); }
+  /// Inside a traced function it is a variable like any other.
+  Folded& operator=(const Value& value) &;
+
   /// A result from outside the function is read as its one element.
   operator Value() const;
   explicit operator bool() const { return static_cast<bool>(operator Value()); }

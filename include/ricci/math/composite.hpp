@@ -9,6 +9,7 @@ namespace ricci {
 RICCI_MATH_TEMPLATE(min, Composed, numbers)
 RICCI_MATH_TEMPLATE(max, Composed, numbers)
 RICCI_MATH_TERNARY(clamp, Composed, numbers)
+RICCI_MATH_UNARY(saturate, Composed, numbers)
 RICCI_MATH_BINARY(fmin, Composed, floats)
 RICCI_MATH_BINARY(fmax, Composed, floats)
 RICCI_MATH_BINARY(fdim, Composed, floats)

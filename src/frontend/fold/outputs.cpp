@@ -117,6 +117,14 @@ Array Outputs::assemble_as(std::vector<Array> arrays, const Shape& shape, const 
 
 namespace ricci {
 
+Folded& Folded::operator=(const Value& value) & {
+  if (trace::Context::active() == nullptr) {
+    fail(ErrorKind::trace,
+         "outside a traced function a fold's result is an array, which has no arithmetic; read it with item<T>()");
+  }
+  return *this = Folded(value);
+}
+
 Folded::operator Value() const {
   if (value_) return *value_;
   if (trace::Context::active() != nullptr) return (*this)();

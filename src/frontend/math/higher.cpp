@@ -2,6 +2,8 @@
 // with loops whose length does not hang on convergence, so that lanes stay together and bodies can be differentiated.
 #include "frontend/math/higher.hpp"
 
+#include <map>
+
 #include <ricci/control.hpp>
 #include <ricci/special.hpp>
 
@@ -36,12 +38,18 @@ struct Higher {
     return where(defined, value, T(not_a_number));
   }
 
-  /// Term `count` of p(k + 1) = next(k, p(k), p(k - 1)), from p(0) = first and p(-1) = 0.
+  /// Term `count` of p(k + 1) = next(k, p(k), p(k - 1)), from p(0) = first and p(-1) = 0. Large terms are scaled down
+  /// on the way, or a result that overflows would be the NaN of two infinities' difference.
   template <class Next>
   static T recurrence(T count, T first, Next next) {
-    return std::get<0>(repeat(count, Pair{first, first * 0}, [&](T k, Pair p) {
-      return Pair{next(k, std::get<0>(p), std::get<1>(p)), std::get<0>(p)};
-    }));
+    using State = std::tuple<T, T, T>;
+    const auto [last, previous, scale] = repeat(count, State{first, T(0), T(1)}, [&](T k, State state) {
+      const auto [p, q, so_far] = state;
+      const T term = next(k, p, where(abs(p) == infinity, T(0), q));
+      const T factor = where(abs(term) > 0x1p200, T(0x1p-200), T(1));
+      return State{term * factor, p * factor, so_far / factor};
+    });
+    return last * where(both(last == 0, scale == infinity), T(1), scale);
   }
   /// 1, in the type of `model`.
   static T one(T model) { return where(model == model, T(1), model); }
@@ -265,6 +273,18 @@ std::vector<trace::Row> trace::higher_rows() {
       .body = [](Arguments x) { return detail::math::traced(detail::math::Higher<Value>::function, x); }, \
       .on_host = detail::special::function},
   return {RICCI_DETAIL_SPECIAL_FUNCTIONS(RICCI_ROW)};
+}
+
+const Function& detail::special::as_function(std::string_view name) {
+  static const auto& functions = *[] {
+    auto* const all = new std::map<std::string_view, Function>;
+    for (const trace::Row& row : trace::higher_rows()) {
+      const auto call = [own = row.name](Arguments arguments) { return trace::call(own, arguments); };
+      all->emplace(row.name, Function("", Callable{call, row.arity}));
+    }
+    return all;
+  }();
+  return functions.at(name);
 }
 
 }  // namespace ricci

@@ -143,6 +143,7 @@ std::vector<Row> make_rows() {
       row<fn::fdim, 2>(),
       row<fn::lerp, 3>(),
       row<fn::clamp, 3>(Rule::common),
+      row<fn::saturate>(Rule::common),
       row<fn::sign>(Rule::common),
       row<fn::abs2>(Rule::common),
 

@@ -103,7 +103,6 @@ Overrides process_overrides();
 const detail::Definition* find_built_in(std::string_view name, int arity);
 /// The rows that need no math library.
 std::span<const Row> primitive_rows();
-const Row& saturate_row();
 
 }  // namespace ricci::trace
 

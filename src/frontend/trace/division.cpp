@@ -1,6 +1,8 @@
 // Rounded division and powers: the arithmetic that can fail.
 #include <cmath>
 
+#include <ricci/detail/math_compositions.hpp>
+
 #include "base/fail.hpp"
 #include "frontend/trace/control.hpp"
 #include "frontend/trace/numbers.hpp"
@@ -9,12 +11,14 @@ namespace ricci {
 namespace {
 
 using detail::literal;
+using detail::math::max_unrolled_exponent;
+using detail::math::power_by_squaring;
 using ir::Prim;
 using trace::Context;
 using trace::ValueType;
 
-// Beyond this, the rounding errors of repeated squaring pass those of `pow`.
-constexpr double greatest_float_exponent = 16, greatest_integer_exponent = 64;
+// Integers do not round, so longer powers of them are written out than of floats.
+constexpr int greatest_integer_exponent = 64;
 
 using Message = std::string (*)(std::int64_t culprit);
 
@@ -59,16 +63,6 @@ Value rounded_up(const Value& remainder, const Value& divisor) {
   return (remainder != 0) & ((remainder < 0) != (divisor < 0));
 }
 
-Value multiply_out(Value base, std::uint64_t exponent) {
-  for (; exponent % 2 == 0; exponent /= 2) base = base * base;
-  Value result = base;
-  while ((exponent /= 2) != 0) {
-    base = base * base;
-    if (exponent % 2 != 0) result = result * base;
-  }
-  return result;
-}
-
 Value as_type(const Value& value, const ValueType& type) {
   if (!type.weak || !trace::is_host(value)) return trace::convert(value, type);
   return is_integer(type.dtype) ? value * literal(1) : value * literal(1.0);
@@ -78,7 +72,7 @@ Value integer_power(const ValueType& type, const Value& base, const Value& expon
   const bool known = trace::is_host(exponent) && exponent >= 0;
   if (known && (trace::is_host(base) || exponent <= greatest_integer_exponent)) {
     const auto count = static_cast<std::uint64_t>(exponent.detail_data().first.integer);
-    return count == 0 ? as_type(1, type) : multiply_out(as_type(base, type), count);
+    return count == 0 ? as_type(1, type) : power_by_squaring(as_type(base, type), count);
   }
   const Value count = checked(exponent * literal(1), exponent >= 0, exponent, [](std::int64_t culprit) {
     return fmt::format("an integer cannot be raised to the negative power {}; make the base a float", culprit);
@@ -128,16 +122,14 @@ Value pow(const Value& base, const Value& exponent) {
     if (trace::form_of(base) == trace::Form::by_precision) return trace::from_lanes(raised(false), raised(true));
     return base.detail_data().literal ? literal(raised(false)) : raised(false);
   }
-  if (!plain_exponent || power != std::trunc(power) || std::fabs(power) > greatest_float_exponent) {
+  if (!plain_exponent || power != std::trunc(power) || std::fabs(power) > max_unrolled_exponent) {
     const Value result = detail::call_library("pow", {base, exponent});
     // A long integer loses its last bit as a float, and with it the result's sign.
     const bool may_round = is_integer(exponent.dtype()) && is_float(base.dtype());
     return may_round ? copysign(result, where((exponent & literal(1)) != 0, base, 1)) : result;
   }
   const ValueType type = trace::common_type(std::array{base, exponent});
-  if (power == 0) return as_type(1, type);
-  const Value product = multiply_out(as_type(base, type), static_cast<std::uint64_t>(std::fabs(power)));
-  return power > 0 ? product : 1 / product;
+  return power == 0 ? as_type(1, type) : power_by_squaring(as_type(base, type), static_cast<int>(power));
 }
 
 }  // namespace ricci

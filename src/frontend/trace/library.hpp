@@ -49,7 +49,7 @@ struct Row {
 /// it.
 ///
 /// The tracer has rows of its own for abs sqrt fma floor ceil trunc rint copysign popcount countl_zero countr_zero min
-/// max real imag conj div rem fld mod xor saturate, and for each cast, such as float32. A row here of the same name and
+/// max real imag conj div rem fld mod xor, and for each cast, such as float32. A row here of the same name and
 /// arity adds only its `complex` body: "abs" and "sqrt" need one.
 std::span<const Row> library_rows();
 

@@ -65,11 +65,6 @@ Value for_each_number(const Value& place, const Value& value, FunctionRef<Value(
       place, [&](const Value& part) { return for_each_number(part, by_name ? value.field(*name++) : *next++, write); });
 }
 
-void add_output_slots(const ValueType& type, const Shape& shape, std::vector<std::uint32_t>& slots) {
-  if (type.is_number()) slots.push_back(Context::current().program.add_output(type.dtype, shape));
-  for (const ValueType& part : type.parts) add_output_slots(part, shape, slots);
-}
-
 }  // namespace
 
 Value load(std::uint32_t slot, ir::ExprSpan subscripts) {
@@ -149,12 +144,6 @@ void assign(std::vector<ir::Assignment>& out, std::uint32_t slot, ir::ExprSpan s
   for (const Expr node : stored_nodes(value, program.slots[slot].layout->dtype)) {
     out.push_back({program.buffer(slot, part++), {subscripts.begin(), subscripts.end()}, node, mask});
   }
-}
-
-std::vector<std::uint32_t> add_outputs(const ValueType& type, const Shape& shape) {
-  std::vector<std::uint32_t> slots;
-  add_output_slots(type, shape, slots);
-  return slots;
 }
 
 void store(const Value& place, const Value& value) {

@@ -28,8 +28,6 @@ void assign(std::vector<ir::Assignment>& out, std::uint32_t slot, ir::ExprSpan s
 
 /// The numbers in a Value, fields in order.
 std::vector<Value> leaves(const Value& value);
-/// One output slot of this shape for each number in a `type`, in the same order.
-std::vector<std::uint32_t> add_outputs(const ValueType& type, const Shape& shape);
 
 /// `place = value`, for a `place` that came straight from `load` or `element`. Advances the context's token.
 void store(const Value& place, const Value& value);

@@ -36,6 +36,14 @@ Expr host_node(const Value& value, Type type) {
   return fixed ? context.graph.constant(type, bits) : context.scalar(type, bits);
 }
 
+Value host_number(ir::Bits bits, Type type, bool literal) {
+  const Value number = ir::is_float(type)      ? Value(ir::to_double(bits, type))
+                       : type == Type::boolean ? Value(bits != 0)
+                       : ir::is_signed(type)   ? Value(static_cast<std::int64_t>(bits))
+                                               : Value(bits);
+  return literal ? detail::literal(number) : number;
+}
+
 // A choice between weak numbers is made in the type that they meet, so that float32 code holds no doubles.
 Expr cast_choices(ir::Graph& graph, Expr node, Type type, int depth = 6) {
   if (node->type == type || depth == 0 || (node->op != ir::Op::where && node->op != ir::Op::if_)) {
@@ -114,14 +122,6 @@ ir::Bits host_bits(const Value& value, Type type) {
   if (data.bound != 0 && ir::is_integer(type)) return ir::from_double(data.bound * HUGE_VAL, type);
   const bool single = data.form != Form::real && ir::is_float(type) && type != Type::float64;
   return ir::from_double(single ? data.second.real : data.first.real, type);
-}
-
-Value host_number(ir::Bits bits, Type type, bool literal) {
-  const Value number = ir::is_float(type)      ? Value(ir::to_double(bits, type))
-                       : type == Type::boolean ? Value(bits != 0)
-                       : ir::is_signed(type)   ? Value(static_cast<std::int64_t>(bits))
-                                               : Value(bits);
-  return literal ? detail::literal(number) : number;
 }
 
 Value lane(const Value& value, bool single) {

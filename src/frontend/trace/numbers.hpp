@@ -13,7 +13,6 @@ ir::Expr node_as(const Value& value, const ValueType& type);
 void require_fit(const Value& value, DType type);
 /// A real host number, converted.
 ir::Bits host_bits(const Value& value, ir::Type type);
-Value host_number(ir::Bits bits, ir::Type type, bool literal);
 
 /// A weak number as it meets floats (`single`) or doubles; any other Value unchanged.
 Value lane(const Value& value, bool single);
@@ -41,11 +40,6 @@ inline Value primitive(ir::Prim prim, const ValueType& type, std::initializer_li
 inline bool is_real(const Value& value) { return is_number(value) && !is_complex(value.dtype()); }
 inline bool is_integral(DType type) { return type == bool_ || is_integer(type); }
 inline DType real_dtype(DType type) { return type == complex64 ? float32 : type == complex128 ? float64 : type; }
-
-/// `operator op` where a dual or complex number takes part.
-Value apply_to_duals(detail::Operator op, const Value& a, const Value& b);
-Value apply_to_complex(detail::Operator op, const Value& a, const Value& b);
-[[noreturn]] void fail_operands(detail::Operator op, const Value& a, const Value& b);
 
 /// The same structure, with `change` applied to each of its parts.
 Value map_parts(const Value& whole, FunctionRef<Value(const Value&)> change);

@@ -12,6 +12,13 @@ namespace {
 using detail::Operator;
 using ir::Prim;
 
+[[noreturn]] void fail_operands(Operator op, const Value& a, const Value& b) {
+  constexpr std::string_view spellings[] = {"+",  "-",  "*",        "/",        "%",  "&",  "|",   "xor",
+                                            "<<", ">>", "ordering", "ordering", "==", "!=", "min", "max"};
+  fail(ErrorKind::type, "{} is not defined for {} and {}", spellings[static_cast<std::size_t>(op)],
+       to_string(type_of(a)), to_string(type_of(b)));
+}
+
 // An irrational lies beside its nearest number, so comparing with that number is off by at most a tie.
 int side_of(const Value& value, const ValueType& type) {
   return type.dtype == float64 ? value.detail_data().side64 : value.detail_data().side32;
@@ -81,15 +88,6 @@ Value apply_to_reals(Operator op, const Value& a, const Value& b) {
   }
 }
 
-}  // namespace
-
-void fail_operands(Operator op, const Value& a, const Value& b) {
-  constexpr std::string_view spellings[] = {"+",  "-",  "*",        "/",        "%",  "&",  "|",   "xor",
-                                            "<<", ">>", "ordering", "ordering", "==", "!=", "min", "max"};
-  fail(ErrorKind::type, "{} is not defined for {} and {}", spellings[static_cast<std::size_t>(op)],
-       to_string(type_of(a)), to_string(type_of(b)));
-}
-
 Value apply_to_complex(Operator op, const Value& a, const Value& b) {
   // A real operand has no imaginary zero, which would lose signs and turn infinities into NaN.
   const bool real_a = is_real(a), real_b = is_real(b);
@@ -134,6 +132,8 @@ Value apply_to_duals(Operator op, const Value& a, const Value& b) {
     default: fail_operands(op, a, b);
   }
 }
+
+}  // namespace
 
 Value true_divide(const Value& a, const Value& b) {
   if (!is_integral(a.dtype()) || !is_integral(b.dtype())) return a / b;
@@ -194,21 +194,6 @@ Value Value::operator=(const Value& value) && {
   trace::store(*this, value);
   return value;
 }
-
-#define RICCI_COMPOUND_ASSIGNMENT(op)                                                   \
-  Value& Value::operator op##=(const Value & value)& { return *this = *this op value; } \
-  Value Value::operator op##=(const Value & value)&& { return Value(*this) = *this op value; }
-RICCI_COMPOUND_ASSIGNMENT(+)
-RICCI_COMPOUND_ASSIGNMENT(-)
-RICCI_COMPOUND_ASSIGNMENT(*)
-RICCI_COMPOUND_ASSIGNMENT(/)
-RICCI_COMPOUND_ASSIGNMENT(%)
-RICCI_COMPOUND_ASSIGNMENT(&)
-RICCI_COMPOUND_ASSIGNMENT(|)
-RICCI_COMPOUND_ASSIGNMENT(^)
-RICCI_COMPOUND_ASSIGNMENT(<<)
-RICCI_COMPOUND_ASSIGNMENT(>>)
-#undef RICCI_COMPOUND_ASSIGNMENT
 
 Value& Value::operator++() & { return *this += 1; }
 Value& Value::operator--() & { return *this -= 1; }

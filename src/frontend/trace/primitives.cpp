@@ -93,13 +93,6 @@ std::span<const Row> primitive_rows() {
   return rows;
 }
 
-const Row& saturate_row() {
-  static constexpr Row row{"saturate",   1,
-                           Rule::common, [](Arguments x) { return where(x[0] > 0, min(x[0], 1), 0); },
-                           nullptr,      [](Arguments x) { return where((x[0] > 0) & (x[0] < 1), 1, 0); }};
-  return row;
-}
-
 }  // namespace ricci::trace
 
 namespace ricci {
@@ -117,6 +110,5 @@ Value copysign(const Value& magnitude, const Value& sign) { return call_library(
 Value popcount(const Value& x) { return call_library("popcount", {x}); }
 Value countl_zero(const Value& x) { return call_library("countl_zero", {x}); }
 Value countr_zero(const Value& x) { return call_library("countr_zero", {x}); }
-Value saturate(const Value& x) { return call_library("saturate", {x}); }
 
 }  // namespace ricci

@@ -194,13 +194,6 @@ Exprs Reduction::lift(const Value& term, Expr position) const {
 
 Exprs Reduction::identity() const { return Context::current().graph.parts(monoid_.identity); }
 
-Exprs Reduction::masked(Expr mask, ir::ExprSpan state) const {
-  ir::Graph& graph = Context::current().graph;
-  if (mask == nullptr) return {state.begin(), state.end()};
-  if (state.size() == 1) return {graph.if_(mask, state.front(), monoid_.identity->operands.front())};
-  return graph.parts(graph.if_(mask, graph.tuple(state), monoid_.identity));
-}
-
 Exprs Reduction::append(ir::ExprSpan left, ir::ExprSpan right) const {
   return ir::append(Context::current().graph, monoid_, left, right);
 }

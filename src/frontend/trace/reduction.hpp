@@ -59,8 +59,6 @@ class Reduction {
   /// argmin and argmax need the term's `position`, an int64.
   ir::Exprs lift(const Value& term, ir::Expr position = nullptr) const;
   ir::Exprs identity() const;
-  /// `state` where `mask` is null or true, and only there evaluated; else the identity.
-  ir::Exprs masked(ir::Expr mask, ir::ExprSpan state) const;
   ir::Exprs append(ir::ExprSpan left, ir::ExprSpan right) const;
   /// The result. A mean is divided by `count`, an int64 node, which it alone needs. argmin and argmax give the
   /// position.

@@ -20,9 +20,8 @@ class Library {
   Library() {
     const std::span<const Row> primitives = primitive_rows();
     rows_.assign(primitives.begin(), primitives.end());
-    rows_.push_back(saturate_row());
     for (const Row& row : library_rows()) {
-      const auto own_end = rows_.begin() + std::ssize(primitives) + 1;
+      const auto own_end = rows_.begin() + std::ssize(primitives);
       const auto own = std::find_if(rows_.begin(), own_end,
                                     [&](const Row& one) { return one.name == row.name && one.arity == row.arity; });
       if (own != own_end) {
