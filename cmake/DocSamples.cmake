@@ -1,19 +1,34 @@
-# Each ```cpp block of the manual that holds `int main` becomes a test, which passes if the program exits with 0.
-function(add_doc_sample name code)
+# The manual's C++ becomes tests, each of which passes if its program exits with 0. A ```cpp block that holds
+# `int main` is a program. Any other continues the page's latest program, in a scope of its own at the end of main.
+# scripts/check-commands runs the ```console blocks, and python/tests the ```python ones.
+add_custom_target(doc_samples)
+
+function(add_doc_sample name program fragments)
   set(library ricci::ricci)
-  if(code MATCHES "ricci/mpi.hpp")
+  if(program MATCHES "ricci/mpi.hpp")
     set(library ricci::mpi)
   endif()
   if(NOT TARGET ${library})
     return()
   endif()
+
+  string(FIND "${program}" "int main" start)
+  string(FIND "${program}" "\n  return" end REVERSE)
+  if(end LESS start)
+    string(FIND "${program}" "\n}" end REVERSE)
+  endif()
+  string(SUBSTRING "${program}" 0 ${end} head)
+  string(SUBSTRING "${program}" ${end} -1 tail)
   set(folder ${PROJECT_BINARY_DIR}/docs)
-  file(WRITE ${folder}/${name}.new "${code}\n")
+  file(WRITE ${folder}/${name}.new "${head}${fragments}${tail}")
   file(COPY_FILE ${folder}/${name}.new ${folder}/${name}.cpp ONLY_IF_DIFFERENT)
+
   add_executable(${name} ${folder}/${name}.cpp)
+  add_dependencies(doc_samples ${name})
   target_link_libraries(${name} PRIVATE ${library})
   target_compile_options(${name} PRIVATE -O0 -Wno-unused)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${folder})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${local_mpi_environment}")
 endfunction()
 
 function(add_doc_samples page)
@@ -27,13 +42,31 @@ function(add_doc_samples page)
     string(SUBSTRING "${rest}" 0 ${end} code)
     if(code MATCHES "int main")
       math(EXPR count "${count} + 1")
-      add_doc_sample(doc_${stem}_${count} "${code}")
+      set(program_${count} "${code}")
+    elseif(count EQUAL 0)
+      message(WARNING "${page} has C++ that cannot be tested, since no whole program comes before it")
+    else()
+      string(APPEND fragments_${count} "\n{\n${code}}")
     endif()
   endwhile()
+  while(count GREATER 0)
+    add_doc_sample(doc_${stem}_${count} "${program_${count}}" "${fragments_${count}}")
+    math(EXPR count "${count} - 1")
+  endwhile()
 endfunction()
+
+# What keeps Open MPI on this machine, as any user.
+if(TARGET ricci::mpi)
+  get_directory_property(local_mpi_environment DIRECTORY mpi/tests DEFINITION environment)
+  list(FILTER local_mpi_environment EXCLUDE REGEX "^GTEST_")
+endif()
 
 file(GLOB pages CONFIGURE_DEPENDS README.md docs/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 foreach(page ${pages})
   add_doc_samples(${page})
 endforeach()
+
+add_test(NAME doc_commands
+         COMMAND ${PROJECT_SOURCE_DIR}/scripts/check-commands ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${pages})
+set_tests_properties(doc_commands PROPERTIES RESOURCE_LOCK mpi ENVIRONMENT "${local_mpi_environment}")

@@ -1,9 +1,16 @@
 import re
 from pathlib import Path
 
+import pytest
 
-def test_the_manuals_samples_run():
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
-    samples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert samples
-    exec("".join(samples), {})
+ROOT = Path(__file__).parents[2]
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_manuals_samples_run(page):
+    names = {}
+    for sample in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        if "import torch" in sample:
+            pytest.importorskip("torch")
+        exec(compile(sample, page.name, "exec"), names)
