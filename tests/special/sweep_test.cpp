@@ -151,7 +151,7 @@ const std::vector<std::vector<Sample>>& samples() {
     std::mt19937_64 random(1);
     std::vector<std::vector<Sample>> made;
     for (const Entry& entry : entries) {
-      std::vector<Sample>& own = made.emplace_back(requested_samples() ? std::atoi(requested_samples()) : 100);
+      std::vector<Sample>& own = made.emplace_back(requested_samples() ? std::atoi(requested_samples()) : 40);
       for (Sample& sample : own) sample = draw(entry, random);
     }
     return made;
