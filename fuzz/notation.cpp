@@ -1,12 +1,16 @@
 // Any text must be refused with an Error that is not Ricci's own fault, or lower to a program that the verifier
 // accepts and that each back end can schedule.
+#include <cctype>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 
 #include <ricci/create.hpp>
 
 #include "base/fail.hpp"
 #include "frontend/notation/lower.hpp"
+#include "frontend/trace/library.hpp"
+#include "frontend/trace/reduction.hpp"
 #include "runtime/plan.hpp"
 
 namespace {
@@ -60,7 +64,83 @@ void lower_and_verify(std::string_view text) {
   }
 }
 
+bool is_in_word(unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; }
+
+// What could stand in for the word text[start:end]. An @ is the word itself.
+const std::vector<std::string>& alternatives(std::string_view text, std::size_t start, std::size_t end) {
+  using Words = std::vector<std::string>;
+  static const Words arrays = {"A", "B", "M", "P", "Q", "T", "b", "d", "e", "k", "p", "u", "x", "z", "y"};
+  static const Words numbers = {"0",
+                                "1",
+                                "-1",
+                                "3",
+                                "64",
+                                "0.5",
+                                "1e308",
+                                "2147483648",
+                                "4294967297",
+                                "3037000500",
+                                "4611686018427387904",
+                                "9223372036854775807",
+                                "-9223372036854775807",
+                                "$c",
+                                "$s"};
+  static const Words indices = {"i",
+                                "j",
+                                "a",
+                                "_",
+                                "0",
+                                "end",
+                                "@+1",
+                                "@-j",
+                                "2@",
+                                "-@",
+                                "@+_",
+                                "@*@",
+                                "@%3",
+                                "@<<2",
+                                "p[@]",
+                                "u[@]",
+                                "b[@]",
+                                "mod(@+1)",
+                                "clamp(@-1)",
+                                "pad(@,1)",
+                                "@+$s",
+                                "...,@",
+                                "(@ > 1 ? @ : 0)",
+                                "sum[n](p[n]*@)"};
+  static const Words functions = ri::trace::function_names(), reducers = ri::trace::reducer_names();
+  const std::string_view rest = text.substr(end);
+  if (std::isdigit(static_cast<unsigned char>(text[start])) != 0) return numbers;
+  if (rest.starts_with('(')) return functions;
+  if (end - start > 2 && (rest.starts_with(')') || rest.starts_with('['))) return reducers;
+  return rest.starts_with('[') ? arrays : indices;
+}
+
 }  // namespace
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t capacity);
+
+// Few changes of bytes get past the parser, so most of these exchange a word for another of its kind.
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t capacity,
+                                               unsigned seed) {
+  std::minstd_rand random(seed);
+  std::string text(data, data + size);
+  std::size_t start = size == 0 ? 0 : random() % size;
+  while (start != size && !is_in_word(text[start])) ++start;
+  if (start == size || random() % 4 == 0) return LLVMFuzzerMutate(data, size, capacity);
+  std::size_t end = start;
+  while (start != 0 && is_in_word(text[start - 1])) --start;
+  while (end != size && is_in_word(text[end])) ++end;
+
+  const std::vector<std::string>& words = alternatives(text, start, end);
+  std::string replacement;
+  for (const char letter : words[random() % words.size()]) {
+    replacement += letter == '@' ? text.substr(start, end - start) : std::string(1, letter);
+  }
+  text.replace(start, end - start, replacement);
+  return text.copy(reinterpret_cast<char*>(data), capacity);
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   try {

@@ -86,7 +86,7 @@ std::string doctor() {
   }
   const CacheInfo cache = cache_info();
   text += fmt::format("kernel cache: {}{}{}\n", cache.directory,
-                      cache.problem.empty() ? "" : " is unused: ", cache.problem);
+                      cache.problem.empty() ? "" : "; not saving kernels: ", cache.problem);
   if (requested_device() != "auto" && !named_device(requested_device())) {
     text += fmt::format("RICCI_DEVICE='{}' is not a device; use auto, cpu, cuda, cuda:N or reference\n",
                         requested_device());

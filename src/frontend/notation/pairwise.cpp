@@ -120,7 +120,7 @@ std::optional<Value> Evaluator::contract(const Reducing& reducing, const Node& b
   const auto product = [&](const ContractionStep& step) {
     const auto multiplies = [&](std::size_t k) { return k >= factors.size() || !divides(*factors[k]); };
     std::vector<std::size_t> operands = step.operands;
-    std::ranges::stable_partition(operands, multiplies);
+    std::stable_partition(operands.begin(), operands.end(), multiplies);
     Value total = multiplies(operands[0]) ? operand(operands[0]) : trace::true_divide(1, operand(operands[0]));
     for (const std::size_t k : std::span(operands).subspan(1))
       total = multiplies(k) ? total * operand(k) : trace::true_divide(total, operand(k));
