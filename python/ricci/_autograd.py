@@ -1,5 +1,7 @@
 """Calls with a PyTorch tensor that requires grad. A backward pass is again such a call, so derivatives nest."""
 
+import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,8 +25,22 @@ def _as_tensor(result: Any) -> torch.Tensor:
     return torch.utils.dlpack.from_dlpack(result)
 
 
-def _run_derived(derived: _core.Kernel, arguments: Named, seeds: Sequence[Any], options: Named) -> Any:
-    return derived({**arguments, **dict(zip(derived.inputs[-len(seeds) :], seeds, strict=True))}, **options)
+@functools.lru_cache(maxsize=256)
+def _backward_program(kernel: _core.Kernel, wrt: tuple[str, ...]) -> tuple[_core.Kernel, tuple[str, ...]]:
+    """With the names of its cotangents."""
+    derived = kernel.vjp_kernel(wrt)
+    return derived, derived.inputs[len(kernel.inputs) :]
+
+
+def _pull_back(
+    kernel: _core.Kernel, arguments: Named, cotangents: Sequence[Any], wrt: Sequence[str], options: Named
+) -> tuple[Any, ...]:
+    derived, seeds = _backward_program(kernel, tuple(wrt))
+    if len(cotangents) != len(seeds):
+        raise error(
+            "name", f"this Kernel has {len(seeds)} outputs, so it needs as many cotangents, not {len(cotangents)}"
+        )
+    return _as_tuple(derived({**arguments, **dict(zip(seeds, cotangents, strict=True))}, **options))
 
 
 class _Program(torch.autograd.Function):
@@ -32,17 +48,23 @@ class _Program(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[_core.Kernel, list[str], Named, Named], *tensors: torch.Tensor) -> Any:
         kernel, names, others, options = ctx.call = call
         ctx.save_for_backward(*tensors)
-        results = _as_tuple(kernel({**others, **dict(zip(names, tensors, strict=True))}, **options))
-        return tuple(_as_tensor(result) for result in results)
+        ctx.set_materialize_grads(False)
+        results = kernel({**others, **dict(zip(names, tensors, strict=True))}, **options)
+        return tuple(map(_as_tensor, results)) if isinstance(results, tuple) else _as_tensor(results)
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
         kernel, names, others, options = ctx.call
         tensors = dict(zip(names, ctx.saved_tensors, strict=True))
-        wrt = [name for name, needed in zip(names, ctx.needs_input_grad[1:], strict=True) if needed]
-        gradients = vjp(kernel, {**others, **tensors}, cotangents, wrt, options)
-        # A 0-d tensor on the host may have joined work on a GPU.
-        return None, *(_as_tensor(gradients[name]).to(tensors[name].device) if name in wrt else None for name in names)
+        wrt = list(itertools.compress(names, ctx.needs_input_grad[1:]))
+        # A host number stands for an array full of it, so an unused output costs no memory.
+        seeds = [0.0 if cotangent is None or cotangent._is_zerotensor() else cotangent for cotangent in cotangents]
+        gradients = dict.fromkeys(names)
+        for name, result in zip(wrt, _pull_back(kernel, {**others, **tensors}, seeds, wrt, options), strict=True):
+            gradient = _as_tensor(result)
+            # A 0-d tensor on the host may have joined work on a GPU.
+            gradients[name] = gradient if gradient.ndim else gradient.to(tensors[name].device)
+        return None, *gradients.values()
 
 
 def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
@@ -53,21 +75,25 @@ def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
         if isinstance(value, torch.Tensor):
             tensors[name] = value
         elif isinstance(value, list | tuple) and any(getattr(item, "requires_grad", False) for item in value):
-            raise error("type", f"'{name}' is a list of tensors that require grad; torch.stack them")
+            # R[d][i] subscripts one array just as it does a list.
+            if any(not isinstance(item, torch.Tensor) or item.shape != value[0].shape for item in value):
+                raise error("shape", f"the list '{name}' requires grad, so it must hold only tensors of one shape")
+            tensors[name] = torch.stack(list(value))
         else:
             # A Function is traced once, so the backward pass sees the captures as they are now.
             plain_callable = callable(value) and not isinstance(value, _core.Function)
             others[name] = _core.Function(value) if plain_callable else value
-    results = _Program.apply((kernel, list(tensors), others, options), *tensors.values())
-    return results if len(results) > 1 else results[0]
+    return _Program.apply((kernel, list(tensors), others, options), *tensors.values())
 
 
 def vjp(kernel: _core.Kernel, arguments: Named, cotangents: Sequence[Any], wrt: list[str], options: Named) -> Named:
-    return dict(zip(wrt, _as_tuple(_run_derived(kernel.vjp_kernel(wrt), arguments, cotangents, options)), strict=True))
+    return dict(zip(wrt, _pull_back(kernel, arguments, cotangents, wrt, options), strict=True))
 
 
 def jvp(kernel: _core.Kernel, arguments: Named, tangents: Named, options: Named) -> Any:
-    return _run_derived(kernel.jvp_kernel(list(tangents)), arguments, list(tangents.values()), options)
+    derived = kernel.jvp_kernel(list(tangents))
+    seeds = zip(derived.inputs[len(kernel.inputs) :], tangents.values(), strict=True)
+    return derived({**arguments, **dict(seeds)}, **options)
 
 
 def value_and_grad(kernel: _core.Kernel, arguments: Named, wrt: list[str], options: Named) -> tuple[Any, Named]:

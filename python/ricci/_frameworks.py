@@ -121,6 +121,13 @@ def classify(kind: type) -> Framework:
     return _SIMPLE["function" if any("__call__" in vars(base) for base in kind.__mro__) else "array_like"]
 
 
+def refusal(cause: Exception) -> str:
+    """Why an argument could not be taken."""
+    if "doesn't have storage" in str(cause):
+        return "Ricci cannot run inside torch.func or torch.vmap; write the batch as an index, and use autograd or ricci.vjp"
+    return str(cause)
+
+
 def stream_number(stream: Any) -> Any:
     """CUDA's handle for a stream of PyTorch's or CuPy's."""
     return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))

@@ -21,6 +21,8 @@ def describe(dtype: np.dtype[Any], name: str = "", offset: int = 0) -> tuple[Any
         return name, offset, dtype.shape, (base.itemsize, fields)
     if base.name == "bfloat16" or (base.char in "?bBhHiIlLqQefdFD" and base.kind != "V"):
         return name, offset, dtype.shape, base.name
+    if name:
+        raise TypeError(f"its field '{name}' has the dtype {base}, which is not supported; pass array[[other fields]]")
     raise TypeError(f"its dtype {base} is not supported; convert it to numbers with astype")
 
 
@@ -35,6 +37,30 @@ def native_copy(array: NDArray[Any]) -> NDArray[Any]:
     copy = array.astype(array.dtype.newbyteorder("="), order="C")
     copy.flags.writeable = False
     return copy
+
+
+def _addressable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """In the machine's byte order, with each field at a multiple of the largest number's size."""
+    base = dtype.base.newbyteorder("=")
+    if base.names:
+        formats = [_addressable(base[name]) for name in base.names]
+        offsets = np.cumsum([0] + [-(-each.itemsize // 16) * 16 for each in formats]).tolist()
+        base = np.dtype({"names": base.names, "formats": formats, "offsets": offsets[:-1], "itemsize": offsets[-1]})
+    return np.dtype((base, dtype.shape))
+
+
+def update_through_copies(
+    kernel: _core.Kernel, arguments: dict[str, Any], names: list[str], options: dict[str, Any]
+) -> Any:
+    """For the targets that a kernel cannot address: packed records, and big-endian or misaligned numbers."""
+    copies = {name: arguments[name].astype(_addressable(arguments[name].dtype), order="C") for name in names}
+    results = kernel(arguments | copies, **options)
+    for name, copy in copies.items():
+        arguments[name][...] = copy
+    originals = {id(copy): arguments[name] for name, copy in copies.items()}
+    if isinstance(results, tuple):
+        return tuple(originals.get(id(result), result) for result in results)
+    return originals.get(id(results), results)
 
 
 def from_other(value: Any) -> NDArray[Any]:

@@ -167,6 +167,11 @@ void bind_arrays(nb::module_& module) {
       .def("tolist", [](const PyArray& self) { return on_host(self).attr("tolist")(); })
       .def("__float__", [](const PyArray& self) { return nb::float_(item(self)); })
       .def("__int__", [](const PyArray& self) { return nb::int_(item(self)); })
+      .def("__complex__", [](const PyArray& self) { return nb::handle(&PyComplex_Type)(item(self)); })
+      .def("__format__",
+           [](nb::pointer_and_handle<PyArray> self, const nb::str& style) -> nb::object {
+             return nb::len(style) == 0 ? nb::str(self.h) : item(*self.p).attr("__format__")(style);
+           })
       .def("__bool__", [](const PyArray& self) { return nb::bool_(item(self)); })
       .def("__len__",
            [](const PyArray& self) {

@@ -29,7 +29,7 @@ auto blaming(std::string_view name, const Convert& convert) {
     throw blamed(error.kind(), error.message());
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
-    throw blamed(ErrorKind::type, nb::str(error.value()).c_str());
+    throw blamed(ErrorKind::type, nb::str(from_package("_frameworks", "refusal")(error.value())).c_str());
   }
 }
 

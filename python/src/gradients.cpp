@@ -68,10 +68,25 @@ nb::object value_and_grad(nb::handle program, nb::handle arguments, nb::handle w
   return nb::make_tuple(gradient.inner.call.result("value", both.value), gradient.to_dict(both.gradients));
 }
 
-template <Kernel (Kernel::*derive)(const Names&) const>
-Kernel derived_kernel(const Kernel& self, const std::vector<std::string>& wrt) {
-  const nb::gil_scoped_release unlocked;
-  return (self.*derive)(wrt);
+/// It pickles as the call that made it.
+struct DerivedKernel : Kernel {
+  nb::object base;
+  const char* method;
+  std::vector<std::string> wrt;
+};
+
+template <bool reverse>
+DerivedKernel derived_kernel(nb::pointer_and_handle<Kernel> self, const std::vector<std::string>& wrt) {
+  Kernel derived = [&] {
+    const nb::gil_scoped_release unlocked;
+    return reverse ? self.p->vjp_kernel(wrt) : self.p->jvp_kernel(wrt);
+  }();
+  return {std::move(derived), nb::borrow(self.h), reverse ? "vjp_kernel" : "jvp_kernel", wrt};
+}
+
+nb::tuple reduce_derived(const DerivedKernel& self) {
+  return nb::make_tuple(nb::module_::import_("operator").attr("methodcaller")(self.method, self.wrt),
+                        nb::make_tuple(self.base));
 }
 
 /// For the module, which takes a text first, and for the class.
@@ -89,12 +104,13 @@ void define_all(Scope& scope, const Leading&... leading) {
 
 void bind_gradients(nb::module_& module) {
   auto kernel = nb::borrow<nb::class_<Kernel>>(nb::type<Kernel>());
+  nb::class_<DerivedKernel, Kernel>(module, "_DerivedKernel").def("__reduce__", reduce_derived);
   define_all(module, "text"_a);
   define_all(kernel);
   kernel
-      .def("vjp_kernel", derived_kernel<&Kernel::vjp_kernel>, "wrt"_a,
+      .def("vjp_kernel", derived_kernel<true>, "wrt"_a,
            "The backward program. Its inputs are this one's, and then a cotangent for each output.")
-      .def("jvp_kernel", derived_kernel<&Kernel::jvp_kernel>, "wrt"_a,
+      .def("jvp_kernel", derived_kernel<false>, "wrt"_a,
            "The forward-mode program. Its inputs are this one's, and then a tangent for each of `wrt`.");
 }
 

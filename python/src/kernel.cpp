@@ -28,6 +28,12 @@ bool is_one_mapping(const nb::args& positional, std::size_t first) {
 
 bool holds(const Names& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
 
+bool has_read_only_part(const Array& array) {
+  if (array.read_only() || array.dtype() != DType::record) return array.read_only();
+  return std::ranges::any_of(array.field_names(),
+                             [&](const std::string& name) { return has_read_only_part(array.field(name)); });
+}
+
 nb::tuple to_tuple(const Strings& names) { return nb::tuple(nb::cast(names)); }
 
 Kernel parse(std::string_view text, const std::optional<Strings>& inputs, const std::optional<Strings>& outputs) {
@@ -174,16 +180,36 @@ nb::handle KernelCall::given(std::string_view name) const {
   return found == arguments_.end() ? nullptr : objects_[found - arguments_.begin()].ptr();
 }
 
+nb::dict KernelCall::all_given() const {
+  nb::dict named;
+  for (std::size_t k = 0; k != objects_.size(); ++k) named[arguments_[k].name.c_str()] = objects_[k];
+  return named;
+}
+
+nb::object KernelCall::given_options() const { return options_.is_valid() ? nb::borrow(options_) : nb::dict(); }
+
+nb::list KernelCall::copied_targets() const {
+  nb::list names;
+  for (std::size_t k = 0; k != objects_.size(); ++k) {
+    const auto& [name, value] = arguments_[k];
+    if (holds(kernel_.updated(), name) && framework_of(objects_[k]).kind == Framework::Kind::numpy &&
+        has_read_only_part(*value.array()) && objects_[k].attr("flags").attr("writeable").is(Py_True)) {
+      names.append(name);
+    }
+  }
+  return names;
+}
+
 nb::object KernelCall::evaluate(nb::handle self) {
   for (const std::string& name : kernel_.updated()) {
     const nb::handle target = given(name);
     const nb::handle prepare = target.is_valid() ? framework_of(target).before_update : nb::handle();
     if (prepare.is_valid()) prepare(name, target);
   }
-  if (call.needs_gradient()) {
-    nb::dict named;
-    for (std::size_t k = 0; k != objects_.size(); ++k) named[arguments_[k].name.c_str()] = objects_[k];
-    return from_autograd("evaluate")(self, named, options_.is_valid() ? options_ : nb::handle(nb::dict()));
+  if (call.needs_gradient()) return from_autograd("evaluate")(self, all_given(), given_options());
+  if (!kernel_.updated().empty()) {
+    if (const nb::list copied = copied_targets(); !copied.empty())
+      return from_package("_numpy", "update_through_copies")(self, all_given(), copied, given_options());
   }
 
   const Results results = run([](const Kernel& ready, const Arguments& arguments) { return ready.run(arguments); });

@@ -37,6 +37,10 @@ class KernelCall {
   void add(std::string_view name, nb::handle value);
   void add_all(nb::handle mapping);
   nb::handle given(std::string_view name) const;
+  nb::dict all_given() const;
+  nb::object given_options() const;
+  /// The NumPy arrays that the program updates but sees only copies of.
+  nb::list copied_targets() const;
 
   const Kernel& kernel_;
   nb::handle options_;

@@ -1,3 +1,4 @@
+import pickle
 import runpy
 from pathlib import Path
 
@@ -31,6 +32,11 @@ def test_vjp_jvp_and_value_and_grad_on_numpy(raises):
         ricci.vjp(TEXT, ARGUMENTS, np.ones(2), ["x"])
     with raises("type", "counts"):
         ricci.vjp("s := counts[i] * 0.5", {"counts": np.arange(2)}, 1.0, ["counts"])
+
+
+def test_derived_kernels_pickle():
+    curvature = ricci.Kernel("s := x[i]^3").vjp_kernel(["x"]).jvp_kernel(["x"])
+    assert_allclose(pickle.loads(pickle.dumps(curvature))(X, 1.0, W), 6 * X * W)
 
 
 def test_a_functions_own_derivative_wins():
@@ -68,6 +74,18 @@ def test_several_outputs_and_other_kinds_of_argument(torch, device):
     assert at.item() == 1 and x.grad.tolist() == [4, 0, 16] and scale.grad.item() == 9
 
 
+def test_a_list_of_tensors_joins_autograd(torch, device):
+    rows = [torch.full((2,), value, device=device, requires_grad=True) for value in (2.0, 3.0)]
+    ricci.eval("s := R[d][i]^2 * (d + 1)", R=rows).backward()
+    assert [row.grad.tolist() for row in rows] == [[4, 4], [12, 12]]
+
+
+def test_a_cotangent_that_is_known_to_be_zero(torch):
+    x = torch.ones(2, requires_grad=True)
+    torch.sgn(ricci.eval("y[i] := x[i]^2", x=x)).sum().backward()
+    assert x.grad.tolist() == [0, 0]
+
+
 def test_a_filter_with_an_origin(torch):
     x = torch.ones(4, dtype=torch.float64, requires_grad=True)
     ricci.eval("y[i+_] := x[i+j] * k[j]", x=x, k=ricci.asarray([1.0, 2], origin=[-1])).sum().backward()
@@ -99,6 +117,8 @@ def test_what_autograd_cannot_record(torch, raises):
         ricci.map(lambda v: v, x)
     with raises("type", "'y'", ":="):
         ricci.eval("y[i] += x[i]", y=torch.zeros(2), x=x)
+    with raises("type", "'x'", "torch.vmap"):
+        torch.vmap(lambda row: ricci.eval("s := x[i]", x=row))(torch.ones(2, 2))
     with raises("type", "detach"):
         ricci.asarray(x)
     with torch.no_grad():

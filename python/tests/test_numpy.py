@@ -142,7 +142,7 @@ def test_a_bad_argument_is_named(bad, raises):
 def test_errors_have_kinds_and_built_in_bases(raises):
     frozen = np.zeros(2)
     frozen.flags.writeable = False
-    for target in (frozen, np.zeros(2, ">f8")):
+    for target in (frozen, np.frombuffer(bytes(16), ">f8")):
         with raises("type", "target", "read-only"):
             ricci.eval("target[i] = 1", target=target)
     with raises("device", "cpu", "reference"):
@@ -172,3 +172,20 @@ def test_einsum_agrees_with_numpy(seed):
     shapes = [(batch or ()) + tuple(extents[index] for index in term) for term in terms]
     operands = [np.array(rng.integers(-3, 4, shape), dtype, order=rng.choice(["C", "F"])) for shape in shapes]
     assert_array_equal(ricci.einsum(subscripts, *operands), np.einsum(subscripts, *operands), strict=True)
+
+
+def test_arrays_that_need_a_copy_are_still_updated():
+    packed = np.ones(2, [("id", "u1"), ("mass", "f8"), ("arms", [("side", "i2"), ("tip", ">f4", (2,))], (3,))])
+    assert ricci.eval("N[i].mass += i; N[i].arms[k].tip[d] += d", N=packed) is packed
+    assert packed["mass"].tolist() == [1, 2] and (packed["arms"]["tip"] == [1, 2]).all() and (packed["id"] == 1).all()
+    swapped = np.arange(3, dtype=">f4")
+    assert ricci.eval("y[i] += 1", y=swapped) is swapped and swapped.tolist() == [1, 2, 3]
+
+
+def test_an_unsupported_field_is_named(raises):
+    with raises("type", "'N'", "'label'"):
+        ricci.eval("s := N[i].mass", N=np.ones(2, [("mass", "f4"), ("label", "U3")]))
+
+
+def test_a_scalar_array_formats_as_its_number():
+    assert f"{ricci.asarray(2.5):.2f}" == "2.50" and complex(ricci.asarray(1j)) == 1j

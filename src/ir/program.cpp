@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <limits>
+#include <unordered_set>
 
 #include "array/access.hpp"
 #include "ir/callee.hpp"
@@ -66,8 +67,10 @@ void for_each_target(KernelType& kernel, Visit visit) {
       kernel.sink);
 }
 
-void add_once(std::vector<const Buffer*>& buffers, const Buffer* buffer) {
-  if (std::find(buffers.begin(), buffers.end(), buffer) == buffers.end()) buffers.push_back(buffer);
+std::vector<const Buffer*> without_repeats(std::vector<const Buffer*> buffers) {
+  std::unordered_set<const Buffer*> seen;
+  if (buffers.size() > 1) std::erase_if(buffers, [&](const Buffer* buffer) { return !seen.insert(buffer).second; });
+  return buffers;
 }
 
 }  // namespace
@@ -128,9 +131,8 @@ bool Program::may_overlap(std::uint32_t a, std::uint32_t b) const {
 }
 
 const Loop* Program::loop_around(std::size_t kernel) const {
-  const auto found = std::find_if(loops.begin(), loops.end(),
-                                  [&](const Loop& loop) { return loop.first <= kernel && kernel < loop.last; });
-  return found != loops.end() ? &*found : nullptr;
+  const auto found = std::ranges::upper_bound(loops, kernel, {}, &Loop::last);
+  return found != loops.end() && found->first <= kernel ? &*found : nullptr;
 }
 
 std::vector<Expr*> roots(Kernel& kernel) {
@@ -182,19 +184,19 @@ std::vector<const Buffer**> targets(Kernel& kernel) {
 std::vector<const Buffer*> buffers_read(const Kernel& kernel) {
   std::vector<const Buffer*> buffers;
   for (const Expr node : postorder(roots(kernel), [](Expr node) { return node->contains(Op::load); })) {
-    if (node->op == Op::load) add_once(buffers, node->buffer);
+    if (node->op == Op::load) buffers.push_back(node->buffer);
   }
-  return buffers;
+  return without_repeats(std::move(buffers));
 }
 
 std::vector<const Buffer*> buffers_written(const Kernel& kernel) {
   std::vector<const Buffer*> buffers;
-  for_each_target(kernel, [&](const Buffer* target) { add_once(buffers, target); });
+  for_each_target(kernel, [&](const Buffer* target) { buffers.push_back(target); });
   const auto writes = [](Expr node) { return node->contains(Op::store) || node->contains(Op::atomic); };
   for (const Expr node : postorder(roots(kernel), writes)) {
-    if (node->op == Op::store || node->op == Op::atomic) add_once(buffers, node->buffer);
+    if (node->op == Op::store || node->op == Op::atomic) buffers.push_back(node->buffer);
   }
-  return buffers;
+  return without_repeats(std::move(buffers));
 }
 
 std::int64_t volume(std::span<const std::int64_t> extents) {

@@ -106,6 +106,9 @@ std::optional<ir::Kernel> as_row_pass(ir::Graph& graph, const ir::Kernel& kernel
   for (const Expr node : postorder(roots(kernel), holds_fold)) {
     if (node->op != Op::fold || !holds_fold(node->operands[0])) continue;
     if (!has_fixed_extents(node) || node->extents()[0]->integer() < shortest_row) return std::nullopt;
+    // Terms that no row has to itself, as in all-pairs work, are better shared in tiles.
+    const auto streams = [](Expr load) { return load->op == Op::load && load->axes != 0 && load->free_levels > 1; };
+    if (std::ranges::none_of(postorder(node->operands.first(1)), streams)) return std::nullopt;
     ir::Kernel sweep = over_rows(graph, kernel, node->extents()[0]->integer());
     return is_row_pass(sweep) ? std::optional(std::move(sweep)) : std::nullopt;
   }

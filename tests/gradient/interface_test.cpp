@@ -54,6 +54,24 @@ TEST_P(GradientInterface, SpecialPointsHaveTheirStatedGradients) {
   EXPECT_EQ(gradient("s := x[i]^2", {}), Doubles{});
 }
 
+TEST_P(GradientInterface, AnInfiniteWeightReachesOnlyTheElementsThatItMultiplies) {
+  const ri::Arguments arguments{{"x", vector({1, 2, 3, 4})}, {"k", vector({INFINITY, 1, 2})}};
+  EXPECT_EQ(ri::vjp("y[i] := x[i+a] * k[a]", arguments, vector({1, 1}), {"x"}).at("x").to_vector<double>(),
+            (Doubles{INFINITY, INFINITY, 3, 2}));
+}
+
+TEST_P(GradientInterface, AScatterByAReducerThatDoesNotCommuteKeepsItsOrder) {
+  static const ri::Function latest = ri::Function([](ri::Value a, ri::Value b) {
+                                       return ri::where(b != 0, b, a);
+                                     }).derivative([](ri::Value, ri::Value b) {
+    return std::pair{ri::where(b != 0, 0.0, 1.0), ri::where(b != 0, 1.0, 0.0)};
+  });
+  ri::register_reducer("latest", latest, 0);
+  const ri::Arguments arguments{{"x", vector({5, 6, 7, 0})}, {"bin", ri::array<int>({4}, {0, 1, 0, 1}).to(device())}};
+  EXPECT_EQ(ri::vjp("(latest) H[bin[k]] := x[k]", arguments, vector({2, 3}), {"x"}).at("x").to_vector<double>(),
+            (Doubles{0, 3, 2, 0}));
+}
+
 TEST_P(GradientInterface, SecondDerivativesOfAProductAreRightAtZeros) {
   Doubles factors(12, 2), direction(12, 0), wanted(12, 0);
   factors[3] = factors[8] = 0;

@@ -98,6 +98,17 @@ TEST_P(Gradients, OfMaximaThatCancelOrNearlyDo) {
   }
 }
 
+TEST_P(Gradients, OfRowPasses) {
+  std::mt19937_64 random(3);
+  const ri::Arguments rows{{"A", gradient::random_array(random, {65, 67})},
+                           {"w", gradient::random_array(random, {67})}};
+  for (const char* text :
+       {"m[i] := max[j](A[i,j]); E[i,j] := exp(A[i,j] - m[i]); z[i] := E[i,j] * w[j]; P[i,j] := E[i,j] / z[i]",
+        "m[i] := mean[j](A[i,j]); v[i] := mean[j]((A[i,j] - m[i])^2); y[i,j] := (A[i,j] - m[i]) / sqrt(v[i]) * w[j]"}) {
+    EXPECT_TRUE(gradient::derivatives_agree(ri::Kernel(text), rows, device())) << text;
+  }
+}
+
 TEST_P(Gradients, OfSeveralOutputs) {
   check({"m[i] := mean[j](A[i,j]); v[i] := mean[j]((A[i,j] - m[i])^2)"}, 1, {.outputs = {"m", "v"}});
 }
@@ -127,7 +138,9 @@ TEST_P(Gradients, OfARegisteredReducerThatHasADerivative) {
                                      return a + b + a * b;
                                    }).derivative([](ri::Value a, ri::Value b) { return std::pair{1 + b, 1 + a}; });
   ri::register_reducer("compound", join, 0);
-  check({"(compound) s[i] := A[i,j] / 9", "(compound) s := L[i] / 50"});
+  check({"(compound) s[i] := A[i,j] / 9", "(compound) s := L[i] / 50", "(compound) b[bin[k]] ^= x[k] / 9",
+         "(compound) H[i,bin[k]] := A[i,k] / 9 |> log1p"});
+  check({"(compound) H[bin[k]] := x[k] * c / 9"}, 2);
 }
 
 // At the first point where each function of one or two floats gives a finite float.

@@ -1,4 +1,4 @@
-// Each error's kind, numbers and carets; and the limits.
+// Each error's kind, numbers and carets.
 #include "notation/fixture.hpp"
 
 namespace {
@@ -29,12 +29,6 @@ std::string failure(std::string_view text) {
     return error.what();
   }
   return "no error";
-}
-
-std::string repeated(const std::string& piece, int count) {
-  std::string text;
-  while (count-- > 0) text += piece;
-  return text;
 }
 
 struct Fault {
@@ -169,28 +163,7 @@ TEST(NotationErrors, ProtectReadOnlyArrays) {
                "read-only");
 }
 
-TEST(NotationLimits, GiveBothNumbers) {
-  EXPECT_ERROR(limit, ri::Kernel("s := 1" + std::string(1 << 20, ' ')), "1048582", "1048576");
-  EXPECT_ERROR(limit, ri::Kernel(repeated("s := 1\n", 10001)), "10001", "10000");
-  EXPECT_ERROR(limit, ri::Kernel("s := " + repeated("(", 300) + "1" + repeated(")", 300)), "300", "256");
-  for (const char* opening : {"-", "2^", "f(", "x[", "begin ", "1 ? 1 : ", "sum[k]("}) {
-    EXPECT_ERROR(limit, ri::Kernel("s := " + repeated(opening, 100000) + "1"), "256");
-  }
-  std::string indices = "i0";
-  for (int k = 1; k < 65; ++k) indices += ",i" + std::to_string(k);
-  EXPECT_ERROR(limit, ri::Kernel("s := x[" + indices + "]"), "65", "64");
-  ri::Arguments many;
-  for (int k = 0; k < 4097; ++k) many.emplace_back("c" + std::to_string(k), k);
-  EXPECT_ERROR(limit, ri::eval("s := c0", many), "4097", "4096");
-  EXPECT_ERROR(limit, ri::eval("s := 1 (i in 0:2^40, j in 0:2^40)"), "points");
-}
-
 }  // namespace
-
-TEST_P(Notation, RefusesAnAllocationBeyondTheDevice) {
-  EXPECT_ERROR(limit, eval("H[b[k]] := 1", {{"b", ints({1e14L})}}));
-  EXPECT_ERROR(limit, eval("H[b[k]] := 1", {{"b", ints({0x1p63L - 1})}}));
-}
 
 TEST_P(Notation, ChecksSubscriptsOfAxesWhoseStrideIsZero) {
   const ri::Array one = reals({5}), none = reals({});
@@ -212,14 +185,4 @@ TEST_P(Notation, ChecksSubscriptsOfResultsThatAreNeverStored) {
 TEST_P(Notation, JoinsALongChainOfStatements) {
   EXPECT_EQ(values("y[i] := x[i]\n" + repeated("y[i] := y[i] + x[i]\n", 299), {{"x", ints({1, 2})}}),
             (Numbers{300, 600}));
-}
-
-// These would take a compiler long, and test only the front end and the passes.
-TEST(NotationLimits, AllowWhatLiesBelowThem) {
-  const ri::Arguments one{{"x", support::array_of(ri::int64, {1}, {1}).to(ri::reference())}};
-  const auto value = [&](const std::string& text) { return numbers_of(ri::eval(text, one)).at(0); };
-  EXPECT_EQ(value("y[i] := x[i]" + repeated(" + x[i]", 9999)), 10000);
-  EXPECT_EQ(value("y[i] := begin a = x[i]; " + repeated("a = a*a; ", 5000) + "a end"), 1);
-  EXPECT_EQ(value("y[i] := " + repeated("-(", 250) + "x[i]" + repeated(")", 250)), 1);
-  EXPECT_EQ(value("y[i] := x[i]\n" + repeated("y[i] := y[i] + 1\n", 9999)), 10000);
 }

@@ -8,6 +8,12 @@
 using Numbers = std::vector<long double>;
 using support::numbers_of;
 
+inline std::string repeated(const std::string& piece, int count) {
+  std::string text;
+  while (count-- > 0) text += piece;
+  return text;
+}
+
 /// Makes arrays on the device under test, and runs programs there.
 class Notation : public support::OnEveryDevice {
  protected:

@@ -152,6 +152,35 @@ TEST_P(Notation, ThreadsShareAKernel) {
   }
 }
 
+TEST_P(Notation, ADivisionDoesNotStopPairwiseContraction) {
+  const ri::Array a = counting({9, 9}, ri::float64), w = reals({1, 2, 4, 8, 1, 2, 4, 8, 16});
+  const ri::Kernel kernel("D[i,l] := A[i,j] / w[j] * A[j,k] * A[k,l] / (2 * w[k]) / 1000");
+  EXPECT_NE(kernel.explain(a, w).find("contraction order"), std::string::npos);
+  EXPECT_ARRAY(kernel(a, w),
+               eval("D[i,l] := 0 + A[i,j] / w[j] * A[j,k] * A[k,l] / (2 * w[k]) / 1000", {{"A", a}, {"w", w}}));
+}
+
+TEST_P(Notation, ACommentEndsAtAnyLineEnd) {
+  for (const std::string line_end : {"\n", "\r\n", "\r"}) {
+    EXPECT_EQ(values("a := 2 # two" + line_end + "b := a + 1 # three" + line_end), Numbers{3});
+  }
+}
+
+TEST_P(Notation, AnIntegerComputedFromHostScalarsMustFitOnEveryCall) {
+  for (const char* text : {"y[i] := x[i] + 2c", "y[i] := max(x[i], c + c)", "x[p[i]] += c * 2", "x[i] = 2c (j in 0:1)",
+                           "(max) y[p[i]] := x[i] init=2c"}) {
+    const ri::Kernel kernel(text);
+    const auto run = [&](int c) {
+      ri::Arguments arguments{{"x", vec(ri::int8, {0})}, {"c", c}};
+      if (kernel.inputs().size() == 3) arguments.emplace_back("p", ints({0}));
+      return numbers_of(kernel.run(arguments).front().second);
+    };
+    EXPECT_EQ(run(63), Numbers{126}) << text;
+    EXPECT_ERROR(type, run(64), "128", "int8");
+    EXPECT_EQ(run(1), Numbers{2}) << text;
+  }
+}
+
 TEST_P(Notation, LongProductsAreContractedPairwise) {
   const ri::Array a = counting({6, 6}), x = counting({6});
   const ri::Array want =

@@ -1,4 +1,4 @@
-// A temporary costs a write and a read of memory, so its expression moves into the kernel that reads it, where that
+// A temporary costs a write and a read of memory, so its expression moves into the kernels that read it, where that
 // repeats little work or lets a row be read once.
 #include <algorithm>
 #include <set>
@@ -15,6 +15,7 @@ using ir::Expr;
 using ir::Exprs;
 using ir::Op;
 
+constexpr std::size_t most_readers = 4;
 // About what writing an element and reading it back costs.
 constexpr double round_trip_operations = 32;
 // Below this many elements, storing results that can fail costs less than checking them apart.
@@ -52,6 +53,16 @@ const ir::Assignment* result_for(const ir::Kernel& producer, Expr load) {
   const std::vector<ir::Assignment>& results = *assignments(producer);
   const auto found = std::ranges::find(results, load->buffer, &ir::Assignment::buffer);
   return found != results.end() ? &*found : nullptr;
+}
+
+// Each reader can compute a light result for itself, from no more memory than it would read for the result.
+bool is_worth_repeating(const ir::Kernel& producer, std::size_t readers) {
+  if (readers > most_readers || contains(producer, Op::fold) || contains(producer, Op::check)) return false;
+  const Exprs nodes = postorder(roots(producer));
+  const std::uint64_t all_axes = producer.domain.size() < 64 ? (std::uint64_t{1} << producer.domain.size()) - 1 : ~0ULL;
+  const auto is_as_large = [&](Expr node) { return node->op == Op::load && node->axes == all_axes; };
+  return std::ranges::count_if(nodes, is_as_large) <= std::ssize(*assignments(producer)) &&
+         static_cast<double>(readers - 1) * ir::operation_count(roots(producer)) <= round_trip_operations;
 }
 
 // Evaluates every result for the sake of its errors, and stores one bit.
@@ -97,38 +108,51 @@ class Inliner {
   // Last first: what has two readers may have one, once they have been joined.
   bool run() {
     bool changed = false;
-    for (std::size_t producer = program_.kernels.size(); producer-- > 0;) {
-      const std::optional<std::size_t> consumer = only_reader(producer);
-      if (!consumer || !can_move(producer, *consumer)) continue;
-      ir::Kernel &from = program_.kernels[producer], &into = program_.kernels[*consumer];
-      const std::optional<Use> use = use_of(from, into);
-      std::optional<ir::Kernel> fused = use ? fused_if_better(from, into, *use) : std::nullopt;
-      if (!fused) continue;
-      for (const ir::Buffer* buffer : buffers_read(from)) {
-        if (use->reports_errors) readers_[buffer->slot].erase(producer);
-        readers_[buffer->slot].insert(*consumer);
-      }
-      into = std::move(*fused);
-      from = use->reports_errors ? ir::Kernel{{}, ir::Write()} : only_checks(program_, from);
-      changed = true;
-    }
+    for (std::size_t producer = program_.kernels.size(); producer-- > 0;)
+      changed = move_to_readers(producer) || changed;
     return changed;
   }
 
  private:
-  std::optional<std::size_t> only_reader(std::size_t producer) const {
+  bool move_to_readers(std::size_t producer) {
+    ir::Kernel& from = program_.kernels[producer];
+    const std::set<std::size_t> consumers = readers_of(producer);
+    if (consumers.empty() || (consumers.size() > 1 && !is_worth_repeating(from, consumers.size()))) return false;
+    std::vector<ir::Kernel> fused;
+    bool reports_errors = true;
+    for (const std::size_t consumer : consumers) {
+      const ir::Kernel& into = program_.kernels[consumer];
+      const std::optional<Use> use = can_move(producer, consumer) ? use_of(from, into) : std::nullopt;
+      std::optional<ir::Kernel> better = use ? fused_if_better(from, into, *use) : std::nullopt;
+      if (!better) return false;
+      fused.push_back(std::move(*better));
+      reports_errors = use->reports_errors;
+    }
+    for (const ir::Buffer* buffer : buffers_read(from)) {
+      if (reports_errors) readers_[buffer->slot].erase(producer);
+      readers_[buffer->slot].insert(consumers.begin(), consumers.end());
+    }
+    auto next = fused.begin();
+    for (const std::size_t consumer : consumers) program_.kernels[consumer] = std::move(*next++);
+    from = reports_errors ? ir::Kernel{{}, ir::Write()} : only_checks(program_, from);
+    return true;
+  }
+
+  /// None, unless it alone writes the whole of some temporaries, which only a few later kernels read.
+  std::set<std::size_t> readers_of(std::size_t producer) const {
     const ir::Kernel& kernel = program_.kernels[producer];
-    if (!is_plain_write(kernel)) return std::nullopt;
+    if (!is_plain_write(kernel)) return {};
     std::set<std::size_t> readers;
     for (const ir::Assignment& assignment : *assignments(kernel)) {
       const std::uint32_t slot = assignment.buffer->slot;
       if (program_.slots[slot].role != ir::Slot::Role::temporary || writers_[slot].size() != 1 ||
-          readers_[slot].size() > 1 || !covers_buffer(kernel, assignment)) {
-        return std::nullopt;
+          readers_[slot].size() > most_readers || !covers_buffer(kernel, assignment)) {
+        return {};
       }
       readers.insert(readers_[slot].begin(), readers_[slot].end());
     }
-    return readers.size() == 1 && *readers.begin() > producer ? std::optional(*readers.begin()) : std::nullopt;
+    if (!readers.empty() && *readers.begin() <= producer) return {};
+    return readers;
   }
 
   bool can_move(std::size_t producer, std::size_t consumer) const {

@@ -11,6 +11,10 @@
 namespace ricci::transform::grad {
 namespace {
 
+// Passes compare each of a kernel's reads with each of its assignments.
+constexpr std::size_t most_assignments = 256;
+constexpr double fewest_padded_terms = 1 << 20;
+
 /// Sums that visit the same points in the same order, and so share a fold and whatever their terms share.
 struct Sum {
   Extents extents;
@@ -113,8 +117,12 @@ Expr at_indices(ir::Graph& graph, Expr value, const Exprs& indices) {
 }
 
 // `term` where it is valid. A weight that can always be read stays outside, which makes a padded convolution of it.
-Expr padded(ir::Graph& graph, Expr valid, Expr term) {
-  for (std::size_t k = 0; k < 2 && valid != nullptr && term->is(ir::Prim::mul); ++k) {
+// That is worth its price, NaN at the edges from a weight that is not finite, only where there is much work.
+Expr padded(ir::Graph& graph, const Inverse& inverse, Expr term) {
+  const Expr valid = inverse.valid;
+  const double terms =
+      static_cast<double>(ir::volume(inverse.domain)) * static_cast<double>(ir::volume(inverse.summed));
+  for (std::size_t k = 0; k < 2 && valid != nullptr && terms >= fewest_padded_terms && term->is(ir::Prim::mul); ++k) {
     const Expr weight = term->operands[k];
     if (weight->op == ir::Op::load && weight->speculatable && weight->uses_level(1)) {
       return graph.mul(guarded(graph, valid, term->operands[1 - k]), weight);
@@ -182,8 +190,7 @@ class Plan {
       scatters.push_back({owed.domain, ir::Scatter{sum, {value}, {buffer}, owed.subscripts, owed.mask}});
       return;
     }
-    const Expr term =
-        padded(graph_, inverse->valid, at_indices(graph_, guarded(graph_, owed.mask, value), inverse->indices));
+    const Expr term = padded(graph_, *inverse, at_indices(graph_, guarded(graph_, owed.mask, value), inverse->indices));
     if (!is_short_filter(*inverse, term)) return add(buffer, *inverse, term);
     // The taps of one row become parts of one sum, so that they share its reads.
     Inverse tap = *inverse;
@@ -198,7 +205,8 @@ class Plan {
 
   void add(const ir::Buffer* buffer, const Inverse& inverse, Expr term) {
     auto gather = std::find_if(updates.begin(), updates.end(), [&](const Gather& one) {
-      return compatible(one.assignments.front().subscripts, inverse.subscripts);
+      return one.assignments.size() < most_assignments &&
+             compatible(one.assignments.front().subscripts, inverse.subscripts);
     });
     if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse.domain});
     gather->add_term(gather->assignment_to(buffer, inverse.subscripts, inverse.reached), inverse.summed,

@@ -1,0 +1,101 @@
+// What shares a kernel and what is never stored; and that neither changes a result.
+#include <regex>
+
+#include <ricci/random.hpp>
+
+#include "notation/fixture.hpp"
+
+namespace {
+
+constexpr std::int64_t rows = 70, columns = 131;
+
+const std::string softmax =
+    "m[i] := max[j](A[i,j]); E[i,j] := exp(A[i,j] - m[i]); z[i] := E[i,j]; P[i,j] := E[i,j] / z[i]";
+const std::string moments = "m[i] := mean[j](A[i,j]); D[i,j] := A[i,j] - m[i]; v[i] := mean[j](D[i,j]^2)";
+const std::string layer_norm = moments + "; r[i] := 1 / sqrt(v[i] + 1e-5); y[i,j] := D[i,j] * r[i] * w[j] + b[j]";
+
+ri::Arguments arguments_for(const ri::Kernel& kernel, ri::Device device) {
+  ri::Arguments arguments;
+  for (const std::string& name : kernel.inputs()) {
+    const ri::Shape shape = name == "w" || name == "b" ? ri::Shape{columns} : ri::Shape{rows, columns};
+    arguments.emplace_back(name, ri::rand<double>(shape, arguments.size(), ri::cpu()).to(device));
+  }
+  return arguments;
+}
+
+/// The most bytes that each kernel touches. It is planned for a GPU, which needs none to be present.
+std::vector<std::int64_t> kernel_bytes(const ri::Kernel& kernel, const ri::Arguments& arguments) {
+  std::string account = kernel.with({.device = ri::cuda()}).explain(arguments);
+  account.resize(account.find("\nIR:"));
+  const std::regex traffic("at most ([0-9]+) bytes");
+  std::vector<std::int64_t> bytes;
+  for (std::sregex_iterator match(account.begin(), account.end(), traffic), end; match != end; ++match)
+    bytes.push_back(std::stoll((*match)[1]));
+  return bytes;
+}
+
+class Fusion : public Notation {
+ protected:
+  /// `reference` fuses nothing, so it gives the wanted results.
+  static void expect_kernels(std::size_t count, const ri::Kernel& kernel) {
+    SCOPED_TRACE(kernel.text());
+    const ri::Arguments plain = arguments_for(kernel, ri::reference());
+    EXPECT_EQ(kernel_bytes(kernel, plain).size(), count);
+    const ri::Results got = kernel.run(arguments_for(kernel, device())), wanted = kernel.run(plain);
+    for (const auto& [name, array] : wanted) EXPECT_TRUE(support::arrays_match(got.at(name), array, 1e-12)) << name;
+  }
+  static void expect_kernels(std::size_t count, const std::string& text, const ri::Names& outputs = {}) {
+    expect_kernels(count, ri::Kernel(text, {.outputs = outputs}));
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, Fusion, testing::ValuesIn(support::test_devices()), support::device_suffix);
+
+TEST_P(Fusion, NormalisingARowIsOnePass) {
+  expect_kernels(1, softmax);
+  expect_kernels(1, layer_norm);
+  expect_kernels(
+      1, "m[i] := max[j](A[i,j]); S[i,j] := A[i,j] - m[i]; z[i] := exp(S[i,j]) |> log; L[i,j] := S[i,j] - z[i]");
+  expect_kernels(1, "H[i,j] := A[i,j] + B[i,j]; (mean) r[i] := H[i,j]^2 |> sqrt; y[i,j] := H[i,j] / r[i] * w[j]");
+}
+
+TEST_P(Fusion, ARowsStatisticsComeFromTheSamePass) {
+  expect_kernels(1, layer_norm, {"y", "m", "r"});
+  expect_kernels(1, moments, {"m", "v"});
+  expect_kernels(1, "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); l[i] := m[i] + log(z[i])");
+}
+
+TEST_P(Fusion, BackwardRowPassesAreOnePassToo) {
+  expect_kernels(1, ri::Kernel(softmax).vjp_kernel({"A"}));
+  expect_kernels(1, ri::Kernel("L[i,j] := A[i,j] - logsumexp[k](A[i,k])").vjp_kernel({"A"}));
+  expect_kernels(1, ri::Kernel(layer_norm).vjp_kernel({"A"}));
+  expect_kernels(2, ri::Kernel(layer_norm).vjp_kernel({"A", "w", "b"}));
+}
+
+TEST_P(Fusion, StatementsOverTheSameRangesShareAPass) {
+  expect_kernels(1, "s[j] := sin(w[j]); t[j] := 2b[j]", {"s", "t"});
+  expect_kernels(1, "S[i,j] := 2A[i,j]; T[i,j] := S[i,j] + B[i,j]", {"S", "T"});
+  expect_kernels(2, "S[i,j] := sin(A[i,j]); t[j] := 2w[j]; U[i,j] := A[i,j] + b[j]", {"S", "t", "U"});
+  expect_kernels(1, "m[j] := mean[i](A[i,j]); q[j] := mean[i](A[i,j]^2); v[j] := q[j] - m[j]^2", {"m", "v"});
+  expect_kernels(1, "(min) lo := A[i,j]; (max) hi := A[i,j]; s := A[i,j]; r := (hi - lo) / s");
+  expect_kernels(1, "w[j] += b[j]; t[j] := w[j] * b[j]", {"w", "t"});
+}
+
+TEST_P(Fusion, AStatementWaitsForWhatItReadsElsewhere) {
+  expect_kernels(2, "s[j] := 2w[j]; t[j] := s[end-j] + w[j]", {"s", "t"});
+  expect_kernels(3, "s[j] := 2w[j]; u := s[j]; t[j] := u * w[j]", {"s", "u", "t"});
+  expect_kernels(2, "s[j] := w[j] + b[j]; b[j] = w[j]; t[j] := b[j] + w[j]", {"s", "b", "t"});
+}
+
+TEST_P(Fusion, AResultThatCanFailIsCheckedButNotStored) {
+  const ri::Kernel kernel("T[i,j] := x[p[i] + q[j]]; s := i > j ? T[i,j] : 0");
+  const auto arguments = [](long double first) {
+    Numbers p(300, 1), q(300, 1);
+    p[0] = first;
+    return ri::Arguments{{"x", reals({1, 2, 4})}, {"p", ints(p)}, {"q", ints(q)}};
+  };
+  for (const std::int64_t bytes : kernel_bytes(kernel, arguments(0))) EXPECT_LT(bytes, 300 * 300);
+  EXPECT_EQ(numbers_of(kernel.run(arguments(0)).at("s")), Numbers{4 * 300 * 299 / 2});
+  EXPECT_ERROR(bounds, kernel.run(arguments(7)), "8", "0:3");
+}
+
+}  // namespace
