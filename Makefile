@@ -13,7 +13,7 @@ PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet
 
 demo: packages
 	$(CONFIGURE)
-	$(COMPILE) --target ricci_cli
+	$(COMPILE) --target commands
 	$(RICCI) eval 'C[i,j] := A[i,k,j] * B[i,k,j]' A=rand:5x321x482:float32 B=rand:5x321x482:float32 --time
 
 build: environment

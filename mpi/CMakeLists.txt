@@ -1,3 +1,6 @@
+# Every command that this machine can build.
+add_custom_target(commands DEPENDS ricci_cli)
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS CXX)
 if(NOT MPI_CXX_FOUND)
@@ -21,6 +24,7 @@ target_include_directories(ricci_mpi_cli PRIVATE .)
 target_link_libraries(ricci_mpi_cli PRIVATE ricci::mpi ricci_command_line ricci_internals)
 target_compile_options(ricci_mpi_cli PRIVATE -O0)
 set_target_properties(ricci_mpi_cli PROPERTIES OUTPUT_NAME ricci-mpi)
+add_dependencies(commands ricci_mpi_cli)
 
 install(TARGETS ricci_mpi EXPORT ricci-mpi-targets LIBRARY COMPONENT runtime NAMELINK_COMPONENT development)
 install(TARGETS ricci_mpi_cli COMPONENT runtime)
@@ -31,7 +35,6 @@ if(RICCI_BENCHMARKS)
   target_link_libraries(bench_mpi_gauss_sum PRIVATE ricci::mpi)
 endif()
 if(BUILD_TESTING)
-  add_executable(example_mpi_heat examples/heat.cpp)
-  target_link_libraries(example_mpi_heat PRIVATE ricci::mpi)
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

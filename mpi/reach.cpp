@@ -3,7 +3,6 @@
 #include <unordered_map>
 
 #include "ir/range.hpp"
-#include "ir/rewrite.hpp"
 
 namespace ricci::mpi {
 namespace {
@@ -92,8 +91,18 @@ Expr lifted(ir::Graph& graph, Expr value, ir::ExprSpan free) {
   return value;
 }
 
+ir::Binding narrowing(ir::Graph& graph, unsigned level, std::size_t position, Share share) {
+  ir::Binding binding{level, Exprs(position + 1)};
+  binding.indices[position] = graph.add(graph.index(level, position, share.size()), graph.size(share.first));
+  return binding;
+}
+
 Expr lies_in(ir::Graph& graph, Expr position, Share share) {
   return graph.both(graph.le(graph.size(share.first), position), graph.lt(position, graph.size(share.end)));
+}
+
+Expr also(ir::Graph& graph, Expr mask, Expr condition) {
+  return mask != nullptr ? graph.if_(mask, condition, graph.boolean(false)) : condition;
 }
 
 Expr clamped(ir::Graph& graph, Expr position, std::int64_t extent) {

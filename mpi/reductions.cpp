@@ -1,9 +1,8 @@
-// The Splitter's part for folds and scatters that run along a split axis: each rank makes states, which are merged.
+// The Splitter's part for folds and scatters that run along a split axis: which they are, and how each is shared out.
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
 #include "reach.hpp"
 #include "splitter.hpp"
-#include "transfer.hpp"
 #include "transform/passes.hpp"
 
 namespace ricci::mpi {
@@ -19,8 +18,6 @@ Shape constant_extents(Expr fold) {
   for (const Expr extent : fold->extents()) extents.push_back(extent->integer());
   return extents;
 }
-
-bool uses_axis(Expr value, Expr index) { return (value->axes >> index->position & 1U) != 0; }
 
 std::int64_t elements_of(Expr load) { return ir::volume(load->buffer->shape); }
 
@@ -38,28 +35,40 @@ std::optional<Splitter::Split> Splitter::split_of_scatter(const ir::Kernel& kern
     return is_kernel_index(index) && (sink.monoid.traits.commutative ||
                                       std::all_of(indices.begin(), indices.begin() + index->position, is_settled));
   };
-  const Exprs loads = store_.split_loads(ir::roots(kernel));
-  if (std::optional<Split> split = choose(loads, allowed)) return split;
-  if (indices.empty() || (loads.empty() && greatest_input_ != 0)) return std::nullopt;
+  if (std::optional<Split> split = choose(store_.split_loads(ir::roots(kernel)), allowed)) return split;
+  if (indices.empty()) return std::nullopt;
   return Split{indices[0], even_cuts(kernel.domain[0], group_.size())};
 }
 
 // Each rank scatters its share into states of its own. Those are merged, and then join the targets.
-void Splitter::scatter(ir::Kernel kernel) {
-  auto& sink = std::get<ir::Scatter>(kernel.sink);
-  const Buffers targets = sink.targets;
-  for (const ir::Buffer* target : targets) {
+void Splitter::scatter(const ir::Kernel& kernel) {
+  const auto& sink = std::get<ir::Scatter>(kernel.sink);
+  const Shape shape = sink.targets[0]->shape;
+  for (const ir::Buffer* target : sink.targets) {
     if (!store_.holds(target->slot)) store_.allocate(target->slot);
   }
+  if (group_.size() == 1) return store_.run({kernel});
+
   const std::optional<Split> split = split_of_scatter(kernel);
-  sink.targets = make_states(sink.monoid, targets[0]->shape);
-  if (split) {
-    run_share(kernel, split->index->position, share_of(split->cuts, group_.rank()), sink.monoid.traits.commutative);
-    merge(sink.targets, sink.monoid);
-  } else {
-    store_.run({kernel});
-  }
-  run_kernel(absorb(targets, sink.monoid, loads_of(sink.targets)));
+  const std::optional<Split> ring =
+      split && sink.monoid.traits.commutative ? ring_of(kernel, split->index->position) : std::nullopt;
+  // Each band would send the ring round again, and would see what those before it wrote.
+  const bool reads_target = std::ranges::any_of(ir::buffers_read(kernel), [&](const ir::Buffer* operand) {
+    return program_.may_overlap(operand->slot, sink.targets[0]->slot);
+  });
+  const std::optional<Partition> bands = ring || reads_target ? std::nullopt : bands_of(shape, kernel);
+  merge_into(sink.targets, sink.monoid, bands, [&](const Buffers& states, Share band) {
+    ir::Kernel own = kernel;
+    auto& into_states = std::get<ir::Scatter>(own.sink);
+    into_states.targets = states;
+    if (bands) {
+      Expr& subscript = into_states.subscripts[bands->axis];
+      into_states.mask = also(graph_, sink.mask, lies_in(graph_, subscript, band));
+      subscript = graph_.sub(subscript, graph_.size(band.first));
+    }
+    if (!split) return store_.run(Kernels(group_.rank() == 0 ? 1 : 0, own));
+    run_share(own, split->index->position, share_of(split->cuts, group_.rank()), ring);
+  });
 }
 
 // Ahead of a scatter with `=`, a kernel stores the reducer's identity in each element that the scatter will touch.
@@ -162,89 +171,6 @@ Expr Splitter::nested(Expr fold, std::size_t position) const {
   const Expr inner = graph_.fold(ir::at_level(graph_, monoid, level), fold->extents().subspan(position),
                                  ir::substitute(graph_, fold->operands[0]->operands, binding));
   return graph_.fold(monoid, fold->extents().first(position), graph_.parts(inner));
-}
-
-Expr Splitter::narrowed(Expr fold, std::size_t position, Share share) const {
-  ir::Binding binding{fold->level, Exprs(position + 1)};
-  binding.indices[position] = graph_.add(graph_.index(fold->level, position, share.size()), graph_.size(share.first));
-  Exprs extents(fold->extents().begin(), fold->extents().end());
-  extents[position] = graph_.size(share.size());
-  return graph_.fold(ir::monoid_of(fold), extents, ir::substitute(graph_, fold->operands[0]->operands, binding));
-}
-
-// A rank keeps its share of `outer`, an index of the kernel or of the fold, while the blocks of `ring` go by.
-Expr Splitter::fold_across(const ir::Kernel& kernel, Expr fold, const Split& outer, const std::optional<Split>& ring) {
-  // The states have extent 1 along the axes that the fold does not use.
-  Shape shape = kernel.domain;
-  Exprs at = graph_.indices(0, shape);
-  for (Expr& index : at) {
-    if (uses_axis(fold, index)) continue;
-    shape[index->position] = 1;
-    index = graph_.integer(0);
-  }
-  const ir::Monoid monoid = ir::monoid_of(fold);
-  const std::size_t axis = outer.index->position;
-  const Share own = share_of(outer.cuts, group_.rank());
-  const bool kept = is_kernel_index(outer.index);
-  const std::optional<Partition> partition = kept ? std::optional(Partition{axis, outer.cuts}) : std::nullopt;
-  const auto work_on = [&](Expr part, const Buffers& states) {
-    if (kept) return pieces(absorb(states, monoid, graph_.parts(part)), axis, own);
-    Kernels work;
-    for (const Share share : edges_and_interior({&part, 1}, outer.index, own)) {
-      work.push_back(absorb(states, monoid, graph_.parts(narrowed(part, axis, share))));
-    }
-    return work;
-  };
-
-  const Buffers total = make_states(monoid, shape, partition);
-  if (ring) {
-    // The blocks from its own on come first, but belong last.
-    const Buffers later = monoid.traits.commutative ? total : make_states(monoid, shape, partition);
-    go_round(*ring, [&](Share block, bool before_own) {
-      return work_on(narrowed(fold, ring->index->position, block), before_own ? total : later);
-    });
-    if (later != total) write(absorb(total, monoid, loads_of(later)));
-  } else {
-    store_.run(work_on(fold, total));
-  }
-  if (!kept) merge(total, monoid);
-  Exprs parts;
-  for (const ir::Buffer* part : total) parts.push_back(graph_.load(part, at));
-  return graph_.tuple(parts);
-}
-
-Splitter::Buffers Splitter::make_states(const ir::Monoid& monoid, const Shape& shape,
-                                        const std::optional<Partition>& partition) {
-  Buffers states = new_buffers(monoid.identity->parts, shape);
-  for (const ir::Buffer* part : states) store_.allocate(part->slot, partition);
-  run_kernel(assign(states, monoid.identity->operands));
-  return states;
-}
-
-ir::Kernel Splitter::absorb(const Buffers& states, const ir::Monoid& monoid, ir::ExprSpan later) const {
-  return assign(states, ir::combine(graph_, monoid, loads_of(states), later));
-}
-
-// Up a binomial tree, which keeps rank order, and down again, so that every rank has the same bits.
-void Splitter::merge(const Buffers& states, const ir::Monoid& monoid) {
-  const std::size_t rank = group_.rank(), size = group_.size();
-  if (size == 1 || ir::volume(states[0]->shape) == 0) return;
-  const Buffers received = make_states(monoid, states[0]->shape);
-  const auto transfers = [&](bool wanted, std::size_t peer, const Buffers& parts) {
-    std::vector<Transfer> all;
-    for (const ir::Buffer* part : wanted ? parts : Buffers()) all.push_back({peer, store_.at(part->slot).local()});
-    return all;
-  };
-  const auto is_parent = [&](std::size_t gap) { return rank % (2 * gap) == 0 && rank + gap < size; };
-  const auto is_child = [&](std::size_t gap) { return rank % (2 * gap) == gap; };
-  std::size_t gap = 1;
-  for (; gap < size; gap *= 2) {
-    exchange(group_, transfers(is_child(gap), rank - gap, states), transfers(is_parent(gap), rank + gap, received));
-    store_.run(Kernels(is_parent(gap) ? 1 : 0, absorb(states, monoid, loads_of(received))));
-  }
-  for (gap /= 2; gap > 0; gap /= 2) {
-    exchange(group_, transfers(is_parent(gap), rank + gap, states), transfers(is_child(gap), rank - gap, states));
-  }
 }
 
 }  // namespace ricci::mpi

@@ -1,5 +1,7 @@
 #include "splitter.hpp"
 
+#include <atomic>
+
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
 #include "reach.hpp"
@@ -13,10 +15,10 @@ using ir::Op;
 
 namespace {
 
-// What a rank fetches of another's operand at one time stays under this part of its own share.
+// What a rank holds at one time of others' operands, or of states, stays under this part of its own share.
 constexpr std::int64_t blocks_in_share = 8;
 // Smaller blocks would cost more in messages and launches than their memory is worth.
-constexpr std::int64_t least_block_bytes = 1 << 20;
+std::atomic<std::int64_t> least_block_bytes{1 << 20};
 
 std::uint64_t serial_axes(const ir::Assignment& write) {
   std::uint64_t axes = 0;
@@ -41,6 +43,8 @@ std::int64_t last_good(std::int64_t good, std::int64_t bad, FunctionRef<bool(std
 }
 
 }  // namespace
+
+std::int64_t set_least_block_bytes(std::int64_t bytes) { return least_block_bytes.exchange(bytes); }
 
 Expr leading_index(Expr subscript) {
   Expr leader = nullptr;
@@ -111,7 +115,7 @@ void Splitter::run_kernel(ir::Kernel kernel) {
     while (hoist_a_fold(part)) {
     }
     if (scatters) {
-      scatter(std::move(part));
+      scatter(part);
     } else if (!adopt_state(part, first_state)) {
       write(std::move(part));
     }
@@ -138,14 +142,36 @@ std::optional<Splitter::Split> Splitter::choose(const Exprs& loads, IndexTest al
   return best;
 }
 
-// An operand that is slight beside a rank's share of another is simply fetched, which leaves the kernel in one piece.
-bool Splitter::is_worth_a_ring(const Split& split, const ir::Kernel& kernel) const {
+// This many elements are slight beside a rank's share of the kernel's greatest array.
+std::int64_t Splitter::slight_size(const ir::Kernel& kernel) const {
   std::int64_t greatest = 0;
   for (const Buffers& buffers : {ir::buffers_read(kernel), ir::buffers_written(kernel)}) {
     for (const ir::Buffer* buffer : buffers) greatest = std::max(greatest, ir::volume(buffer->shape));
   }
-  const auto ranks = static_cast<std::int64_t>(group_.size());
-  return ranks > 1 && ir::volume(split.load->buffer->shape) > greatest / ranks / blocks_in_share;
+  return greatest / static_cast<std::int64_t>(group_.size()) / blocks_in_share;
+}
+
+// A slight operand is simply fetched, which leaves the kernel in one piece.
+bool Splitter::is_worth_a_ring(const Split& split, const ir::Kernel& kernel) const {
+  return group_.size() > 1 && ir::volume(split.load->buffer->shape) > slight_size(kernel);
+}
+
+// Every rank makes a state for every result. So that those stay slight, many results are made a band at a time.
+std::optional<Partition> Splitter::bands_of(const Shape& states, const ir::Kernel& kernel) const {
+  const std::int64_t room = std::max({slight_size(kernel), least_block_bytes / 8, std::int64_t{1}});
+  const std::int64_t count = group_.size() > 1 ? ir::volume(states) / room : 1;
+  if (count <= 1) return std::nullopt;
+  auto extent = std::ranges::find_if(states, [&](std::int64_t found) { return found >= count; });
+  if (extent == states.end()) extent = std::ranges::max_element(states);
+  return Partition{static_cast<std::size_t>(extent - states.begin()),
+                   even_cuts(*extent, static_cast<std::size_t>(std::min(count, *extent)))};
+}
+
+// Another index of a kernel that is shared out along `axis`, if a great operand is split along one.
+std::optional<Splitter::Split> Splitter::ring_of(const ir::Kernel& kernel, std::size_t axis) const {
+  const auto is_another = [&](Expr index) { return is_kernel_index(index) && index->position != axis; };
+  const std::optional<Split> ring = choose(store_.split_loads(ir::roots(kernel)), is_another);
+  return ring && is_worth_a_ring(*ring, kernel) ? ring : std::nullopt;
 }
 
 // A rank takes the shares of `ring` in turn, starting from its own, and a great share in several blocks.
@@ -167,12 +193,8 @@ void Splitter::go_round(const Split& ring, FunctionRef<Kernels(Share, bool)> wor
   }
 }
 
-// Runs a rank's share of one axis. If an operand is split along another, its blocks go round.
-void Splitter::run_share(const ir::Kernel& kernel, std::size_t axis, Share share, bool in_any_order) {
-  const std::optional<Split> ring = choose(store_.split_loads(ir::roots(kernel)), [&](Expr index) {
-    return in_any_order && is_kernel_index(index) && index->position != axis;
-  });
-  if (!ring || !is_worth_a_ring(*ring, kernel)) return store_.run(pieces(kernel, axis, share));
+void Splitter::run_share(const ir::Kernel& kernel, std::size_t axis, Share share, const std::optional<Split>& ring) {
+  if (!ring) return store_.run(pieces(kernel, axis, share));
   go_round(*ring,
            [&](Share block, bool) { return pieces(narrowed(kernel, ring->index->position, block), axis, share); });
 }
@@ -209,9 +231,7 @@ Splitter::Kernels Splitter::pieces(const ir::Kernel& kernel, std::size_t axis, S
 }
 
 ir::Kernel Splitter::narrowed(ir::Kernel kernel, std::size_t axis, Share share) const {
-  Exprs indices(axis + 1);
-  indices[axis] = graph_.add(graph_.index(0, axis, share.size()), graph_.size(share.first));
-  ir::substitute_indices(graph_, kernel, indices);
+  ir::substitute_indices(graph_, kernel, narrowing(graph_, 0, axis, share).indices);
   kernel.domain[axis] = share.size();
   return kernel;
 }

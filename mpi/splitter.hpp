@@ -37,9 +37,12 @@ class Splitter {
   void run_step(ir::Kernel kernel, std::int64_t step);
   void run_kernel(ir::Kernel kernel);
   std::optional<Split> choose(const ir::Exprs& loads, IndexTest allowed) const;
+  std::int64_t slight_size(const ir::Kernel& kernel) const;
   bool is_worth_a_ring(const Split& split, const ir::Kernel& kernel) const;
+  std::optional<Partition> bands_of(const Shape& states, const ir::Kernel& kernel) const;
+  std::optional<Split> ring_of(const ir::Kernel& kernel, std::size_t axis) const;
   void go_round(const Split& ring, FunctionRef<Kernels(Share block, bool before_own)> work);
-  void run_share(const ir::Kernel& kernel, std::size_t axis, Share share, bool in_any_order);
+  void run_share(const ir::Kernel& kernel, std::size_t axis, Share share, const std::optional<Split>& ring);
   std::vector<Share> edges_and_interior(ir::ExprSpan roots, ir::Expr index, Share share) const;
   Kernels pieces(const ir::Kernel& kernel, std::size_t axis, Share share) const;
   ir::Kernel narrowed(ir::Kernel kernel, std::size_t axis, Share share) const;
@@ -55,19 +58,24 @@ class Splitter {
   bool adopt_state(const ir::Kernel& kernel, std::size_t first_state);
   void write(ir::Kernel kernel);
 
-  // reductions.cpp: each rank makes states, which are merged. There is a buffer for each part of a state.
+  // reductions.cpp: which folds and scatters run along a split axis.
   std::optional<Split> split_of_scatter(const ir::Kernel& kernel) const;
-  void scatter(ir::Kernel kernel);
+  void scatter(const ir::Kernel& kernel);
   void clear_touched(const ir::Kernel& kernel);
   bool hoist_a_fold(ir::Kernel& kernel);
   ir::Expr hoisted(const ir::Kernel& kernel, ir::Expr fold);
   ir::Expr precomputed(ir::Expr fold);
   ir::Expr nested(ir::Expr fold, std::size_t position) const;
-  ir::Expr narrowed(ir::Expr fold, std::size_t position, Share share) const;
+
+  // states.cpp: each rank makes states, which are merged. There is a buffer for each part of a state.
   ir::Expr fold_across(const ir::Kernel& kernel, ir::Expr fold, const Split& outer, const std::optional<Split>& ring);
+  void fold_into(const Buffers& states, ir::Expr fold, const Split& outer, const std::optional<Split>& ring);
+  ir::Expr narrowed(ir::Expr fold, std::size_t position, Share share) const;
   Buffers make_states(const ir::Monoid& monoid, const Shape& shape, const std::optional<Partition>& partition = {});
   ir::Kernel absorb(const Buffers& states, const ir::Monoid& monoid, ir::ExprSpan later) const;
   void merge(const Buffers& states, const ir::Monoid& monoid);
+  void merge_into(const Buffers& totals, const ir::Monoid& monoid, const std::optional<Partition>& bands,
+                  FunctionRef<void(const Buffers& states, Share band)> compute);
 
   const Group& group_;
   ir::Program& program_;
@@ -81,6 +89,12 @@ class Splitter {
 
 /// The longest index in a subscript, leaving out those that only pick the values of a gather; or null.
 ir::Expr leading_index(ir::Expr subscript);
+
+inline bool uses_axis(ir::Expr value, ir::Expr index) { return (value->axes >> index->position & 1U) != 0; }
+
+/// Blocks and bands are no smaller than this, which is 1 MiB. Tests lower it, on every rank, so that small arrays are
+/// cut up as great ones are. Gives the old value.
+std::int64_t set_least_block_bytes(std::int64_t bytes);
 
 inline constexpr auto is_kernel_index = [](ir::Expr index) { return index->level == 0; };
 

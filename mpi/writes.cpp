@@ -159,21 +159,21 @@ void Splitter::write(ir::Kernel kernel) {
   const Share own = share_of(cuts, group_.rank());
   const ir::Linear sum = ir::linear_form(subscript);
   const bool is_affine = std::ranges::all_of(sum.terms, [](const auto& term) { return term.atom->op == Op::index; });
-  if (is_affine && sum.terms.empty()) return store_.run(Kernels(own.holds({sum.constant, sum.constant + 1}), kernel));
+  if (is_affine && sum.terms.empty())
+    return store_.run(Kernels(own.holds({sum.constant, sum.constant + 1}) ? 1 : 0, kernel));
   // Where one index does not decide it, each point asks whether its target is here.
   if (!is_affine || sum.terms.size() > 1) {
-    const Expr here = lies_in(graph_, subscript, own);
-    for (ir::Assignment& write : writes) {
-      write.mask = write.mask != nullptr ? graph_.if_(write.mask, here, graph_.boolean(false)) : here;
-    }
+    for (ir::Assignment& write : writes) write.mask = also(graph_, write.mask, lies_in(graph_, subscript, own));
   }
-  if (!is_affine) return store_.run(Kernels(own.size() > 0, kernel));
+  if (!is_affine) return store_.run(Kernels(own.size() > 0 ? 1 : 0, kernel));
 
   const Expr index = std::ranges::max(sum.terms, {}, [](const auto& term) {
                        return std::abs(term.coefficient) * term.atom->bits;
                      }).atom;
   const Share share = own.size() > 0 ? preimage(own, sum, index) : Share();
-  if (!reads_across_points(program_, kernel)) return run_share(kernel, index->position, share, true);
+  if (!reads_across_points(program_, kernel)) {
+    return run_share(kernel, index->position, share, ring_of(kernel, index->position));
+  }
   // One piece must not see what another has written.
   store_.run(share.size() > 0 ? Kernels{narrowed(kernel, index->position, share)} : Kernels());
 }

@@ -7,8 +7,7 @@
 
 #include <optional>
 
-#include <ricci/folds.hpp>
-#include <ricci/kernel.hpp>
+#include <ricci/ricci.hpp>
 
 namespace ricci::detail {
 

@@ -1,10 +1,9 @@
 // Time and memory on single-threaded ranks. Compare `mpirun -n 1 bench_mpi_gauss_sum [POINTS]` with `-n 2`.
 //
 // Google Benchmark picks each process's number of runs for itself, which collective calls cannot follow.
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstdio>
+#include <fstream>
 #include <string>
 
 #include <ricci/mpi.hpp>
@@ -13,12 +12,18 @@ namespace ri = ricci;
 
 namespace {
 
+using Arrays = std::vector<ri::mpi::Sharded>;
+
 constexpr int runs = 7;
 
-double peak_mebibytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) / 1024;
+// A field of /proc/self/status, such as "VmRSS:".
+double status_mebibytes(std::string_view field) {
+  std::ifstream status("/proc/self/status");
+  double kibibytes = 0;
+  for (std::string word; status >> word && word != field;) {
+  }
+  status >> kibibytes;
+  return kibibytes / 1024;
 }
 
 double greatest(double own) {
@@ -31,27 +36,54 @@ ri::mpi::Sharded table(std::int64_t rows, std::int64_t columns, const ri::Option
                        {{"n", rows}, {"m", columns}}, options);
 }
 
-// The best of some runs, each as long as its slowest rank. Both operands are sharded.
-double gauss_sum_seconds(std::int64_t points, const ri::Options& options) {
-  const ri::mpi::Sharded x = table(points, 3, options), y = table(points, 3, options);
-  const ri::mpi::Sharded b = ri::mpi::eval("b[j] := y[j,0]", {{"y", y}}, options);
+// Every operand is sharded.
+struct GaussSum {
+  GaussSum(std::int64_t targets, std::int64_t sources, const ri::Options& given)
+      : options(given),
+        x(table(targets, 3, options)),
+        y(table(sources, 3, options)),
+        b(ri::mpi::eval("b[j] := y[j,0]", {{"y", y}}, options)) {}
+
+  ri::mpi::Sharded operator()() const {
+    return ri::mpi::eval("a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * b[j]", {{"x", x}, {"y", y}, {"b", b}}, options);
+  }
+
+  ri::Options options;
+  ri::mpi::Sharded x, y, b;
+};
+
+// The best of some runs, each as long as its slowest rank.
+double seconds_for(const GaussSum& sum) {
   double best = 1e9;
   for (int run = 0; run < runs; ++run) {
     MPI_Barrier(MPI_COMM_WORLD);
     const double start = MPI_Wtime();
-    ri::mpi::eval("a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * b[j]", {{"x", x}, {"y", y}, {"b", b}}, options);
+    sum();
     best = std::min(best, greatest(MPI_Wtime() - start));
   }
   return best;
 }
 
-// What a stencil adds to the peak, over the rank's share of its operand and result.
-double stencil_memory_ratio(std::int64_t rows, const ri::Options& options) {
-  const double before = peak_mebibytes();
-  const ri::mpi::Sharded u = table(rows, 4096, options);
-  const ri::mpi::Sharded d = ri::mpi::eval("d[i,j] := u[mod(i+1),j] - 2u[i,j] + u[mod(i-1),j]", {{"u", u}}, options);
-  const auto elements = static_cast<double>(u.local().size() + d.local().size());
-  return greatest((peak_mebibytes() - before) / (elements * sizeof(float) / (1 << 20)));
+// What `work` adds to the peak, over the rank's share of the arrays that it gives. Those are added to `kept`, so that
+// no later work can take their memory.
+double memory_ratio(const std::function<Arrays()>& work, Arrays& kept) {
+  const double before = status_mebibytes("VmRSS:");
+  double share = 0;
+  for (const ri::mpi::Sharded& array : work()) {
+    share += static_cast<double>(array.local().size()) * sizeof(float) / (1 << 20);
+    kept.push_back(array);
+  }
+  return greatest((status_mebibytes("VmHWM:") - before) / share);
+}
+
+Arrays stencil(const ri::Options& options) {
+  const ri::mpi::Sharded u = table(8192, 4096, options);
+  return {u, ri::mpi::eval("d[i,j] := u[mod(i+1),j] - 2u[i,j] + u[mod(i-1),j]", {{"u", u}}, options)};
+}
+
+Arrays ring(const ri::Options& options) {
+  const GaussSum sum(64, 1 << 24, options);
+  return {sum.x, sum.y, sum.b, sum()};
 }
 
 }  // namespace
@@ -62,17 +94,17 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   const std::int64_t points = argc > 1 ? std::stoll(argv[1]) : 16384;
-  const ri::Options options{.device = ri::mpi::local_device(), .threads = 1};
+  const ri::Options options{.device = ri::cpu(), .threads = 1};
 
-  gauss_sum_seconds(256, options);
-  const double start_up = peak_mebibytes();
-  const double seconds = gauss_sum_seconds(points, options);
-  const double added = greatest(peak_mebibytes() - start_up);
-  const double ratio = stencil_memory_ratio(8192, options);
+  const double seconds = seconds_for(GaussSum(points, points, options));
+  const double start_up = status_mebibytes("VmRSS:");
+  Arrays kept;
+  const double of_stencil = memory_ratio([&] { return stencil(options); }, kept);
+  const double of_ring = memory_ratio([&] { return ring(options); }, kept);
   if (rank == 0) {
-    std::printf("%d ranks: gauss-sum %.2f ms, peak memory %.0f MiB at start-up + %.1f MiB\n", size, seconds * 1e3,
-                start_up, added);
-    std::printf("a stencil's peak host memory is %.3f times the rank's share\n", ratio);
+    std::printf("%d ranks: gauss-sum %.2f ms\n", size, seconds * 1e3);
+    std::printf("peak memory beyond %.0f MiB at start-up, over the rank's share: stencil %.3f, gauss-sum %.3f\n",
+                start_up, of_stencil, of_ring);
   }
   MPI_Finalize();
 }

@@ -1,54 +1,15 @@
-// Sharded arrays, their files, and folds over their parts.
-#include <unistd.h>
+// Sharded arrays, the messages between them, and folds over their parts.
+#include <numeric>
 
-#include <filesystem>
+#include <ricci/record.hpp>
 
-#include <ricci/npy.hpp>
-
+#include "ir/program.hpp"
 #include "support.hpp"
 #include "transfer.hpp"
 
 namespace {
 
 using namespace support;
-
-class Files : public testing::Test {
- protected:
-  void SetUp() override {
-    folder = world().broadcast(testing::TempDir() + "ricci-mpi-" + std::to_string(getpid()), 0);
-    on_one_rank([&] { std::filesystem::create_directories(folder); });
-  }
-  void TearDown() override {
-    MPI_Barrier(MPI_COMM_WORLD);
-    on_one_rank([&] { std::filesystem::remove_all(folder); });
-  }
-  static void on_one_rank(const std::function<void()>& work) {
-    const ri::mpi::Group group = world();
-    group.together([&] { group.rank() == 0 ? work() : void(); });
-  }
-  std::string folder;
-};
-
-TEST_F(Files, RoundTripAlongEveryAxis) {
-  const ri::Array whole = numbers({4, 7, 3}, ri::int16);
-  const std::string path = folder + "/a.npy";
-  for (const int axis : {0, 1, 2}) {
-    ri::mpi::save(path, shard(whole, axis));
-    EXPECT_TRUE(same(ri::load(path), whole));
-    EXPECT_TRUE(same(ri::mpi::load(path, ri::axis(2 - axis), MPI_COMM_WORLD, device()).gather(), whole));
-  }
-}
-
-TEST_F(Files, FailuresReachEveryRankAndLeaveNothing) {
-  const ri::mpi::Sharded array = shard(numbers({5}));
-  EXPECT_TRUE(throws(ri::ErrorKind::io, "a.npy", [&] { ri::mpi::save(folder + "/none/a.npy", array); }));
-  EXPECT_TRUE(std::filesystem::is_empty(folder));
-  MPI_Barrier(MPI_COMM_WORLD);
-  ri::mpi::save(folder + "/a.npy", array);
-  const bool last = world().rank() + 1 == world().size();
-  EXPECT_TRUE(throws(ri::ErrorKind::io, "b.npy", [&] { ri::mpi::load(folder + (last ? "/b.npy" : "/a.npy")); }));
-  EXPECT_TRUE(throws(ri::ErrorKind::shape, "no axis 1", [&] { ri::mpi::load(folder + "/a.npy", ri::axis(1)); }));
-}
 
 TEST(Sharded, PartsThatStartAtZeroAreJoinedInRankOrder) {
   const auto rank = static_cast<std::int64_t>(world().rank()), size = static_cast<std::int64_t>(world().size());
@@ -57,6 +18,30 @@ TEST(Sharded, PartsThatStartAtZeroAreJoinedInRankOrder) {
   EXPECT_EQ(array.local().origin(), (ri::Shape{rank * (rank - 1) / 2, 0}));
   if (size == 1) return;
   EXPECT_TRUE(throws(ri::ErrorKind::shape, "gaps", [&] { ri::mpi::from_local(numbers({2}).with_origin({rank})); }));
+}
+
+TEST(Sharded, InterleavedRecords) {
+  struct Body {
+    float mass;
+    double place;
+  };
+  const auto type = ri::record<Body>(ri::field("mass", &Body::mass), ri::field("place", &Body::place));
+  std::vector<Body> own(world().rank() % 2 == 0 ? 2 : 0, {2, static_cast<double>(world().rank())});
+  const ri::mpi::Sharded bodies = ri::mpi::from_local(ri::view(own, type));
+  ri::mpi::eval("N[i].place += N[mod(i+1)].mass", {{"N", bodies}});
+  const std::vector<Body> all = bodies.gather().to_vector<Body>();
+  EXPECT_EQ(all.size(), (world().size() + 1) / 2 * 2);
+  for (std::size_t k = 0; k < all.size(); ++k) EXPECT_EQ(all[k].place, k - k % 2 + 2);
+  EXPECT_TRUE(same(bodies.field("mass").gather(), ri::full<float>({all.size()}, 2)));
+}
+
+TEST(Sharded, CommunicatorsWorkApart) {
+  const int half = static_cast<int>(world().rank() % 2);
+  MPI_Comm communicator = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, half, 0, &communicator);
+  const ri::mpi::Sharded x = ri::mpi::from_local(ri::full<double>({2}, half + 1), ri::axis(0), communicator);
+  EXPECT_EQ(ri::mpi::eval("(max) s := x[i]", {{"x", x}}).gather().item<double>(), half + 1);
+  MPI_Comm_free(&communicator);
 }
 
 // It is associative, but does not commute and has no identity that Ricci knows of.
@@ -88,17 +73,40 @@ TEST(Folds, ScansCarryOnFromTheRanksBefore) {
       same(joined(ri::mpi::exclusive_scan(part, latest, 9, MPI_COMM_WORLD)), ri::exclusive_scan(whole, latest, 9)));
 }
 
-// It needs 4 GiB, so it runs only with --gtest_also_run_disabled_tests.
-TEST(Sharded, DISABLED_MessagesPassTwoGibibytes) {
+TEST(Messages, ChunksOfAnyArrayFitAnInt) {
+  for (const ri::Shape& shape : {ri::Shape{5'000'000'001}, ri::Shape{3, 1'000'000'007}, ri::Shape{700'001, 2, 999}}) {
+    std::int64_t filled = 0;
+    for (const ri::mpi::Box& chunk : ri::mpi::chunks_of(shape, 8, 1 << 30)) {
+      std::int64_t start = 0;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) start = start * shape[axis] + chunk.first[axis];
+      EXPECT_EQ(start, filled);
+      EXPECT_LE(ri::ir::volume(chunk.extent) * 8, 1 << 30);
+      filled += ri::ir::volume(chunk.extent);
+    }
+    EXPECT_EQ(filled, ri::ir::volume(shape));
+  }
+}
+
+// RICCI_MPI_MESSAGE_BYTES=2200000000 makes it pass 2^31 bytes.
+TEST(Messages, ALongOneArrivesWhole) {
   const ri::mpi::Group group = world();
-  if (group.size() != 2) return;
-  const ri::Array bytes = ri::empty({(std::int64_t{1} << 31) + 5}, ri::uint8);
-  const std::span<std::uint8_t> all = bytes.span<std::uint8_t>();
-  const auto marks = [&] { return std::vector<int>{all.front(), all[std::size_t{1} << 30], all.back()}; };
-  all.front() = all[std::size_t{1} << 30] = all.back() = group.rank() == 0 ? 42 : 0;
-  const std::vector<ri::mpi::Transfer> one{{1 - group.rank(), bytes}}, none;
-  group.rank() == 0 ? exchange(group, one, none) : exchange(group, none, one);
-  EXPECT_EQ(marks(), (std::vector{42, 42, 42}));
+  if (group.size() == 1) GTEST_SKIP() << "it takes two ranks";
+  const char* const setting = std::getenv("RICCI_MPI_MESSAGE_BYTES");
+  const ri::Array words = ri::zeros<std::int64_t>({(setting != nullptr ? std::stoll(setting) : 5'000'008) / 8});
+  const std::span<std::int64_t> all = words.span<std::int64_t>();
+  if (group.rank() == 0) std::iota(all.begin(), all.end(), 1);
+  const ri::Array placed = words.to(device());
+  const std::vector<ri::mpi::Transfer> one{{group.rank() == 0 ? 1U : 0U, placed}}, none;
+  exchange(group, group.rank() == 0 ? one : none, group.rank() == 1 ? one : none);
+  if (group.rank() != 1) return;
+  words.copy_from(placed);
+  EXPECT_EQ(all.front(), 1);
+  EXPECT_TRUE(std::ranges::adjacent_find(all, [](std::int64_t a, std::int64_t b) { return b != a + 1; }) == all.end());
+}
+
+TEST(Messages, StridedOnesPassThroughABuffer) {
+  const ri::Array whole = numbers({3, 300'001});
+  EXPECT_TRUE(same(shard(whole, 1).gather(), whole));
 }
 
 }  // namespace

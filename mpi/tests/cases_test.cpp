@@ -15,7 +15,7 @@ ri::mpi::Arguments split(const ri::Arguments& inputs, Way way) {
     const bool chosen = way == Way::first_array  ? all.empty()
                         : way == Way::last_array ? all.size() + 1 == inputs.size()
                                                  : way != Way::nothing;
-    if (chosen && array != nullptr && array->rank() > 0 && array->dtype() != ri::DType::record) {
+    if (chosen && array != nullptr && array->rank() > 0) {
       all.emplace_back(name, shard(*array, way == Way::last_axes ? array->rank() - 1 : 0));
     } else {
       all.emplace_back(name, value);

@@ -1,6 +1,10 @@
 // Programs on sharded arguments, against one process on the reference device.
+#include <ricci/cache.hpp>
 #include <ricci/function.hpp>
+#include <ricci/math.hpp>
+#include <ricci/record.hpp>
 
+#include "splitter.hpp"
 #include "support.hpp"
 
 namespace {
@@ -42,6 +46,22 @@ TEST(Eval, StencilsSendOnlyHalos) {
   EXPECT_LE(check("d[i,j] := u[j,i] + (i > 0 ? u[j,i-1] : 5)", {{"u", numbers({3, 40}), 1}}), two_rows);
 }
 
+TEST(Eval, HalosThatWrapRoundAreStillHalos) {
+  const Operand x{"x", numbers({2000})}, filter{"k", numbers({7}, ri::float64, 1).with_origin({-3}), plain};
+  EXPECT_LE(check("y[i] := x[mod(i+a)] * k[a] (i in axes(x,0))", {x, filter}), 2 * 3 * 8);
+  EXPECT_LE(check("y[i] := x[i] + x[mod(i+4002)]", {x}), 2 * 8);
+}
+
+TEST(Eval, GathersReceiveOnlyTheirSlabs) {
+  const Operand table{"T", numbers({2000, 2})};
+  const ri::Array far_apart = ri::array<std::int32_t>({5}, {1999, 0, 1000, 3, 1500}).to(device());
+  EXPECT_LE(check("y[k,j] := T[at[k],j]", {table, {"at", far_apart}}), 8 * 2 * 8);
+  EXPECT_LE(check("s := T[at[k],j]", {table, {"at", far_apart, plain}}), 8 * 2 * 8 + 3 * 8);
+  const ri::Array offsets = ri::array<std::int64_t>({3}, {-2, 0, 2}).to(device());
+  EXPECT_LE(check("y[i] := T[i+off[a],0]", {table, {"off", offsets, plain}}), 2 * 4 * 8);
+  check("y[k] := k > 0 ? T[p[p[k-1]],1] : 0 (k in 0:10)", {table, {"p", numbers({9}, ri::int64)}});
+}
+
 TEST(Eval, HalosMaySpanSeveralRanks) {
   const Operand x{"x", numbers({9})}, filter{"k", numbers({11}, ri::float64, 1).with_origin({-5}), plain};
   check("y[i] := x[pad(i+a,5)] * k[a] pad=2", {x, filter});
@@ -64,6 +84,13 @@ TEST(Eval, NestedReductionsSendStatesAndNotOperands) {
   check("s := min[j](sum[d]((x[i,d] - y[j,d])^2))", {{"x", numbers({7, 2})}, {"y", numbers({9, 2}, ri::float64, 1)}});
 }
 
+TEST(Eval, ReductionsRunWhereTheirOperandsAre) {
+  const Operand a{"A", numbers({10, 300})};
+  const std::int64_t results = 10 * 8 * static_cast<std::int64_t>(world().size());
+  EXPECT_LE(check("y[i] += A[i,j]", {a, {"y", numbers({10}), plain}}), results);
+  EXPECT_LE(check("(latest) s := A[i,j]", {{"A", a.whole, 1}}), results);
+}
+
 TEST(Eval, ReducersThatDoNotCommuteKeepTheirOrder) {
   const Operand x{"x", numbers({9})}, y{"y", numbers({8}, ri::float64, 1)};
   check("(latest) s[j] := A[i,j]", {{"A", numbers({9, 4})}});
@@ -81,12 +108,44 @@ TEST(Eval, AllPairsPassBlocksRound) {
   check("C[i,j] := A[i,j] + 2A[j,i]", {{"A", numbers({6, 6})}});
 }
 
+TEST(Eval, AllPairsWithNoReductionOverThePairs) {
+  const Operand x{"x", numbers({7, 20})}, y{"y", numbers({10, 20}, ri::float64, 1)};
+  check("D[i,j] := (x[i,d] - y[j,d])^2", {x, y});
+  check("H[int64(abs(x[i,0] - y[j,0]))] := 1", {x, y});
+}
+
+TEST(Eval, ManyResultsAreMergedABandAtATime) {
+  const std::int64_t usual = ri::mpi::set_least_block_bytes(64);
+  const Operand at{"at", numbers({12}, ri::int64, 2)}, w{"w", numbers({12})};
+  check("C[i,j] := A[k,i] * A[k,j]", {{"A", numbers({5, 6})}});
+  check("(latest) H[3at[k] in 0:24] := w[k]", {at, w});
+  check("H[3at[k]] += H[k] (k in 0:12)", {at, {"H", numbers({24})}});
+  ri::mpi::set_least_block_bytes(usual);
+}
+
+TEST(Eval, Records) {
+  const Operand bodies{"N", ri::from_fields({{"mass", numbers({7})}, {"pos", numbers({7, 3}, ri::float32, 1)}})};
+  check("f[i,d] := N[j].mass * (N[j].pos[d] - N[i].pos[d])", {bodies});
+  check("M[k] := N[at[k]]", {bodies, {"at", numbers({9}, ri::int64, 2)}});
+  check("N[i] = N[end-i]", {bodies});
+}
+
+TEST(Eval, TheFieldsOfAResultLieTogether) {
+  const ri::Array a = numbers({6, 5}), b = numbers({6, 5}, ri::float64, 1);
+  const ri::Function pair([](const ri::Value& x, const ri::Value& y) { return ri::Dual<ri::Value>(x, y); });
+  const std::string text = "P[i,j] := pair(a[i,j], b[i,j])";
+  const ri::Array expected = ri::eval(text, {{"pair", pair}, {"a", a}, {"b", b}});
+  EXPECT_TRUE(same(ri::mpi::eval(text, {{"pair", pair}, {"a", shard(a, 1)}, {"b", shard(b)}}).gather(), expected));
+  EXPECT_TRUE(same(ri::mpi::eval(text, {{"pair", pair}, {"a", a}, {"b", shard(b, 1)}}).gather(), expected));
+}
+
 TEST(Eval, ScattersAndGathers) {
   const Operand at{"at", numbers({12}, ri::int64, 2)}, w{"w", numbers({12})};
   check("H[at[k]] := w[k]", {at, w});
   check("(mean) H[at[k] % 2] := w[k] |> sqrt", {at, w});
   check("H[at[k]] += w[k]", {at, w, {"H", numbers({7}), plain}});
   check("H[at[k]] = w[k]", {at, w, {"H", numbers({9})}});
+  check("H[i] := w[i] + 1; H[at[k]] = w[k]", {at, w});
   check("y[k] := w[at[k]]", {at, w});
 }
 
@@ -99,6 +158,32 @@ TEST(Eval, UpdatesReadBeforeTheyWrite) {
 
 TEST(Eval, UpdatesMayJoinIndicesOnTheSplitAxis) {
   check("x[4i+j] = 10i + j (i in 0:3, j in 0:4)", {{"x", numbers({12})}});
+  check("B[i+j,j] = 10i + j (i in 0:4)", {{"B", numbers({6, 3})}});
+  check("B[i,at[i]] += i", {{"B", numbers({6, 7}), 1}, {"at", numbers({6}, ri::int64)}});
+}
+
+TEST(Eval, AnUpdateMayOverlapAnotherArgument) {
+  const ri::Array whole = numbers({12});
+  const ri::mpi::Sharded x = shard(whole);
+  ri::mpi::eval("t[i] := y[i] + y[mod(i+1)] + y[mod(i-1)]; x[i] = 0; x[i] += t[i]", {{"x", x}, {"y", x}});
+  EXPECT_TRUE(same(x.gather(), ri::eval("t[i] := y[i] + y[mod(i+1)] + y[mod(i-1)]", {{"y", whole}})));
+}
+
+TEST(Eval, StatementsFuseIntoTheKernelThatOneProcessRuns) {
+  const std::string softmax =
+      "m[i] := max[j](A[i,j]); E[i,j] := exp(A[i,j] - m[i]); z[i] := E[i,j]; P[i,j] := E[i,j] / z[i]";
+  const ri::Array part = numbers({200, 300});
+  const ri::mpi::Sharded whole = ri::mpi::from_local(part);
+  const auto kernels_made = [&](const std::function<void()>& work) {
+    const ri::CacheCounters before = ri::cache_counters();
+    work();
+    const ri::CacheCounters after = ri::cache_counters();
+    return after.compiled + after.loaded_from_disk - before.compiled - before.loaded_from_disk;
+  };
+  ri::Array found;
+  EXPECT_LE(kernels_made([&] { found = ri::mpi::eval(softmax, {{"A", whole}}).local(); }), 1);
+  EXPECT_TRUE(same(found.with_origin({0, 0}), ri::eval(softmax, {{"A", part}})));
+  check(softmax, {{"A", numbers({70, 9}), 1}});
 }
 
 TEST(Eval, ProgramsOfSeveralStatements) {
@@ -129,6 +214,17 @@ TEST(Eval, AnErrorOnOneRankIsRaisedOnAll) {
   EXPECT_TRUE(throws(ri::ErrorKind::shape, "disagree", [&] {
     ri::mpi::eval("y[k,j] := at[k] * x[j]", {{"x", numbers({world().rank() + 1})}, {"at", at}});
   }));
+}
+
+TEST(Eval, AFunctionThatFailsOnOneRankFailsOnAll) {
+  const ri::mpi::Sharded at = shard(numbers({5}, ri::int64));
+  const ri::Function f([](const ri::Value& x) {
+    if (world().rank() == 0) throw ri::Error(ri::ErrorKind::io, "no table here");
+    return x;
+  });
+  for (const char* text : {"y[k] := f(at[k])", "y[k] := f(at[k]); H[at[k]] := y[k]"}) {
+    EXPECT_TRUE(throws(ri::ErrorKind::io, "no table here", [&] { ri::mpi::eval(text, {{"f", f}, {"at", at}}); }));
+  }
 }
 
 TEST(Eval, WhatCannotBeSplitSaysWhy) {

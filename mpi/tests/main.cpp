@@ -22,13 +22,22 @@ ri::Array numbers(const ri::Shape& shape, ri::DType type, int seed) {
 
 ri::mpi::Sharded shard(const ri::Array& whole, std::size_t axis) {
   const ri::mpi::Group group = world();
-  ri::Shape cuts = ri::mpi::even_cuts(whole.shape()[axis], group.size());
+  ri::Shape cuts = group.evenly(whole.shape(), axis).cuts;
   if (group.size() > 2) cuts[2] = cuts[1];
   const ri::Array part = ri::mpi::part_of(whole, axis, ri::mpi::share_of(cuts, group.rank()));
   return ri::mpi::from_local(part.to(ri::reference()).copy().to(whole.device()), {static_cast<std::int64_t>(axis)});
 }
 
 testing::AssertionResult same(const ri::Array& found, const ri::Array& expected) {
+  if (found.dtype() == ri::DType::record) {
+    if (found.field_names() != expected.field_names() || found.shape() != expected.shape()) {
+      return testing::AssertionFailure() << "found " << found << ", expected " << expected;
+    }
+    for (const std::string& name : found.field_names()) {
+      if (auto result = same(found.field(name), expected.field(name)); !result) return result << " in " << name;
+    }
+    return testing::AssertionSuccess();
+  }
   const auto elements = [](const ri::Array& array) {
     return array.to(ri::reference()).astype(ri::complex128).to_vector<std::complex<double>>();
   };

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "random_program.hpp"
+#include "splitter.hpp"
 
 namespace {
 
@@ -63,7 +64,14 @@ void check_seeds(unsigned first, unsigned end, ri::Device where) {
 
 TEST(RandomPrograms, AgreeOnTheReferenceDevice) {
   const auto first = static_cast<unsigned>(1000 * world().size());
-  check_seeds(first, first + 300, ri::reference());
+  check_seeds(first, first + 150, ri::reference());
+}
+
+TEST(RandomPrograms, AgreeWhenCutUpAsGreatArraysAre) {
+  const auto first = static_cast<unsigned>(1000 * world().size() + 500);
+  const std::int64_t usual = ri::mpi::set_least_block_bytes(24);
+  check_seeds(first, first + 100, ri::reference());
+  ri::mpi::set_least_block_bytes(usual);
 }
 
 TEST(RandomPrograms, AgreeWhenCompiled) {
