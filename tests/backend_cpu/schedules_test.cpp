@@ -1,4 +1,5 @@
 // Each access pattern gets its schedule, and the right result at sizes that leave a rest in every tile and block.
+#include <cfenv>
 #include <cmath>
 
 #include <ricci/create.hpp>
@@ -76,7 +77,10 @@ TEST_F(Cpu, CrossedOperandsAreTransposedInRegisters) {
 TEST_F(Cpu, StencilsSlideAWindowOverTheirInterior) {
   const Inputs image = {{"x", f32({53, 77})}, {"k", f32({5, 3})}};
   expect_schedule("5 steps of the fold at once", "y[i+_,j+_] := x[i+a,j+b] * k[a,b]", image);
-  expect_schedule("interior", "y[i+_,j+_] := x[pad(i+a,2),pad(j+b,1)] * k[a,b]", image);
+  const std::string padded = "y[i+_,j+_] := x[pad(i+a,2),pad(j+b,1)] * k[a,b]";
+  expect_schedule("interior", padded, {{"x", f32({210, 1'203})}, {"k", f32({3, 2})}});
+  expect_schedule("register tile", padded, image);
+  expect_schedule("", "(max) y[i+_,j+_] := x[pad(i+a,2),pad(j+b,1)] - k[a,b] pad=-7", image);
   expect_schedule("interior", "y[i,j] := x[clamp(i+a-2),mod(j+b-1)] * k[a,b] + 0 * x[i,j]", image);
   expect_schedule("interior", "y[i,j] := x[mod(i-1),j] + x[i,mod(j+1)] - 2 * x[i,j]", {{"x", f64({67, 131})}});
   expect_schedule("interior", "y[i] := i > 0 ? x[i] - x[i-1] : 0", {{"x", f32({5'003})}});
@@ -90,6 +94,88 @@ TEST_F(Cpu, RowsAreFused) {
   expect_schedule("fused rows",
                   "m[i] := mean[j](A[i,j]); v[i] := mean[j]((A[i,j] - m[i])^2); N[i,j] := (A[i,j] - m[i]) / sqrt(v[i])",
                   rows, 1e-5);
+}
+
+TEST_F(Cpu, ARowKeepsWhatItsFoldAndItsColumnsBothNeed) {
+  const std::string softmax = "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); P[i,j] := exp(A[i,j] - m[i]) / z[i]";
+  for (const std::int64_t width : {11, 64, 77, 1'003}) {
+    expect_schedule("a kept row", softmax, {{"A", with_nans(f32({70'000 / width, width}))}}, 1e-6);
+  }
+  expect_schedule("a kept row", "P[i,j] := tanh(A[i,j]) * w[j] - sum[k](tanh(A[i,k]) * w[k])",
+                  {{"A", f64({67, 301})}, {"w", f64({301})}}, 1e-12);
+}
+
+TEST_F(Cpu, PaddingThatFiltersShareIsPacked) {
+  for (const std::string edge : {"pad(i+a,1),pad(j+b,1)", "clamp(i+a-1),mod(j+b-1)"}) {
+    expect_schedule("packed panels", "y[o,i+_,j+_] := x[c," + edge + "] * w[o,c,a,b] (i in 0:9, j in 0:28)",
+                    {{"x", f32({5, 10, 29})}, {"w", f32({19, 5, 3, 3})}});
+  }
+}
+
+TEST_F(Cpu, CostlyFactorsAreComputedOnceForAllOutputs) {
+  expect_schedule("packed panels", "a[i,c] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * b[j,c]",
+                  {{"x", f32({203, 3})}, {"y", f32({301, 3})}, {"b", f32({301, 9})}}, 1e-5);
+}
+
+TEST_F(Cpu, ComplexProductsAreTiled) {
+  const std::string make = "A[i,k] := P[i,k] + 1im * P[end-i,k]; B[k,j] := Q[k,j] - 2im * Q[k,end-j]; ";
+  const std::string use = "C[i,j] := A[i,k] * B[k,j]; D[i,j] := real(C[i,j]) + 3 * imag(C[i,j])";
+  expect_schedule("register tile", make + use, {{"P", f32({31, 67})}, {"Q", f32({67, 45})}});
+}
+
+TEST_F(Cpu, LongReductionsReadSeveralStreams) {
+  const ri::Array x = f32({140'003});
+  for (const std::string reducer : {"(+)", "(max)", "(argmin)"}) {
+    expect_schedule("several streams", reducer + " s := x[i]", {{"x", x}});
+  }
+  expect_schedule("several streams", "(argmax) s := x[i]", {{"x", with_nans(x)}});
+  expect_schedule("several streams", "(max) s := x[i]", {{"x", whole_numbers({140'003}, ri::int8, -99, 99)}});
+  expect_schedule("several streams", "s[i] += A[i,j]", {{"s", f32({263})}, {"A", f32({263, 1'009})}});
+}
+
+TEST_F(Cpu, MinAndMaxFindEveryNanAndLeaveTheCallersFlagsAlone) {
+  const ri::Kernel greatest = ri::Kernel("(max) s := x[i]").with({.threads = 1});
+  const ri::Array x = f32({40'003});
+  for (const int flags : {0, FE_INVALID}) {
+    for (const std::int64_t place : {0, 9, 20'000, 40'002}) {
+      const float was = std::exchange(x.span<float>()[place], std::nanf(""));
+      EXPECT_TRUE(std::isnan(greatest(x).item<float>())) << place;
+      x.span<float>()[place] = was;
+    }
+    std::feclearexcept(FE_INVALID);
+    if (flags != 0) std::feraiseexcept(flags);
+    EXPECT_EQ(greatest(x).item<float>(), 4);
+    EXPECT_EQ(std::fetestexcept(FE_INVALID), flags);
+  }
+  const ri::Array a = f64({23, 70}), b = f64({70, 43});
+  a.span<double>()[5] = HUGE_VAL;
+  b.span<double>()[5 * 43 + 7] = -HUGE_VAL;
+  expect_schedule("register tile", "(min) C[i,j] := A[i,k] + B[k,j]", {{"A", a}, {"B", b}});
+  expect_schedule("along the fold", "(min) s := x[i] + y", {{"x", x}, {"y", ri::full({}, std::nanf(""))}});
+}
+
+TEST_F(Cpu, LogsumexpKeepsItsSpecialCasesInGroupsOfTerms) {
+  const ri::Array a = f32({301, 301});
+  const auto at = [&](std::size_t row, std::size_t column) -> float& { return a.span<float>()[301 * row + column]; };
+  for (std::size_t k = 0; k < 301; ++k) at(0, k) = at(k, 0) = -HUGE_VALF;
+  at(1, 1) = at(2, 2) = at(2, 99) = at(99, 2) = HUGE_VALF;
+  at(3, 3) = at(1, 200) = std::nanf("");
+  at(4, 4) = 3e38F;
+  at(5, 5) = -3e38F;
+  expect_schedule("8 steps", "(logsumexp) l[i] := A[i,j]", {{"A", a}}, 1e-6);
+  expect_schedule("8 steps", "(logsumexp) l[j] := A[i,j]", {{"A", a}}, 1e-6);
+  expect_schedule("", "P[i,j] := A[i,j] - logsumexp[k](A[i,k])", {{"A", a}}, 1e-5);
+}
+
+TEST_F(Cpu, TinyAxesAreWrittenOut) {
+  for (const std::int64_t width : {2, 3, 4}) {
+    const ri::Array x = f32({17'003, width});
+    expect_schedule("register tile", "y[i,c] := x[i,c] * w[c]", {{"x", x}, {"w", f32({width})}});
+    expect_schedule("register tile", "y[c,i] := x[i,c]", {{"x", x}});
+    expect_schedule("register tile", "y[i,c] := x[c,i]", {{"x", whole_numbers({width, 17'003}, ri::int8)}});
+    expect_schedule("", "y[i,c] := x[i,c] / sqrt(sum[k](x[i,k]^2))", {{"x", x}}, 1e-6);
+    expect_schedule("", "x[i,c] = x[i,end-c] + c", {{"x", x}});
+  }
 }
 
 TEST_F(Cpu, PowersOfThreeHalvesKeepTheirSpecialCases) {

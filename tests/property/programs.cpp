@@ -217,7 +217,9 @@ class Generator {
     const std::string indices = std::string("ijk").substr(0, pick<std::size_t>({1, 2, 2, 2, 3}));
     const std::string taps = std::string("abc").substr(0, indices.size());
     for (const char tap : taps) axes_[tap] = {between(1, indices.size() < 3 ? 7 : 3), between(-3, 0)};
-    choose_extents(indices, points_ * 8 / volume(taps), chance(70));
+    const std::string filters = chance(20) ? "o" : "";
+    axes_['o'] = {filters.empty() ? 1 : between(2, 20), 0};
+    choose_extents(indices, points_ * 8 / volume(taps + 'o'), chance(70));
     const auto edge = pick<std::string>({"{}", "{}", "pad({}, 3)", "clamp({})", "mod({})"});
     const std::string image = operand(indices);
     std::string subscripts, ranges;
@@ -227,7 +229,8 @@ class Generator {
       if (edge[0] == 'c' || edge[0] == 'm') ranges += format(" ({} in axes({},{}))", indices[k], image, k);
     }
     const Term shifted{format("{}[{}]", image, subscripts), element_bound()};
-    program_.text = reduced(format("y[{}]", listed(indices)), combined(shifted, element(taps)), volume(taps)) + ranges;
+    const Term each = combined(shifted, element(filters + taps));
+    program_.text = reduced(format("y[{}]", listed(filters + indices)), each, volume(taps)) + ranges;
   }
 
   // Subscripts for the axis `target`, as an array over `indices`.

@@ -6,6 +6,7 @@
 #include "backend/cpu/math/math.hpp"
 #include "backend/cpu/native/workers.hpp"
 #include "backend/cpu/piece.hpp"
+#include "backend/cpu/plan/prepare.hpp"
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
 
@@ -16,7 +17,7 @@ namespace {
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const ir::Program& program, schedule::Nest nest, const Isa& isa) {
-    std::optional<Interior> interior = split_interior(nest);
+    std::optional<Interior> interior = split_interior(nest, isa);
     if (interior) edges_.emplace(program, std::exchange(nest, std::move(interior->nest)), interior->edges, isa);
     main_.emplace(program, std::move(nest), std::vector<Region>(), isa);
   }
@@ -80,7 +81,7 @@ std::unique_ptr<Executable> prepare_for(const Isa& isa, const ir::Program& progr
   for (const ir::Expr node : ir::postorder(ir::roots(kernel), holds_intrinsic)) {
     if (node->op == ir::Op::intrinsic) require_intrinsic(node);
   }
-  return std::make_unique<CpuExecutable>(program, schedule::make_nest(kernel), isa);
+  return std::make_unique<CpuExecutable>(program, with_tiny_axis_unrolled(schedule::make_nest(kernel)), isa);
 }
 
 }  // namespace cpu

@@ -9,8 +9,6 @@
 namespace ricci::backend::cpu {
 namespace {
 
-constexpr std::int64_t cache_line = 64;
-
 bool is_written(const ir::Program& program, const std::vector<const ir::Buffer*>& written, std::uint32_t slot) {
   return std::any_of(written.begin(), written.end(), [&](const ir::Buffer* buffer) {
     return buffer->slot == slot || program.may_overlap(buffer->slot, slot);
@@ -89,6 +87,11 @@ void Piece::size_buffers(const ir::Kernel& planned) {
     }
   }
   panels_bytes_ = static_cast<std::size_t>(model_.panel_bytes) * (of_columns.size() + of_rows.size());
+  if (const std::optional<KeptValue> kept = blueprint_.kept_value()) {
+    panels_bytes_ = static_cast<std::size_t>(round_up(columns * size_of(kept->value->type), cache_line));
+  } else {
+    blueprint_.plan.keeps_row = false;
+  }
 
   const auto* scatter = std::get_if<ir::Scatter>(&planned.sink);
   if (scatter != nullptr) bins_ = std::max<std::int64_t>(1, ir::volume(scatter->targets[0]->shape));

@@ -28,7 +28,7 @@ Reg float_extreme(Code& code, Prim prim, const Reg& a, const Reg& b) {
   if (b.bits || b.lanes < a.lanes) {
     if (!a.bits) return float_extreme(code, prim, b, a);
   }
-  const Reg result = quick_extreme(code, prim, b, a);
+  const Reg result = code.select(code.binary(prim == Prim::min ? "fcmp olt" : "fcmp ogt", a, b), a, b);
   if (a.bits && !std::isnan(ir::to_double(*a.bits, a.type))) return result;
   return code.select(code.binary("fcmp uno", a, a), a, result);
 }
@@ -137,10 +137,6 @@ Reg integer_primitive(Code& code, Prim prim, const Regs& x) {
 }
 
 }  // namespace
-
-Reg quick_extreme(Code& code, Prim prim, const Reg& kept, const Reg& offered) {
-  return code.select(code.binary(prim == Prim::min ? "fcmp olt" : "fcmp ogt", offered, kept), offered, kept);
-}
 
 Reg primitive(Code& code, Prim prim, const Regs& operands) {
   if (widest(operands) == 1 &&

@@ -6,8 +6,6 @@
 namespace ricci::backend::cpu {
 
 Reg primitive(Code& code, Prim prim, const Regs& operands);
-/// A float min or max that gives `kept` if either is NaN.
-Reg quick_extreme(Code& code, Prim prim, const Reg& kept, const Reg& offered);
 
 /// `range` holds the values of an integer.
 Reg cast(Code& code, const Reg& value, Type to, const ir::Range& range);

@@ -110,11 +110,11 @@ std::string Code::call_text(std::string_view callee, const std::string& result, 
   return fmt::format("call {} @{}({})", result, callee, listed(count, [&](int k) { return arguments[k].typed(); }));
 }
 
-Reg Code::call(std::string_view callee, Type type, int lanes, const Regs& arguments) {
+Reg Code::call(std::string_view callee, Type type, int lanes, const Regs& arguments, bool invariant) {
   const std::string text = call_text(callee, type_name(type, lanes), arguments);
   const bool takes_address =
       std::any_of(arguments.begin(), arguments.end(), [](const Reg& reg) { return reg.type == address_type; });
-  if (takes_address) return effect(type, lanes, text);
+  if (takes_address && !invariant) return effect(type, lanes, text);
   return pure(type, lanes, callee.starts_with("llvm.") ? text : text + " nounwind willreturn memory(none)");
 }
 

@@ -67,8 +67,8 @@ class Code {
   Reg pure(Type type, int lanes, std::string instruction);
   Reg effect(Type type, int lanes, std::string_view instruction);
   void line(std::string_view instruction);
-  /// Of a function that touches no memory.
-  Reg call(std::string_view callee, Type type, int lanes, const Regs& arguments);
+  /// Of a function that writes no memory, and reads it only through its arguments. For `invariant`, see `load`.
+  Reg call(std::string_view callee, Type type, int lanes, const Regs& arguments, bool invariant = false);
   void call_void(std::string_view callee, const Regs& arguments);
 
   /// An LLVM operator such as "add" or "fcmp olt".

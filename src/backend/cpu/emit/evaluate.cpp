@@ -72,6 +72,7 @@ Lanes Evaluator::value_of(ir::Expr node, const Values& operands, const Mask& mas
     case Op::constant: return constant(node->type, node->bits);
     case Op::argument: return environment.arguments[node->position];
     case Op::prim:
+      if (std::ranges::count(assumed, node) != 0) return constant(Type::boolean, 1);
       if (const std::optional<Lanes> linear = linear_result(code, node->prim, operands)) return *linear;
       if (hidden_one.exists() && hidden_one.type == node->type && (node->is(Prim::add) || node->is(Prim::sub))) {
         const Reg b = operands[1].emit(code);
@@ -140,6 +141,25 @@ Regs Evaluator::shaped_like(std::span<const ir::Register> numbers, Regs values, 
   return values;
 }
 
+// A load, or else a constant, needs no branch. False if the statement is anything else.
+bool Evaluator::run_padded_load(const ir::Statement& statement, Point& point, const Reg& condition) {
+  const ir::Expr read = statement.node->operands[1], padding = statement.node->operands[2];
+  const ir::Block& then = statement.blocks[0];
+  if (read->op != Op::load || !padding->is_constant() || then.statements.empty()) return false;
+  const ir::Statement& last = then.statements.back();
+  const ir::Block subscript{{}, {then.statements.begin(), then.statements.end() - 1}, {}};
+  if (last.node != read || !is_cheap(subscript)) return false;
+  run(subscript, {&point, 1});
+  const Pointer& from = environment.pointers[read->buffer->slot];
+  const Lanes& offset = point.registers[last.operands[0]];
+  if (!loads_in_one_move(code, from, offset)) return false;
+
+  const Reg value = load(code, from, offset, point.mask.where(code, condition));
+  point.registers[statement.results[0]] =
+      padding->bits == 0 ? value : code.select(condition, value, constant(padding->type, padding->bits));
+  return true;
+}
+
 void Evaluator::run_if(const ir::Statement& statement, Point& point) {
   const Reg condition = point.registers[statement.operands[0]].emit(code);
   const ir::Block &then = statement.blocks[0], &otherwise = statement.blocks[1];
@@ -150,6 +170,8 @@ void Evaluator::run_if(const ir::Statement& statement, Point& point) {
     for (std::size_t k = 0; k < chosen.size(); ++k) chosen[k] = code.select(condition, chosen[k], other[k]);
     return point.bind(statement.results, chosen);
   }
+
+  if (condition.lanes > 1 && run_padded_load(statement, point, condition)) return;
 
   Regs zeros;
   for (const ir::Register number : statement.results) zeros.push_back(constant(listing_.types[number], 0));

@@ -51,6 +51,8 @@ class Evaluator {
   const Variance variance;
   /// If it exists, a 1 that LLVM cannot see, by which floats of its type are added.
   Reg hidden_one;
+  /// Comparisons that are taken to hold.
+  ir::Exprs assumed;
 
   void run(const ir::Block& block, Points points);
   /// The results of a block, run at one point under another mask.
@@ -62,6 +64,7 @@ class Evaluator {
   void run_loads(const ir::Statement& statement, Points points);
   void run_check(ir::Expr node, const Values& operands, const Mask& mask);
   void run_if(const ir::Statement& statement, Point& point);
+  bool run_padded_load(const ir::Statement& statement, Point& point, const Reg& condition);
   void run_while(const ir::Statement& statement, Point& point);
   Regs shaped_like(std::span<const ir::Register> numbers, Regs values, const Mask& mask);
 

@@ -4,6 +4,8 @@
 
 #include "backend/cpu/emit/arithmetic.hpp"
 #include "backend/cpu/emit/evaluator.hpp"
+#include "backend/cpu/emit/log_sum.hpp"
+#include "backend/cpu/emit/nan_watch.hpp"
 #include "backend/cpu/emit/totals.hpp"
 
 namespace ricci::backend::cpu {
@@ -13,6 +15,21 @@ namespace {
 constexpr std::int64_t terms_in_a_block = 32;
 
 using State = std::vector<Variable>;
+
+// Null if the register comes from outside the block.
+const ir::Statement* statement_of(const ir::Block& block, ir::Register result) {
+  const auto found = std::ranges::find(block.statements, std::vector{result}, &ir::Statement::results);
+  return found != block.statements.end() ? &*found : nullptr;
+}
+
+bool is_complex_product(const ir::Block& term) {
+  const auto joins_products = [&](ir::Register result, Prim prim) {
+    const ir::Statement* part = statement_of(term, result);
+    return part != nullptr && part->node->is(prim) && is_float(part->node->type) &&
+           std::ranges::all_of(part->node->operands, [](ir::Expr operand) { return operand->is(Prim::mul); });
+  };
+  return joins_products(term.results[0], Prim::sub) && joins_products(term.results[1], Prim::add);
+}
 
 class FoldWriter {
  public:
@@ -39,12 +56,10 @@ class FoldWriter {
       if (style_.blocked) totals_.push_back(variables(code_, totals(p).widen(identity(p))));
     }
     if (style_.hasty) {
-      saw_nan_ = code_.variable(constant(Type::int32, 0, state_lanes()));
-      walk(0, 1);
-      const Reg saw_nan = code_.binary("icmp slt", code_.get(*std::exchange(saw_nan_, {})), constant(Type::int32, 0));
-      code_.when(code_.any(saw_nan), [&] {
+      code_.when(walk_hastily(), [&] {
         // Min and max may see a term twice.
         style_.unroll = 1;
+        style_.spread = false;
         walk(0, 1);
       });
     } else {
@@ -73,19 +88,20 @@ class FoldWriter {
     if (!evaluator_.variance.is_vectorised(fold_) && style.lanes > 1) style = {.blocked = style.blocked};
     if (is_ragged() || extents_.empty()) return {};
     const auto is_extreme = [](Prim prim) { return prim == Prim::min || prim == Prim::max; };
-    style.hasty = style.hasty && primitives_.size() == 1 && is_extreme(primitives_[0]) &&
-                  is_float(monoid_.identity->parts[0]) && fold_.node->operands[0]->speculatable &&
-                  !fold_.node->operands[0]->contains(ir::Op::fold);
+    style.hasty =
+        style.hasty && primitives_.size() == 1 && is_extreme(primitives_[0]) && fold_.node->operands[0]->speculatable &&
+        !fold_.node->operands[0]->contains(ir::Op::fold) &&
+        NanWatch::suits(code_.isa, monoid_.identity->parts[0], style.lanes > 1 ? style.lanes : lanes_across());
+    style.chains_products =
+        style.chains_products && primitives_ == std::vector(2, Prim::add) && is_complex_product(fold_.blocks[0]);
     style.blocked = style.blocked && !monoid_.traits.exact;
     if (!monoid_.traits.commutative) style.accumulators = style.rows = 1;
     if (extents_.size() < 2) style.rows = 1;
     return style;
   }
 
-  int state_lanes() const {
-    if (style_.lanes > 1) return in_order_ ? 1 : style_.lanes;
-    return evaluator_.variance.any_varies(fold_.results) ? points_[0].mask.lanes : 1;
-  }
+  int lanes_across() const { return evaluator_.variance.any_varies(fold_.results) ? points_[0].mask.lanes : 1; }
+  int state_lanes() const { return style_.lanes == 1 ? lanes_across() : in_order_ ? 1 : style_.lanes; }
   Mask state_mask(std::size_t p) const { return style_.lanes > 1 ? Mask{state_lanes()} : points_[p].mask; }
 
   Regs identity(std::size_t p) {
@@ -120,6 +136,20 @@ class FoldWriter {
     }
   }
 
+  // Gives whether a NaN may have been dropped.
+  Reg walk_hastily() {
+    const NanWatch& watch = watch_.emplace(code_);
+    const auto pin = [&] {
+      for (const State& state : accumulators_) code_.set(state[0], watch.pinned(code_.get(state[0])));
+    };
+    pin();
+    walk(0, 1);
+    pin();
+    Reg may_have = watch.finish();
+    watch_.reset();
+    return may_have;
+  }
+
   void walk(std::size_t axis, int rows) {
     if (is_ragged() || extents_.empty()) return walk_ragged(0, points_[0].mask);
     const auto enter = [&](const Reg& index, int count) {
@@ -132,18 +162,35 @@ class FoldWriter {
           code_, number(0), extents_[axis], step, 1, [&](const Reg& index) { enter(index, step); },
           [&](const Reg& index) { enter(index, 1); });
     }
-    if (!style_.blocked) return walk_last(number(0), extents_[axis], rows);
+    if (!style_.spread) return in_blocks(number(0), extents_[axis], style_.unroll, rows);
+    const Reg trips = code_.binary("udiv", extents_[axis], number(std::int64_t{style_.unroll} * style_.lanes));
+    const Reg part = code_.mul(trips, number(style_.lanes));
+    spacing_ = part;
+    in_blocks(number(0), part, 1, rows);
+    spacing_ = {};
+    in_blocks(code_.mul(part, number(style_.unroll)), extents_[axis], 1, rows);
+  }
+
+  // Walks the last axis, `vectors` at a time.
+  void in_blocks(const Reg& first, const Reg& end, int vectors, int rows) {
+    if (!style_.blocked) return walk_last(first, end, vectors, rows);
     const std::int64_t terms_in_a_trip = in_order_ ? 1 : std::max(1, style_.unroll * rows / style_.accumulators);
-    const Reg block =
-        number(std::max<std::int64_t>(1, terms_in_a_block / terms_in_a_trip) * style_.unroll * style_.lanes);
-    code_.loop(number(0), extents_[axis], block, [&](const Reg& first) {
-      walk_last(first, code_.least(code_.add(first, block), extents_[axis]), rows);
+    const Reg block = number(std::max<std::int64_t>(1, terms_in_a_block / terms_in_a_trip) * vectors * style_.lanes);
+    code_.loop(first, end, block, [&](const Reg& start) {
+      walk_last(start, code_.least(code_.add(start, block), end), vectors, rows);
       end_block();
     });
   }
 
-  void walk_last(const Reg& first, const Reg& end, int rows) {
-    vector_loop(code_, first, end, style_.lanes, style_.unroll, [&](const Reg& index, int count, const Mask& mask) {
+  void walk_last(const Reg& first, const Reg& end, int vectors, int rows) {
+    if (spacing_.exists()) {
+      return code_.loop(first, end, number(style_.lanes), [&](const Reg& index) {
+        indices_.back() = index;
+        const Mask full{style_.lanes};
+        trip(style_.unroll, rows, &full);
+      });
+    }
+    vector_loop(code_, first, end, style_.lanes, vectors, [&](const Reg& index, int count, const Mask& mask) {
       indices_.back() = index;
       trip(count, rows, style_.lanes > 1 ? &mask : nullptr);
     });
@@ -176,6 +223,8 @@ class FoldWriter {
       }
     }
     const bool shares_loops = fold_.node->operands[0]->contains(ir::Op::fold);
+    const bool by_groups = monoid_.traits.reducer == ir::Reducer::logsumexp &&
+                           unroll * rows >= 4 * style_.accumulators && (mask == nullptr || mask->is_full());
     const std::size_t group = shares_loops || in_order_ ? places.size() : style_.interleave;
     for (std::size_t first = 0; first < places.size(); first += group) {
       const std::size_t count = std::min(group, places.size() - first);
@@ -183,19 +232,26 @@ class FoldWriter {
       const Reg outer_one = std::exchange(evaluator_.hidden_one, hidden_one_);
       evaluator_.run(fold_.blocks[0], together);
       evaluator_.hidden_one = outer_one;
+      if (by_groups) continue;
       in_order_ ? append_in_order(together) : append(together, std::span(steps).subspan(first, count), mask);
     }
-    if (unpaired_term_.exists()) note_nan(unpaired_term_);
+    for (std::size_t k = 0; by_groups && k < accumulators_.size(); ++k) {
+      std::vector<Point> own;
+      for (std::size_t n = 0; n < steps.size(); ++n) {
+        if (steps[n].accumulator == k) own.push_back(places[n]);
+      }
+      set(code_, accumulators_[k], append_to_log_sum(evaluator_, fold_, get(code_, accumulators_[k]), own));
+    }
   }
 
   Point place(std::size_t p, int row, int along, const Mask* mask) {
     Point point = points_[p];
     if (mask != nullptr) point.mask = *mask;
     const std::size_t rank = indices_.size();
+    const Sum spacing = spacing_.exists() ? Sum::of(spacing_) : Sum{style_.lanes};
     for (std::size_t axis = 0; axis < rank; ++axis) {
-      const Lanes index = axis + 1 == rank
-                              ? Lanes::counting(indices_[axis], std::int64_t{along} * style_.lanes, style_.lanes)
-                              : Lanes::counting(indices_[axis], axis + 2 == rank ? row : 0);
+      const Lanes index = axis + 1 == rank ? Lanes(Sum::of(indices_[axis]).plus(spacing, along), {1}, style_.lanes)
+                                           : Lanes::counting(indices_[axis], axis + 2 == rank ? row : 0);
       const Type type = fold_.node->extents()[axis]->type;
       point.registers[fold_.blocks[0].parameters[axis]] =
           type == Type::int64 ? index : cast(code_, index.emit(code_), type);
@@ -217,29 +273,25 @@ class FoldWriter {
         places[end].bind(block.parameters, before.back());
         places[end].bind(block.parameters, term_at(places[end]), monoid_.size());
       }
-      if (!saw_nan_) evaluator_.run(block, places.subspan(first, end - first));
+      if (!watch_ && !style_.chains_products) evaluator_.run(block, places.subspan(first, end - first));
       for (std::size_t k = first; k < end; ++k) {
         const Regs& old = before[k - first];
-        const Regs now =
-            saw_nan_ ? append_hastily(old[0], term_at(places[k])[0]) : emit(code_, places[k][block.results]);
+        const Regs now = watch_                   ? Regs{watch_->extreme(primitives_[0], old[0], term_at(places[k])[0])}
+                         : style_.chains_products ? with_products(old, places[k])
+                                                  : emit(code_, places[k][block.results]);
         set(code_, accumulators_[steps[k].accumulator], mask != nullptr ? mask->choose(code_, now, old) : now);
       }
     }
   }
 
-  Regs append_hastily(const Reg& state, const Reg& term) {
-    if (unpaired_term_.exists()) {
-      note_nan(term);
-    } else {
-      unpaired_term_ = term;
+  Regs with_products(Regs sums, const Point& place) {
+    const ir::Block& term = fold_.blocks[0];
+    for (std::size_t k = 0; k < sums.size(); ++k) {
+      const ir::Statement& part = *statement_of(term, term.results[k]);
+      const Regs products = emit(code_, place[part.operands]);
+      sums[k] = primitive(code_, part.node->prim, {primitive(code_, Prim::add, {sums[k], products[0]}), products[1]});
     }
-    return {quick_extreme(code_, primitives_[0], state, term)};
-  }
-
-  // One comparison tests two terms.
-  void note_nan(Reg term) {
-    const Reg either = code_.splat(code_.binary("fcmp uno", std::exchange(unpaired_term_, {}), term), state_lanes());
-    code_.set(*saw_nan_, code_.binary("or", code_.get(*saw_nan_), code_.convert("sext", either, Type::int32)));
+    return sums;
   }
 
   void append_in_order(Points places) {
@@ -264,8 +316,10 @@ class FoldWriter {
   /// The terms come in vectors but must keep their order, so each trip's are collapsed into a scalar state.
   const bool in_order_;
   std::vector<State> accumulators_, totals_;
-  std::optional<Variable> saw_nan_;
-  Reg unpaired_term_, hidden_one_;
+  std::optional<NanWatch> watch_;
+  /// If it exists, how far apart the steps of a trip are.
+  Reg spacing_;
+  Reg hidden_one_;
 };
 
 Regs extents_at(Code& code, const ir::Statement& fold, const Point& point) {

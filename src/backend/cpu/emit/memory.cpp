@@ -31,11 +31,21 @@ Reg load_at(Code& code, const Pointer& from, const Sum& offset, int lanes) {
   return code.load(address_of(code, from, offset), from.type, lanes, from.invariant);
 }
 
+void prefetch(Code& code, const Pointer& from, const Sum& offset) {
+  if (from.lookahead == 0 || offset.constant * size_of(from.type) % cache_line != 0) return;
+  const Reg ahead = code.offset(address_of(code, from, offset), Type::uint8, number(from.lookahead));
+  // To be read, into the second-level cache, as data.
+  code.call_void("llvm.prefetch.p0",
+                 {ahead, constant(Type::int32, 0), constant(Type::int32, 2), constant(Type::int32, 1)});
+}
+
 Reg load_contiguous(Code& code, const Pointer& from, const Sum& offset, int lanes, const Reg& active) {
+  prefetch(code, from, offset);
   if (!active.exists()) return load_at(code, from, offset, lanes);
   return code.call(
       fmt::format("llvm.masked.load.{}.p0", type_suffix(from.type, lanes)), from.type, lanes,
-      {address_of(code, from, offset), alignment_operand(from.type), active, constant(from.type, 0, lanes)});
+      {address_of(code, from, offset), alignment_operand(from.type), active, constant(from.type, 0, lanes)},
+      from.invariant);
 }
 
 // Reads from the first lane's element to the last's, and no further.
@@ -165,6 +175,10 @@ Reg load(Code& code, const Pointer& from, const Lanes& offset, const Mask& mask)
   return gather(code, from, offset.emit(code), mask);
 }
 
+bool loads_in_one_move(const Code& code, const Pointer& from, const Lanes& offset) {
+  return offset.is_linear() && offset.step().is(1) && has_masked_moves(code, from.type);
+}
+
 int transposed_count(Type type, int lanes) {
   return type == Type::boolean || size_of(type) < 2 ? 0 : std::min(lanes, static_cast<int>(16 / size_of(type)));
 }
@@ -175,7 +189,9 @@ Regs load_transposed(Code& code, const Pointer& from, const Lanes& offset) {
   for (int row = 0; row < side; ++row) {
     Regs pieces;
     for (int lane = row; lane < lanes; lane += side) {
-      pieces.push_back(load_at(code, from, offset.base().plus(offset.step(), lane), side));
+      const Sum start = offset.base().plus(offset.step(), lane);
+      prefetch(code, from, start);
+      pieces.push_back(load_at(code, from, start, side));
     }
     vectors.push_back(code.join(pieces));
   }

@@ -12,6 +12,8 @@ struct Pointer {
   bool invariant = false;
   /// Aligned vectors are stored around the cache. A fence must follow.
   bool streams = false;
+  /// If not 0, each line that is read from a stream asks for the one this many bytes on.
+  int lookahead = 0;
 };
 
 /// Puts a vector on the stack, where a lane can be chosen at run time.
@@ -26,6 +28,8 @@ class LaneReader {
 };
 
 Reg load(Code& code, const Pointer& from, const Lanes& offset, const Mask& mask);
+/// Whether that is one masked instruction, which gives 0 in idle lanes and is safe even if all of them are.
+bool loads_in_one_move(const Code& code, const Pointer& from, const Lanes& offset);
 
 /// How many strided vectors `load_transposed` takes at once: those whose elements fill 16 bytes. 0 if it takes none.
 int transposed_count(Type type, int lanes);

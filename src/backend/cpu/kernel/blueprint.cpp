@@ -10,17 +10,22 @@ Digest Blueprint::key(const Isa& isa) const {
   plan.mix_into(key);
   for (const bool flag : whole) key.mix(flag);
   for (const bool flag : invariant) key.mix(flag);
-  return key.mix(isa.processor).mix(isa.features).mix(llvm_version());
+  return key.mix(isa.processor).mix(isa.features).mix(isa.flags_nans).mix(llvm_version());
 }
 
 std::vector<Panel> Blueprint::column_panels() const {
   if (plan.panel_reuse == 0) return {};
-  return find_panels(hot_roots(generic.kernel), plan.column, plan.panel_reuse);
+  return find_panels(generic.kernel, plan.column, plan.panel_reuse);
 }
 
 std::vector<Panel> Blueprint::row_panels() const {
   if (!plan.packs_rows) return {};
-  return find_panels(hot_roots(generic.kernel), plan.row(), std::uint64_t{1} << plan.column);
+  return find_panels(generic.kernel, plan.row(), std::uint64_t{1} << plan.column);
+}
+
+std::optional<KeptValue> Blueprint::kept_value() const {
+  if (!plan.keeps_row) return {};
+  return find_kept_value(*generic.graph, generic.kernel, plan.column, generic.extents[plan.column]);
 }
 
 std::string generate(const Blueprint& blueprint, const Isa& isa) {

@@ -20,6 +20,7 @@ struct Blueprint {
   Digest key(const Isa& isa) const;
   std::vector<Panel> column_panels() const;
   std::vector<Panel> row_panels() const;
+  std::optional<KeptValue> kept_value() const;
 };
 
 /// A module in LLVM's assembly language, with the entries that the plan needs. It adds nodes to the generic's graph.

@@ -28,8 +28,8 @@ Frame::Frame(Code& code, const Blueprint& blueprint, Reg task)
   const schedule::Generic& generic = blueprint.generic;
   const Reg words = address(&Task::words), box = address(&Task::box);
   for (std::size_t k = 0; k < generic.pointers.size(); ++k) {
-    environment.pointers.push_back(
-        {word(code, words, k, address_type), generic.pointers[k].type, blueprint.invariant[k], plan.streams});
+    environment.pointers.push_back({word(code, words, k, address_type), generic.pointers[k].type,
+                                    blueprint.invariant[k], plan.streams, plan.lookahead});
   }
   for (std::size_t k = 0; k < generic.arguments.size(); ++k) {
     environment.arguments.push_back(word(code, words, generic.pointers.size() + k, generic.arguments[k].type));
@@ -52,14 +52,20 @@ void Frame::each_point(std::size_t first, std::size_t end, Code::Body body) {
 }
 
 void Frame::each_vector(std::size_t axis, int lanes, int vectors, FunctionRef<void(std::vector<Site>&)> body) {
-  vector_loop(code, low[axis], high[axis], lanes, vectors, [&](const Reg& index, int count, const Mask& mask) {
+  const auto visit = [&](const Reg& index, int count, const Mask& last) {
     std::vector<Site> sites(static_cast<std::size_t>(count), site);
     for (int k = 0; k < count; ++k) {
-      sites[k].mask = mask;
+      sites[k].mask = k + 1 == count ? last : Mask{lanes};
       sites[k].indices[axis] = Lanes::counting(index, std::int64_t{k} * lanes, lanes);
     }
     body(sites);
-  });
+  };
+  if (!low[axis].bits || !high[axis].bits) return vector_loop(code, low[axis], high[axis], lanes, vectors, visit);
+  // A rest of known length takes one trip.
+  const int rest = static_cast<int>((*high[axis].bits - *low[axis].bits) % (lanes * vectors));
+  const Reg middle = code.sub(high[axis], number(rest));
+  vector_loop(code, low[axis], middle, lanes, vectors, visit);
+  if (rest != 0) visit(middle, (rest - 1) / lanes + 1, Mask::first(code, number((rest - 1) % lanes + 1), lanes));
 }
 
 void add_entry(Code& code, const Blueprint& blueprint, Entry entry, FunctionRef<void(Frame&)> body) {

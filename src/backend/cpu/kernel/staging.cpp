@@ -28,6 +28,17 @@ bool is_contiguous_along(Expr value, std::size_t axis) {
   });
 }
 
+Expr read_panel(ir::Graph& graph, std::size_t slot, Type type, Expr offset) {
+  const Exprs operands = {graph.start(), offset};
+  ir::Node load;
+  load.op = ir::Op::load;
+  load.type = type;
+  load.proven = true;
+  load.buffer = graph.buffer({static_cast<std::uint32_t>(slot), type, 0, {}, {}});
+  load.operands = operands;
+  return graph.intern(load);
+}
+
 // Gives the load that replaces the panel's value.
 Expr stage(Staging& staging, const Blueprint& blueprint, const Panel& panel, bool of_rows) {
   ir::Graph& graph = *blueprint.generic.graph;
@@ -54,16 +65,9 @@ Expr stage(Staging& staging, const Blueprint& blueprint, const Panel& panel, boo
   packed.inner_extents = ir::make_listing(extents);
   packed.offset_and_value = ir::make_listing(Exprs{offset, panel.value});
 
-  const auto slot = static_cast<std::uint32_t>(blueprint.generic.pointers.size() + staging.panels.size());
+  const std::size_t slot = blueprint.generic.pointers.size() + staging.panels.size();
   staging.panels.push_back(std::move(packed));
-  const Exprs operands = {graph.start(), offset};
-  ir::Node load;
-  load.op = ir::Op::load;
-  load.type = panel.value->type;
-  load.proven = true;
-  load.buffer = graph.buffer({slot, panel.value->type, 0, {}, {}});
-  load.operands = operands;
-  return graph.intern(load);
+  return read_panel(graph, slot, panel.value->type, offset);
 }
 
 Expr fold_of_block(const Staging& staging, const Blueprint& blueprint, ir::ExprSpan term) {
@@ -97,15 +101,28 @@ Staging::Staging(const Blueprint& blueprint, bool term_only) : first_folded(blue
   for (const Panel& panel : blueprint.column_panels())
     replacements[panel.value] = stage(*this, blueprint, panel, false);
   for (const Panel& panel : blueprint.row_panels()) replacements[panel.value] = stage(*this, blueprint, panel, true);
-  const Exprs for_rows = blueprint.plan.fuses_rows ? find_row_work(hot_roots(kernel), blueprint.plan.column) : Exprs{};
-  first_row_parameter = parameters;
-  for (const Expr value : for_rows) replacements[value] = graph.parameter(0, parameters++, value->type);
-  row_work = ir::make_listing(for_rows);
-
   const auto replace = [&](Expr node, ir::ExprSpan operands) {
     if (const auto found = replacements.find(node); found != replacements.end()) return found->second;
     return std::ranges::equal(operands, node->operands) ? node : nullptr;
   };
+  // Gives the listing of some work, whose results are read from parameters from now on.
+  const auto cut_out = [&](const Exprs& work) {
+    ir::Listing listing = ir::make_listing(ir::rewrite(graph, work, replace));
+    for (const Expr value : work) replacements[value] = graph.parameter(0, parameters++, value->type);
+    return listing;
+  };
+  const std::size_t column = blueprint.plan.column;
+  first_row_parameter = parameters;
+  if (const std::optional<KeptValue> found = blueprint.kept_value()) {
+    early_work = cut_out(find_row_work({&found->value, 1}, column));
+    kept = ir::make_listing(ir::rewrite(graph, {&found->value, 1}, replace));
+    kept_type = found->value->type;
+    const std::size_t slot = blueprint.generic.pointers.size();
+    replacements[found->value] = read_panel(graph, slot, *kept_type, kernel_indices(graph, kernel)[column]);
+    replacements[found->in_fold] = read_panel(graph, slot, *kept_type, found->index);
+  }
+  if (blueprint.plan.fuses_rows) row_work = cut_out(find_row_work(hot_roots(kernel), column));
+
   if (auto* write = std::get_if<ir::Write>(&kernel.sink)) {
     if (!replacements.empty()) ir::rewrite(graph, kernel, replace);
     effects = write->effects;

@@ -31,6 +31,9 @@ struct Staging {
   /// Their pointers follow the kernel's own.
   std::vector<Packed> panels;
   ir::Listing row_work;
+  /// A value that is kept for the row, in the only panel; and the part of the row's work that it needs.
+  ir::Listing kept, early_work;
+  std::optional<ir::Type> kept_type;
   ir::Expr fold = nullptr;
   std::vector<ir::Assignment> assignments;
   ir::Expr effects = nullptr;

@@ -29,6 +29,7 @@ class TileWriter {
       frame.environment.pointers.push_back({address, packed.panel.value->type});
       address = code_.offset(address, Type::uint8, frame.integer(&Task::panel_bytes));
     }
+    if (staging.kept_type) frame.environment.pointers.push_back({address, *staging.kept_type});
   }
 
   void run() {
@@ -66,19 +67,59 @@ class TileWriter {
       for (const Reg& extent : panel_extents(staging_.panels[k])) depths_[k] = code_.mul(depths_[k], extent);
       if (!staging_.panels[k].of_rows) pack_columns(k);
     }
-    const std::size_t row = plan_.row();
-    code_.loop(frame_.low[row], frame_.high[row], number(plan_.rows), [&](const Reg& wanted) {
-      // The last tile moves back to fit, and keeps only the rows that are new.
-      top_ = plan_.rows == 1 ? wanted : code_.least(wanted, code_.sub(frame_.high[row], number(plan_.rows)));
-      repeated_rows_ = code_.sub(wanted, top_);
-      frame_.site.indices[row] = top_;
+    each_set_of_rows([&] {
+      frame_.site.indices[plan_.row()] = rows_[0].index;
       for (std::size_t k = 0; k < depths_.size(); ++k) {
         if (staging_.panels[k].of_rows) pack_rows(k);
       }
-      const Values for_row = frame_.evaluate(staging_.row_work, frame_.site);
-      std::copy(for_row.begin(), for_row.end(), frame_.site.parameters.begin() + staging_.first_row_parameter);
+      work_for_row();
       frame_.each_vector(plan_.column, plan_.lanes, plan_.vectors, [&](std::vector<Site>& top) { tile(top); });
     });
+  }
+
+  void each_set_of_rows(Code::Body body) {
+    const Reg &low = frame_.low[plan_.row()], &high = frame_.high[plan_.row()], count = number(plan_.rows);
+    const Reg always = constant(Type::boolean, 1);
+    rows_.resize(static_cast<std::size_t>(plan_.rows));
+    if (plan_.spreads_rows) {
+      // Rows past the end stand in for the last, and are not kept.
+      const Reg part = code_.binary("udiv", code_.add(code_.sub(high, low), number(plan_.rows - 1)), count);
+      return code_.loop(low, code_.add(low, part), number(1), [&](const Reg& first) {
+        for (int row = 0; row < plan_.rows; ++row) {
+          const Reg wanted = code_.add(first, code_.mul(part, number(row)));
+          rows_[row] = {code_.least(wanted, code_.sub(high, number(1))), row == 0 ? always : code_.less(wanted, high)};
+        }
+        body();
+      });
+    }
+    code_.loop(low, high, count, [&](const Reg& first) {
+      // The last tile moves back to fit, and keeps only the rows that are new.
+      const Reg top = plan_.rows == 1 ? first : code_.least(first, code_.sub(high, count));
+      for (int row = 0; row < plan_.rows; ++row) {
+        const bool is_last = row + 1 == plan_.rows;
+        rows_[row] = {Lanes::counting(top, row), is_last ? always : code_.less(code_.sub(first, top), number(row + 1))};
+      }
+      new_rows_ = {first, code_.add(top, count)};
+      body();
+    });
+  }
+
+  void work_for_row() {
+    std::size_t parameter = staging_.first_row_parameter;
+    const auto work = [&](const ir::Listing& listing) {
+      for (const Lanes& result : frame_.evaluate(listing, frame_.site)) frame_.site.parameters[parameter++] = result;
+    };
+    work(staging_.early_work);
+    if (staging_.kept_type) {
+      frame_.each_vector(plan_.column, plan_.lanes, plan_.vectors, [&](std::vector<Site>& sites) {
+        const std::vector<Values> values = evaluate(frame_.environment, staging_.kept, sites);
+        for (std::size_t k = 0; k < sites.size(); ++k) {
+          store(code_, frame_.environment.pointers[first_panel_], sites[k].indices[plan_.column],
+                values[k][0].emit(code_), {plan_.lanes});
+        }
+      });
+    }
+    work(staging_.row_work);
   }
 
   Regs panel_extents(const Staging::Packed& packed) {
@@ -169,16 +210,14 @@ class TileWriter {
   }
 
   Site at_row(Site site, int row) const {
-    site.indices[plan_.row()] = Lanes::counting(top_, row);
+    site.indices[plan_.row()] = rows_[row].index;
     for (const Staging::Packed& packed : staging_.panels) {
       if (packed.of_rows) site.parameters[packed.start_parameter] = number(row);
     }
     return site;
   }
 
-  void if_new(int row, Code::Body body) {
-    row + 1 == plan_.rows ? body() : code_.when(code_.less(repeated_rows_, number(row + 1)), body);
-  }
+  void if_new(int row, Code::Body body) { code_.when(rows_[row].is_new, body); }
 
   void tile(std::vector<Site>& top) {
     const auto vectors = static_cast<int>(top.size());
@@ -188,6 +227,13 @@ class TileWriter {
         site.parameters[staging_.panels[k].start_parameter] =
             column_start(k, site.indices[plan_.column], top[0].indices[plan_.column], vectors == plan_.vectors);
       }
+    }
+    if (plan_.transposes && staging_.fold == nullptr && !top[0].mask.is_full()) {
+      // Nothing can be transposed here, and a loop is much quicker to compile.
+      return code_.loop(new_rows_.first, new_rows_.second, number(1), [&](const Reg& row) {
+        top[0].indices[plan_.row()] = row;
+        assigner_.assign(frame_, top[0]);
+      });
     }
     const auto row_of = [&](int n) { return plan_.transposes ? n % plan_.rows : n / vectors; };
     std::vector<Site> sites;
@@ -249,7 +295,13 @@ class TileWriter {
   std::optional<StateBuffer> state_;
   /// The steps in each panel, for this block.
   Regs depths_;
-  Reg top_, repeated_rows_;
+  struct Row {
+    Lanes index;
+    Reg is_new;
+  };
+  std::vector<Row> rows_;
+  /// Where the new ones start and end, unless they are spread.
+  std::pair<Reg, Reg> new_rows_;
 };
 
 }  // namespace

@@ -8,14 +8,15 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <vector>
 
+#include "backend/cpu/native/isa.hpp"
 #include "base/fail.hpp"
 #include "base/per_thread.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
 
-constexpr std::size_t cache_line = 64;
 constexpr std::size_t most_kept_bytes = 8 << 20;
 constexpr std::chrono::milliseconds progress_interval(20);
 
@@ -33,31 +34,59 @@ struct KeptBlock {
   ~KeptBlock() { std::free(data); }
 };
 
+// Each thread starts on a run of tasks of its own, the same from one call to the next, so that it streams through
+// memory and finds its data in its own cache. It then helps with the others' runs.
 class Queue {
  public:
-  Queue(const Team& team, std::int64_t count, FunctionRef<bool(std::int64_t, std::byte*)> work)
-      : team_(team), count_(count), work_(work) {}
-
-  void drain(const FunctionRef<void(double)>* progress) {
-    using Clock = std::chrono::steady_clock;
-    const Scratch scratch(team_.scratch_bytes);
-    Clock::time_point reported{};
-    for (std::int64_t task = next_++; task < count_; task = next_++) {
-      if (!work_(task, scratch.data())) return stop();
-      if (progress == nullptr || Clock::now() - reported < progress_interval) continue;
-      (*progress)(static_cast<double>(task + 1) / static_cast<double>(count_));
-      reported = Clock::now();
+  Queue(const Team& team, std::int64_t count, std::int64_t runs, FunctionRef<bool(std::int64_t, std::byte*)> work)
+      : team_(team), count_(count), work_(work), runs_(static_cast<std::size_t>(runs)) {
+    std::int64_t end = 0;
+    for (std::int64_t k = 0; k < runs; ++k) {
+      runs_[k].next.store(end, std::memory_order_relaxed);
+      runs_[k].end = end += count / runs + (k < count % runs ? 1 : 0);
     }
   }
 
-  void stop() { next_ = count_; }
+  void drain(std::size_t first_run, const FunctionRef<void(double)>* progress) {
+    using Clock = std::chrono::steady_clock;
+    const Scratch scratch(team_.scratch_bytes);
+    Clock::time_point reported{};
+    for (std::size_t k = 0; k < runs_.size(); ++k) {
+      Run& run = runs_[(first_run + k) % runs_.size()];
+      for (std::int64_t task = run.take(); task < run.end; task = run.take()) {
+        if (!work_(task, scratch.data())) return stop();
+        if (progress == nullptr || Clock::now() - reported < progress_interval) continue;
+        (*progress)(fraction_taken());
+        reported = Clock::now();
+      }
+    }
+  }
+
+  void stop() {
+    for (Run& run : runs_) run.next = run.end;
+  }
 
  private:
+  struct alignas(cache_line) Run {
+    std::atomic<std::int64_t> next;
+    std::int64_t end = 0;
+
+    std::int64_t take() { return next.load(std::memory_order_relaxed) < end ? next++ : end; }
+  };
+
+  double fraction_taken() const {
+    std::int64_t left = 0;
+    for (const Run& run : runs_) left += std::max<std::int64_t>(0, run.end - run.next);
+    return static_cast<double>(count_ - left) / static_cast<double>(count_);
+  }
+
   const Team& team_;
   const std::int64_t count_;
   const FunctionRef<bool(std::int64_t, std::byte*)> work_;
-  alignas(cache_line) std::atomic<std::int64_t> next_ = 0;
+  std::vector<Run> runs_;
 };
+
+std::size_t own_run() { return static_cast<std::size_t>(std::max(0, tbb::this_task_arena::current_thread_index())); }
 
 }  // namespace
 
@@ -90,16 +119,16 @@ Scratch::~Scratch() {
 }
 
 void run_tasks(const Team& team, std::int64_t count, FunctionRef<bool(std::int64_t, std::byte*)> work) {
-  Queue queue(team, count, work);
-  const std::int64_t helpers = std::min<std::int64_t>(team.threads, count) - 1;
-  if (helpers <= 0) return queue.drain(team.progress);
+  const std::int64_t threads = std::clamp<std::int64_t>(count, 1, team.threads);
+  Queue queue(team, count, threads, work);
+  if (threads == 1) return queue.drain(0, team.progress);
 
   // Isolated, so that while it waits the calling thread takes up no tasks of a caller that uses oneTBB too.
   tbb::this_task_arena::isolate([&] {
     tbb::task_group group;
     try {
-      for (std::int64_t k = 0; k < helpers; ++k) group.run([&queue] { queue.drain(nullptr); });
-      queue.drain(team.progress);
+      for (std::int64_t k = 1; k < threads; ++k) group.run([&queue] { queue.drain(own_run(), nullptr); });
+      queue.drain(own_run(), team.progress);
     } catch (...) {
       queue.stop();
       group.wait();

@@ -20,8 +20,10 @@ std::string describe(const Plan& plan, const ir::Kernel& kernel, const Isa& isa)
   add(plan.transposes || sink.rows > 1, "register transposes");
   add(plan.panel_reuse != 0 || plan.packs_rows, "packed panels");
   add(plan.blocked_axis != 0, fmt::format("blocks of {}", plan.block));
+  add(sink.spread || plan.spreads_rows, "several streams");
   add(plan.streams, "streaming stores");
   add(plan.fuses_rows, "fused rows");
+  add(plan.keeps_row, "a kept row");
   add(plan.splits && folds, "split fold");
   add(plan.bins == Bins::private_, "private bins");
   add(plan.bins == Bins::partitioned, "partitioned bins");

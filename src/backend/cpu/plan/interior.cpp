@@ -73,6 +73,41 @@ class InteriorFinder {
   std::size_t outputs_;
 };
 
+// Whether every test of a term serves many outputs, as the padding of a convolution serves all its filters. Tests are
+// then made as panels are packed, where they cost less than separate edges would.
+bool shares_its_tests(const ir::Kernel& kernel) {
+  const auto* reduce = std::get_if<ir::Reduce>(&kernel.sink);
+  if (reduce == nullptr) return false;
+  std::uint64_t tested = 0;
+  for (const Expr node : ir::postorder(reduce->term)) tested |= node->op == ir::Op::if_ ? node->axes : 0;
+  for (const schedule::Access& access : schedule::accesses(kernel)) {
+    tested |= access.in_term && access.irregular != 0 ? access.node->axes : 0;
+  }
+  for (std::size_t axis = 0; tested != 0 && axis + reduce->folded < kernel.domain.size(); ++axis) {
+    if ((tested >> axis & 1U) == 0 && kernel.domain[axis] >= 16) return true;
+  }
+  return false;
+}
+
+// Padding costs a mask for each load, where clamping and wrapping cost a load for each lane. So a padded stencil is
+// better left whole than given edges that make up much of it.
+bool is_mostly_padded_edges(const ir::Kernel& kernel, const Region& inside, const Isa& isa) {
+  if (folded_axes(kernel) == 0 || isa.level == Isa::Level::sse2) return false;
+  const std::size_t last = kernel.domain.size() - folded_axes(kernel) - 1;
+  const std::vector<schedule::Access> all = schedule::accesses(kernel);
+  const auto is_masked = [&](const schedule::Access& access) {
+    return access.irregular == 0 && size_of(access.buffer->type) >= 4 && std::abs(access.strides[last]) <= 1;
+  };
+  // An edge along the lanes takes a whole vector, however thin it is.
+  const double lanes = static_cast<double>(isa.vector_bytes()) / 4;
+  double share = 0;
+  for (std::size_t axis = 0; axis <= last; ++axis) {
+    const auto trimmed = static_cast<double>(kernel.domain[axis] - inside.extents[axis]);
+    share += (axis == last && trimmed > 0 ? 2 * lanes : trimmed) / static_cast<double>(kernel.domain[axis]);
+  }
+  return share > 0.15 && std::ranges::all_of(all, is_masked);
+}
+
 // Moves what the interior's tests call for from `inside` to the edges. False if that is nothing.
 bool trim(Interior& interior, Region& inside) {
   ir::Kernel& kernel = interior.nest.kernel;
@@ -102,10 +137,10 @@ bool trim(Interior& interior, Region& inside) {
 
 }  // namespace
 
-std::optional<Interior> split_interior(const schedule::Nest& nest) {
+std::optional<Interior> split_interior(const schedule::Nest& nest, const Isa& isa) {
   const ir::Kernel& kernel = nest.kernel;
   const bool suits = std::holds_alternative<ir::Write>(kernel.sink) || std::holds_alternative<ir::Reduce>(kernel.sink);
-  if (!suits || ir::volume(kernel.domain) < least_points) return std::nullopt;
+  if (!suits || ir::volume(kernel.domain) < least_points || shares_its_tests(kernel)) return std::nullopt;
   // The edge that assigns a row's own result would run the row's folds again.
   const auto is_row_result = [](const ir::Assignment& one) {
     return one.mask != nullptr && one.value->contains(ir::Op::fold);
@@ -117,7 +152,7 @@ std::optional<Interior> split_interior(const schedule::Nest& nest) {
   for (int round = 0; round < 3; ++round) {
     if (!trim(interior, inside)) break;
   }
-  if (interior.edges.empty()) return std::nullopt;
+  if (interior.edges.empty() || is_mostly_padded_edges(kernel, inside, isa)) return std::nullopt;
   interior.nest = schedule::make_nest(interior.nest.kernel);
   return interior;
 }

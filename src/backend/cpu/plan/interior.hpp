@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "backend/cpu/native/isa.hpp"
 #include "schedule/nest.hpp"
 
 namespace ricci::backend::cpu {
@@ -19,6 +20,6 @@ struct Interior {
 };
 
 /// Nothing, unless this is a Write or Reduce whose interior is most of its work.
-std::optional<Interior> split_interior(const schedule::Nest& nest);
+std::optional<Interior> split_interior(const schedule::Nest& nest, const Isa& isa);
 
 }  // namespace ricci::backend::cpu

@@ -1,7 +1,11 @@
 #include "backend/cpu/plan/panels.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
+#include <unordered_map>
+
+#include "ir/rewrite.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
@@ -10,6 +14,8 @@ using ir::Expr;
 using ir::Op;
 
 constexpr std::size_t most_panels = 16;
+// A shorter chain of operations costs less than a store and a load.
+constexpr int least_kept_depth = 10;
 
 bool uses_axis(Expr node, std::size_t axis) { return (node->axes >> axis & 1U) != 0; }
 bool is_scalar(Expr node) { return node->type < ir::Type::token; }
@@ -41,15 +47,22 @@ bool has_fixed_extents(Expr fold) {
 
 }  // namespace
 
-std::vector<Panel> find_panels(ir::ExprSpan roots, std::size_t along, std::uint64_t reuse) {
+std::vector<Panel> find_panels(const ir::Kernel& kernel, std::size_t along, std::uint64_t reuse) {
+  // A term's padded read is made for every point anyway, so it may as well be made early.
+  const bool has_terms = folded_axes(kernel) > 0 && std::ranges::count(kernel.domain, 0) == 0;
+  const auto is_padded_read = [&](Expr node) {
+    return has_terms && !node->contains(Op::check) && !node->contains(Op::while_) && !node->contains(Op::fold) &&
+           !node->contains(Op::store) && !node->contains(Op::atomic);
+  };
   std::vector<Panel> panels;
   bool ambiguous = false;
-  descend(roots, 1, [&](Expr node, Expr fold) {
+  descend(hot_roots(kernel), 1, [&](Expr node, Expr fold) {
     if (!node->contains(Op::load) || !uses_axis(node, along)) return false;
     // Integers stay narrow in a panel, where a multiplication can still see that they are.
     const bool widens =
         node->op == Op::cast && is_integer(node->type) && size_of(node->type) > size_of(node->operands[0]->type);
-    if ((node->axes & reuse) != 0 || !node->speculatable || !is_scalar(node) || widens) return true;
+    const bool safe = node->speculatable || (fold == nullptr && is_padded_read(node));
+    if ((node->axes & reuse) != 0 || !safe || !is_scalar(node) || widens) return true;
     const Panel panel{node, fold != nullptr && node->uses_level(fold->level) ? fold : nullptr};
     if (panel.fold != nullptr && !has_fixed_extents(fold)) {
       ambiguous = true;
@@ -61,7 +74,7 @@ std::vector<Panel> find_panels(ir::ExprSpan roots, std::size_t along, std::uint6
     } else if (panel.fold != same->fold) {
       ambiguous = ambiguous || !std::ranges::equal(panel.fold->extents(), same->fold->extents());
     }
-    return panels.size() <= most_panels;
+    return false;
   });
   return ambiguous || panels.size() > most_panels ? std::vector<Panel>{} : panels;
 }
@@ -75,6 +88,43 @@ ir::Exprs find_row_work(ir::ExprSpan roots, std::size_t column) {
     return false;
   });
   return found;
+}
+
+std::optional<KeptValue> find_kept_value(ir::Graph& graph, const ir::Kernel& kernel, std::size_t column, Expr columns) {
+  const ir::Exprs roots = hot_roots(kernel);
+  std::set<Expr> wanted;
+  descend(roots, 0, [&](Expr node, Expr /*fold*/) { return uses_axis(node, column) && wanted.insert(node).second; });
+  const Expr index = graph.index(0, column, std::max<std::int64_t>(kernel.domain[column], 0));
+
+  std::optional<KeptValue> best;
+  int deepest = least_kept_depth - 1;
+  for (const Expr fold : ir::postorder(find_row_work(roots, column))) {
+    if (fold->op != Op::fold || fold->free_levels > 1 || !std::ranges::equal(fold->extents(), std::array{columns}))
+      continue;
+    // What each node of the term is at the column, and the longest chain of operations that leads to it.
+    std::unordered_map<Expr, std::pair<Expr, int>> seen;
+    Expr own_index = nullptr;
+    for (const Expr node : ir::postorder(fold->operands.first(1), [&](Expr n) { return n->uses_level(fold->level); })) {
+      if (node->op == Op::fold || node->op == Op::while_) break;
+      ir::Exprs operands(node->operands.begin(), node->operands.end());
+      int depth = 0;
+      for (Expr& operand : operands) {
+        const auto found = seen.find(operand);
+        if (found != seen.end())
+          std::tie(operand, depth) = std::pair(found->second.first, std::max(depth, found->second.second));
+      }
+      depth += node->op == Op::intrinsic ? least_kept_depth : 1;
+      if (node->op == Op::index) own_index = node;
+      ir::Node copy = *node;
+      copy.operands = operands;
+      const Expr value = node->op == Op::index ? index : graph.intern(copy);
+      seen[node] = {value, depth};
+      if (depth > deepest && is_float(node->type) && node->speculatable && wanted.contains(value)) {
+        std::tie(best, deepest) = std::pair(KeptValue{value, node, own_index}, depth);
+      }
+    }
+  }
+  return best;
 }
 
 ir::Exprs hot_roots(const ir::Kernel& kernel) {

@@ -12,12 +12,20 @@ struct Panel {
   ir::Expr fold = nullptr;
 };
 
-/// The greatest expressions under `roots` that read memory, use axis `along`, use none of the axes `reuse`, and are
-/// safe to evaluate anywhere.
-std::vector<Panel> find_panels(ir::ExprSpan roots, std::size_t along, std::uint64_t reuse);
+/// The greatest expressions among the hot roots that read memory, use axis `along`, use none of the axes `reuse`, and
+/// are safe to evaluate early.
+std::vector<Panel> find_panels(const ir::Kernel& kernel, std::size_t along, std::uint64_t reuse);
 
 /// The greatest expressions under `roots` that hold a fold, do not use axis `column`, and are always evaluated.
 ir::Exprs find_row_work(ir::ExprSpan roots, std::size_t column);
+
+/// A costly value that each column needs, and that one of the row's folds also computes for every column.
+struct KeptValue {
+  /// At the column, and at the fold's `index`.
+  ir::Expr value, in_fold, index;
+};
+std::optional<KeptValue> find_kept_value(ir::Graph& graph, const ir::Kernel& kernel, std::size_t column,
+                                         ir::Expr columns);
 
 /// What a kernel evaluates at every point: a fold's term, or else all of it.
 ir::Exprs hot_roots(const ir::Kernel& kernel);

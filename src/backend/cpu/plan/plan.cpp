@@ -1,8 +1,6 @@
 #include "backend/cpu/plan/plan.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <numeric>
 #include <thread>
 
 #include "backend/cpu/plan/panels.hpp"
@@ -15,12 +13,12 @@ namespace {
 
 // Larger kernels stay scalar: they would take too long to compile.
 constexpr std::size_t most_vectorised_statements = 5'000;
-// How many statements the copies in an unrolled loop may add up to.
-constexpr std::size_t unrolling_budget = 280;
-constexpr double least_tuned_cycles = 2'000;
+// A run can be stopped only between tasks.
+constexpr double longest_task_cycles = 1e9;
 // An accumulator may take this many terms in a row before rounding errors matter.
 constexpr double most_unblocked_terms = 64;
-constexpr double split_state_budget = 16 << 20, last_cache_bytes = 40 << 20;
+constexpr std::int64_t longest_kept_row = 1 << 18;
+constexpr double split_state_budget = 16 << 20;
 
 template <class Sink>
 bool is(const ir::Kernel& kernel) {
@@ -71,6 +69,13 @@ void style_inner_folds(Draft& draft) {
   style.lanes = survey.lanes;
   if (!draft.is_plain() && shortest >= 8 * style.lanes)
     style.unroll = style.accumulators = style.interleave = std::max(2, draft.copies(4));
+  style.hasty = !draft.is_plain() && shortest >= least_hasty_steps * style.lanes;
+  if (style.unroll > 1 && std::ranges::all_of(survey.inner_folds, [](const InnerFold& fold) {
+        return fold.node->traits.reducer == ir::Reducer::logsumexp;
+      })) {
+    style.unroll = terms_in_a_group;
+    style.accumulators = 1;
+  }
 }
 
 // Lets tasks share the folded axes, if there would be too few otherwise.
@@ -83,10 +88,11 @@ void split_folds(Draft& draft) {
     boxes *= static_cast<double>(divide_up(survey.domain[axis], std::max(tile, plan.least[axis])));
   }
   const double state_bytes = survey.points / survey.terms * 8 * static_cast<double>(sink_monoid(survey.kernel)->size());
-  const double splits =
-      std::min({tasks_for(plan.cycles * survey.points) / boxes, survey.terms / (draft.column ? 64 : 1),
-                split_state_budget / (state_bytes + 128 * boxes)});
-  plan.splits = boxes < draft.enough_tasks && splits >= 2 && !draft.request.edges && !monoid_varies(survey.kernel);
+  const double cycles = plan.cycles * survey.points;
+  const double splits = std::min({tasks_for(cycles) / boxes, survey.terms / (draft.column ? 64 : 1),
+                                  split_state_budget / (state_bytes + 128 * boxes)});
+  plan.splits = (boxes < draft.enough_tasks || cycles / boxes > longest_task_cycles) && splits >= 2 &&
+                !draft.request.edges && !monoid_varies(survey.kernel);
   plan.keeps_state = plan.keeps_state || plan.splits;
 
   Extents extents, least, most;
@@ -183,38 +189,16 @@ void arrange(Draft& draft, schedule::Nest& nest) {
 
 }  // namespace
 
-Draft::Draft(const Survey& survey, const Request& request)
-    : survey(survey), request(request), folded(survey.domain.size() - survey.outputs) {
-  std::iota(folded.begin(), folded.end(), survey.outputs);
-  plan.least.assign(survey.domain.size(), 1);
-  plan.most.assign(survey.domain.size(), INT64_MAX);
-}
-
-bool Draft::is_plain() const { return request.edges || plan.cycles * survey.points < least_tuned_cycles; }
-
-int Draft::copies(int most) const {
-  // Lanes that branch apart are evaluated one vector at a time anyway.
-  if (survey.has_effects() || survey.contains(ir::Op::while_)) return 1;
-  return static_cast<int>(std::bit_floor(std::clamp<std::size_t>(unrolling_budget / survey.code_size, 1, most)));
-}
-
-bool Draft::outgrows_cache(std::size_t axis, int lanes) const {
-  double read = 0, written = 0;
-  for (const Use& use : survey.uses) {
-    if (use.writes && (use.strides[axis] != 1 || use.irregular != 0 || use.bytes() * lanes < 16)) return false;
-    (use.writes ? written : read) += survey.is_dense(use) ? survey.points * static_cast<double>(use.bytes()) : 0;
-  }
-  return written >= last_cache_bytes / 4 && read + written >= last_cache_bytes && extent(axis) >= 1024 &&
-         !request.in_place && !survey.has_effects();
-}
-
-void Draft::move_folded(std::size_t axis, std::size_t from_end) {
-  std::erase(folded, axis);
-  folded.insert(folded.end() - static_cast<std::ptrdiff_t>(from_end), axis);
-}
-
 void Plan::mix_into(Digest& key) const {
-  key.mix(column).mix(lanes).mix(vectors).mix(rows).mix(interleave).mix(transposes).mix(streams);
+  key.mix(column)
+      .mix(lanes)
+      .mix(vectors)
+      .mix(rows)
+      .mix(interleave)
+      .mix(transposes)
+      .mix(spreads_rows)
+      .mix(lookahead)
+      .mix(streams);
   sink_style.mix_into(key);
   inner_style.mix_into(key);
   key.mix(keeps_state)
@@ -224,7 +208,8 @@ void Plan::mix_into(Digest& key) const {
       .mix(blocked_axis)
       .mix(panel_reuse)
       .mix(packs_rows)
-      .mix(fuses_rows);
+      .mix(fuses_rows)
+      .mix(keeps_row);
   key.mix(bins).mix(replicas);
 }
 
@@ -246,6 +231,8 @@ Plan make_plan(schedule::Nest& nest, const Request& request) {
     for (const InnerFold& fold : survey.inner_folds) {
       if (plan.fuses_rows) plan.least[*axis] = std::max(plan.least[*axis], ir::volume(Extents{fold.terms, 16}));
     }
+    plan.keeps_row = plan.fuses_rows && !draft.is_plain() && survey.domain[*axis] <= longest_kept_row &&
+                     plan.least[*axis] >= survey.domain[*axis];
   }
   plan_sink(draft);
   style_inner_folds(draft);

@@ -30,8 +30,12 @@ struct Plan {
   int interleave = 1;
   /// A tile goes down its rows first, so that loads which run that way can be transposed in registers.
   bool transposes = false;
+  /// A tile's rows are as far apart as its box allows, since several streams come from memory faster than one.
+  bool spreads_rows = false;
   /// Aligned vectors are stored around the cache.
   bool streams = false;
+  /// How many bytes ahead reads are prefetched, where the processor cannot be left to do it.
+  int lookahead = 0;
   FoldStyle sink_style, inner_style;
 
   /// Totals wait in a state buffer, with a place for each row and column of the box, until the assignments take them.
@@ -49,6 +53,8 @@ struct Plan {
   bool packs_rows = false;
   /// Folds that do not use the column are run once for each row, before it.
   bool fuses_rows = false;
+  /// What both those folds and the columns need is computed once, into a panel. Each box spans its rows.
+  bool keeps_row = false;
 
   Bins bins = Bins::shared;
   /// Copies of a task's private bins, used in turn so that a busy bin does not wait for its own last update.

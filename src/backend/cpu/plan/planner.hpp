@@ -10,6 +10,13 @@ namespace ricci::backend::cpu {
 
 using Axis = std::optional<std::size_t>;
 
+/// How many statements the copies in an unrolled loop may add up to.
+inline constexpr std::size_t unrolling_budget = 280;
+/// How many terms a logsumexp takes at once.
+inline constexpr int terms_in_a_group = 8;
+/// Fewer steps of a min or max than this do not repay watching for NaN.
+inline constexpr int least_hasty_steps = 48;
+
 struct Draft {
   Draft(const Survey& survey, const Request& request);
 
@@ -36,10 +43,26 @@ struct Draft {
   /// Whether whole vectors along `axis` fill outputs that would not stay in the cache anyway. Storing around it then
   /// saves reading each line first.
   bool outgrows_cache(std::size_t axis, int lanes) const;
+  /// The memory that is touched only once, as a share of the last cache. Only choices that leave every bit of the
+  /// result alone may depend on this.
+  double share_of_cache() const;
   /// Makes a folded axis the last, or the one `from_end` before it.
   void move_folded(std::size_t axis, std::size_t from_end = 0);
 };
 
+/// The greatest power of two that is no more than either, and at least 1.
+int power_of_two(std::int64_t wanted, int most);
+/// The fewest rows, up to `most`, that cover the row axis in as few tiles.
+int even_rows(const Draft& draft, int most);
+/// Cuts the folded axes into blocks of about `steps`, and gives the number in one.
+std::int64_t block_folds(Draft& draft, std::int64_t steps);
+/// How many vectors of accumulators fit in the registers, beside operands and temporaries.
+int accumulator_room(const Draft& draft);
+
+/// For rows along `draft.row` that share what is read along `draft.column`.
+void plan_all_pairs(Draft& draft);
+/// The same with a folded axis for the rows, and inner folds for the pairs. False if the nest is not of that kind.
+bool plan_pairs_across_a_fold(Draft& draft);
 /// For a Write or Reduce with lanes along `draft.column`.
 void plan_across(Draft& draft);
 /// For a Reduce with lanes along its last folded axis.

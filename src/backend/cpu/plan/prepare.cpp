@@ -82,6 +82,33 @@ void join_fields(ir::Graph& graph, std::vector<ir::Assignment>& assignments) {
 
 }  // namespace
 
+schedule::Nest with_tiny_axis_unrolled(schedule::Nest nest) {
+  auto* const write = std::get_if<ir::Write>(&nest.kernel.sink);
+  std::vector<std::int64_t>& domain = nest.kernel.domain;
+  if (write == nullptr || write->effects != nullptr || domain.size() < 2 || ir::volume(domain) < 1 << 15 ||
+      write->assignments.size() > 1 || ir::postorder(ir::roots(std::as_const(nest.kernel))).size() > 200) {
+    return nest;
+  }
+  for (const schedule::Access& access : schedule::accesses(nest.kernel)) {
+    const auto axis = static_cast<std::size_t>(std::ranges::find(access.strides, 1) - access.strides.begin());
+    if (axis == domain.size() || domain[axis] > longest_unrolled ||
+        std::ranges::count(access.strides, domain[axis]) == 0)
+      continue;
+    ir::Write unrolled;
+    for (std::int64_t step = 0; step < domain[axis]; ++step) {
+      ir::Kernel copy = nest.kernel;
+      Exprs indices = nest.graph->indices(0, domain);
+      indices[axis] = nest.graph->integer(step);
+      ir::substitute_indices(*nest.graph, copy, indices);
+      unrolled.assignments.push_back(ir::assignments(copy)->front());
+    }
+    *write = std::move(unrolled);
+    domain[axis] = 1;
+    return schedule::make_nest(nest.kernel);
+  }
+  return nest;
+}
+
 void prepare_for_planning(schedule::Nest& nest) {
   ir::Graph& graph = *nest.graph;
   ir::Kernel& kernel = nest.kernel;

@@ -51,13 +51,21 @@ ir::Exprs working_nodes(ir::ExprSpan roots) {
   return nodes;
 }
 
-double operations_in(ir::ExprSpan roots) {
+std::map<std::uint64_t, double> operations_by_axes(ir::ExprSpan roots) {
   const auto counts = ir::evaluation_counts(roots);
-  double total = 0;
+  std::map<std::uint64_t, double> totals;
   for (const Expr node : working_nodes(roots)) {
     const bool divides = node->is(ir::Prim::div) || node->is(ir::Prim::rem) || node->is(ir::Prim::sqrt);
-    total += counts.at(node) * (node->op == Op::intrinsic || node->op == Op::atomic ? 40 : divides ? 6 : 1);
+    totals[node->axes] += counts.at(node) * (node->op == Op::intrinsic || node->op == Op::atomic ? 40
+                                             : divides                                           ? 6
+                                                                                                 : 1);
   }
+  return totals;
+}
+
+double operations_in(ir::ExprSpan roots) {
+  double total = 0;
+  for (const auto& [axes, count] : operations_by_axes(roots)) total += count;
   return total;
 }
 
@@ -82,6 +90,22 @@ std::int64_t main_size(const ir::Exprs& nodes, const std::vector<Use>& uses) {
     if (use.weight >= 1) of_memory = std::max(of_memory, use.bytes());
   }
   return of_floats != 0 ? of_floats : of_memory != 0 ? of_memory : 4;
+}
+
+// Whether it runs straight through bytes and never widens them, so that they can fill more lanes than marks are made
+// for.
+bool works_in_bytes(const Survey& survey) {
+  const ir::Sink& sink = survey.kernel.sink;
+  if (!std::holds_alternative<ir::Write>(sink) && !std::holds_alternative<ir::Reduce>(sink)) return false;
+  const auto is_plain = [](Expr node) {
+    return node->speculatable && node->type < ir::Type::token && size_of(node->type) == 1;
+  };
+  const auto is_straight = [&](const Use& use) {
+    return use.weight < 1 || (use.bytes() == 1 && use.is_contiguous(survey.domain.size() - 1));
+  };
+  return !survey.domain.empty() && std::ranges::all_of(working_nodes(ir::roots(survey.kernel)), is_plain) &&
+         std::ranges::all_of(survey.uses, is_straight) &&
+         std::ranges::any_of(survey.uses, [](const Use& use) { return use.weight >= 1; });
 }
 
 double stride_cost(std::int64_t stride, bool writes, int lanes) {
@@ -121,9 +145,10 @@ Survey::Survey(const ir::Kernel& kernel, const Isa& isa)
   if (reduce != nullptr && std::none_of(uses.begin(), uses.end(), [&](const Use& use) { return is_dense(use); })) {
     size = std::max(size, size_of(reduce->term[0]->type));
   }
-  lanes = std::min(most_lanes, static_cast<int>(isa.vector_bytes() / size));
+  lanes = std::min(works_in_bytes(*this) ? 2 * most_lanes : most_lanes, static_cast<int>(isa.vector_bytes() / size));
 
   operations = operations_in(hot);
+  operations_by_axes_ = operations_by_axes(hot);
   if (const ir::Monoid* monoid = sink_monoid(kernel)) {
     combine_operations_ = operations_in({&monoid->combine, 1});
     if (reduce != nullptr) {
@@ -164,7 +189,7 @@ double Survey::access_cost(const Use& use, std::size_t axis, int width) const {
   if (use.writes || !use.is_strided(axis)) return plain;
 
   double best = plain;
-  const bool can_pack = axis < outputs && use.node->speculatable && !keeps_order() && !has_effects();
+  const bool can_pack = axis < outputs && (use.node->speculatable || use.in_term) && !keeps_order() && !has_effects();
   for (std::size_t other = 0; other < domain.size(); ++other) {
     if (use.strides[other] == 1 && domain[other] >= 4) best = std::min(best, 1 + plain / 4);
     if (can_pack && !use.uses(other) && domain[other] >= 8) best = std::min(best, 1 + plain / as_double(domain[other]));
@@ -187,11 +212,27 @@ double Survey::scatter_cost(std::size_t axis, int width) const {
   return cost;
 }
 
+double Survey::operations_without(std::size_t axis, std::size_t other) const {
+  double total = 0;
+  for (const auto& [axes, count] : operations_by_axes_) total += (axes >> axis & ~axes >> other & 1U) != 0 ? count : 0;
+  return total;
+}
+
+// What a Reduce with lanes along `axis` saves by doing work once for all the rows of some other output axis.
+double Survey::shared_operations(std::size_t axis) const {
+  double most = 0;
+  if (axis >= outputs || !std::holds_alternative<ir::Reduce>(kernel.sink)) return most;
+  for (std::size_t row = 0; row < outputs; ++row) {
+    most = std::max(most, operations_without(axis, row) * (1 - 1 / as_double(domain[row])));
+  }
+  return most;
+}
+
 double Survey::cost_with_lanes_along(std::size_t axis) const {
   const int width = lanes_for(domain[axis]);
   const bool folded = axis >= outputs, scans = std::holds_alternative<ir::Scan>(kernel.sink);
   const double rounds = std::bit_width(static_cast<unsigned>(width));
-  double each_vector = operations + scatter_cost(axis, width), each_output = final_operations;
+  double each_vector = operations - shared_operations(axis) + scatter_cost(axis, width), each_output = final_operations;
   for (const InnerFold& fold : inner_folds) {
     const bool once_a_row = (fold.node->axes >> axis & 1U) == 0;
     each_vector += fold.operations * (once_a_row ? 1 / as_double(domain[axis]) : (fold.ragged_axes >> axis & 1U) + 1.0);

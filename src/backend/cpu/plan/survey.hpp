@@ -2,6 +2,8 @@
 // Costs count instructions for each point of the domain.
 #pragma once
 
+#include <map>
+
 #include "backend/cpu/native/isa.hpp"
 #include "schedule/nest.hpp"
 
@@ -58,13 +60,19 @@ class Survey {
   /// In scalar code, where only inner folds have lanes.
   double cost_with_inner_lanes() const;
 
+  /// The operations at every point that use `axis`, but not `other`.
+  double operations_without(std::size_t axis, std::size_t other) const;
+
   /// The lanes for an axis: fewer if it would leave most of them idle.
   int lanes_for(std::int64_t extent) const;
 
  private:
   double access_cost(const Use& use, std::size_t axis, int width) const;
   double scatter_cost(std::size_t axis, int width) const;
+  double shared_operations(std::size_t axis) const;
   double combine_operations_ = 0;
+  /// The operations at every point, by the axes that they use.
+  std::map<std::uint64_t, double> operations_by_axes_;
 };
 
 }  // namespace ricci::backend::cpu

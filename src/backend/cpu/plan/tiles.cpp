@@ -1,31 +1,23 @@
-// Register tiles, panels and blocks for a Write or Reduce, from the ways in which its accesses repeat.
+// Picks the access pattern of a Write or Reduce, and plans windows, transposes and streams.
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
-#include "backend/cpu/plan/panels.hpp"
 #include "backend/cpu/plan/planner.hpp"
 #include "backend/cpu/plan/primitives.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
 
-constexpr std::int64_t cache_line = 64;
-// Panels stay in the second-level cache, beside the rows that stream past them.
-constexpr std::int64_t panel_budget = 128 << 10;
-// An operand smaller than this stays in the first-level cache however it is laid out.
-constexpr double first_cache_budget = 24e3;
-constexpr std::int64_t deepest_block = 256;
 // The hardware prefetches about this many runs of memory at once.
 constexpr double most_streams = 8;
+// Less than this comes from a near cache, where one stream is as fast as several.
+constexpr int least_spread_points = 1 << 17;
 constexpr std::int64_t widest_window = 11;
 
-std::uint64_t bit(std::size_t axis) { return std::uint64_t{1} << axis; }
 bool is_hot_read(const Use& use) { return !use.writes && use.weight >= 1; }
 
-// The greatest power of two that is no more than either, and at least 1.
-int power_of_two(std::int64_t wanted, int most) {
-  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(wanted, 1, most))));
+// Such a fold takes its terms best in groups, into one accumulator.
+bool sums_logs(const Draft& draft) {
+  return sink_monoid(draft.survey.kernel)->traits.reducer == ir::Reducer::logsumexp && draft.copies(2) == 2;
 }
 
 bool may_have_rows(const Draft& draft) {
@@ -86,146 +78,8 @@ int crossing_rows(const Draft& draft, const Crossing& crossing) {
   return std::max(crossing.side, power_of_two(draft.extent(crossing.axis), std::min(crossing.line, draft.copies(16))));
 }
 
-// How many vectors of accumulators fit in the registers, beside operands and temporaries.
-int accumulator_room(const Draft& draft) {
-  const Survey& survey = draft.survey;
-  const ir::Monoid* monoid = sink_monoid(survey.kernel);
-  double operations = survey.operations;
-  auto parts = static_cast<int>(monoid != nullptr ? monoid->size() : 0);
-  if (!survey.inner_folds.empty()) {
-    parts = 0;
-    operations = 0;
-    for (const InnerFold& fold : survey.inner_folds) {
-      parts = std::max(parts, static_cast<int>(fold.node->parts.size()));
-      operations = std::max(operations, fold.operations / static_cast<double>(fold.terms));
-    }
-  }
-
-  const int registers = draft.request.isa.vector_registers();
-  const bool fuses = draft.request.isa.level != Isa::Level::sse2 && survey.multiplies_floats;
-  const int room = operations <= 2 && fuses ? registers * 3 / 4 : registers / 2;
-  return std::max(1, std::min(room / std::max(parts, 1), draft.copies(32) * 2));
-}
-
-// The fewest rows, up to `most`, that cover the row axis in as few tiles.
-int even_rows(const Draft& draft, int most) {
-  return static_cast<int>(
-      divide_up(draft.extent(draft.row), divide_up(draft.extent(draft.row), std::clamp(most, 1, 8))));
-}
-
-// The tile that takes the least time over all rows and columns, counting the single vectors at the end of each row.
-void shape_tile(Draft& draft, int room) {
-  Plan& plan = draft.plan;
-  const std::int64_t columns = draft.extent(draft.column);
-  double lowest = HUGE_VAL;
-  for (int vectors = 1; vectors <= std::min(room, 6) && (vectors == 1 || vectors * plan.lanes <= columns); ++vectors) {
-    const int rows = even_rows(draft, std::min(room, draft.request.isa.vector_registers() - vectors - 1) / vectors);
-    // A step is bound by arithmetic, by loads or by latency. Of equals, the one that loads fewer vectors wins.
-    const auto step = [&](int width) { return std::max({rows * width, rows + width, 8}) + 0.6 * width + 0.15 * rows; };
-    const std::int64_t whole = columns / (vectors * plan.lanes),
-                       rest = divide_up(columns % (vectors * plan.lanes), plan.lanes);
-    const double cost = static_cast<double>(divide_up(draft.extent(draft.row), rows)) *
-                        (static_cast<double>(whole) * step(vectors) + static_cast<double>(rest) * step(1));
-    if (cost < lowest) std::tie(lowest, plan.rows, plan.vectors) = std::tuple(cost, rows, vectors);
-  }
-}
-
-// The bytes that one column takes in panels: for each step of the folded axes, and apart from those.
-struct Footprint {
-  std::int64_t each_step = 0, fixed = 0;
-  bool needed = false;  // reading in place would not be a plain vector load
-};
-
-std::optional<Footprint> footprint(const Draft& draft, std::size_t along, std::uint64_t reuse) {
-  const Survey& survey = draft.survey;
-  const std::vector<Panel> panels = find_panels(hot_roots(survey.kernel), along, reuse);
-  if (panels.empty()) return std::nullopt;
-  Footprint total;
-  for (const Panel& panel : panels) {
-    Extents extents = {size_of(panel.value->type)};
-    for (const ir::Expr extent : panel.fold != nullptr ? panel.fold->extents() : ir::ExprSpan()) {
-      if (!extent->is_constant()) return std::nullopt;
-      extents.push_back(extent->integer());
-    }
-    (panel.value->axes >> survey.outputs != 0 ? total.each_step : total.fixed) +=
-        std::min(ir::volume(extents), INT64_MAX / 64);
-    const auto use =
-        std::find_if(survey.uses.begin(), survey.uses.end(), [&](const Use& u) { return u.node == panel.value; });
-    const bool of_rows = along != draft.column;
-    const bool in_order =
-        use != survey.uses.end() &&
-        (!of_rows                ? use->is_contiguous(along)
-         : panel.fold != nullptr ? std::abs(use->inner_stride) <= 1
-                                 : draft.folded.empty() || std::abs(use->strides[draft.folded.back()]) < 8);
-    total.needed = total.needed || !in_order;
-  }
-  return total;
-}
-
-// Cuts the folded axes into blocks of about `steps`, and gives the number in one.
-std::int64_t block_folds(Draft& draft, std::int64_t steps) {
-  std::int64_t inside = 1;
-  for (auto axis = draft.folded.rbegin(); axis != draft.folded.rend(); ++axis) {
-    const std::int64_t extent = std::max<std::int64_t>(1, draft.extent(*axis));
-    if (extent > steps * 3 / 2 / inside) {
-      draft.blocked = *axis;
-      draft.plan.block = divide_up(extent, divide_up(extent, std::max<std::int64_t>(1, steps / inside)));
-      draft.plan.keeps_state = true;
-      return inside * draft.plan.block;
-    }
-    inside *= extent;
-  }
-  return inside;
-}
-
-bool fit_panels(Draft& draft, const Footprint& bytes) {
-  const std::int64_t width = std::int64_t{draft.plan.lanes} * draft.plan.vectors, for_a_column = panel_budget / width;
-  if (bytes.fixed + bytes.each_step > 4 * for_a_column) return false;
-  std::int64_t steps = 1;
-  if (bytes.each_step != 0) {
-    steps = block_folds(draft, std::clamp<std::int64_t>(for_a_column / 2 / bytes.each_step, 1, deepest_block));
-  }
-  const std::int64_t columns = panel_budget / (bytes.fixed + steps * bytes.each_step + 1);
-  draft.plan.most[*draft.column] = std::clamp<std::int64_t>(columns / width * width, width, 1024);
-  return true;
-}
-
-void plan_all_pairs(Draft& draft) {
-  const Survey& survey = draft.survey;
-  Plan& plan = draft.plan;
-  const std::size_t row = *draft.row, column = *draft.column;
-  shape_tile(draft, accumulator_room(draft));
-  plan.sink_style.hasty = plan.inner_style.hasty = plan.rows * plan.vectors >= 4;
-  plan.sink_style.interleave = plan.inner_style.interleave = survey.code_size > 30 ? 2 : 1;
-  plan.sink_style.adds_by_fma = plan.inner_style.adds_by_fma =
-      !survey.multiplies_floats && draft.request.isa.level != Isa::Level::sse2;
-  if (!draft.folded.empty() && draft.extent(draft.folded.back()) <= 3 && draft.copies(32) >= 16) {
-    plan.sink_style.unroll = std::max(1, static_cast<int>(draft.extent(draft.folded.back())));
-  }
-
-  draft.enough_tasks = 4;
-
-  const std::optional<Footprint> columns = footprint(draft, column, bit(row));
-  const std::int64_t row_tiles = divide_up(draft.extent(row), plan.rows);
-  const double column_bytes =
-      columns ? survey.terms * static_cast<double>(columns->each_step) + static_cast<double>(columns->fixed) : 0;
-  const bool is_large = column_bytes * static_cast<double>(draft.extent(column)) > first_cache_budget;
-  draft.packs_for_rows =
-      columns && (columns->needed ? row_tiles >= 2 : is_large && row_tiles >= 4) && fit_panels(draft, *columns);
-  if (!draft.packs_for_rows) {
-    block_folds(draft, is_large && draft.extent(column) > 4 * plan.lanes * plan.vectors ? 16 : deepest_block);
-    plan.most[column] = 1024;
-  }
-  plan.least[column] = plan.most[column];
-  const std::optional<Footprint> rows = footprint(draft, row, bit(column));
-  plan.packs_rows = rows && rows->needed && draft.extent(column) >= 4 * plan.lanes * plan.vectors &&
-                    rows->fixed + rows->each_step * deepest_block < panel_budget;
-  plan.wide_state = survey.terms > 16 * deepest_block;
-
-  plan.least[row] = 48;
-  plan.most[row] = 512;
-  draft.prefers_tall_boxes = true;
-}
+// A tile reads a line from each of too many streams for the processor to follow.
+int crossing_lookahead(const Draft& draft) { return draft.share_of_cache() > 0.05 ? 2 * cache_line : 0; }
 
 // A read that shifts as far for a step of an output axis as for one of a short folded axis is a window that slides
 // down the rows. With that axis unrolled, each of its vectors is loaded once for the whole tile.
@@ -247,6 +101,9 @@ bool plan_window(Draft& draft) {
           std::clamp<std::int64_t>(draft.extent(draft.column) / draft.plan.lanes, 1, rows_collide ? 4 : 2));
       draft.plan.rows =
           even_rows(draft, (rows_collide ? 8 : draft.request.isa.vector_registers() / 2) / draft.plan.vectors);
+      // Stores across the lanes leave lines half written, which must stay in the cache for the next row of tiles.
+      const auto is_crossed = [&](const Use& other) { return other.writes && other.is_strided(*draft.column); };
+      if (std::ranges::any_of(survey.uses, is_crossed)) draft.plan.most[*draft.column] = 128;
       return true;
     }
   }
@@ -256,10 +113,11 @@ bool plan_window(Draft& draft) {
 void plan_transpose(Draft& draft, const Crossing& crossing) {
   Plan& plan = draft.plan;
   plan.sink_style.interleave = crossing.side;
+  plan.lookahead = crossing_lookahead(draft);
   if (crossing.axis >= draft.survey.outputs) {
     draft.move_folded(crossing.axis);
-    plan.sink_style.unroll = crossing.side;
-    plan.sink_style.accumulators = 2;
+    plan.sink_style.unroll = sums_logs(draft) ? std::max(crossing.side, terms_in_a_group) : crossing.side;
+    plan.sink_style.accumulators = sums_logs(draft) ? 1 : 2;
     return;
   }
   draft.row = crossing.axis;
@@ -268,6 +126,7 @@ void plan_transpose(Draft& draft, const Crossing& crossing) {
   plan.transposes = true;
   // The lines that one row of tiles leaves half used are still in the cache for the next.
   plan.most[*draft.column] = 256;
+  if (!draft.folded.empty() && draft.extent(*draft.column) > 4 * plan.lanes) block_folds(draft, 16);
 }
 
 // Without reuse along rows, a strip of accumulators takes in a few rows of terms at a time.
@@ -287,24 +146,21 @@ void plan_strip(Draft& draft) {
   }
 
   plan.least[column] = 256;
-  std::uint64_t folded_axes = 0;
-  for (const std::size_t axis : draft.folded) folded_axes |= bit(axis);
-  const std::optional<Footprint> columns = footprint(draft, column, folded_axes);
-  if (!survey.inner_folds.empty() && survey.terms >= 8 && columns) {
-    // All pairs again, with a folded axis for the rows.
-    draft.packs_for_folds = columns->needed && fit_panels(draft, *columns);
-    plan.vectors = std::min(plan.vectors, 2);
-    plan.sink_style.unroll = power_of_two(accumulator_room(draft) / plan.vectors, 8);
-    return;
-  }
-  if (plan.vectors < 4 && !survey.keeps_order()) {
+  if (plan_pairs_across_a_fold(draft)) return;
+  if (sums_logs(draft)) {
+    plan.vectors = 1;
+    plan.sink_style.unroll = terms_in_a_group;
+    plan.sink_style.interleave = 4;
+  } else if (plan.vectors < 4 && !survey.keeps_order()) {
     plan.sink_style.unroll = plan.sink_style.accumulators = std::max(1, draft.copies(4) / plan.vectors);
   }
 
   double streams = 0;
   for (const Use& use : survey.uses) {
     const auto far = [&](std::size_t axis) { return std::abs(use.strides[axis]) * use.bytes() > 4 * cache_line; };
-    if (use.in_term && use.is_contiguous(column) && std::ranges::any_of(draft.folded, far)) ++streams;
+    if (!use.in_term || !use.is_regular(column) || std::ranges::none_of(draft.folded, far)) continue;
+    // The parts of a complex number share one.
+    if (const std::int64_t stride = std::abs(use.strides[column]); stride != 0 && stride <= 4) streams += 1.0 / stride;
   }
   if (streams == 0 || draft.extent(column) <= 2 * plan.lanes * plan.vectors) return;
   block_folds(draft, static_cast<int>(std::max(4.0, most_streams / streams)));
@@ -339,6 +195,7 @@ void plan_along(Draft& draft) {
   int room = std::min(draft.copies(8), parts == 1 ? 8 : parts <= 3 ? 4 : 2);
 
   const std::optional<Crossing> crossing = find_crossing(draft, axis, style.lanes);
+  if (crossing) plan.lookahead = crossing_lookahead(draft);
   if (crossing && crossing->axis >= survey.outputs) {
     draft.move_folded(crossing->axis, 1);
     style.rows = crossing_rows(draft, *crossing);
@@ -347,15 +204,30 @@ void plan_along(Draft& draft) {
     plan.most[axis] = 256;
     return;
   }
+  const bool is_long = survey.points >= least_spread_points;
   draft.row = crossing ? crossing->axis : may_have_rows(draft) ? sharing_axis(draft, axis) : Axis();
   if (draft.row) {
     plan.rows = crossing ? crossing->side
                          : static_cast<int>(std::min<std::int64_t>(std::min(room, 4), draft.extent(draft.row)));
-    room = std::max(1, room / plan.rows);
+  } else if (is_long && survey.outputs > 0 && draft.extent(survey.outputs - 1) >= 256 && may_have_rows(draft) &&
+             !sums_logs(draft)) {
+    draft.row = survey.outputs - 1;
+    plan.rows = std::min(room, 4);
+    plan.spreads_rows = true;
+    if (draft.share_of_cache() > 2) plan.lookahead = 1024;
   }
+  room = std::max(1, room / plan.rows);
   const std::int64_t vectors = draft.extent(axis) / style.lanes;
   style.unroll = style.accumulators = power_of_two(vectors / 2, std::min(room, 4));
   style.interleave = crossing ? crossing->side : style.unroll;
+  style.hasty = survey.terms >= least_hasty_steps * style.lanes;
+  if (sums_logs(draft) && !draft.row && vectors >= terms_in_a_group) {
+    style.unroll = terms_in_a_group;
+    style.accumulators = 1;
+  } else if (!draft.row && !survey.keeps_order() && draft.extent(axis) >= least_spread_points &&
+             draft.folded.size() == 1) {
+    style.spread = true;
+  }
 }
 
 }  // namespace ricci::backend::cpu

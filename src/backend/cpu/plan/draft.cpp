@@ -1,0 +1,83 @@
+// What the planners of all access patterns ask of a draft, and do to it.
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "backend/cpu/plan/planner.hpp"
+
+namespace ricci::backend::cpu {
+namespace {
+
+constexpr double least_tuned_cycles = 2'000;
+
+// The bytes that a kernel can hope to keep in the last cache, which other cores and programs use too.
+double cache_room() {
+  static const double bytes = std::clamp(0.65 * static_cast<double>(sysconf(_SC_LEVEL3_CACHE_SIZE)), 16e6, 40e6);
+  return bytes;
+}
+
+}  // namespace
+
+Draft::Draft(const Survey& survey, const Request& request)
+    : survey(survey), request(request), folded(survey.domain.size() - survey.outputs) {
+  std::iota(folded.begin(), folded.end(), survey.outputs);
+  plan.least.assign(survey.domain.size(), 1);
+  plan.most.assign(survey.domain.size(), INT64_MAX);
+}
+
+bool Draft::is_plain() const { return request.edges || plan.cycles * survey.points < least_tuned_cycles; }
+
+int Draft::copies(int most) const {
+  // Lanes that branch apart are evaluated one vector at a time anyway.
+  if (survey.has_effects() || survey.contains(ir::Op::while_)) return 1;
+  return static_cast<int>(std::bit_floor(std::clamp<std::size_t>(unrolling_budget / survey.code_size, 1, most)));
+}
+
+bool Draft::outgrows_cache(std::size_t axis, int lanes) const {
+  double read = 0, written = 0;
+  for (const Use& use : survey.uses) {
+    if (use.writes && (use.strides[axis] != 1 || use.irregular != 0 || use.bytes() * lanes < 16)) return false;
+    (use.writes ? written : read) += survey.is_dense(use) ? survey.points * static_cast<double>(use.bytes()) : 0;
+  }
+  return written >= cache_room() / 4 && read + written >= cache_room() && extent(axis) >= 1024 && !request.in_place &&
+         !survey.has_effects();
+}
+
+double Draft::share_of_cache() const {
+  double bytes = 0;
+  for (const Use& use : survey.uses) bytes += survey.is_dense(use) ? static_cast<double>(use.bytes()) : 0;
+  return bytes * survey.points / cache_room();
+}
+
+void Draft::move_folded(std::size_t axis, std::size_t from_end) {
+  std::erase(folded, axis);
+  folded.insert(folded.end() - static_cast<std::ptrdiff_t>(from_end), axis);
+}
+
+int power_of_two(std::int64_t wanted, int most) {
+  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(wanted, 1, most))));
+}
+
+int even_rows(const Draft& draft, int most) {
+  return static_cast<int>(
+      divide_up(draft.extent(draft.row), divide_up(draft.extent(draft.row), std::clamp(most, 1, 8))));
+}
+
+std::int64_t block_folds(Draft& draft, std::int64_t steps) {
+  std::int64_t inside = 1;
+  for (auto axis = draft.folded.rbegin(); axis != draft.folded.rend(); ++axis) {
+    const std::int64_t extent = std::max<std::int64_t>(1, draft.extent(*axis));
+    if (extent > steps * 3 / 2 / inside) {
+      draft.blocked = *axis;
+      draft.plan.block = divide_up(extent, divide_up(extent, std::max<std::int64_t>(1, steps / inside)));
+      draft.plan.keeps_state = true;
+      return inside * draft.plan.block;
+    }
+    inside *= extent;
+  }
+  return inside;
+}
+
+}  // namespace ricci::backend::cpu
