@@ -127,13 +127,15 @@ void time_workload(benchmark::State& state, const Workload& workload) {
   time_calls(state, bytes_in(with_output(workload, inputs)), [&] { benchmark::DoNotOptimize(workload.run(inputs)); });
 }
 
+// In four streams, which come from memory faster than one.
 void read_words(const std::uint64_t* words, std::size_t count) {
   using Vector [[gnu::vector_size(16)]] = std::uint64_t;
   const auto* vectors = reinterpret_cast<const Vector*>(words);
   Vector a{}, b{};
-  for (std::size_t k = 0; k + 4 <= count / 2; k += 4) {
-    a ^= vectors[k] ^ vectors[k + 1];
-    b ^= vectors[k + 2] ^ vectors[k + 3];
+  const std::size_t part = count / 16 * 2;
+  for (std::size_t k = 0; k < part; k += 2) {
+    a ^= vectors[k] ^ vectors[k + 1] ^ vectors[part + k] ^ vectors[part + k + 1];
+    b ^= vectors[2 * part + k] ^ vectors[2 * part + k + 1] ^ vectors[3 * part + k] ^ vectors[3 * part + k + 1];
   }
   benchmark::DoNotOptimize((a ^ b)[0] ^ (a ^ b)[1]);
 }

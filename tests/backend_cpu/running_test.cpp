@@ -56,6 +56,21 @@ TEST_F(Cpu, ProgressRisesOnTheCallingThreadAndCanStopARun) {
   EXPECT_LT(fractions.back(), 1);
 }
 
+TEST_F(Cpu, ManyEndlessSumsAreCutIntoTasksThatEnd) {
+  const auto root = [](Builder& b) {
+    return b.graph.prim(Prim::sqrt, {b.graph.cast(b.graph.add(b.index[0], b.index[1]), Type::float64)});
+  };
+  const auto stop = [](double fraction) {
+    if (fraction > 0) throw std::range_error(std::to_string(fraction));
+  };
+  try {
+    sum({256, std::int64_t{1} << 32}, root, {.threads = 1, .progress = stop});
+    ADD_FAILURE() << "the run was not stopped";
+  } catch (const std::range_error& first_report) {
+    EXPECT_LT(std::stod(first_report.what()), 1e-3);
+  }
+}
+
 TEST_F(Cpu, AForkedChildCompilesAndRunsWithoutItsParentsWorkers) {
   const ri::Array want = sum({2'000'003}, root_of_index);
   const pid_t child = fork();

@@ -78,7 +78,9 @@ TEST_F(Cpu, StencilsSlideAWindowOverTheirInterior) {
   const Inputs image = {{"x", f32({53, 77})}, {"k", f32({5, 3})}};
   expect_schedule("5 steps of the fold at once", "y[i+_,j+_] := x[i+a,j+b] * k[a,b]", image);
   const std::string padded = "y[i+_,j+_] := x[pad(i+a,2),pad(j+b,1)] * k[a,b]";
-  expect_schedule("interior", padded, {{"x", f32({210, 1'203})}, {"k", f32({3, 2})}});
+  expect_schedule("interior", padded, {{"x", f32({51, 403})}, {"k", f32({3, 2})}});
+  expect_schedule("interior", "y[i,j] += x[pad(i-a,5),j] * k[a] (i in 0:203, a in 0:6)",
+                  {{"y", f32({203, 37})}, {"x", f32({203, 37})}, {"k", f32({6})}});
   expect_schedule("register tile", padded, image);
   expect_schedule("", "(max) y[i+_,j+_] := x[pad(i+a,2),pad(j+b,1)] - k[a,b] pad=-7", image);
   expect_schedule("interior", "y[i,j] := x[clamp(i+a-2),mod(j+b-1)] * k[a,b] + 0 * x[i,j]", image);

@@ -18,6 +18,7 @@ class TileWriter {
         plan_(frame.plan),
         staging_(staging),
         assigner_(*blueprint.generic.graph, staging.assignments, staging.effects),
+        row_extent_(ir::make_listing({&blueprint.generic.extents[plan_.row()], 1})),
         first_panel_(blueprint.generic.pointers.size()),
         depths_(staging.panels.size()) {
     frame.environment.sink_fold = staging.fold;
@@ -77,6 +78,8 @@ class TileWriter {
     });
   }
 
+  Reg all_rows() const { return frame_.evaluate(row_extent_, frame_.site)[0].emit(code_); }
+
   void each_set_of_rows(Code::Body body) {
     const Reg &low = frame_.low[plan_.row()], &high = frame_.high[plan_.row()], count = number(plan_.rows);
     const Reg always = constant(Type::boolean, 1);
@@ -93,11 +96,12 @@ class TileWriter {
       });
     }
     code_.loop(low, high, count, [&](const Reg& first) {
-      // The last tile moves back to fit, and keeps only the rows that are new.
-      const Reg top = plan_.rows == 1 ? first : code_.least(first, code_.sub(high, count));
+      // The last tile moves back to fit, and keeps only the rows that are new. One on an edge may be too tall for it.
+      const Reg top = plan_.rows == 1 ? first : code_.least(first, code_.sub(plan_.is_thin ? all_rows() : high, count));
       for (int row = 0; row < plan_.rows; ++row) {
-        const bool is_last = row + 1 == plan_.rows;
-        rows_[row] = {Lanes::counting(top, row), is_last ? always : code_.less(code_.sub(first, top), number(row + 1))};
+        Reg is_new = row + 1 == plan_.rows ? always : code_.less(code_.sub(first, top), number(row + 1));
+        if (plan_.is_thin) is_new = code_.binary("and", is_new, code_.less(code_.add(top, number(row)), high));
+        rows_[row] = {Lanes::counting(top, row), is_new};
       }
       new_rows_ = {first, code_.add(top, count)};
       body();
@@ -290,6 +294,7 @@ class TileWriter {
   const Plan& plan_;
   const Staging& staging_;
   const Assigner assigner_;
+  const ir::Listing row_extent_;
   const std::size_t first_panel_;
   ir::Listing fold_;
   std::optional<StateBuffer> state_;

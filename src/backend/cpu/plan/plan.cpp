@@ -128,6 +128,9 @@ void heighten_boxes(Draft& draft) {
 void plan_sink(Draft& draft) {
   const Survey& survey = draft.survey;
   Plan& plan = draft.plan;
+  // Their stores and carried totals hold up the loads that would show the processor what to fetch.
+  if (!is<ir::Write>(survey.kernel) && !is<ir::Reduce>(survey.kernel) && draft.share_of_cache() > 0.5)
+    plan.lookahead = 2048;
   if (is<ir::Scatter>(survey.kernel)) return plan_scatter(draft);
   if (is<ir::Scan>(survey.kernel)) {
     draft.enough_tasks = 8;
@@ -197,6 +200,7 @@ void Plan::mix_into(Digest& key) const {
       .mix(interleave)
       .mix(transposes)
       .mix(spreads_rows)
+      .mix(is_thin)
       .mix(lookahead)
       .mix(streams);
   sink_style.mix_into(key);

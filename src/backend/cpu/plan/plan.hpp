@@ -32,6 +32,8 @@ struct Plan {
   bool transposes = false;
   /// A tile's rows are as far apart as its box allows, since several streams come from memory faster than one.
   bool spreads_rows = false;
+  /// A box may have fewer rows than a tile.
+  bool is_thin = false;
   /// Aligned vectors are stored around the cache.
   bool streams = false;
   /// How many bytes ahead reads are prefetched, where the processor cannot be left to do it.

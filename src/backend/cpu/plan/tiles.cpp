@@ -20,11 +20,11 @@ bool sums_logs(const Draft& draft) {
   return sink_monoid(draft.survey.kernel)->traits.reducer == ir::Reducer::logsumexp && draft.copies(2) == 2;
 }
 
-bool may_have_rows(const Draft& draft) {
-  // The last tile evaluates some rows again, which must be harmless.
+// The last tile evaluates some rows again, which must be harmless.
+bool rows_may_repeat(const Draft& draft) {
   const Survey& survey = draft.survey;
   const bool can_fail = survey.contains(ir::Op::check) || survey.contains(ir::Op::while_);
-  return !draft.is_plain() && !survey.has_effects() && !(draft.request.in_place && can_fail);
+  return !survey.has_effects() && !(draft.request.in_place && can_fail);
 }
 
 // The axis among `first..end`, other than `lanes`, with the highest score above 0.
@@ -64,7 +64,7 @@ std::optional<Crossing> find_crossing(const Draft& draft, std::size_t lanes_axis
     const auto side = static_cast<int>(std::min<std::int64_t>(lanes, 16 / use.bytes()));
     for (std::size_t axis = 0; axis < survey.domain.size(); ++axis) {
       const bool movable =
-          axis < survey.outputs ? may_have_rows(draft) : !survey.keeps_order() || axis == draft.folded.back();
+          axis < survey.outputs ? rows_may_repeat(draft) : !survey.keeps_order() || axis == draft.folded.back();
       if (use.strides[axis] == 1 && use.is_regular(axis) && survey.domain[axis] >= side && movable) {
         return Crossing{axis, side, static_cast<int>(cache_line / use.bytes())};
       }
@@ -174,9 +174,14 @@ void plan_strip(Draft& draft) {
 }  // namespace
 
 void plan_across(Draft& draft) {
+  if (draft.request.edges && rows_may_repeat(draft) && plan_window(draft)) {
+    draft.plan.is_thin = true;
+    draft.plan.vectors = 1;
+    draft.plan.rows = even_rows(draft, 4);
+  }
   if (draft.is_plain()) return;
   const std::size_t column = *draft.column;
-  if (may_have_rows(draft) && !draft.plan.fuses_rows) {
+  if (rows_may_repeat(draft) && !draft.plan.fuses_rows) {
     if ((draft.row = sharing_axis(draft, column))) return plan_all_pairs(draft);
     if (plan_window(draft)) return;
   }
@@ -205,11 +210,11 @@ void plan_along(Draft& draft) {
     return;
   }
   const bool is_long = survey.points >= least_spread_points;
-  draft.row = crossing ? crossing->axis : may_have_rows(draft) ? sharing_axis(draft, axis) : Axis();
+  draft.row = crossing ? crossing->axis : rows_may_repeat(draft) ? sharing_axis(draft, axis) : Axis();
   if (draft.row) {
     plan.rows = crossing ? crossing->side
                          : static_cast<int>(std::min<std::int64_t>(std::min(room, 4), draft.extent(draft.row)));
-  } else if (is_long && survey.outputs > 0 && draft.extent(survey.outputs - 1) >= 256 && may_have_rows(draft) &&
+  } else if (is_long && survey.outputs > 0 && draft.extent(survey.outputs - 1) >= 256 && rows_may_repeat(draft) &&
              !sums_logs(draft)) {
     draft.row = survey.outputs - 1;
     plan.rows = std::min(room, 4);
