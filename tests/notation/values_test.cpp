@@ -164,6 +164,8 @@ TEST_P(Notation, ACommentEndsAtAnyLineEnd) {
   for (const std::string line_end : {"\n", "\r\n", "\r"}) {
     EXPECT_EQ(values("a := 2 # two" + line_end + "b := a + 1 # three" + line_end), Numbers{3});
   }
+  EXPECT_EQ(values("a := 2\r+ 1"), Numbers{3});
+  EXPECT_ERROR(syntax, eval("a := 2\rb := a"), "carriage return");
 }
 
 TEST_P(Notation, AnIntegerComputedFromHostScalarsMustFitOnEveryCall) {

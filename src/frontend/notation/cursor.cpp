@@ -63,6 +63,9 @@ void Cursor::expected(std::string_view what, Places also) const {
   const std::string seen = found.kind == Token::Kind::end   ? "the end of the text"
                            : written.size() > longest_shown ? "a long word"
                                                             : fmt::format("'{}'", written);
+  const std::size_t gap = next_ > 0 ? tokens_[next_ - 1].end : 0;
+  if (!found.after_line_end && std::string_view(*text_).substr(gap, found.begin - gap).find('\r') != std::string::npos)
+    refuse(found.begin, "a carriage return alone does not end a statement: save the program with line feeds");
   also.insert(also.begin(), found.begin);
   rest_of_statement().fail(
       ErrorKind::syntax, also, "expected {}, but found {}{}", what, seen,
