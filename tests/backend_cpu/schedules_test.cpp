@@ -183,7 +183,9 @@ TEST_F(Cpu, TinyAxesAreWrittenOut) {
 TEST_F(Cpu, PowersOfThreeHalvesKeepTheirSpecialCases) {
   const ri::Array x =
       ri::array<double>({10}, {0.0, -0.0, 4.0, -4.0, 0.3, 1e-310, 1e205, HUGE_VAL, -HUGE_VAL, std::nan("")});
-  for (const char* text : {"y[i] := x[i]^1.5", "y[i] := x[i]^(-1.5)"}) expect_schedule("", text, {{"x", x}}, 1e-15);
+  for (const double c : {1.5, -1.5}) {
+    expect_schedule("", "y[i] := x[i]^c", {{"x", x}, {"c", ri::array<double>({}, {c})}}, 1e-15);
+  }
 }
 
 TEST_F(Cpu, ComplexPartsAreStoredTogether) {

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "frontend/trace/control.hpp"
+#include "frontend/trace/definition.hpp"
 #include "frontend/trace/numbers.hpp"
 
 namespace ricci {
@@ -19,6 +20,8 @@ using trace::ValueType;
 
 // Integers do not round, so longer powers of them are written out than of floats.
 constexpr int greatest_integer_exponent = 64;
+// Up to this, a root and products round no worse than `pow` may.
+constexpr double greatest_half_exponent = 2.5;
 
 using Message = std::string (*)(std::int64_t culprit);
 
@@ -86,6 +89,31 @@ Value integer_power(const ValueType& type, const Value& base, const Value& expon
   return result;
 }
 
+/// Each step leads towards the result, so none overflows unless that does. As in `pow`, -0 and -∞ count as positive.
+Value power_by_root(const Value& x, double power) {
+  const Value size = abs(x);
+  Value result = sqrt(where((x < 0) & (size < std::numeric_limits<Value>::infinity()), x, size));
+  if (power < 0) result = 1 / result;
+  for (int k = 1; k < std::fabs(power); ++k) result = power < 0 ? result / size : result * size;
+  return result;
+}
+
+/// A function for each odd number of halves, since the products' own derivative would be NaN at 0.
+const Function& half_power(double power) {
+  static const auto& functions = *[] {
+    auto* const all = new std::vector<Function>;
+    for (int k = 0; k <= 2 * greatest_half_exponent; ++k) {
+      const double own = k - greatest_half_exponent;
+      const Function slope([own](const Value& x) { return literal(own) * pow(x, literal(own - 1)); });
+      const Function& function = all->emplace_back([own](const Value& x) { return power_by_root(x, own); });
+      function.detail_definition()->attributes->set_derivative(slope);
+      function.detail_definition()->mode = trace::Mode::library;
+    }
+    return all;
+  }();
+  return functions[static_cast<std::size_t>(power + greatest_half_exponent)];
+}
+
 }  // namespace
 
 Value rem(const Value& a, const Value& b) {
@@ -122,6 +150,8 @@ Value pow(const Value& base, const Value& exponent) {
     if (trace::form_of(base) == trace::Form::by_precision) return trace::from_lanes(raised(false), raised(true));
     return base.detail_data().literal ? literal(raised(false)) : raised(false);
   }
+  const bool is_half = std::fabs(power) <= greatest_half_exponent && std::fabs(power - std::trunc(power)) == 0.5;
+  if (is_half && is_float(trace::innermost_type(trace::type_of(base)).dtype)) return half_power(power)(base);
   if (!plain_exponent || power != std::trunc(power) || std::fabs(power) > max_unrolled_exponent) {
     const Value result = detail::call_library("pow", {base, exponent});
     // A long integer loses its last bit as a float, and with it the result's sign.
