@@ -51,6 +51,7 @@ class Splitter {
   ir::Kernel assign(const Buffers& buffers, ir::ExprSpan values) const;
 
   // writes.cpp: each rank computes the elements that it holds.
+  bool is_serial(std::size_t slot, std::size_t axis) const;
   Placement placement(const ir::Kernel& kernel) const;
   Placement placement_of_new(const ir::Kernel& kernel) const;
   Kernels by_placement(ir::Kernel kernel);

@@ -22,7 +22,9 @@ bool takes_device_pointers() {
     if (setting != nullptr && std::string_view(setting) == "0") return false;
     // Open MPI and MPICH both have this extension, but declare it in different headers.
     const auto query = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"));
-    return query != nullptr && query() != 0;
+    // Open MPI 4 answers for how it was built, even when the support is switched off, as conda-forge's is by default.
+    const auto* const switched_on = static_cast<const bool*>(dlsym(RTLD_DEFAULT, "opal_cuda_support"));
+    return query != nullptr && query() != 0 && (switched_on == nullptr || *switched_on);
   }();
   return takes;
 }

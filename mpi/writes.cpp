@@ -55,6 +55,10 @@ bool reads_across_points(const ir::Program& program, const ir::Kernel& kernel) {
 
 }  // namespace
 
+bool Splitter::is_serial(std::size_t slot, std::size_t axis) const {
+  return slot < serial_axes_.size() && (serial_axes_[slot] >> axis & 1U) != 0;
+}
+
 // New targets follow those that exist.
 Splitter::Placement Splitter::placement(const ir::Kernel& kernel) const {
   for (const ir::Assignment& write : *ir::assignments(kernel)) {
@@ -79,11 +83,10 @@ Splitter::Placement Splitter::placement_of_new(const ir::Kernel& kernel) const {
     return {};
 
   for (const Expr index : graph_.indices(0, kernel.domain)) {
-    const auto is_serial = [&](const ir::Assignment& write) {
-      const std::size_t slot = write.buffer->slot;
-      return slot < serial_axes_.size() && (serial_axes_[slot] >> *axis_spanned(write, index) & 1U) != 0;
+    const auto is_stepped = [&](const ir::Assignment& write) {
+      return is_serial(write.buffer->slot, *axis_spanned(write, index));
     };
-    if (spans_all(index) && std::ranges::none_of(writes, is_serial)) {
+    if (spans_all(index) && std::ranges::none_of(writes, is_stepped)) {
       return {index, even_cuts(static_cast<std::int64_t>(index->bits), group_.size())};
     }
   }
@@ -142,6 +145,7 @@ bool Splitter::adopt_state(const ir::Kernel& kernel, std::size_t first_state) {
     return false;
   }
   const Sharded state = store_.at(value->buffer->slot);
+  if (state.axis() && is_serial(target->slot, *state.axis())) return false;
   store_.put(target->slot, state.local(), partition_of(state));
   return true;
 }
