@@ -114,6 +114,15 @@ TEST_F(Cpu, PaddingThatFiltersShareIsPacked) {
   }
 }
 
+TEST_F(Cpu, PaddingIsReadWithoutBranches) {
+  const std::string channels_last = "y[i+_,j+_,o] := x[pad(i+a,1),pad(j+b,1),c] * w[a,b,c,o]";
+  for (const std::string padding : {"", " pad=-3"}) {
+    expect_schedule("register tile", channels_last + padding, {{"x", f32({9, 11, 5})}, {"w", f32({3, 3, 5, 24})}});
+  }
+  expect_schedule("", "y[i,j] := b[pad(i-1,1)] ? x[i,j] : 0 pad=1",
+                  {{"b", whole_numbers({9}, ri::bool_, 0, 2)}, {"x", f32({9, 40})}});
+}
+
 TEST_F(Cpu, CostlyFactorsAreComputedOnceForAllOutputs) {
   expect_schedule("packed panels", "a[i,c] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * b[j,c]",
                   {{"x", f32({203, 3})}, {"y", f32({301, 3})}, {"b", f32({301, 9})}}, 1e-5);

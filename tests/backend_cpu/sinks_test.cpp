@@ -50,6 +50,7 @@ const Layout layouts[] = {
     {{400'003}, 1, false, "split fold"},
     {{9, 1'003}, 1, false, "along the fold"},
     {{2'100, 37}, 1, true, "across the fold"},
+    {{3, 20'001}, 1, true, ""},
     {{21, 20'001}, 1, true, "split fold"},
     {{2, 601, 703}, 2, false, "split fold"},
     {{403, 701}, 2, true, ""},

@@ -88,6 +88,12 @@ std::string Code::fresh(char kind) { return fmt::format("%{}{}", kind, next_++);
 
 void Code::line(std::string_view instruction) { body_.append("  ").append(instruction).append("\n"); }
 
+// A label ends a scheduling region, and this is the one intrinsic that makes a label and nothing else.
+void Code::fence() {
+  declarations_.insert("declare void @llvm.codeview.annotation(metadata)\n");
+  line("call void @llvm.codeview.annotation(metadata !0)");
+}
+
 Reg Code::effect(Type type, int lanes, std::string_view instruction) {
   Reg result{fresh('v'), type, lanes};
   line(fmt::format("{} = {}", result.name, instruction));

@@ -66,6 +66,8 @@ class Code {
   /// An instruction whose result depends on its text alone, so an earlier copy of it may serve.
   Reg pure(Type type, int lanes, std::string instruction);
   Reg effect(Type type, int lanes, std::string_view instruction);
+  /// Keeps LLVM from moving instructions across it. It costs nothing.
+  void fence();
   void line(std::string_view instruction);
   /// Of a function that writes no memory, and reads it only through its arguments. For `invariant`, see `load`.
   Reg call(std::string_view callee, Type type, int lanes, const Regs& arguments, bool invariant = false);

@@ -37,6 +37,8 @@ void Point::bind(std::span<const ir::Register> numbers, const Regs& values, std:
 }
 
 void Evaluator::run(const ir::Block& block, Points points) {
+  // Short of registers, LLVM would finish one point's polynomials before the next's, and wait on every step.
+  const bool keeps_in_step = points.size() > 1 && block.statements.size() > 56;
   for (const ir::Statement& statement : block.statements) {
     if (statement.node->op == Op::fold) {
       run_fold(*this, statement, points);
@@ -44,6 +46,7 @@ void Evaluator::run(const ir::Block& block, Points points) {
       run_loads(statement, points);
     } else {
       for (Point& point : points) run(statement, point);
+      if (keeps_in_step && statement.node->is(Prim::fma)) code.fence();
     }
   }
 }
@@ -152,11 +155,16 @@ bool Evaluator::run_padded_load(const ir::Statement& statement, Point& point, co
   run(subscript, {&point, 1});
   const Pointer& from = environment.pointers[read->buffer->slot];
   const Lanes& offset = point.registers[last.operands[0]];
-  if (!loads_in_one_move(code, from, offset)) return false;
-
-  const Reg value = load(code, from, offset, point.mask.where(code, condition));
-  point.registers[statement.results[0]] =
-      padding->bits == 0 ? value : code.select(condition, value, constant(padding->type, padding->bits));
+  const Reg otherwise = constant(padding->type, padding->bits);
+  Lanes& result = point.registers[statement.results[0]];
+  if (condition.lanes == 1 && offset.is_uniform()) {
+    result = load_or(code, from, offset, condition, otherwise);
+  } else if (condition.lanes > 1 && loads_in_one_move(code, from, offset)) {
+    const Reg value = load(code, from, offset, point.mask.where(code, condition));
+    result = padding->bits == 0 ? value : code.select(condition, value, otherwise);
+  } else {
+    return false;
+  }
   return true;
 }
 
@@ -171,7 +179,7 @@ void Evaluator::run_if(const ir::Statement& statement, Point& point) {
     return point.bind(statement.results, chosen);
   }
 
-  if (condition.lanes > 1 && run_padded_load(statement, point, condition)) return;
+  if (run_padded_load(statement, point, condition)) return;
 
   Regs zeros;
   for (const ir::Register number : statement.results) zeros.push_back(constant(listing_.types[number], 0));

@@ -179,6 +179,13 @@ bool loads_in_one_move(const Code& code, const Pointer& from, const Lanes& offse
   return offset.is_linear() && offset.step().is(1) && has_masked_moves(code, from.type);
 }
 
+Reg load_or(Code& code, const Pointer& from, const Lanes& offset, const Reg& wanted, const Reg& otherwise) {
+  const Reg stored = constant(unsigned_of_size(size_of(from.type)), *otherwise.bits);
+  const Reg padding = code.table(fmt::format("padding_{}_{:x}", size_of(from.type), *stored.bits), stored.typed());
+  const Reg element = address_of(code, from, offset.is_linear() ? offset.base() : Sum::of(offset.emit(code)));
+  return code.load(code.select(wanted, element, padding), from.type, 1, from.invariant);
+}
+
 int transposed_count(Type type, int lanes) {
   return type == Type::boolean || size_of(type) < 2 ? 0 : std::min(lanes, static_cast<int>(16 / size_of(type)));
 }

@@ -31,6 +31,9 @@ Reg load(Code& code, const Pointer& from, const Lanes& offset, const Mask& mask)
 /// Whether that is one masked instruction, which gives 0 in idle lanes and is safe even if all of them are.
 bool loads_in_one_move(const Code& code, const Pointer& from, const Lanes& offset);
 
+/// One element if `wanted`, else the constant `otherwise`, with no branch.
+Reg load_or(Code& code, const Pointer& from, const Lanes& offset, const Reg& wanted, const Reg& otherwise);
+
 /// How many strided vectors `load_transposed` takes at once: those whose elements fill 16 bytes. 0 if it takes none.
 int transposed_count(Type type, int lanes);
 /// The vectors at `offset`, `offset + 1`, …, read as short rows and transposed in registers.

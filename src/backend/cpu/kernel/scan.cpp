@@ -30,6 +30,24 @@ class ScanWriter {
     });
   }
 
+  // The same for scans so few that their totals stay in one vector of registers.
+  void across_few() {
+    const Totals& totals = state_.totals;
+    frame_.each_point(0, plan_.column, [&] {
+      frame_.each_vector(plan_.column, plan_.lanes, 1, [&](std::vector<Site>& sites) {
+        Site& site = sites[0];
+        const std::vector<Variable> carry = variables(code_, state_.load(state_.place(site), {plan_.lanes}));
+        frame_.each_point(plan_.first_folded(), rank_, [&] {
+          for (std::size_t axis = plan_.first_folded(); axis < rank_; ++axis)
+            site.indices[axis] = frame_.site.indices[axis];
+          const Regs term = term_at(site), before = get(code_, carry);
+          assign(site, totals.narrow(before));
+          set(code_, carry, totals.combine(before, totals.widen(term), site.mask));
+        });
+      });
+    });
+  }
+
   // The lanes are neighbours in one scan.
   void along() {
     const Totals& totals = state_.totals;
@@ -92,7 +110,10 @@ void add_scan_entries(Code& code, const Blueprint& blueprint) {
   if (blueprint.plan.splits) add_tile_entries(code, blueprint);
   add_entry(code, blueprint, Entry::run, [&](Frame& frame) {
     ScanWriter writer(frame, *blueprint.generic.graph);
-    blueprint.plan.lanes > 1 ? writer.across() : writer.along();
+    const Plan& plan = blueprint.plan;
+    if (plan.lanes == 1) return writer.along();
+    blueprint.whole[plan.column] && frame.kernel.domain[plan.column] <= plan.lanes ? writer.across_few()
+                                                                                   : writer.across();
   });
 }
 

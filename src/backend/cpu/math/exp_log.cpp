@@ -73,12 +73,25 @@ struct Reduced {
   Value bits;
 };
 
-Reduced reduce(const Value& x, const Format& format, double least, int offset) {
-  const Value held = min(max(x, least), format.greatest);
+Reduced reduce(const Value& held, const Format& format, int offset) {
   // Adding this leaves no place for a fraction.
   const double shifter = std::ldexp(1.5, format.mantissa) + offset;
   const Value shifted = multiply_add(held, std::numbers::log2e, shifter), n = shifted - shifter;
   return {n, multiply_add(n, -format.log2_high, held), bit_cast(shifted, format.bits)};
+}
+
+// exp(x) / 2^n.
+Value exp_of_rest(const Reduced& x, const Format& format) {
+  const Value r = multiply_add(x.n, -format.log2_low, x.high);
+  const Value curve = polynomial(r, format.real == float32 ? std::span<const double>(exp_32) : exp_64);
+  return multiply_add(multiply_add(curve, r, 1), r, 1);
+}
+
+// For a result that is a normal number.
+Value exp_in_range(const Value& x) {
+  const Format& format = format_of(x);
+  const Reduced reduced = reduce(x, format, format.bias);
+  return exp_of_rest(reduced, format) * bit_cast(reduced.bits << format.mantissa, format.real);
 }
 
 // log(x) - shift log(2) + correction, for a normal positive x and a tiny correction, if there is one.
@@ -110,17 +123,15 @@ Value unless_nonpositive(const Value& x, const Value& result) {
 
 Value inline_exp(const Value& x) {
   const Format& format = format_of(x);
-  const auto [n, high, bits] = reduce(x, format, format.least, 2 * format.bias);
-  const Value r = multiply_add(n, -format.log2_low, high);
-  const Value curve = polynomial(r, format.real == float32 ? std::span<const double>(exp_32) : exp_64);
+  const Reduced reduced = reduce(min(max(x, format.least), format.greatest), format, 2 * format.bias);
   // 2^n is applied in two halves, as it may be out of range itself.
-  const Value first = (bits >> 1) << format.mantissa, second = (bits << format.mantissa) - first;
-  return multiply_add(multiply_add(curve, r, 1), r, 1) * bit_cast(first, format.real) * bit_cast(second, format.real);
+  const Value first = (reduced.bits >> 1) << format.mantissa, second = (reduced.bits << format.mantissa) - first;
+  return exp_of_rest(reduced, format) * bit_cast(first, format.real) * bit_cast(second, format.real);
 }
 
 Value inline_expm1(const Value& x) {
   const Format& format = format_of(x);
-  const auto [n, high, bits] = reduce(x, format, -40, format.bias - 1);
+  const auto [n, high, bits] = reduce(min(max(x, -40), format.greatest), format, format.bias - 1);
   const Value low = n * -format.log2_low, r = high + low;
   const Value curve = polynomial(r, format.real == float32 ? std::span<const double>(expm1_32) : expm1_64);
   // Half of 2^n cannot overflow.
@@ -145,7 +156,7 @@ Value inline_log1p(const Value& x) {
 
 Value inline_erf(const Value& x) {
   const Value size = min(abs(x), 4);
-  const Value far = 1 - inline_exp(multiply_add(polynomial(size, erf_far), size, -size));
+  const Value far = 1 - exp_in_range(multiply_add(polynomial(size, erf_far), size, -size));
   return where(size < 0.9, multiply_add(polynomial(x * x, erf_near), x, x), copysign(far, x));
 }
 

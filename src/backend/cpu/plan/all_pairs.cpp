@@ -17,11 +17,11 @@ constexpr std::int64_t deepest_block = 256;
 
 std::uint64_t bit(std::size_t axis) { return std::uint64_t{1} << axis; }
 
-// For one accumulator in the innermost loop. Work that rows share is done apart.
+// For one accumulator in the innermost loop. Work that rows or columns share is done apart.
 double operations_in_a_step(const Draft& draft) {
   const Survey& survey = draft.survey;
   if (survey.inner_folds.empty()) {
-    return survey.operations - (draft.row ? survey.operations_without(*draft.column, *draft.row) : 0);
+    return survey.operations - (draft.row ? survey.operations_lacking(bit(*draft.row) | bit(*draft.column)) : 0);
   }
   double most = 0;
   for (const InnerFold& fold : survey.inner_folds)
@@ -70,9 +70,8 @@ std::optional<Footprint> footprint(const Draft& draft, std::size_t along, std::u
     }
     (panel.value->axes >> survey.outputs != 0 ? total.each_step : total.fixed) +=
         std::min(ir::volume(extents), INT64_MAX / 64);
-    const auto use =
-        std::find_if(survey.uses.begin(), survey.uses.end(), [&](const Use& u) { return u.node == panel.value; });
     const bool of_rows = along != draft.column;
+    const auto use = std::ranges::find(survey.uses, panel.value, &Use::node);
     const bool in_order =
         use != survey.uses.end() &&
         (!of_rows                ? use->is_contiguous(along)

@@ -212,9 +212,9 @@ double Survey::scatter_cost(std::size_t axis, int width) const {
   return cost;
 }
 
-double Survey::operations_without(std::size_t axis, std::size_t other) const {
+double Survey::operations_lacking(std::uint64_t axes) const {
   double total = 0;
-  for (const auto& [axes, count] : operations_by_axes_) total += (axes >> axis & ~axes >> other & 1U) != 0 ? count : 0;
+  for (const auto& [used, count] : operations_by_axes_) total += (axes & ~used) != 0 ? count : 0;
   return total;
 }
 
@@ -223,7 +223,9 @@ double Survey::shared_operations(std::size_t axis) const {
   double most = 0;
   if (axis >= outputs || !std::holds_alternative<ir::Reduce>(kernel.sink)) return most;
   for (std::size_t row = 0; row < outputs; ++row) {
-    most = std::max(most, operations_without(axis, row) * (1 - 1 / as_double(domain[row])));
+    const std::uint64_t lanes_axis = std::uint64_t{1} << axis;
+    const double shared = operations_lacking(lanes_axis | std::uint64_t{1} << row) - operations_lacking(lanes_axis);
+    most = std::max(most, shared * (1 - 1 / as_double(domain[row])));
   }
   return most;
 }

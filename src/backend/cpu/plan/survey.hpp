@@ -60,8 +60,8 @@ class Survey {
   /// In scalar code, where only inner folds have lanes.
   double cost_with_inner_lanes() const;
 
-  /// The operations at every point that use `axis`, but not `other`.
-  double operations_without(std::size_t axis, std::size_t other) const;
+  /// The operations at every point that do not use all of `axes`.
+  double operations_lacking(std::uint64_t axes) const;
 
   /// The lanes for an axis: fewer if it would leave most of them idle.
   int lanes_for(std::int64_t extent) const;
