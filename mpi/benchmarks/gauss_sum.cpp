@@ -1,10 +1,11 @@
-// Time and memory on single-threaded ranks. Compare `mpirun -n 1 bench_mpi_gauss_sum [POINTS]` with `-n 2`.
+// Time and memory on single-threaded ranks. Run it as `mpirun -n 2 bench_mpi_gauss_sum [POINTS]`.
 //
 // Google Benchmark picks each process's number of runs for itself, which collective calls cannot follow.
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
 #include <string>
+#include <thread>
 
 #include <ricci/mpi.hpp>
 
@@ -14,7 +15,7 @@ namespace {
 
 using Arrays = std::vector<ri::mpi::Sharded>;
 
-constexpr int runs = 7;
+constexpr int runs = 15;
 
 // A field of /proc/self/status, such as "VmRSS:".
 double status_mebibytes(std::string_view field) {
@@ -52,16 +53,25 @@ struct GaussSum {
   ri::mpi::Sharded x, y, b;
 };
 
-// The best of some runs, each as long as its slowest rank.
-double seconds_for(const GaussSum& sum) {
-  double best = 1e9;
-  for (int run = 0; run < runs; ++run) {
-    MPI_Barrier(MPI_COMM_WORLD);
-    const double start = MPI_Wtime();
-    sum();
-    best = std::min(best, greatest(MPI_Wtime() - start));
+// The same operands, whole, with each rank on its own.
+GaussSum on_one_rank(GaussSum sum) {
+  for (ri::mpi::Sharded* array : {&sum.x, &sum.y, &sum.b})
+    *array = ri::mpi::from_local(array->gather(), {}, MPI_COMM_SELF);
+  return sum;
+}
+
+// As long as the slowest rank takes. One that has no work sleeps, since MPI would spin and slow its neighbour.
+double seconds_for(const GaussSum& sum, bool takes_part) {
+  MPI_Barrier(MPI_COMM_WORLD);
+  const double start = MPI_Wtime();
+  if (takes_part) sum();
+  const double seconds = MPI_Wtime() - start;
+  MPI_Request all_finished = MPI_REQUEST_NULL;
+  MPI_Ibarrier(MPI_COMM_WORLD, &all_finished);
+  for (int finished = 0; finished == 0; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+    MPI_Test(&all_finished, &finished, MPI_STATUS_IGNORE);
   }
-  return best;
+  return greatest(seconds);
 }
 
 // What `work` adds to the peak, over the rank's share of the arrays that it gives. Those are added to `kept`, so that
@@ -96,13 +106,22 @@ int main(int argc, char** argv) {
   const std::int64_t points = argc > 1 ? std::stoll(argv[1]) : 16384;
   const ri::Options options{.device = ri::cpu(), .threads = 1};
 
-  const double seconds = seconds_for(GaussSum(points, points, options));
+  // The best of some runs. They alternate, so that a slow spell of the machine falls on both.
+  const GaussSum shared(points, points, options), alone = on_one_rank(shared);
+  double on_one = 1e9, on_all = 1e9, side_by_side = 1e9;
+  for (int run = 0; run < runs; ++run) {
+    on_one = std::min(on_one, seconds_for(alone, rank == 0));
+    on_all = std::min(on_all, seconds_for(shared, true));
+    side_by_side = std::min(side_by_side, seconds_for(alone, true));
+  }
   const double start_up = status_mebibytes("VmRSS:");
   Arrays kept;
   const double of_stencil = memory_ratio([&] { return stencil(options); }, kept);
   const double of_ring = memory_ratio([&] { return ring(options); }, kept);
   if (rank == 0) {
-    std::printf("%d ranks: gauss-sum %.2f ms\n", size, seconds * 1e3);
+    std::printf("gauss-sum: %.1f ms on one rank, %.1f ms on %d, which is %.2f times as fast\n", on_one * 1e3,
+                on_all * 1e3, size, on_one / on_all);
+    std::printf("ranks that never communicate reach %.2f on this machine\n", size * on_one / side_by_side);
     std::printf("peak memory beyond %.0f MiB at start-up, over the rank's share: stencil %.3f, gauss-sum %.3f\n",
                 start_up, of_stencil, of_ring);
   }

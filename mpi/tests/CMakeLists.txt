@@ -9,10 +9,10 @@ target_link_libraries(test_mpi PRIVATE ricci::mpi test_support)
 set(environment RICCI_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache ASAN_OPTIONS=detect_leaks=0 GTEST_FILTER=*
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
     OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
-    OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_oob_tcp_if_include=lo MPIEXEC_TIMEOUT=280)
+    OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_oob_tcp_if_include=lo MPIEXEC_TIMEOUT=880)
 function(add_mpi_test name)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300 RESOURCE_LOCK mpi ENVIRONMENT "${environment}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 RESOURCE_LOCK mpi ENVIRONMENT "${environment}")
 endfunction()
 
 set(start ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})

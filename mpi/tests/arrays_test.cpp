@@ -11,6 +11,12 @@ namespace {
 
 using namespace support;
 
+TEST(Sharded, RanksHaveTheGpuWhenItIsAskedFor) {
+  const char* const asked = std::getenv("RICCI_TEST_DEVICES");
+  if (asked == nullptr || std::string_view(asked) != "cuda") GTEST_SKIP() << "RICCI_TEST_DEVICES is not cuda";
+  EXPECT_FALSE(shard(numbers({5})).device().is_host());
+}
+
 TEST(Sharded, PartsThatStartAtZeroAreJoinedInRankOrder) {
   const auto rank = static_cast<std::int64_t>(world().rank()), size = static_cast<std::int64_t>(world().size());
   const ri::mpi::Sharded array = ri::mpi::from_local(numbers({rank, 2}));
