@@ -91,6 +91,12 @@ std::vector<std::int64_t> leading_strides(const ir::Kernel& kernel) {
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     const auto first = std::find_if(all.begin(), all.end(), [&](const Access& a) { return a.strides[axis] != 0; });
     if (first != all.end()) strides[axis] = std::abs(first->strides[axis]);
+    // A row pass that has only one result for each row tests its last axis, and nothing moves along it.
+    const auto tests = [&](const ir::Assignment& one) {
+      return one.mask != nullptr && one.mask->axes == std::uint64_t{1} << axis;
+    };
+    if (first == all.end() && assignments(kernel) != nullptr && std::ranges::any_of(*assignments(kernel), tests))
+      strides[axis] = 0;
   }
   return strides;
 }

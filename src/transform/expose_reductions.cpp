@@ -28,10 +28,8 @@ class Exposer {
 
   void expose(ir::Kernel kernel, std::vector<ir::Kernel>& out) {
     const bool has_folds = contains(kernel, Op::fold);
-    if (has_folds && fuses_rows_) {
-      if (std::optional<ir::Kernel> sweep = as_row_pass(graph_, kernel)) kernel = std::move(*sweep);
-    }
-    if (has_folds && fuses_rows_ && is_row_pass(kernel)) {
+    if (std::optional<ir::Kernel> rows = has_folds && fuses_rows_ ? as_row_pass(graph_, kernel) : std::nullopt) {
+      kernel = std::move(*rows);
       join_row_sums(graph_, kernel);
     } else if (has_folds) {
       hoist(kernel, out, false);

@@ -35,7 +35,8 @@ bool is_row_pass(const ir::Kernel& kernel);
 /// A Write of one result for each row, as one that sweeps rows of this length and assigns at the start of each.
 ir::Kernel over_rows(ir::Graph& graph, ir::Kernel kernel, std::int64_t length);
 
-/// That form of a Write whose folds wait for each other, such as a mean and a variance, if it is a row pass.
+/// A row pass that does a kernel's work: itself, or with the axes of a row merged, or, if its folds wait for each
+/// other as a mean and a variance do, `over_rows`.
 std::optional<ir::Kernel> as_row_pass(ir::Graph& graph, const ir::Kernel& kernel);
 
 /// Joins the sums of a row pass that do not wait for each other, so that they share a loop and their terms' work.

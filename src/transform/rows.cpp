@@ -1,5 +1,6 @@
 // Row passes, such as softmax and layer norm: folds over a row and then its results, while the row is on chip.
 #include <algorithm>
+#include <array>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -20,8 +21,96 @@ constexpr std::size_t most_sums_together = 8;
 bool is_row_result(const ir::Assignment& assignment, std::size_t along) {
   const Expr mask = assignment.mask;
   const auto is_fixed = [&](Expr value) { return (value->axes >> along & 1U) == 0; };
-  return mask != nullptr && mask->is(ir::Prim::eq) && mask->axes == std::uint64_t{1} << along && mask->speculatable &&
-         is_fixed(assignment.value) && std::ranges::all_of(assignment.subscripts, is_fixed);
+  return mask != nullptr && mask->is(ir::Prim::eq) && mask->axes == std::uint64_t{1} << along &&
+         assignment.value->speculatable && is_fixed(assignment.value) &&
+         std::ranges::all_of(assignment.subscripts, is_fixed);
+}
+
+std::optional<ir::Kernel> sweeping_rows(ir::Graph& graph, const ir::Kernel& kernel) {
+  // A reduction of its own serves short rows better, since they fill its lanes side by side.
+  constexpr std::int64_t shortest_row = 64;
+  for (const Expr node : postorder(roots(kernel), holds_fold)) {
+    if (node->op != Op::fold || !holds_fold(node->operands[0])) continue;
+    if (!has_fixed_extents(node) || node->extents()[0]->integer() < shortest_row) return std::nullopt;
+    // Terms that no row has to itself, as in all-pairs work, are better shared in tiles.
+    const auto streams = [](Expr load) { return load->op == Op::load && load->axes != 0 && load->free_levels > 1; };
+    if (std::ranges::none_of(postorder(node->operands.first(1)), streams)) return std::nullopt;
+    return over_rows(graph, kernel, node->extents()[0]->integer());
+  }
+  return std::nullopt;
+}
+
+/// Makes one axis of a kernel's last few, and of the indices of its folds, which have the same extents.
+class RowMerger {
+ public:
+  RowMerger(ir::Graph& graph, const std::vector<std::int64_t>& domain, std::size_t axes)
+      : graph_(graph), first_(domain.size() - axes), row_(std::span(domain).last(axes)), length_(ir::volume(row_)) {}
+
+  std::optional<ir::Kernel> run(ir::Kernel kernel) const {
+    rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+      if (node->op == Op::fold)
+        return graph_.fold(monoid_of(node), std::array{graph_.size(length_)}, operands[0]->operands);
+      if (node->op != Op::load) return nullptr;
+      Exprs subscripts(operands.begin() + 1, operands.end());
+      const ir::Buffer* const buffer = merged(node->buffer, subscripts);
+      return graph_.load(buffer, subscripts, operands[0]);
+    });
+    for (ir::Assignment& assignment : *assignments(kernel))
+      assignment.buffer = merged(assignment.buffer, assignment.subscripts);
+    kernel.domain.resize(first_);
+    kernel.domain.push_back(length_);
+    const auto is_left_over = [&](Expr node) { return place_in_row(node) && node->integer() != length_; };
+    if (std::ranges::any_of(postorder(roots(std::as_const(kernel))), is_left_over)) return std::nullopt;
+    return kernel;
+  }
+
+ private:
+  std::optional<std::size_t> place_in_row(Expr node) const {
+    if (node->op != Op::index || (node->level == 0 && node->position < first_)) return std::nullopt;
+    return node->position - (node->level == 0 ? first_ : 0);
+  }
+
+  // Changes nothing unless the row's indices stand side by side, and walk the buffer as one.
+  const ir::Buffer* merged(const ir::Buffer* buffer, Exprs& subscripts) const {
+    const auto start = std::ranges::find_if(subscripts, [&](Expr at) { return place_in_row(at) == 0U; });
+    const auto axis = static_cast<std::size_t>(start - subscripts.begin());
+    if (axis + row_.size() > subscripts.size()) return buffer;
+    const unsigned level = (*start)->level;
+    for (std::size_t k = 1; k < row_.size(); ++k) {
+      if (place_in_row(subscripts[axis + k]) != k || subscripts[axis + k]->level != level ||
+          buffer->strides[axis + k - 1] != buffer->strides[axis + k] * row_[k])
+        return buffer;
+    }
+    ir::Buffer view = *buffer;
+    const auto keep_last = [&](auto& each) {
+      const auto from = each.begin() + static_cast<std::ptrdiff_t>(axis);
+      each.erase(from, from + std::ssize(row_) - 1);
+    };
+    keep_last(view.shape);
+    keep_last(view.strides);
+    keep_last(subscripts);
+    view.shape[axis] = length_;
+    subscripts[axis] = graph_.index(level, level == 0 ? first_ : 0, length_);
+    return graph_.buffer(view);
+  }
+
+  ir::Graph& graph_;
+  std::size_t first_;
+  std::span<const std::int64_t> row_;
+  std::int64_t length_;
+};
+
+std::optional<ir::Kernel> with_row_axes_merged(ir::Graph& graph, const ir::Kernel& kernel) {
+  Exprs folds = postorder(roots(kernel), holds_fold);
+  std::erase_if(folds, [](Expr node) { return node->op != Op::fold; });
+  const std::size_t axes = folds.empty() ? 0 : folds.front()->extents().size();
+  if (axes < 2 || axes >= kernel.domain.size()) return std::nullopt;
+  const std::span row = std::span(kernel.domain).last(axes);
+  const auto spans_row = [&](Expr fold) {
+    return has_fixed_extents(fold) && std::ranges::equal(fold->extents(), row, {}, &ir::Node::integer);
+  };
+  if (std::ranges::min(row) < 2 || !std::ranges::all_of(folds, spans_row)) return std::nullopt;
+  return RowMerger(graph, kernel.domain, axes).run(kernel);
 }
 
 // The sums that have each number of folds beneath them, one inside another.
@@ -100,17 +189,11 @@ ir::Kernel over_rows(ir::Graph& graph, ir::Kernel kernel, std::int64_t length) {
 }
 
 std::optional<ir::Kernel> as_row_pass(ir::Graph& graph, const ir::Kernel& kernel) {
-  // A reduction of its own serves short rows better, since they fill its lanes side by side.
-  constexpr std::int64_t shortest_row = 64;
   if (!std::holds_alternative<ir::Write>(kernel.sink) || kernel.domain.size() >= 64) return std::nullopt;
-  for (const Expr node : postorder(roots(kernel), holds_fold)) {
-    if (node->op != Op::fold || !holds_fold(node->operands[0])) continue;
-    if (!has_fixed_extents(node) || node->extents()[0]->integer() < shortest_row) return std::nullopt;
-    // Terms that no row has to itself, as in all-pairs work, are better shared in tiles.
-    const auto streams = [](Expr load) { return load->op == Op::load && load->axes != 0 && load->free_levels > 1; };
-    if (std::ranges::none_of(postorder(node->operands.first(1)), streams)) return std::nullopt;
-    ir::Kernel sweep = over_rows(graph, kernel, node->extents()[0]->integer());
-    return is_row_pass(sweep) ? std::optional(std::move(sweep)) : std::nullopt;
+  if (is_row_pass(kernel)) return kernel;
+  for (const auto reshaped : {with_row_axes_merged, sweeping_rows}) {
+    std::optional<ir::Kernel> other = reshaped(graph, kernel);
+    if (other && is_row_pass(*other)) return other;
   }
   return std::nullopt;
 }

@@ -83,6 +83,14 @@ TEST_P(Gradients, OfEveryScatter) {
          "b[bin[k]] += x[k] * b[0]", "(min) b[bin[k]] ^= x[k] |> sqrt"});
 }
 
+TEST_P(Gradients, OfTheTangentOfAScatter) {
+  const ri::Kernel kernel("(*) b[bin[k]] ^= x[k]");
+  ri::Arguments arguments = arguments_for(kernel, 1);
+  std::mt19937_64 random(4);
+  arguments.emplace_back("d_x", gradient::random_array(random, {12}));
+  EXPECT_TRUE(gradient::derivatives_agree(kernel.jvp_kernel({"x"}), arguments, device()));
+}
+
 TEST_P(Gradients, OfUpdatesAndRecurrences) {
   check({"S[i,j] = S[j,i] * b[i]", "S[i,j] += A[i,k] * A[j,k]; s := S[i,j]^2",
          "t[i] := x[i]^2; u := sin(t[i]); t[i] *= u * t[i]", "x[t] = sin(x[t-1]) * w[t] + c (t in 1:12 serial)",

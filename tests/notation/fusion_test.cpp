@@ -17,7 +17,9 @@ const std::string layer_norm = moments + "; r[i] := 1 / sqrt(v[i] + 1e-5); y[i,j
 ri::Arguments arguments_for(const ri::Kernel& kernel, ri::Device device) {
   ri::Arguments arguments;
   for (const std::string& name : kernel.inputs()) {
-    const ri::Shape shape = name == "w" || name == "b" ? ri::Shape{columns} : ri::Shape{rows, columns};
+    const ri::Shape shape = name == "w" || name == "b" ? ri::Shape{columns}
+                            : name == "X"              ? ri::Shape{rows, 7, 19}
+                                                       : ri::Shape{rows, columns};
     arguments.emplace_back(name, ri::rand<double>(shape, arguments.size(), ri::cpu()).to(device));
   }
   return arguments;
@@ -58,10 +60,27 @@ TEST_P(Fusion, NormalisingARowIsOnePass) {
   expect_kernels(1, "H[i,j] := A[i,j] + B[i,j]; (mean) r[i] := H[i,j]^2 |> sqrt; y[i,j] := H[i,j] / r[i] * w[j]");
 }
 
+TEST_P(Fusion, ARowMaySpanSeveralAxes) {
+  const std::string start = "m[n] := mean[i,j](X[n,i,j]); v[n] := mean[i,j]((X[n,i,j] - m[n])^2); ";
+  expect_kernels(1, start + "y[n,i,j] := (X[n,i,j] - m[n]) / sqrt(v[n]) * X[0,i,j]");
+  expect_kernels(3, start + "y[n,i,j] := (X[n,i,j] - m[n]) / sqrt(v[n]) * X[n,0,j]");
+}
+
+TEST_P(Fusion, ARecurrenceComputesWhatItReadsOnce) {
+  expect_kernels(1, "E[t,j] := exp(B[t,j]); A[t,j] += A[t-1,j] / E[t,j] (t in 1:70 serial)");
+  expect_kernels(2, "E[t,j] := exp(A[t,j]); A[t,j] += A[t-1,j] / E[t-1,j] (t in 1:70 serial)");
+}
+
 TEST_P(Fusion, ARowsStatisticsComeFromTheSamePass) {
   expect_kernels(1, layer_norm, {"y", "m", "r"});
   expect_kernels(1, moments, {"m", "v"});
   expect_kernels(1, "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); l[i] := m[i] + log(z[i])");
+}
+
+TEST(FusionOnAGpu, ThreadsShareARowThatHasOnlyStatistics) {
+  const ri::Kernel kernel(moments, {.outputs = {"m", "v"}});
+  const std::string account = kernel.with({.device = ri::cuda()}).explain(arguments_for(kernel, ri::reference()));
+  EXPECT_NE(account.find("2 folds of each row"), std::string::npos);
 }
 
 TEST_P(Fusion, BackwardRowPassesAreOnePassToo) {

@@ -122,7 +122,9 @@ class Inliner {
     bool reports_errors = true;
     for (const std::size_t consumer : consumers) {
       const ir::Kernel& into = program_.kernels[consumer];
-      const std::optional<Use> use = can_move(producer, consumer) ? use_of(from, into) : std::nullopt;
+      std::optional<Use> use = can_move(producer, consumer) ? use_of(from, into) : std::nullopt;
+      const ir::Loop* const loop = program_.loop_around(consumer);
+      if (use && loop != program_.loop_around(producer)) use->reads *= static_cast<double>(loop->count);
       std::optional<ir::Kernel> better = use ? fused_if_better(from, into, *use) : std::nullopt;
       if (!better) return false;
       fused.push_back(std::move(*better));
@@ -155,14 +157,18 @@ class Inliner {
     return readers;
   }
 
+  // A reduction stays out of a recurrence, whose steps are too small to run it well.
   bool can_move(std::size_t producer, std::size_t consumer) const {
-    if (program_.loop_around(producer) != program_.loop_around(consumer) ||
-        effects_of(program_.kernels[consumer]) != nullptr) {
+    const ir::Kernel& moved = program_.kernels[producer];
+    const ir::Loop *const from = program_.loop_around(producer), *const into = program_.loop_around(consumer);
+    if (effects_of(program_.kernels[consumer]) != nullptr ||
+        (from != into && (from != nullptr || contains(moved, Op::fold) || contains(moved, Op::check)))) {
       return false;
     }
-    return std::ranges::none_of(buffers_read(program_.kernels[producer]), [&](const ir::Buffer* buffer) {
+    const std::size_t last_read = from == into ? consumer : into->last;
+    return std::ranges::none_of(buffers_read(moved), [&](const ir::Buffer* buffer) {
       const auto writer = writers_[buffer->slot].upper_bound(producer);
-      return writer != writers_[buffer->slot].end() && *writer < consumer;
+      return writer != writers_[buffer->slot].end() && *writer < last_read;
     });
   }
 
@@ -223,7 +229,7 @@ class Inliner {
     if (pays) return fused;
     const double affordable =
         operations(producer) + operations(consumer) + 2 * round_trip_operations * points_of(consumer);
-    if (!(is_row_pass(fused) || as_row_pass(graph, fused)) || operations(fused) > affordable) return std::nullopt;
+    if (!as_row_pass(graph, fused) || operations(fused) > affordable) return std::nullopt;
     return fused;
   }
 

@@ -1,5 +1,6 @@
 // The sweep's way into a fold.
 #include <algorithm>
+#include <bit>
 
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
@@ -63,6 +64,7 @@ Sweep::Total Sweep::gather_adjoints(const Extents& domain, Expr fold, const Adjo
     values.back() = over_other_axes(ir::Prim::bit_or, values.back());
 
   Total total{restricted(domain, fold->axes), {}, nullptr};
+  total.domain.resize(static_cast<std::size_t>(std::bit_width(fold->axes)));
   total.adjoints = kept(values, total.domain);
   total.mask = total.adjoints.back();
   total.adjoints.pop_back();
