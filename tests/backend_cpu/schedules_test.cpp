@@ -105,6 +105,9 @@ TEST_F(Cpu, ARowKeepsWhatItsFoldAndItsColumnsBothNeed) {
   }
   expect_schedule("a kept row", "P[i,j] := tanh(A[i,j]) * w[j] - sum[k](tanh(A[i,k]) * w[k])",
                   {{"A", f64({67, 301})}, {"w", f64({301})}}, 1e-12);
+  expect_schedule(
+      "", "P[i,j] := exp(A[i,j]) / sum[k](exp(A[i,k])) + max[m](exp(A[i,m])) (j in 0:301, k in 0:301, m in 0:700)",
+      {{"A", ri::eval("A[i,j] := x[i] + j / 100 (j in 0:700)", {{"x", f64({67})}})}}, 1e-12);
 }
 
 TEST_F(Cpu, PaddingThatFiltersShareIsPacked) {

@@ -151,7 +151,8 @@ class FoldWriter {
   }
 
   void walk(std::size_t axis, int rows) {
-    if (is_ragged() || extents_.empty()) return walk_ragged(0, points_[0].mask);
+    if (extents_.empty()) return trip(1, 1, nullptr);
+    if (is_ragged()) return walk_ragged(0, points_[0].mask);
     const auto enter = [&](const Reg& index, int count) {
       indices_[axis] = index;
       walk(axis + 1, count);

@@ -98,9 +98,15 @@ std::optional<KeptValue> find_kept_value(ir::Graph& graph, const ir::Kernel& ker
 
   std::optional<KeptValue> best;
   int deepest = least_kept_depth - 1;
+  const ir::Exprs all = ir::postorder(roots);
   for (const Expr fold : ir::postorder(find_row_work(roots, column))) {
-    if (fold->op != Op::fold || fold->free_levels > 1 || !std::ranges::equal(fold->extents(), std::array{columns}))
-      continue;
+    if (fold->op != Op::fold || fold->free_levels > 1) continue;
+    // Folds of one level share their indices, and so their terms, however long each is.
+    const auto has_other_length = [&](Expr other) {
+      return other->op == Op::fold && other->level == fold->level &&
+             !std::ranges::equal(other->extents(), std::array{columns});
+    };
+    if (std::ranges::any_of(all, has_other_length)) continue;
     // What each node of the term is at the column, and the longest chain of operations that leads to it.
     std::unordered_map<Expr, std::pair<Expr, int>> seen;
     Expr own_index = nullptr;
