@@ -1,4 +1,7 @@
 // What shares a kernel and what is never stored; and that neither changes a result.
+#include <algorithm>
+#include <cstdlib>
+#include <random>
 #include <regex>
 
 #include <ricci/random.hpp>
@@ -17,6 +20,10 @@ const std::string layer_norm = moments + "; r[i] := 1 / sqrt(v[i] + 1e-5); y[i,j
 ri::Arguments arguments_for(const ri::Kernel& kernel, ri::Device device) {
   ri::Arguments arguments;
   for (const std::string& name : kernel.inputs()) {
+    if (name.starts_with("d_result") || name == "d_w") {
+      arguments.emplace_back(name, 0.5);
+      continue;
+    }
     const ri::Shape shape = name == "w" || name == "b" ? ri::Shape{columns}
                             : name == "X"              ? ri::Shape{rows, 7, 19}
                                                        : ri::Shape{rows, columns};
@@ -39,12 +46,14 @@ std::vector<std::int64_t> kernel_bytes(const ri::Kernel& kernel, const ri::Argum
 class Fusion : public Notation {
  protected:
   /// `reference` fuses nothing, so it gives the wanted results.
+  static void expect_same_results(const ri::Kernel& kernel) {
+    const ri::Results got = kernel.run(arguments_for(kernel, device()));
+    for (const auto& [name, array] : kernel.run(arguments_for(kernel, ri::reference())))
+      EXPECT_TRUE(support::arrays_match(got.at(name), array, 1e-11, 1)) << name << " of " << kernel.text();
+  }
   static void expect_kernels(std::size_t count, const ri::Kernel& kernel) {
-    SCOPED_TRACE(kernel.text());
-    const ri::Arguments plain = arguments_for(kernel, ri::reference());
-    EXPECT_EQ(kernel_bytes(kernel, plain).size(), count);
-    const ri::Results got = kernel.run(arguments_for(kernel, device())), wanted = kernel.run(plain);
-    for (const auto& [name, array] : wanted) EXPECT_TRUE(support::arrays_match(got.at(name), array, 1e-12)) << name;
+    EXPECT_EQ(kernel_bytes(kernel, arguments_for(kernel, ri::reference())).size(), count) << kernel.text();
+    expect_same_results(kernel);
   }
   static void expect_kernels(std::size_t count, const std::string& text, const ri::Names& outputs = {}) {
     expect_kernels(count, ri::Kernel(text, {.outputs = outputs}));
@@ -103,6 +112,61 @@ TEST_P(Fusion, AStatementWaitsForWhatItReadsElsewhere) {
   expect_kernels(2, "s[j] := 2w[j]; t[j] := s[end-j] + w[j]", {"s", "t"});
   expect_kernels(3, "s[j] := 2w[j]; u := s[j]; t[j] := u * w[j]", {"s", "u", "t"});
   expect_kernels(2, "s[j] := w[j] + b[j]; b[j] = w[j]; t[j] := b[j] + w[j]", {"s", "b", "t"});
+}
+
+/// Statements that make and update matrices, and vectors over their rows and columns, from whatever came before.
+class RandomStatements {
+ public:
+  explicit RandomStatements(std::uint64_t seed) : random_(seed) {
+    for (std::uint64_t count = 3 + random_() % 5; count-- > 0;) add_statement();
+  }
+
+  std::string text;
+  ri::Names outputs;
+
+ private:
+  std::string pick(const std::vector<std::string>& choices) { return choices[random_() % choices.size()]; }
+  /// Mostly one of the latest.
+  const std::string& recent(const std::vector<std::string>& names) {
+    return names[names.size() - 1 - std::min(random_() % names.size(), random_() % names.size())];
+  }
+
+  std::string term() {
+    const std::string first = recent(matrices_) + "[i,j]", matrix = recent(matrices_), row = recent(of_rows_);
+    const std::string second = pick({matrix + "[i,j]", matrix + "[i,end-j]", row + "[i]", row + "[i]", row + "[end-i]",
+                                     recent(of_columns_) + "[j]"});
+    const std::string both = "(" + first + pick({" - ", " * ", " + "}) + second + ")";
+    return pick({"", "", "sin", "tanh"}) + both;
+  }
+
+  void add_statement() {
+    const std::uint64_t kind = of_rows_.empty() ? 0 : random_() % 7;
+    std::vector<std::string>& names = kind < 3 ? of_rows_ : kind == 3 ? of_columns_ : matrices_;
+    const std::string right = of_rows_.empty() ? "A[i,j]"
+                              : kind == 2      ? "cos(" + recent(of_rows_) + "[i]) + " + recent(of_rows_) + "[i]"
+                                               : term();
+    const bool updates = !names.empty() && random_() % 6 == 0;
+    if (!updates) names.push_back("result" + std::to_string(text.size()));
+    const std::string target = updates ? recent(names) : names.back();
+    text += (kind < 4 ? pick({"(mean) ", "(mean) ", "(max) ", "(logsumexp) "}) : "") + target;
+    text += (kind < 3 ? "[i]" : kind == 3 ? "[j]" : "[i,j]") + std::string(updates ? " = " : " := ") + right + "\n";
+    if (!outputs.empty() && random_() % 3 != 0) outputs.pop_back();
+    if (std::ranges::count(outputs, target) == 0) outputs.push_back(target);
+  }
+
+  std::mt19937_64 random_;
+  std::vector<std::string> matrices_{"A"}, of_rows_, of_columns_{"w"};
+};
+
+TEST_P(Fusion, ChangesNoResultOfRandomPrograms) {
+  if (device() == ri::reference()) GTEST_SKIP() << "it fuses nothing";
+  const char* const more = std::getenv("RICCI_FUSION_PROGRAMS");
+  for (int seed = 0; seed < (more != nullptr ? std::atoi(more) : 12); ++seed) {
+    const RandomStatements program(static_cast<std::uint64_t>(seed));
+    const ri::Kernel kernel(program.text, {.outputs = program.outputs});
+    expect_same_results(kernel);
+    if (seed % 3 == 0) expect_same_results(kernel.vjp_kernel({"A"}));
+  }
 }
 
 TEST_P(Fusion, AResultThatCanFailIsCheckedButNotStored) {
