@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "array/access.hpp"
+#include "base/count_bytes.hpp"
 #include "base/fail.hpp"
 #include "base/nearest.hpp"
 #include "frontend/notation/symbols.hpp"
@@ -144,7 +145,7 @@ class Differentiation {
     // A stand-in, since the program outlives this call's arrays.
     const auto layout = std::make_shared<const Layout>(ArrayAccess::layout(source.find(request_.arguments)));
     const std::size_t position = program_.inputs.size();
-    lowered_.bytes += layout->size * static_cast<std::int64_t>(layout->item_size);
+    count_bytes(lowered_.bytes, layout->size, layout->item_size);
     return lowered_.inputs
         .emplace_back(Lowered::Input{program_.add_input(ArrayAccess::make(layout, nullptr, nullptr)), position, source})
         .slot;
@@ -163,7 +164,7 @@ class Differentiation {
     Layout layout = detail::row_major(model.shape, model.dtype, request_.device);
     layout.origin = model.origin;
     layout.axes = model.axes;
-    lowered_.bytes += layout.size * static_cast<std::int64_t>(layout.item_size);
+    count_bytes(lowered_.bytes, layout.size, layout.item_size);
     return std::make_shared<const Layout>(std::move(layout));
   }
 

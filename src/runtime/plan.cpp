@@ -22,6 +22,14 @@ std::vector<const ir::Buffer*> buffers_used(const ir::Kernel& kernel) {
   return used;
 }
 
+// Schedules round counts of points up to whole tiles, which needs room below 2^63.
+void require_feasible(const ir::Kernel& kernel) {
+  constexpr std::int64_t most_points = std::int64_t{1} << 62;
+  if (ir::volume(kernel.domain) <= most_points) return;
+  fail(ErrorKind::limit, "a loop over {} has too many points: the limit is {}", to_string(Shape(kernel.domain)),
+       most_points);
+}
+
 struct Lifetime {
   std::size_t first = SIZE_MAX, last = 0;  // kernels
 };
@@ -53,6 +61,7 @@ Plan::Plan(ir::Program program, Device device, const Options& options)
     }
   }
   for (const ir::Kernel& kernel : program_.kernels) {
+    require_feasible(kernel);
     executables_.push_back(backend_.prepare(program_, kernel, device, options.deterministic));
     if (!checks_ && transform::contains(kernel, ir::Op::check)) {
       checks_ = std::make_shared<const std::vector<ir::CheckSite>>(program_.checks);
@@ -172,9 +181,11 @@ std::string Plan::explain() const {
   std::string text = fmt::format("device: {}\n", to_string(device_));
   for (std::size_t k = 0; k < executables_.size(); ++k) {
     const ir::Kernel& kernel = program_.kernels[k];
-    std::int64_t bytes = 0;
-    for (const ir::Buffer* buffer : buffers_used(kernel)) bytes += ir::volume(buffer->shape) * size_of(buffer->type);
-    text += fmt::format("kernel {} of {}: at most {} bytes, about {:.3g} operations\n  schedule: {}\n", k + 1,
+    double bytes = 0;
+    for (const ir::Buffer* buffer : buffers_used(kernel)) {
+      bytes += static_cast<double>(ir::volume(buffer->shape)) * size_of(buffer->type);
+    }
+    text += fmt::format("kernel {} of {}: at most {:.0f} bytes, about {:.3g} operations\n  schedule: {}\n", k + 1,
                         executables_.size(), bytes, ir::operations(kernel), executables_[k]->schedule());
   }
   text += "\nIR:\n" + to_string(program_);

@@ -183,8 +183,10 @@ TEST_F(Cache, ProcessesShareAColdFolderThoughSomeAreKilled) {
     return true;
   };
   std::vector<pid_t> children;
+  // With keys of its own among the shared ones, so that it always has something to write.
   const auto keep_writing = [&] {
-    for (int key = 0; is_right(key); ++key) continue;
+    const int first_own = 10'000'000 * static_cast<int>(children.size() + 1);
+    for (int key = 0; is_right(key % 200) && is_right(first_own + key); ++key) continue;
     return false;
   };
   for (int k = 0; k != 8; ++k) children.push_back(k < 3 ? in_child(keep_writing) : in_child(all_are_right));

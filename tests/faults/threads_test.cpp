@@ -11,6 +11,9 @@
 #include "support/devices.hpp"
 #include "support/files.hpp"
 
+// LLVM publishes its lazy statics through atomics, which ThreadSanitizer cannot see in code that is not instrumented.
+extern "C" const char* __tsan_default_suppressions() { return "race:llvm::object_creator"; }
+
 namespace faults {
 namespace {
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "array/access.hpp"
+#include "base/count_bytes.hpp"
 #include "frontend/notation/emit.hpp"
 #include "frontend/notation/limits.hpp"
 
@@ -133,8 +134,7 @@ class Lowering {
       analysis.fail(ErrorKind::type, {left.place},
                     "{} is read-only, so it cannot be updated: copy it, or make a new array with :=", left.name);
     }
-    if (target.variable->argument)
-      lowered_.bytes += target.arrays[0].size() * static_cast<std::int64_t>(target.arrays[0].item_size());
+    if (target.variable->argument) count_bytes(lowered_.bytes, target.arrays[0].size(), target.arrays[0].item_size());
   }
 
   void lower_statement(std::size_t number, bool output) {

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "array/access.hpp"
+#include "base/count_bytes.hpp"
 #include "frontend/trace/memory.hpp"
 #include "ir/evaluate.hpp"
 
@@ -184,7 +185,7 @@ Array Symbols::make_array(const trace::ValueType& type, const detail::Layout& li
     auto shared = std::make_shared<const detail::Layout>(std::move(layout));
     ir::Program& program = lowered_.program;
     if (!output) return add_leaf(shared, {.slot = program.add_temporary(type.dtype, like.shape)});
-    lowered_.bytes += shared->size * static_cast<std::int64_t>(shared->item_size);
+    count_bytes(lowered_.bytes, shared->size, shared->item_size);
     return add_leaf(shared, {.slot = program.add_output(shared), .output = outputs_++});
   }
   std::vector<Array> fields;
@@ -206,7 +207,7 @@ std::uint32_t Symbols::slot(const Array& stand_in) {
     const std::size_t position = lowered_.program.inputs.size();
     leaf.slot = lowered_.program.add_input(ArrayAccess::make(ArrayAccess::shared_layout(stand_in), nullptr, nullptr));
     lowered_.inputs.push_back({*leaf.slot, position, leaf.source});
-    lowered_.bytes += stand_in.size() * static_cast<std::int64_t>(stand_in.item_size());
+    count_bytes(lowered_.bytes, stand_in.size(), stand_in.item_size());
   }
   return *leaf.slot;
 }

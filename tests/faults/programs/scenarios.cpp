@@ -120,9 +120,9 @@ void close_library(ri::Device device) {
     REQUIRE(library != nullptr && reinterpret_cast<bool (*)(ri::Device)>(dlsym(library, name))(device));
     REQUIRE(dlclose(library) == 0);
     if (name == std::string_view("compute")) REQUIRE(dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD) == nullptr);
-    // Enough other programs to push the library's out of the caches.
-    for (int k = 0; k != 600; ++k) ri::eval("s := " + std::to_string(k), {}, {.device = ri::reference()});
   }
+  // Enough other programs to push the library's out of the caches.
+  for (int k = 0; k != 600; ++k) ri::eval("s := " + std::to_string(k), {}, {.device = ri::reference()});
   REQUIRE(ri::eval("s := triple(x[i])", {{"x", ri::full<double>({2}, 1, device)}}).item<double>() == 6);
 }
 
