@@ -151,9 +151,13 @@ std::int64_t Splitter::slight_size(const ir::Kernel& kernel) const {
   return greatest / static_cast<std::int64_t>(group_.size()) / blocks_in_share;
 }
 
-// A slight operand is simply fetched, which leaves the kernel in one piece.
+// An operand that is slight, or fits in one block, is simply fetched. That leaves the kernel in one piece, and the
+// ranks need not wait for each other on the way.
 bool Splitter::is_worth_a_ring(const Split& split, const ir::Kernel& kernel) const {
-  return group_.size() > 1 && ir::volume(split.load->buffer->shape) > slight_size(kernel);
+  const ir::Buffer& operand = *split.load->buffer;
+  return group_.size() > 1 &&
+         ir::volume(operand.shape) >
+             std::max<std::int64_t>(slight_size(kernel), least_block_bytes / ir::size_of(operand.type));
 }
 
 // Every rank makes a state for every result. So that those stay slight, many results are made a band at a time.

@@ -4,7 +4,6 @@
 #include <ricci/math.hpp>
 #include <ricci/record.hpp>
 
-#include "splitter.hpp"
 #include "support.hpp"
 
 namespace {
@@ -92,6 +91,7 @@ TEST(Eval, ReductionsRunWhereTheirOperandsAre) {
 }
 
 TEST(Eval, ReducersThatDoNotCommuteKeepTheirOrder) {
+  const SmallBlocks blocks;
   const Operand x{"x", numbers({9})}, y{"y", numbers({8}, ri::float64, 1)};
   check("(latest) s[j] := A[i,j]", {{"A", numbers({9, 4})}});
   check("(latest) s := A[i,j]", {{"A", numbers({3, 8}), 1}});
@@ -100,6 +100,7 @@ TEST(Eval, ReducersThatDoNotCommuteKeepTheirOrder) {
 }
 
 TEST(Eval, AllPairsPassBlocksRound) {
+  const SmallBlocks blocks;
   const Operand x{"x", numbers({7, 2})}, y{"y", numbers({10, 2}, ri::float64, 1)};
   const std::int64_t sent = check("a[i] := exp(-sum[d]((x[i,d] - y[j,d])^2))", {x, y});
   EXPECT_LE(sent, shard(y.whole).local().size() * 8 * static_cast<std::int64_t>(world().size() - 1));
@@ -109,21 +110,22 @@ TEST(Eval, AllPairsPassBlocksRound) {
 }
 
 TEST(Eval, AllPairsWithNoReductionOverThePairs) {
+  const SmallBlocks blocks;
   const Operand x{"x", numbers({7, 20})}, y{"y", numbers({10, 20}, ri::float64, 1)};
   check("D[i,j] := (x[i,d] - y[j,d])^2", {x, y});
   check("H[int64(abs(x[i,0] - y[j,0]))] := 1", {x, y});
 }
 
 TEST(Eval, ManyResultsAreMergedABandAtATime) {
-  const std::int64_t usual = ri::mpi::set_least_block_bytes(64);
+  const SmallBlocks blocks;
   const Operand at{"at", numbers({12}, ri::int64, 2)}, w{"w", numbers({12})};
   check("C[i,j] := A[k,i] * A[k,j]", {{"A", numbers({5, 6})}});
   check("(latest) H[3at[k] in 0:24] := w[k]", {at, w});
   check("H[3at[k]] += H[k] (k in 0:12)", {at, {"H", numbers({24})}});
-  ri::mpi::set_least_block_bytes(usual);
 }
 
 TEST(Eval, Records) {
+  const SmallBlocks blocks;
   const Operand bodies{"N", ri::from_fields({{"mass", numbers({7})}, {"pos", numbers({7, 3}, ri::float32, 1)}})};
   check("f[i,d] := N[j].mass * (N[j].pos[d] - N[i].pos[d])", {bodies});
   check("M[k] := N[at[k]]", {bodies, {"at", numbers({9}, ri::int64, 2)}});

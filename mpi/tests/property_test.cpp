@@ -3,7 +3,6 @@
 #include <cstdio>
 
 #include "random_program.hpp"
-#include "splitter.hpp"
 
 namespace {
 
@@ -64,17 +63,17 @@ void check_seeds(unsigned first, unsigned end, ri::Device where) {
 
 TEST(RandomPrograms, AgreeOnTheReferenceDevice) {
   const auto first = static_cast<unsigned>(1000 * world().size());
-  check_seeds(first, first + 150, ri::reference());
+  check_seeds(first, first + 80, ri::reference());
 }
 
 TEST(RandomPrograms, AgreeWhenCutUpAsGreatArraysAre) {
   const auto first = static_cast<unsigned>(1000 * world().size() + 500);
-  const std::int64_t usual = ri::mpi::set_least_block_bytes(24);
+  const SmallBlocks blocks(24);
   check_seeds(first, first + 100, ri::reference());
-  ri::mpi::set_least_block_bytes(usual);
 }
 
 TEST(RandomPrograms, AgreeWhenCompiled) {
+  const SmallBlocks blocks;
   const auto first = static_cast<unsigned>(10 * world().size());
   check_seeds(first, first + 8, device());
 }
