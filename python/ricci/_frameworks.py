@@ -124,7 +124,7 @@ def classify(kind: type) -> Framework:
 def refusal(cause: Exception) -> str:
     """Why an argument could not be taken."""
     if "doesn't have storage" in str(cause):
-        return "Ricci cannot run inside torch.func or torch.vmap; write the batch as an index, and use autograd or ricci.vjp"
+        return "Ricci cannot run inside torch.func or torch.vmap; write the batch as an index, or use ricci.vjp"
     return str(cause)
 
 
