@@ -57,7 +57,10 @@ nb::object leading_kernel(const nb::args& positional) {
   return kernel_for(positional[0]);
 }
 
-nb::object einsum_call(std::string_view subscripts, const nb::args& operands, const nb::kwargs& keywords) {
+nb::object einsum_call(nb::handle first, const nb::args& operands, const nb::kwargs& keywords) {
+  if (!PyUnicode_Check(first.ptr()) || (!keywords.empty() && (keywords.contains("out") || keywords.contains("dtype"))))
+    return from_package("_einsum", "einsum")(first, *operands, **keywords);
+  const auto subscripts = nb::cast<std::string_view>(first);
   // Ricci always chooses the order of contraction.
   if (keywords.contains("optimize")) nb::del(keywords["optimize"]);
   Call call(keywords);
@@ -242,7 +245,7 @@ void bind_kernels(nb::module_& module) {
       nb::sig("def explain(text: str, arguments: Mapping[str, Any] = ..., /, **keywords: Any) -> str"),
       "The ranges, schedules and generated code that `eval` would use. device='cuda' needs no GPU.");
   module.def("einsum", einsum_call, "subscripts"_a, "operands"_a, "options"_a,
-             "As numpy.einsum. The result is always a new array.");
+             "As numpy.einsum. The result is never a view of an operand.");
 }
 
 }  // namespace ricci::python

@@ -189,3 +189,14 @@ def test_an_unsupported_field_is_named(raises):
 
 def test_a_scalar_array_formats_as_its_number():
     assert f"{ricci.asarray(2.5):.2f}" == "2.50" and complex(ricci.asarray(1j)) == 1j
+
+
+def test_einsum_takes_sublists_out_and_dtype(raises):
+    a, b = np.arange(6).reshape(2, 3), np.arange(3)
+    for operands in [(a, [0, 1], b, [1]), (a, [27, 1]), (a, [..., 0], b, [0], [0, ...])]:
+        assert np.array_equal(ricci.einsum(*operands), np.einsum(*operands))
+    out = np.zeros(2)
+    assert ricci.einsum("ij,j", a, b, out=out, optimize=True) is out and out.tolist() == [5, 14]
+    assert ricci.einsum("ij,j", a, b, dtype=np.int32).dtype == np.int32
+    with raises("syntax", "52"):
+        ricci.einsum(b, [52])
