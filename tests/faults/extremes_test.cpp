@@ -20,7 +20,7 @@ TEST_P(Extremes, ALoopTooLongToRoundUpIsRefused) {
 
 TEST_P(Extremes, ResultsTooLargeToCountAreRefused) {
   const ri::Array x = ri::zeros<double>({4}, device());
-  EXPECT_ERROR(limit, ri::eval("y[i] := x[clamp(i)] (i in 0:2^60 - 1)", {{"x", x}}), "bytes");
+  EXPECT_ERROR(limit, ri::eval("y[i] := x[clamp(i)] (i in 0:2^60 - 1)", {{"x", x}}), "split");
 }
 
 }  // namespace

@@ -65,6 +65,11 @@ int give_handle(std::uintptr_t* out) {
   return give(out, next++);
 }
 
+const char* library_holding(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) != 0 ? info.dli_fname : "";
+}
+
 bool names_version(std::string_view file, int version) { return file.ends_with("." + std::to_string(version / 1000)); }
 
 }  // namespace
@@ -77,12 +82,10 @@ extern "C" {
 void* dlopen(const char* file, int flags) {
   const auto real = reinterpret_cast<void* (*)(const char*, int)>(dlsym(RTLD_NEXT, "dlopen"));
   const std::string_view name = file != nullptr ? file : "";
-  const auto mock_if = [&](bool present) {
-    Dl_info self{};
-    dladdr(&capacity, &self);
-    return present ? real(self.dli_fname, flags) : nullptr;
-  };
-  if (name.ends_with("libcuda.so.1")) return mock_if(setting("MOCK_DRIVER", 13000) != 0);
+  const auto mock_if = [&](bool present) { return present ? real(library_holding(&capacity), flags) : nullptr; };
+  // The real NVRTC looks for a driver too, and would want far more of it than is here.
+  const bool for_nvrtc = std::strstr(library_holding(__builtin_return_address(0)), "libnvrtc") != nullptr;
+  if (name.find("libcuda.so") != name.npos) return mock_if(!for_nvrtc && setting("MOCK_DRIVER", 13000) != 0);
   if (name.find("libcublas") != name.npos) return mock_if(names_version(name, setting("MOCK_CUBLAS", 0)));
   const int nvrtc = setting("MOCK_NVRTC", -1);
   if (name.find("libnvrtc") != name.npos && nvrtc != -1) return mock_if(names_version(name, nvrtc));

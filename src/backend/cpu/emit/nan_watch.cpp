@@ -5,9 +5,8 @@
 namespace ricci::backend::cpu {
 namespace {
 
-Reg word(ir::Bits bits) { return constant(Type::uint32, bits); }
 Reg is_raised(Code& code, const Reg& flags) {
-  return code.binary("icmp ne", code.binary("and", flags, word(1)), word(0));
+  return code.binary("icmp ne", code.binary("and", flags, constant(Type::uint32, 1)), constant(Type::uint32, 0));
 }
 
 }  // namespace
@@ -19,7 +18,7 @@ bool NanWatch::suits(const Isa& isa, Type type, int lanes) {
 }
 
 NanWatch::NanWatch(Code& code) : code_(code), place_(code.stack_bytes(64)), before_(read_flags()) {
-  code.when(is_raised(code, before_), [&] { write_flags(code.binary("xor", before_, word(1))); });
+  code.when(is_raised(code, before_), [&] { write_flags(code.binary("xor", before_, constant(Type::uint32, 1))); });
 }
 
 Reg NanWatch::pinned(const Reg& value) const {
@@ -34,7 +33,7 @@ Reg NanWatch::extreme(Prim prim, const Reg& kept, const Reg& offered) const {
   const std::int64_t bytes = kept.lanes * size_of(kept.type);
   Regs operands = {code_.splat(offered, kept.lanes), kept};
   // The widest form is also told to round, and to raise flags, as usual.
-  if (bytes == 64) operands.push_back(word(4));
+  if (bytes == 64) operands.push_back(constant(Type::uint32, 4));
   const std::string callee = bytes == 64   ? "avx512." + name + ".512"
                              : bytes == 32 ? "avx." + name + ".256"
                                            : (single ? "sse." : "sse2.") + name;
