@@ -34,7 +34,7 @@ ri::Array read_array(const std::string& text) {
   return support::array_of(text.find('.') == std::string::npos ? ri::int64 : ri::float64, shape, numbers);
 }
 
-ri::Arguments arguments_for(const ri::Kernel& kernel, ri::Device device) {
+ri::Arguments sample_arguments(const ri::Kernel& kernel, ri::Device device) {
   ri::Arguments arguments;
   for (const std::string& line : lines_of_blocks("ricci-arguments")) {
     const std::string name = line.substr(0, line.find(' '));
@@ -54,7 +54,7 @@ TEST_P(Notation, TheManualsExamplesHold) {
     SCOPED_TRACE(line);
     const std::string comment = line.substr(line.find("# ") + 2), marker = " with origin ";
     try {
-      const ri::Array got = eval(line, arguments_for(ri::Kernel(line), device()));
+      const ri::Array got = eval(line, sample_arguments(ri::Kernel(line), device()));
       const std::size_t origin = comment.find(marker);
       const ri::Array want = read_array(comment.substr(0, origin));
       EXPECT_EQ(got.shape(), want.shape());
