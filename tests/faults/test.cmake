@@ -7,8 +7,9 @@ add_dependencies(${target} fault_scenarios fault_plugin mock_cuda)
 target_link_libraries(fault_scenarios PRIVATE ricci::ricci)
 target_link_libraries(fault_plugin PRIVATE ricci::ricci)
 target_compile_options(fault_scenarios PRIVATE -O0)
-# Without these, dlclose would never unload it.
-target_compile_options(fault_plugin PRIVATE -O0 -fvisibility=hidden $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+target_compile_options(fault_plugin PRIVATE -O0)
+# If it exported the standard library's inline variables, dlclose would never unload it.
+target_link_options(fault_plugin PRIVATE LINKER:--version-script=${programs}/plugin.map)
 # Like the real driver, it is not instrumented.
 target_compile_options(mock_cuda PRIVATE -O0 -fno-sanitize=all)
 if(RICCI_SANITIZE)

@@ -13,14 +13,14 @@ ri::Array kept;
 }  // namespace
 
 /// Leaves none of its code with Ricci.
-extern "C" [[gnu::visibility("default")]] bool compute(ri::Device device) {
+extern "C" bool compute(ri::Device device) {
   kept = ri::full<float>({200'000}, 2, device);
   const ri::Array halves = ri::sum(kept | ri::map([](auto v) { return v / 2; }));
   return squares(kept).item<float>() == 800'000 && halves.item<float>() == 200'000;
 }
 
 /// Leaves its lambdas in the registry and in the caches.
-extern "C" [[gnu::visibility("default")]] bool extend(ri::Device device) {
+extern "C" bool extend(ri::Device device) {
   static const ri::Function triple("triple", [](ri::Value v) { return 3 * v; });
   ri::register_function(triple);
   const ri::Function negate([](ri::Value v) { return -v; });
