@@ -25,6 +25,8 @@ class Framework(NamedTuple):
     is_grad_enabled: Callable[[], bool] | None = None
     """For a library whose tensors have `requires_grad`."""
     before_update: Callable[[str, Any], None] | None = None
+    exchange: Any = None
+    """The capsule of DLPack's C functions, which are faster than `export`."""
 
 
 def _export(array: Any, stream: int | None = None) -> Any:
@@ -63,6 +65,7 @@ def _torch() -> Framework:
         resolve=lambda tensor: tensor.resolve_conj().resolve_neg(),
         is_grad_enabled=torch.is_grad_enabled,
         before_update=before_update,
+        exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     )
 
 

@@ -121,7 +121,7 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
   const auto take = [&](nb::handle tensor) {
     return view_capsule(capsules_.emplace_back(framework.export_array(tensor)), keep_alive);
   };
-  Array array = take(value);
+  Array array = keep_alive || framework.describe == nullptr ? take(value) : view_borrowed(framework, value);
   if (framework.resolve.is_valid() && (is_complex(array.dtype()) || value.attr(is_neg)().is(Py_True))) {
     array = take(framework.resolve(value));
   }

@@ -25,6 +25,20 @@ nb::object capsule_of(Managed* tensor) {
       PyCapsule_New(tensor, capsule_name<Managed>, [](PyObject* self) { delete_dlpack(tensor_in<Managed>(self)); }));
 }
 
+/// The start of DLPack's table of C functions.
+struct Exchange {
+  std::uint32_t major, minor;
+  void *older, *allocate, *export_managed, *import_managed;
+  decltype(Framework::describe) describe;
+};
+
+decltype(Framework::describe) find_describe(nb::handle capsule) {
+  constexpr const char* name = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
+  const auto* const table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  return table->major == 1 ? table->describe : nullptr;
+}
+
 Framework read_framework(nb::handle described) {
   constexpr std::array<std::string_view, 7> kinds = {"scalar", "function", "sequence", "array_like",
                                                      "numpy",  "dlpack",   "ricci"};
@@ -40,7 +54,8 @@ Framework read_framework(nb::handle described) {
           member("current_stream"),
           member("resolve"),
           member("is_grad_enabled"),
-          member("before_update")};
+          member("before_update"),
+          find_describe(member("exchange"))};
 }
 
 }  // namespace
@@ -67,6 +82,13 @@ Array view_capsule(nb::handle capsule, bool keep_alive) {
     return view_dlpack(*tensor, std::move(owner));
   }
   throw Error(ErrorKind::type, "its __dlpack__ did not give an unused DLPack capsule");
+}
+
+Array view_borrowed(const Framework& framework, nb::handle tensor) {
+  // A DLManagedTensor: the description, and then a null context and deleter.
+  std::array<std::uint64_t, 8> managed{};
+  if (framework.describe(tensor.ptr(), managed.data()) != 0) throw nb::python_error();
+  return view_dlpack(reinterpret_cast<const DLManagedTensor&>(managed), nullptr);
 }
 
 nb::object to_capsule(const Array& array, const Consumer& consumer, bool versioned) {

@@ -16,6 +16,9 @@ struct Framework {
   /// Each is null where the framework has none.
   nb::handle export_array, adopt, adopt_capsule, current_stream, resolve, is_grad_enabled, before_update;
 
+  /// DLPack's C function that describes a tensor without exporting it, or null.
+  int (*describe)(void* object, void* tensor) = nullptr;
+
   /// Not given, if it has no current stream.
   Stream stream_on(Device device) const;
 };
@@ -31,6 +34,8 @@ struct PyArray {
 
 /// Views the tensor in a capsule, and leaves the capsule to delete it.
 Array view_capsule(nb::handle capsule, bool keep_alive);
+/// Views a tensor for as long as the caller holds it, through its framework's `describe`.
+Array view_borrowed(const Framework& framework, nb::handle tensor);
 nb::object to_capsule(const Array& array, const Consumer& consumer, bool versioned);
 
 /// DLPack's and CUDA's number for a stream.

@@ -22,14 +22,15 @@ constexpr double long_fold = 256, enough_points = 1 << 16;
 
 class Exposer {
  public:
-  Exposer(ir::Program& program, bool fuses_rows) : program_(program), graph_(*program.graph), fuses_rows_(fuses_rows) {
+  Exposer(ir::Program& program, Sweeps sweeps) : program_(program), graph_(*program.graph), sweeps_(sweeps) {
     for (const ir::Slot& slot : program.slots) most_kept_ = std::max(most_kept_, slot.layout->size);
   }
 
   void expose(ir::Kernel kernel, std::vector<ir::Kernel>& out) {
     const bool has_folds = contains(kernel, Op::fold);
-    if (std::optional<ir::Kernel> rows = has_folds && fuses_rows_ ? as_row_pass(graph_, kernel) : std::nullopt) {
-      kernel = std::move(*rows);
+    std::optional<ir::Kernel> rows = has_folds && sweeps_ != Sweeps::none ? as_row_pass(graph_, kernel) : std::nullopt;
+    if (rows) kernel = std::move(*rows);
+    if (rows || (has_folds && is_column_pass(kernel, sweeps_))) {
       join_row_sums(graph_, kernel);
     } else if (has_folds) {
       hoist(kernel, out, false);
@@ -142,7 +143,7 @@ class Exposer {
 
   ir::Program& program_;
   ir::Graph& graph_;
-  bool fuses_rows_;
+  Sweeps sweeps_;
   std::int64_t most_kept_ = 1 << 20;  // elements of a hoisted fold's result
 };
 
@@ -155,8 +156,8 @@ bool stands_alone(Expr fold) {
                               [](Expr node) { return node->op == Op::parameter && node->level == 0; });
 }
 
-void expose_reductions(ir::Program& program, bool fuses_rows) {
-  Exposer exposer(program, fuses_rows);
+void expose_reductions(ir::Program& program, Sweeps sweeps) {
+  Exposer exposer(program, sweeps);
   replace_kernels(program,
                   [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) { exposer.expose(std::move(kernel), out); });
 }

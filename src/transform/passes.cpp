@@ -17,12 +17,15 @@ void run_passes(ir::Program& program, const ir::Dispatch& dispatch, bool fuses_r
   verify(program);
   // The reference device checks the optimisations, so it goes without them.
   const bool optimise = dispatch.target != Target::reference;
+  // Only a GPU has the registers for enough columns to fill its cache lines.
+  const Sweeps most = dispatch.target == Target::cpu ? Sweeps::rows : Sweeps::rows_and_columns;
+  const Sweeps sweeps = fuses_rows ? most : Sweeps::none;
   remove_dead_kernels(program);
-  if (optimise) fuse(program, fuses_rows);
+  if (optimise) fuse(program, sweeps);
   protect_reads(program);
   if (optimise) drop_guarded_checks(program);
   if (optimise) simplify(program);
-  expose_reductions(program, fuses_rows);
+  expose_reductions(program, sweeps);
   verify(program);
 }
 

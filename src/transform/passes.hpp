@@ -8,15 +8,18 @@
 
 namespace ricci::transform {
 
+/// The lines of an array that a back end can fold and then sweep while they are on chip.
+enum class Sweeps : std::uint8_t { none, rows, rows_and_columns };
+
 void run_passes(ir::Program& program, const ir::Dispatch& dispatch, bool fuses_rows);
 
 void inline_calls(ir::Program& program, const ir::Dispatch& dispatch);
 void remove_dead_kernels(ir::Program& program);
-void fuse(ir::Program& program, bool fuses_rows);
+void fuse(ir::Program& program, Sweeps sweeps);
 void protect_reads(ir::Program& program);
 void drop_guarded_checks(ir::Program& program);
 void simplify(ir::Program& program);
-void expose_reductions(ir::Program& program, bool fuses_rows);
+void expose_reductions(ir::Program& program, Sweeps sweeps);
 
 /// The part of `fuse` that keeps results which are read once from being stored.
 void drop_temporaries(ir::Program& program);
@@ -31,6 +34,8 @@ ir::Exprs unconditional_nodes(const ir::Kernel& kernel);
 
 /// Whether a Write sweeps rows whose folds it can first compute from the same rows, while they are on chip.
 bool is_row_pass(const ir::Kernel& kernel);
+/// The same for lines along another axis, if the back end has such `sweeps`.
+bool is_column_pass(const ir::Kernel& kernel, Sweeps sweeps);
 
 /// A Write of one result for each row, as one that sweeps rows of this length and assigns at the start of each.
 ir::Kernel over_rows(ir::Graph& graph, ir::Kernel kernel, std::int64_t length);

@@ -143,22 +143,19 @@ void join_sums(ir::Graph& graph, ir::ExprSpan sums, std::unordered_map<Expr, Exp
   }
 }
 
-}  // namespace
-
-bool is_row_pass(const ir::Kernel& kernel) {
-  constexpr std::int64_t fewest_rows = 64, longest_row = 1 << 16;
-  if (!std::holds_alternative<ir::Write>(kernel.sink) || effects_of(kernel) != nullptr || kernel.domain.size() < 2)
-    return false;
+// Whether every fold runs along `axis`, and the last axis along memory.
+bool sweeps_along(const ir::Kernel& kernel, std::size_t axis, std::int64_t fewest_rows, std::int64_t longest_row) {
+  if (!std::holds_alternative<ir::Write>(kernel.sink) || effects_of(kernel) != nullptr) return false;
   const std::size_t last = kernel.domain.size() - 1;
-  const std::int64_t length = kernel.domain[last];
+  const std::int64_t length = kernel.domain[axis];
   if (length < 2 || length > longest_row || ir::volume(kernel.domain) / length < fewest_rows) return false;
   for (const ir::Assignment& assignment : *assignments(kernel)) {
     const bool along_row =
         assignment.mask == nullptr && stride_along(*assignment.buffer, assignment.subscripts, 0, last) == 1;
-    if (!along_row && !is_row_result(assignment, last)) return false;
+    if (!along_row && !is_row_result(assignment, axis)) return false;
   }
   std::uint64_t row_axes = 0;
-  for (std::size_t axis = 0; axis < last; ++axis) row_axes |= std::uint64_t{kernel.domain[axis] > 1} << axis;
+  for (std::size_t k = 0; k <= last; ++k) row_axes |= std::uint64_t{k != axis && kernel.domain[k] > 1} << k;
 
   // Where nothing can fail, it does no harm to compute a fold that no point turns out to need.
   const bool harmless = std::ranges::all_of(roots(kernel), &ir::Node::speculatable);
@@ -166,18 +163,35 @@ bool is_row_pass(const ir::Kernel& kernel) {
   bool found = false;
   for (const Expr fold : postorder(roots(kernel), holds_fold)) {
     if (fold->op != Op::fold) continue;
-    if (!stands_alone(fold) || (fold->axes & row_axes) != row_axes || fold->axes >> last != 0 ||
+    if (!stands_alone(fold) || (fold->axes & row_axes) != row_axes || (fold->axes >> axis & 1U) != 0 ||
         fold->extents().size() != 1 || !has_fixed_extents(fold) || fold->extents()[0]->integer() != length ||
         (!harmless && std::ranges::find(sure, fold) == sure.end())) {
       return false;
     }
+    const unsigned level = axis == last ? fold->level : 0;
+    const std::size_t position = axis == last ? 0 : last;
     for (const Expr node :
          postorder(fold->operands.first(1), [&](Expr node) { return node->uses_level(fold->level); })) {
-      if (node->op == Op::load && stride_along(*node->buffer, node->subscripts(), fold->level, 0) > 1) return false;
+      if (node->op == Op::load && stride_along(*node->buffer, node->subscripts(), level, position) > 1) return false;
     }
     found = true;
   }
   return found;
+}
+
+}  // namespace
+
+bool is_row_pass(const ir::Kernel& kernel) {
+  constexpr std::int64_t fewest_rows = 64, longest_row = 1 << 16;
+  return kernel.domain.size() > 1 && sweeps_along(kernel, kernel.domain.size() - 1, fewest_rows, longest_row);
+}
+
+bool is_column_pass(const ir::Kernel& kernel, Sweeps sweeps) {
+  constexpr std::int64_t fewest_columns = 2048, longest_column = 1024;
+  for (std::size_t axis = 0; sweeps == Sweeps::rows_and_columns && axis + 1 < kernel.domain.size(); ++axis) {
+    if (sweeps_along(kernel, axis, fewest_columns, longest_column)) return true;
+  }
+  return false;
 }
 
 ir::Kernel over_rows(ir::Graph& graph, ir::Kernel kernel, std::int64_t length) {

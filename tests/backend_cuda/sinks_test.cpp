@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <ricci/kernel.hpp>
+
 #include "backend/cuda/schedules/choose.hpp"
 #include "backend_cuda/compare.hpp"
 #include "ir/evaluate.hpp"
@@ -75,8 +77,8 @@ struct Layout {
   std::vector<std::int64_t> domain;
   bool transposed = false;
 };
-const Layout ordered_layouts[] = {{{1}},       {{3}},         {{4099}},         {{300'007}},        {{700, 33}},
-                                  {{9, 1300}}, {{3, 70'000}}, {{70, 40}, true}, {{5, 60'001}, true}};
+const Layout ordered_layouts[] = {{{1}},         {{3}},       {{4099}},      {{300'007}},      {{700, 33}},
+                                  {{33'001, 6}}, {{9, 1300}}, {{3, 70'000}}, {{70, 40}, true}, {{5, 60'001}, true}};
 
 TEST(CudaSinks, ReductionsKeepTheirOrder) {
   for (const Layout& layout : ordered_layouts) {
@@ -109,6 +111,17 @@ TEST(CudaSinks, FoldsOfARowKeepTheirOrder) {
       const Exprs term = substitute(b.graph, here, {0, {nullptr, b.graph.index(1, 0, length)}});
       const Expr row = b.graph.fold(monoid, Exprs{b.graph.size(length)}, term);
       return b.run(Write{b.outputs({b.graph.add(b.graph.get(row, 1), here[1])}, 2)});
+    });
+  }
+}
+
+TEST(CudaSinks, FoldsOfAColumnKeepTheirOrder) {
+  for (const std::int64_t length : {20, 700}) {
+    compare({length, 2051}, [&](Builder& b) {
+      const Exprs here = b.affine_term();
+      const Exprs term = substitute(b.graph, here, {0, {b.graph.index(1, 0, length)}});
+      const Expr column = b.graph.fold(b.affine(), Exprs{b.graph.size(length)}, term);
+      return b.run(Write{b.outputs({b.graph.add(b.graph.get(column, 1), here[1])}, 2)});
     });
   }
 }
@@ -168,6 +181,33 @@ TEST(CudaSinks, ScattersUseAtomicsOfEveryWidth) {
         const Expr term = b.read(whole_numbers({b.domain[0]}, dtype_of(kind.second), -3, 9));
         return scatter(b, count, primitive_monoid(b.graph, kind.first, {&kind.second, 1}, 1), {term}, false);
       });
+    }
+  }
+}
+
+TEST(CudaSinks, ScattersShareOutBinsThatNearlyFit) {
+  if (!support::has_gpu()) GTEST_SKIP() << "needs a GPU";
+  const ri::Kernel count("H[(k * k) % 70001 in 0:70001] := w[k]");
+  const ri::Array w = whole_numbers({8'000'003}, ri::float64).to(ri::cuda());
+  EXPECT_NE(count.explain(w).find("3 slices"), std::string::npos);
+  EXPECT_TRUE(support::agree(count(w), count(w.to(ri::cpu()))));
+}
+
+TEST(CudaSinks, ExtremeScattersOrderSignsAndKeepNaNs) {
+  const std::string term = "[p[k]] ^= k % 1009 == 5 ? NaN : k % 1013 == 6 ? -Inf : w[k]";
+  for (const ri::DType type : {ri::float32, ri::float64}) {
+    for (const std::int64_t bins : {211, 60'013}) {
+      for (const std::string left : {"(min) H", "(max) H"}) {
+        support::expect_as_on_reference([&](ri::Device device) {
+          // Some bins start as NaNs of either sign.
+          const ri::Array start =
+              ri::eval("H[i] := i % 7 == 0 ? copysign(NaN, x[i]) : x[i]", {{"x", whole_numbers({bins}, type)}});
+          const ri::Array w = whole_numbers({40'003}, type, -900, 100);
+          return std::vector{ri::eval(left + term, {{"H", start.to(device)},
+                                                    {"p", whole_numbers(w.shape(), ri::int32, 0, bins).to(device)},
+                                                    {"w", w.to(device)}})};
+        });
+      }
     }
   }
 }

@@ -15,6 +15,8 @@ using namespace ir;
 
 // Fixed files may step past the end of a coordinate by as much again.
 constexpr std::int64_t largest_narrow_extent = std::int64_t{1} << 30;
+// NVRTC's time grows with the square of their number, so a kernel with more has its sizes compiled in.
+constexpr std::size_t most_arguments = 128;
 constexpr std::int64_t most_blocks = std::numeric_limits<std::int32_t>::max();
 
 }  // namespace
@@ -97,8 +99,8 @@ void Generator::function(std::string_view returns, std::string_view name, const 
   for (const Variable& parameter : parameters) header += ", " + parameter.declaration;
   header += moves_packs ? ", Record* records)" : ")";
   const bool returns_record = returns.front() < 'a' && returns != "Index";
-  plan_.source.functions.push_back({std::move(header), std::string(name.substr(0, name.size() - 1)), returns_record,
-                                    body.results.size(), body.assignments.size(), body.packs.size(),
+  plan_.source.functions.push_back({std::move(header), std::string(moves_packs ? name.substr(0, name.size() - 1) : ""),
+                                    returns_record, body.results.size(), body.assignments.size(), body.packs.size(),
                                     body.effects != nullptr ? 1U : 0U});
 
   Exprs roots = body.results;
@@ -137,8 +139,12 @@ Plan Generator::finish(std::string description) {
 
   Source& source = plan_.source;
   source.declarations.insert(0, fmt::format("using Index = {};\n", type_name(index)));
-  const Expr all = graph_.tuple(lower_integers(graph_, roots_, indices, largest_constant_));
-  source.generic = schedule::generalise({{}, Write{{}, all}}, largest_constant_);
+  const auto generalised = [&](std::int64_t largest) {
+    return schedule::generalise({{}, Write{{}, graph_.tuple(lower_integers(graph_, roots_, indices, largest))}},
+                                largest);
+  };
+  source.generic = generalised(largest_constant_);
+  if (source.generic.arguments.size() > most_arguments) source.generic = generalised(largest_narrow_extent);
   const auto& pointers = source.generic.pointers;
   std::vector<std::uint32_t> written;
   for (const auto& pointer : pointers) {

@@ -41,6 +41,8 @@ class Generator {
   Variable coordinate(std::string_view name, std::int64_t extent);
   /// Declares the type unless it has been.
   Variable record(std::string_view type, std::string_view name, std::span<const ir::Type> fields);
+  /// A value that generated functions spell as `text`.
+  ir::Expr leaf(std::string text, ir::Type type);
   /// The state that a Reduce's or Scan's assignments see. It comes before any other variable.
   Variable total(std::span<const ir::Type> fields) { return record("State", "total", fields); }
   /// From now on, `flat` counts through these axes in row-major order.
@@ -59,6 +61,7 @@ class Generator {
     ir::Exprs results{};
     std::vector<ir::Assignment> assignments{};
     /// For a function named `VERB_packs`: a load or store for each of a record's first fields, to hand to `VERB_pack`.
+    /// Any other function returns their addresses.
     ir::Exprs packs{};
     ir::Expr effects = nullptr;
   };
@@ -72,8 +75,6 @@ class Generator {
   Plan finish(std::string description);
 
  private:
-  ir::Expr leaf(std::string text, ir::Type type);
-
   const ir::Program& program_;
   ir::Graph& graph_;
   std::vector<std::int64_t> domain_;

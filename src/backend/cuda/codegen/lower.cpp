@@ -68,12 +68,25 @@ Expr lower_primitive(Graph& graph, Expr node, ExprSpan operands, std::int64_t la
   }
 }
 
+// To bfloat16 and back in plain arithmetic, since the compiler never merges equal uses of the instruction for it.
+Expr round_to_bfloat16(Graph& graph, Expr value) {
+  const auto word = [&](Bits bits) { return graph.constant(Type::uint32, bits); };
+  const Expr bits = graph.bitcast(value, Type::uint32);
+  const Expr odd = graph.both(graph.prim(Prim::shr, {bits, word(16)}), word(1));
+  const Expr rounded = graph.both(graph.add(graph.add(bits, word(0x7fff)), odd), word(0xffff0000));
+  return graph.bitcast(graph.where(graph.ne(value, value), word(0x7fc00000), rounded), Type::float32);
+}
+
 }  // namespace
 
 Exprs lower_integers(Graph& graph, ExprSpan roots, ExprSpan indices, std::int64_t largest_constant) {
   return rewrite(graph, roots, [&](Expr node, ExprSpan operands) -> Expr {
     if (node->op == Op::index && node->level == 0) return graph.cast(indices[node->position], node->type);
     if (node->op == Op::prim) return lower_primitive(graph, node, operands, largest_constant);
+    if (node->op == Op::cast && node->type == Type::float32 && operands[0]->op == Op::cast &&
+        operands[0]->type == Type::bfloat16 && operands[0]->operands[0]->type == Type::float32) {
+      return round_to_bfloat16(graph, operands[0]->operands[0]);
+    }
     if (node->op == Op::where && node->type == Type::int64 && fits_32_bits(node->operands[1]) &&
         fits_32_bits(node->operands[2])) {
       const Expr narrow =

@@ -53,12 +53,16 @@ std::string function_text(const Source::Function& function, ir::ExprSpan roots, 
     text += fmt::format("  {}a.p{}[{}] = {};\n", next[0] == "true" ? "" : "if (" + next[0] + ") ",
                         assignments[k + 1]->buffer->slot, next[1], next[2]);
   }
-  for (std::size_t k = 0; k < packs.size(); ++k) {
-    text += fmt::format("  {}<count>(a.p{} + {}, records, &Record::v{});\n", function.mover, packs[k]->buffer->slot,
-                        *next++, k);
-  }
   std::string results;
   for (std::size_t k = 0; k < function.results; ++k) results += (k == 0 ? "" : ", ") + statements.results[k];
+  for (std::size_t k = 0; k < packs.size(); ++k) {
+    const std::string address = fmt::format("a.p{} + {}", packs[k]->buffer->slot, *next++);
+    if (function.mover.empty()) {
+      results += address + ", ";
+    } else {
+      text += fmt::format("  {}<count>({}, records, &Record::v{});\n", function.mover, address, k);
+    }
+  }
   if (function.returns_record) results = "{" + results + "}";
   return text + (results.empty() ? "" : "  return " + results + ";\n") + "}\n";
 }

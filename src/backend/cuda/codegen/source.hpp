@@ -15,7 +15,7 @@ struct Source {
   /// Its roots lie in this order: results; a mask and a store for each assignment; packs; effects.
   struct Function {
     std::string header;
-    std::string mover;  // the prelude's function that each of its packs is handed to
+    std::string mover;  // the prelude's function that each of its packs is handed to, if any
     bool returns_record = false;
     std::size_t results = 0, assignments = 0, packs = 0, effects = 0;
   };

@@ -18,6 +18,9 @@ using Names = std::vector<std::string>;
 // A fold that rounds adds this many terms apart before it adds them to its total.
 constexpr std::int64_t terms_in_a_block = 256;
 
+// After this many loads a body is written so that it compiles quickly, in blocks of a few.
+constexpr std::size_t most_plain_loads = 256, loads_in_a_block = 64;
+
 std::string literal(Type type, ir::Bits bits) {
   if (type == Type::boolean) return bits != 0 ? "true" : "false";
   if (ir::is_half(type)) return fmt::format("{}{{{:#x}}}", type_name(type), bits);
@@ -134,6 +137,7 @@ class Writer {
       case Op::constant: results = {literal(node->type, node->bits)}; break;
       case Op::argument: results = {fmt::format("a.s{}", node->position)}; break;
       case Op::parameter: results = {leaves_[node->position]}; break;
+      case Op::load: results = {load(node, operands[0])}; break;
       case Op::store: line(fmt::format("a.p{}[{}] = {};", node->buffer->slot, operands[1], operands[0])); break;
       case Op::if_: results = branch(statement, operands[0]); break;
       case Op::while_: results = loop(statement, operands); break;
@@ -141,6 +145,12 @@ class Writer {
       default: results = {declare(node->type, expression(node, operands))};
     }
     for (std::size_t k = 0; k < results.size(); ++k) names_[statement.results[k]] = std::move(results[k]);
+  }
+
+  std::string load(ir::Expr node, const std::string& offset) {
+    if (++loads_ <= most_plain_loads) return declare(node->type, fmt::format("a.p{}[{}]", node->buffer->slot, offset));
+    if (loads_ % loads_in_a_block == 0) line(fmt::format("END_OF_BLOCK({});", loads_));
+    return declare(node->type, fmt::format("load_opaquely(a.p{} + {})", node->buffer->slot, offset));
   }
 
   static std::string expression(ir::Expr node, const Names& operands) {
@@ -152,7 +162,6 @@ class Writer {
       case Op::bitcast: return call(fmt::format("bit_cast<{}>", type_name(node->type)), operands);
       case Op::intrinsic: return call(fmt::format("::{}", intrinsic_name(node->name)), operands);
       case Op::where: return fmt::format("{} ? {} : {}", operands[0], operands[1], operands[2]);
-      case Op::load: return fmt::format("a.p{}[{}]", node->buffer->slot, operands[0]);
       case Op::atomic:
         return fmt::format("atomic_{}(a.p{} + {}, {})", to_string(node->prim), node->buffer->slot, operands[1],
                            operands[0]);
@@ -225,7 +234,7 @@ class Writer {
   std::span<const Type> types_;
   std::span<const std::string> leaves_;
   Names names_;
-  std::size_t declared_ = 0;
+  std::size_t declared_ = 0, loads_ = 0;
   int depth_ = 1;
 };
 

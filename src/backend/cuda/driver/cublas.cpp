@@ -57,8 +57,12 @@ Cublas& cublas() {
   return *api;
 }
 
+// cublasOperation_t
+int operation(const Gemm::Matrix& matrix) { return matrix.conjugated ? 2 : matrix.transposed ? 1 : 0; }
+
 // cudaDataType
-int data_type(ir::Type type) {
+int data_type(ir::Type type, bool complex) {
+  if (complex) return type == ir::Type::float64 ? 5 : 4;
   switch (type) {
     case ir::Type::float64: return 1;
     case ir::Type::float16: return 2;
@@ -88,23 +92,24 @@ void multiply(Gpu& gpu, Stream stream, const Gemm& gemm, const void* a, const vo
   api.require(api.set_stream(handle, static_cast<StreamHandle>(stream.handle())));  // which also resets the workspace
   if (workspace != nullptr) api.require(api.set_workspace(handle, workspace->bytes, workspace_bytes));
 
-  static constexpr float singles[] = {1, 0};
-  static constexpr double doubles[] = {1, 0};
+  // 1 and 0, as real or complex numbers.
+  alignas(16) static constexpr float singles[] = {1, 0, 0, 0};
+  alignas(16) static constexpr double doubles[] = {1, 0, 0, 0};
   const bool wide = gemm.c.type == ir::Type::float64;
   const void* const one = wide ? static_cast<const void*>(&doubles[0]) : &singles[0];
-  const void* const zero = wide ? static_cast<const void*>(&doubles[1]) : &singles[1];
+  const void* const zero = wide ? static_cast<const void*>(&doubles[2]) : &singles[2];
   const void* const beta = gemm.adds_to_c ? one : zero;
   const int compute = wide ? compute_float64 : compute_float32;
-  const auto& [m, n, k, batches, left, right, out, adds_to_c] = gemm;
+  const auto& [m, n, k, batches, left, right, out, adds_to_c, complex] = gemm;
   if (batches == 1) {
-    api.require(api.gemm(handle, left.transposed, right.transposed, m, n, k, one, a, data_type(left.type), left.leading,
-                         b, data_type(right.type), right.leading, beta, c, data_type(out.type), out.leading, compute,
-                         default_algorithm));
+    api.require(api.gemm(handle, operation(left), operation(right), m, n, k, one, a, data_type(left.type, complex),
+                         left.leading, b, data_type(right.type, complex), right.leading, beta, c,
+                         data_type(out.type, complex), out.leading, compute, default_algorithm));
   } else {
-    api.require(api.batched_gemm(handle, left.transposed, right.transposed, m, n, k, one, a, data_type(left.type),
-                                 left.leading, left.batch_stride, b, data_type(right.type), right.leading,
-                                 right.batch_stride, beta, c, data_type(out.type), out.leading, out.batch_stride,
-                                 batches, compute, default_algorithm));
+    api.require(api.batched_gemm(
+        handle, operation(left), operation(right), m, n, k, one, a, data_type(left.type, complex), left.leading,
+        left.batch_stride, b, data_type(right.type, complex), right.leading, right.batch_stride, beta, c,
+        data_type(out.type, complex), out.leading, out.batch_stride, batches, compute, default_algorithm));
   }
   if (workspace != nullptr) gpu.mark(stream);
 }

@@ -18,10 +18,12 @@ struct Gemm {
     bool transposed;
     int leading;
     std::int64_t batch_stride;
+    bool conjugated = false;  // only if transposed
   };
   int m, n, k, batches;
   Matrix a, b, c;
   bool adds_to_c = false;
+  bool complex = false;  // each element is two of the matrices' `type`
 };
 
 /// In full precision. The GPU's context must be current.

@@ -55,11 +55,6 @@ INLINE T atomic_add(T* target, T value) {
 }
 
 template <class T>
-INLINE T atomic_sub(T* target, T value) {
-  return atomic_apply(target, value, [](auto a, auto b) { return is_word<T> ? decltype(a)(u64(a) - u64(b)) : a - b; });
-}
-
-template <class T>
 INLINE T atomic_mul(T* target, T value) {
   return atomic_apply(target, value, [](auto a, auto b) {
     if constexpr (is_float<decltype(a)>) {
@@ -70,16 +65,38 @@ INLINE T atomic_mul(T* target, T value) {
   });
 }
 
+// Floats order as signed integers do above zero, and against unsigned ones below it. A NaN is given the sign that wins.
+template <bool greatest, class T, class Signed, class Unsigned>
+INLINE T atomic_extreme(T* target, T value, Signed* as_signed, Unsigned* bits) {
+  // In shared memory a plain read would count as a race.
+  const T seen = __isGlobal(target) ? *static_cast<volatile T*>(target) : bit_cast<T>(atomicOr(bits, Unsigned(0)));
+  if (seen != seen || (greatest ? value <= seen : value >= seen)) return seen;
+  const Unsigned word = value == value ? bit_cast<Unsigned>(value) : ~Unsigned(0) >> greatest;
+  if (Signed(word) < 0) return bit_cast<T>(greatest ? atomicMin(bits, word) : atomicMax(bits, word));
+  return bit_cast<T>(greatest ? atomicMax(as_signed, Signed(word)) : atomicMin(as_signed, Signed(word)));
+}
+
+template <bool greatest, class T>
+INLINE T atomic_extreme(T* target, T value) {
+  if constexpr (is_word<T>) {
+    return greatest ? atomicMax(target, value) : atomicMin(target, value);
+  } else if constexpr (is_same<T, f32>) {
+    return atomic_extreme<greatest>(target, value, reinterpret_cast<i32*>(target), reinterpret_cast<u32*>(target));
+  } else if constexpr (is_same<T, f64>) {
+    return atomic_extreme<greatest>(target, value, reinterpret_cast<i64*>(target), reinterpret_cast<u64*>(target));
+  } else {
+    return atomic_apply(target, value, [](auto a, auto b) { return greatest ? prim_max(a, b) : prim_min(a, b); });
+  }
+}
+
 template <class T>
 INLINE T atomic_min(T* target, T value) {
-  if constexpr (is_word<T>) return atomicMin(target, value);
-  return atomic_apply(target, value, [](auto a, auto b) { return prim_min(a, b); });
+  return atomic_extreme<false>(target, value);
 }
 
 template <class T>
 INLINE T atomic_max(T* target, T value) {
-  if constexpr (is_word<T>) return atomicMax(target, value);
-  return atomic_apply(target, value, [](auto a, auto b) { return prim_max(a, b); });
+  return atomic_extreme<true>(target, value);
 }
 
 template <class T>

@@ -115,11 +115,10 @@ INLINE f64 prim_mul_rounded(f64 a, f64 b) { return __dmul_rn(a, b); }
 #define prim_copysign copysign
 
 INLINE f32 widen(bf16 x) { return bit_cast<f32>(u32(x.bits) << 16); }
-INLINE f32 widen(f16 x) {
-  f32 wide;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
-  return wide;
-}
+// From libdevice. Unlike inline assembly, equal calls are merged.
+extern "C" f32 __nv_half2float(u16);
+extern "C" u16 __nv_float2half_rn(f32);
+INLINE f32 widen(f16 x) { return __nv_half2float(x.bits); }
 
 // Rounds to odd, so that rounding the result to fewer bits is like rounding once.
 template <class T>
@@ -133,10 +132,16 @@ template <class To>
 INLINE To round_to_half(f32 x) {
   To half;
   if constexpr (is_same<To, f16>) {
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
+    half.bits = __nv_float2half_rn(x);
   } else {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;  // the conversion of one value alone runs at a quarter of the rate
+    asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(x));
+    half.bits = pair;
+#else
     const u32 bits = bit_cast<u32>(x);
     half.bits = x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
   }
   return half;
 }
@@ -169,6 +174,23 @@ INLINE To convert(From x) {
     return To(x);
   }
 }
+
+// NVRTC's time grows with the square of the loads that it can see into, so long bodies read through this.
+template <class T>
+INLINE T load_opaquely(const T* from) {
+  if constexpr (sizeof(T) == 1) return bit_cast<T>(__ldg(reinterpret_cast<const u8*>(from)));
+  if constexpr (sizeof(T) == 2) return bit_cast<T>(__ldg(reinterpret_cast<const u16*>(from)));
+  if constexpr (sizeof(T) == 4) return bit_cast<T>(__ldg(reinterpret_cast<const u32*>(from)));
+  return bit_cast<T>(__ldg(reinterpret_cast<const u64*>(from)));
+}
+template <class T>
+INLINE T load_opaquely(T* from) {
+  return *from;
+}
+
+// A branch that is never taken. ptxas's time grows with the square of the code between two.
+#define END_OF_BLOCK(number) \
+  if (a.phase == -(number)) __trap()
 
 // The first check to fail claims the status, and tells the host.
 struct Status {
@@ -208,7 +230,7 @@ struct Pack {
 };
 
 template <int count, class T, class Record>
-INLINE void load_pack(const T* from, Record* records, T Record::* field) {
+INLINE void load_pack(const T* from, Record* records, T Record::*field) {
   if constexpr (count == 1) {
     records->*field = *from;
   } else {
@@ -219,7 +241,7 @@ INLINE void load_pack(const T* from, Record* records, T Record::* field) {
 }
 
 template <int count, class T, class Record>
-INLINE void store_pack(T* to, const Record* records, T Record::* field) {
+INLINE void store_pack(T* to, const Record* records, T Record::*field) {
   if constexpr (count == 1) {
     *to = records->*field;
   } else {

@@ -1,18 +1,17 @@
-// Reduction across the unit stride: packs lie along the outputs, and rows are folded. A block is `columns` packs wide
-// and `depth` threads deep, and takes a run of `a.run` rows.
+// Reduction across the unit stride: packs lie along the outputs, and rows are folded. A block has `groups` of
+// threads, each `columns` packs wide and `depth` deep, and takes a run of `a.run` rows.
 
 using States = Pack<State, width>;
 
-INLINE void append_rows(const Args& a, Index pack, Index first, int step, Index end, States& states) {
+INLINE void append_rows(const Args& a, Index pack, Index first, int step, Index end, int known, States& states) {
+  const auto has = [&](int k) { return k < known || k * step < end - first; };
   Inputs in[unroll][width];
   UNROLL for (int k = 0; k < unroll; ++k) {
-    if (k * step < end - first) fetch<width>(a, first + k * step, pack, 0, in[k]);
+    if (has(k)) fetch<width>(a, first + k * step, pack, 0, in[k]);
   }
   UNROLL for (int lane = 0; lane < width; ++lane) {
-    const auto point = [&](int k) {
-      return k * step < end - first ? term(a, first + k * step, pack, lane, in[k][lane]) : identity(a);
-    };
-    states.items[lane] = append(a, states.items[lane], fold_tree<unroll>(point, Append{a}));
+    const auto point = [&](int k) { return has(k) ? term(a, first + k * step, pack, lane, in[k][lane]) : identity(a); };
+    states.items[lane] = append(a, states.items[lane], fold_terms<unroll>(a, point));
   }
 }
 
@@ -28,7 +27,11 @@ INLINE States fold_rows(const Args& a, Index pack, Index first, int step, Index 
   NO_UNROLL while (first < end) {
     States parts = no_states(a);
     NO_UNROLL for (int k = 0; (exact || k < 8) && first < end; ++k, first += step * unroll) {
-      append_rows(a, pack, first, step, end, parts);
+      if (has_whole_batches && (unroll - 1) * step < end - first) {
+        append_rows(a, pack, first, step, end, unroll, parts);
+      } else {
+        append_rows(a, pack, first, step, end, 1, parts);
+      }
     }
     if (exact) return parts;
     UNROLL for (int lane = 0; lane < width; ++lane) totals.items[lane] =
@@ -38,16 +41,18 @@ INLINE States fold_rows(const Args& a, Index pack, Index first, int step, Index 
 }
 
 INLINE void reduce_across(const Args& a) {
-  const u32 tiles = (a.packs + columns - 1) / columns;
+  const u32 tiles = (a.packs + groups * columns - 1) / (groups * columns);
   const Index part = split ? blockIdx.x / tiles : 0;
-  const Index pack = Index(split ? blockIdx.x % tiles : blockIdx.x) * columns + threadIdx.x % columns;
-  const int layer = threadIdx.x / columns;
+  const Index group =
+      Index(split ? blockIdx.x % tiles : blockIdx.x) * groups + (groups > 1 ? threadIdx.x / (columns * depth) : 0);
+  const Index pack = group * columns + threadIdx.x % columns;
+  const int layer = threadIdx.x / columns % depth;
   const Index share = commutative ? a.run : a.run / depth;
   const Index first = part * a.run + (commutative ? layer : layer * share);
   const Index end = pack < a.packs ? prim_min<Index>((commutative ? part * a.run : first) + share, a.rows) : 0;
   const States states = fold_rows(a, pack, first, commutative ? depth : 1, end);
   UNROLL for (int lane = 0; lane < width; ++lane) {
-    const State state = fold_layers(a, states.items[lane]);
+    const State state = fold_layers<groups>(a, states.items[lane]);
     if (layer == 0 && pack < a.packs) deliver(a, pack * width + lane, part, state);
   }
 }

@@ -2,11 +2,10 @@
 
 INLINE State fold_batch(const Args& a, Index row, Index first, int step, Index end) {
   const Batch batch(a, row, first, step, end);
-  const auto fold_pack = [&](int k) {
-    const auto point = [&](int lane) { return term(a, row, batch.pack(k), lane, batch.in[k][lane]); };
-    return batch.has(k) ? fold_tree<width>(point, Append{a}) : identity(a);
-  };
-  return fold_tree<unroll>(fold_pack, Append{a});
+  return fold_terms<unroll * width>(a, [&](int point) {
+    const int k = point / width, lane = point % width;
+    return batch.has(k) ? term(a, row, batch.pack(k), lane, batch.in[k][lane]) : identity(a);
+  });
 }
 
 // Threads interleave, which coalesces their loads.

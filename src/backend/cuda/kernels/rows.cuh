@@ -1,26 +1,28 @@
 // `lanes` threads make `passes` folds over a row, each of which sees the totals before it, and then write its results.
-// A `resident` row fits in one batch for each thread, so it is read once.
+// A `resident` row fits in one batch for each thread, so it is read once. Rows that lie across the unit stride go to
+// neighbouring threads, and then a row's own threads are `spacing` apart.
 
 // Every thread of the row gets the total.
 template <class T, class Combine>
 INLINE T share_total(T state, Combine combine) {
-  constexpr int together = lanes < 32 ? lanes : 32;
-  state = fold_lanes(state, together, combine);
-  if constexpr (lanes <= 32) {
-    return shuffle(state, lane_in_warp() / lanes * lanes);
+  constexpr int together = lanes * spacing < 32 ? lanes : 32 / spacing, warps = lanes / together;
+  state = fold_lanes(state, together, combine, spacing);
+  if constexpr (warps == 1) {
+    return lanes == 1 ? state : shuffle(state, lane_in_warp() & ~((lanes - 1) * spacing));
   } else {
-    __shared__ T states[threads / 32];
-    if (lane_in_warp() == 0) states[threadIdx.x / 32] = state;
+    __shared__ T states[threads / 32][spacing];
+    const int warp = threadIdx.x / 32;
+    if (lane_in_warp() < spacing) states[warp][lane_in_warp()] = state;
     __syncthreads();
-    return fold_tree<lanes / 32>([&](int k) { return states[threadIdx.x / lanes * (lanes / 32) + k]; }, combine);
+    return fold_tree<warps>([&](int k) { return states[warp / warps * warps + k][threadIdx.x % spacing]; }, combine);
   }
 }
 
 // Threads interleave where order does not matter. Otherwise each has one run of the row.
 INLINE Batch batch_at(const Args& a, Index row, Index done) {
-  const Index lane = threadIdx.x % lanes, end = lanes == threads || row < a.rows ? a.packs : 0;
+  const Index lane = threadIdx.x / spacing % lanes;
   const Index share = resident ? unroll : (a.packs + lanes * unroll - 1) / (lanes * unroll) * unroll;
-  return Batch(a, row, commutative ? done + lane : done / lanes + lane * share, commutative ? lanes : 1, end);
+  return Batch(a, row, commutative ? done + lane : done / lanes + lane * share, commutative ? lanes : 1, a.packs);
 }
 
 template <class Visit>
@@ -52,9 +54,17 @@ INLINE Totals make_passes(const Args& a, Index row, const Batch& kept, const Tot
   }
 }
 
-INLINE void rows(const Args& a) {
-  const Index row = Index(blockIdx.x) * (threads / lanes) + threadIdx.x / lanes;
+// Reads `count` rows before it computes with any. Past the end it repeats the last, and drops the results.
+template <int count>
+INLINE void take_rows(const Args& a, Index wanted) {
+  const Index row = prim_min<Index>(wanted, a.rows - 1);
   const Batch kept = batch_at(a, row, 0);
+  if constexpr (count > 1) take_rows<count - 1>(a, wanted - threads / lanes);
   const Totals totals = make_passes<0>(a, row, kept, Totals{});
-  for_batches(a, row, kept, [&](const Batch& batch) { write_batch(a, row, batch, totals); });
+  if (wanted == row) for_batches(a, row, kept, [&](const Batch& batch) { write_batch(a, row, batch, totals); });
+}
+
+INLINE void rows(const Args& a) {
+  const int mine = threadIdx.x / (lanes * spacing) * spacing + threadIdx.x % spacing;
+  take_rows<stack>(a, (Index(blockIdx.x) * stack + stack - 1) * (threads / lanes) + mine);
 }

@@ -1,8 +1,9 @@
 // Scatters whose terms may meet in any order. Contention is absorbed twice before it reaches memory: a thread folds
 // its consecutive terms for one bin, and a block has a table of `slots` states in shared memory.
 //
-// If the bins fit, the table holds `copies` of each. If not, a slot belongs to the first bin that asks for it, which
-// is likely to be a popular one. With no slots, every term goes straight to memory.
+// Where it can, the table holds `copies` of each of a window of bins, from `first_bin`: all of them; those that the
+// block's own rows reach; or, if `slices` blocks read the same points, its share. Otherwise a slot belongs to the first
+// bin that asks for it, which is likely to be a popular one. With no slots, every term goes straight to memory.
 
 struct Table {
   State states[slots > 0 ? (slots + 3) / 4 * 4 : 1];
@@ -10,10 +11,13 @@ struct Table {
 };
 constexpr u32 unowned = 0xffffffff;
 
+INLINE Index first_pack(const Args& a) { return Index(blockIdx.x / slices) * a.run; }
+INLINE Index first_bin(const Args& a) { return least_bin(a, 0, first_pack(a), 0, {}) + blockIdx.x % slices * slots; }
+
 INLINE void add_to_bin(const Args& a, Table& table, Index bin, const State& state) {
   if (bin < 0) return;
   if constexpr (copies > 0) {
-    commit_shared(table.states[bin * copies + threadIdx.x % (copies > 0 ? copies : 1)], state);
+    commit_shared(table.states[(bin - first_bin(a)) * copies + threadIdx.x % (copies > 0 ? copies : 1)], state);
     return;
   } else if constexpr (slots > 0) {
     const u32 slot = __umulhi(u32(bin) * 0x9e3779b1, u32(slots));
@@ -24,10 +28,12 @@ INLINE void add_to_bin(const Args& a, Table& table, Index bin, const State& stat
 }
 
 INLINE void empty_table(const Args& a, const Table& table) {
-  for (int slot = threadIdx.x; slot < (copies > 0 ? a.bins : slots); slot += threads) {
+  for (int slot = threadIdx.x; slot < (copies > 0 ? prim_min<Index>(a.bins - first_bin(a), a.window) : slots);
+       slot += threads) {
     State state = table.states[copies > 0 ? slot * copies : slot];
     for (int k = 1; k < copies; ++k) state = combine(a, state, table.states[slot * copies + k]);
-    if (copies > 0 || table.owners[slot] != unowned) commit(a, copies > 0 ? slot : table.owners[slot], state);
+    if (copies > 0 || table.owners[slot] != unowned)
+      commit(a, copies > 0 ? first_bin(a) + slot : table.owners[slot], state);
   }
 }
 
@@ -44,15 +50,16 @@ INLINE void scatter_atomic(const Args& a) {
   State held = identity(a);
   const auto visit = [&](Index pack, int lane, const Inputs& in) {
     const Index bin = bin_of(a, 0, pack, lane, in);
-    if (bin < 0) return;
+    if (slices > 1 ? u32(bin - first_bin(a)) >= slots : bin < 0) return;
     const State state = term(a, 0, pack, lane, in);
     if (bin != held_bin) add_to_bin(a, table, held_bin, held);
     held = bin == held_bin ? combine(a, held, state) : state;
     held_bin = bin;
   };
-  const Index first = Index(blockIdx.x) * (threads * unroll) + threadIdx.x;
-  NO_UNROLL for (Index at = first; at < a.packs; at += Index(gridDim.x) * (threads * unroll)) {
-    const Batch batch(a, 0, at, threads, a.packs);
+  const Index start = first_pack(a), first = start + threadIdx.x;
+  const Index end = prim_min<Index>(start + a.run, a.packs);
+  NO_UNROLL for (Index at = first; at < end; at += threads * unroll) {
+    const Batch batch(a, 0, at, threads, end);
     UNROLL for (int k = 0; k < unroll; ++k) {
       if (!batch.has(k)) break;
       UNROLL for (int lane = 0; lane < width; ++lane) visit(batch.pack(k), lane, batch.in[k][lane]);

@@ -1,9 +1,16 @@
 // Points come in packs of `width` lanes. A thread loads a batch of `unroll` packs before it computes with any, so that
 // many bytes are in flight. The `a.tail` points after the last whole pack are visited one by one.
 
+// Not a loop, which NVRTC may leave rolled, and so put the whole batch in memory.
+template <int count>
+INLINE void read_lanes(const Args& a, Index row, Index pack, int lane, Inputs* in) {
+  if constexpr (count > 1) read_lanes<count - 1>(a, row, pack, lane, in);
+  in[count - 1] = read_inputs(a, row, pack, lane + count - 1);
+}
+
 template <int count>
 INLINE void fetch(const Args& a, Index row, Index pack, int lane, Inputs* in) {
-  UNROLL for (int k = 0; k < count; ++k) in[k] = read_inputs(a, row, pack, lane + k);
+  read_lanes<count>(a, row, pack, lane, in);
   load_packs<count>(a, row, pack, lane, in);  // the compiler drops the single loads that this replaces
 }
 
@@ -13,7 +20,7 @@ INLINE Inputs fetch_tail(const Args& a, Index row, int lane) {
   return in;
 }
 
-// Packs `first`, `first + step`, … of one row, as far as they come before `end`.
+// Packs `first`, `first + step`, … of one row, as far as they come before `end`. The first `sure` are known to.
 struct Batch {
   INLINE Batch(const Args& a, Index row, Index first, int step, Index end) : first(first), step(step), end(end) {
     UNROLL for (int k = 0; k < unroll; ++k) {
@@ -21,7 +28,7 @@ struct Batch {
     }
   }
   INLINE Index pack(int k) const { return first + k * step; }
-  INLINE bool has(int k) const { return k * step < end - first; }
+  INLINE bool has(int k) const { return k < sure || k * step < end - first; }
 
   Index first;
   int step;

@@ -1,43 +1,72 @@
 // One tile whose `Crossing` values are read along y and used along x. Its odd pitch keeps both free of bank conflicts.
 
 constexpr int tile_points = tile_width * tile_height, each = (tile_points + threads - 1) / threads;
+using SharedTile = Crossing[tile_width][tile_height | 1];
 
-INLINE bool exists(int k) { return tile_points % threads == 0 || threadIdx.x + k * threads < tile_points; }
+INLINE bool exists(int k) { return (k + 1) * threads <= tile_points || threadIdx.x + k * threads < tile_points; }
 
-// Calls `visit(k, present, y, x, crossing, direct)` on this thread's points of the tile that starts at (top, left). A
-// point past an edge repeats the last one, which is cheaper than a branch, and is not `present`. The threads
-// of row y are rotated by `turn(y)`.
-template <class Turn, class Visit>
-INLINE void visit_tile(const Args& a, Index batch, Index step, Index top, Index left, Turn turn, Visit visit) {
-  __shared__ Crossing tile[tile_width][tile_height | 1];
-  const int width = prim_min<Index>(a.width - left, tile_width), height = prim_min<Index>(a.height - top, tile_height);
-  // Spelled so that one of the two is the same for every k wherever the sizes allow.
-  const auto fast = [](int k, u32 size) -> int {
-    return (threads % size == 0 ? threadIdx.x : threadIdx.x + k * threads) % size;
-  };
-  const auto slow = [](int k, u32 size) -> int {
-    return threads % size == 0 ? threadIdx.x / size + k * (threads / size) : (threadIdx.x + k * threads) / size;
-  };
+struct Place {
+  int fast, slow;
+};
 
-  const auto y_at = [&](int y) { return top + prim_min(y, height - 1); };
-  const auto x_at = [&](int x) { return left + prim_min(x, width - 1); };
+// A thread's point `k`, in lines of `size`. One of the two is the same for every k wherever the sizes allow.
+template <u32 size>
+INLINE Place place(int k) {
+  if (threads % size == 0) return {int(threadIdx.x % size), int(threadIdx.x / size + k * (threads / size))};
+  return {int((threadIdx.x + k * threads) % size), int((threadIdx.x + k * threads) / size)};
+}
 
-  const auto column = [&](int k) { return u32(fast(k, tile_width) + turn(y_at(slow(k, tile_width)))) % tile_width; };
+// The same, with the threads rotated by `turn(y)`: within each line if that is whole warps, else within the tile.
+template <class Turn>
+INLINE Place turned_place(int k, Turn turn) {
+  if constexpr (tile_width % 32 == 0 || !turns) {
+    const Place at = place<tile_width>(k);
+    return {int(u32(at.fast + turn(at.slow)) % tile_width), at.slow};
+  } else {
+    u32 point = threadIdx.x + k * threads + turn(0);
+    if ((k + 2) * threads > tile_points && point >= tile_points) point -= tile_points;
+    return {int(point % tile_width), int(point / tile_width)};
+  }
+}
+
+// Unless the tile is `whole`, a point past an edge repeats the last one, which is cheaper than a branch.
+template <bool whole, class Turn, class Visit>
+INLINE void visit_points(const Args& a, SharedTile& tile, Index batch, Index step, Index top, Index left, Turn turn,
+                         Visit visit) {
+  const int width = whole ? tile_width : prim_min<Index>(a.width - left, tile_width);
+  const int height = whole ? tile_height : prim_min<Index>(a.height - top, tile_height);
+  const auto y_at = [&](int y) { return top + (whole ? y : prim_min(y, height - 1)); };
+  const auto x_at = [&](int x) { return left + (whole ? x : prim_min(x, width - 1)); };
+  const auto turn_at = [&](int y) { return turn(y_at(y)); };
 
   Crossing crossing[each];
   Direct direct[each];
   UNROLL for (int k = 0; k < each; ++k) {
-    crossing[k] = read_crossing(a, batch, step, y_at(fast(k, tile_height)), x_at(slow(k, tile_height)));
+    const Place at = place<tile_height>(k);
+    if (exists(k)) crossing[k] = read_crossing(a, batch, step, y_at(at.fast), x_at(at.slow));
   }
   UNROLL for (int k = 0; k < each; ++k) {
-    direct[k] = read_direct(a, batch, step, y_at(slow(k, tile_width)), x_at(column(k)));
+    const Place at = turned_place(k, turn_at);
+    if (exists(k)) direct[k] = read_direct(a, batch, step, y_at(at.slow), x_at(at.fast));
   }
   UNROLL for (int k = 0; k < each; ++k) {
-    if (exists(k)) tile[slow(k, tile_height)][fast(k, tile_height)] = crossing[k];
+    const Place at = place<tile_height>(k);
+    if (exists(k)) tile[at.slow][at.fast] = crossing[k];
   }
   __syncthreads();
   UNROLL for (int k = 0; k < each; ++k) {
-    const int x = column(k), y = slow(k, tile_width);
-    if (exists(k)) visit(k, y < height && x < width, y_at(y), x_at(x), tile[x][y], direct[k]);
+    const auto [x, y] = turned_place(k, turn_at);
+    if (exists(k)) visit(k, whole || (y < height && x < width), y_at(y), x_at(x), tile[x][y], direct[k]);
+  }
+}
+
+// Calls `visit(k, present, y, x, crossing, direct)` on this thread's points of the tile that starts at (top, left).
+template <class Turn, class Visit>
+INLINE void visit_tile(const Args& a, Index batch, Index step, Index top, Index left, Turn turn, Visit visit) {
+  __shared__ SharedTile tile;
+  if (has_whole_tiles && a.width - left >= tile_width && a.height - top >= tile_height) {
+    visit_points<true>(a, tile, batch, step, top, left, turn, visit);
+  } else {
+    visit_points<false>(a, tile, batch, step, top, left, turn, visit);
   }
 }

@@ -14,13 +14,14 @@ INLINE T shuffle(const T& value, int from_lane) {
 
 INLINE int lane_in_warp() { return threadIdx.x % 32; }
 
-// The first of each `lanes` neighbouring threads gets the fold of their states. `lanes` is a power of 2, up to 32.
+// The first of each `lanes` neighbouring threads gets the fold of their states. They are `spacing` apart, and
+// span a power of 2, up to 32.
 template <class T, class Combine>
-INLINE T fold_lanes(T state, int lanes, Combine combine) {
-  UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-    if (distance >= lanes) break;
+INLINE T fold_lanes(T state, int lanes, Combine combine, int spacing = 1) {
+  UNROLL for (int distance = spacing; distance < 32; distance *= 2) {
+    if (distance >= lanes * spacing) break;
     const T right = shuffle(state, lane_in_warp() ^ distance);
-    if (lane_in_warp() % (2 * distance) == 0) state = combine(state, right);
+    if (lane_in_warp() % (2 * distance) < spacing) state = combine(state, right);
   }
   return state;
 }

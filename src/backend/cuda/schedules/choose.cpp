@@ -2,6 +2,7 @@
 
 #include "backend/cuda/executable.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
+#include "backend/cuda/schedules/unroll.hpp"
 
 namespace ricci::backend::cuda {
 namespace {
@@ -26,7 +27,7 @@ Plan first_of(const Problem& problem, std::initializer_list<Attempt> attempts, P
 
 Plan plan_write(const Problem& problem) {
   if (std::optional<Plan> plan = plan_rows(problem)) return std::move(*plan);
-  return first_of(problem, {plan_transpose}, plan_map);
+  return first_of(Problem(problem, without_short_folds(problem)), {plan_transpose, plan_strips}, plan_map);
 }
 
 Plan plan_unshared_reduce(const Problem& problem) {
@@ -37,8 +38,9 @@ Plan plan_unshared_reduce(const Problem& problem) {
 Plan choose_plan(const Problem& problem, bool deterministic) {
   const ir::Sink& sink = problem.kernel.sink;
   if (std::holds_alternative<ir::Scatter>(sink)) return plan_scatter(problem, deterministic);
-  if (std::holds_alternative<ir::Scan>(sink)) return plan_scan(problem);
   if (std::holds_alternative<ir::Select>(sink)) return plan_select(problem);
+  if (std::optional<Plan> plan = plan_items(problem)) return std::move(*plan);
+  if (std::holds_alternative<ir::Scan>(sink)) return plan_scan(problem);
   if (std::holds_alternative<ir::Write>(sink)) return plan_write(problem);
   if (problem.points(problem.folded) < least_terms_for_tiles) return plan_unshared_reduce(problem);
   return first_of(problem, {plan_folded_pairs, plan_pairs, plan_window}, plan_unshared_reduce);

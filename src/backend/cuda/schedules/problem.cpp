@@ -3,14 +3,13 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "backend/cuda/schedules/unroll.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::backend::cuda {
 namespace {
 
 using namespace ir;
-
-constexpr std::int64_t short_fold = 8, short_strided_fold = 16, short_nested_fold = 50, most_unrolled_operations = 1500;
 
 // Where `mask` does not hold, the values become zeros and are not evaluated.
 void guard(Graph& graph, Expr mask, std::initializer_list<std::span<Expr>> lists) {
@@ -37,12 +36,6 @@ void guard_masked(Graph& graph, Kernel& kernel) {
   }
 }
 
-void replace_roots(Kernel& kernel, FunctionRef<Exprs(ExprSpan)> change) {
-  const Exprs changed = change(roots(std::as_const(kernel)));
-  auto next = changed.begin();
-  for (Expr* root : roots(kernel)) *root = *next++;
-}
-
 bool is_lazy_operand(Expr node, std::size_t k) { return node->binds(k) || (node->op == Op::if_ && k != 0); }
 
 // The nodes that are evaluated whenever the roots are.
@@ -58,12 +51,25 @@ std::unordered_set<Expr> certain_nodes(ExprSpan roots) {
   return certain;
 }
 
+// For a logsumexp: `combine`, given that the left state has the greater peak.
+void define_rescaling(Generator& generator, Graph& graph, const Monoid& monoid) {
+  const bool rescales = monoid.traits.reducer == Reducer::logsumexp && monoid.size() == 2;
+  generator.constant("rescales", rescales);
+  if (!rescales) return;
+  const Variable left = generator.record("State", "left", monoid.identity->parts);
+  const Variable right = generator.record("State", "right", monoid.identity->parts);
+  const Expr left_leads = graph.le(right.value(), left.value());
+  const Exprs sum = rewrite(graph, combine(graph, monoid, left.parts, right.parts),
+                            [&](Expr node, ExprSpan) { return node == left_leads ? graph.boolean(true) : nullptr; });
+  generator.function("State", "add_below_peak", {left, right}, {{left.value(), sum[1]}});
+}
+
 }  // namespace
 
 Problem::Problem(const Program& source, const Kernel& original, Chip target)
     : program(source), chip(target), nest(schedule::make_nest(original)), graph(*nest.graph), kernel(nest.kernel) {
   largest_constant = schedule::worthwhile_constant(kernel);
-  if (largest_constant > 1) replace_roots(kernel, [&](ExprSpan old) { return unroll_folds(graph, old, short_fold); });
+  if (!std::holds_alternative<Write>(kernel.sink)) kernel = without_short_folds(*this);
   guard_masked(graph, kernel);
   survey();
 }
@@ -138,6 +144,17 @@ std::int64_t record_bytes(ExprSpan values) {
   return round_up(std::max<std::int64_t>(bytes, 1), alignment);
 }
 
+bool starts_aligned(const Problem& problem, const schedule::Access& access, std::int64_t bytes) {
+  const std::int64_t first = access.buffer->byte_offset + access.offset.constant * size_of(access.buffer->type);
+  return problem.program.slots[access.buffer->slot].aligned && first % bytes == 0;
+}
+
+void replace_roots(Kernel& kernel, FunctionRef<Exprs(ExprSpan)> change) {
+  const Exprs changed = change(roots(std::as_const(kernel)));
+  auto next = changed.begin();
+  for (Expr* root : roots(kernel)) *root = *next++;
+}
+
 Exprs roots_of(const std::vector<Assignment>& assignments) {
   const Kernel kernel{{}, Write{assignments}};
   return roots(kernel);
@@ -160,56 +177,6 @@ std::vector<Linear> index_sums(ExprSpan roots) {
     if (!is_linear(node)) note(node->operands);
   }
   return sums;
-}
-
-std::optional<Kernel> unroll_short_reduction(const Problem& problem) {
-  Graph& graph = problem.graph;
-  const auto& reduce = std::get<Reduce>(problem.kernel.sink);
-  const std::size_t kept = problem.kept.size();
-  const std::int64_t terms = problem.points(problem.folded);
-  if (terms > 1) {
-    const bool along =
-        std::any_of(problem.accesses.begin(), problem.accesses.end(), [&](const schedule::Access& access) {
-          return access.in_term && std::abs(access.strides.back()) == 1 && kept != 0 &&
-                 access.strides[kept - 1] >= terms;
-        });
-    // A loop over several axes would divide at every step.
-    const bool plenty = problem.folded.size() > 1 && problem.points(problem.kept) >= problem.resident_threads() / 4;
-    const std::int64_t too_many = along ? short_fold : plenty ? short_nested_fold : short_strided_fold;
-    if (problem.largest_constant == 1 || terms >= too_many) return std::nullopt;
-    if (static_cast<double>(terms) * schedule::operation_count(reduce.term) > most_unrolled_operations)
-      return std::nullopt;
-  }
-  std::vector<std::int64_t> domain = problem.kernel.domain;
-  Exprs total = graph.parts(reduce.monoid.identity);
-  for (std::int64_t point = 0; point < terms; ++point) {
-    Binding binding{0, Exprs(domain.size())};
-    std::int64_t rest = point;
-    for (std::size_t k = domain.size(); k-- > kept; rest /= domain[k])
-      binding.indices[k] = graph.integer(rest % domain[k]);
-    total = append(graph, reduce.monoid, total, substitute(graph, reduce.term, binding));
-  }
-  domain.resize(kept);
-  Kernel kernel{domain, Write{reduce.assignments}};
-  replace_roots(kernel, [&](ExprSpan old) { return substitute(graph, old, {0, {}, total}); });
-  return kernel;
-}
-
-Exprs unroll_folds(Graph& graph, ExprSpan roots, std::int64_t most_terms) {
-  if (std::none_of(roots.begin(), roots.end(), [](Expr root) { return root->contains(Op::fold); })) {
-    return {roots.begin(), roots.end()};
-  }
-  return rewrite(graph, roots, [&](Expr node, ExprSpan operands) -> Expr {
-    if (node->op != Op::fold) return nullptr;
-    const Expr fold = graph.rebuild(node, operands);
-    if (fold->op != Op::fold) return fold;
-    std::vector<std::int64_t> extents;
-    for (const Expr extent : fold->extents())
-      extents.push_back(extent->is_constant() ? extent->integer() : most_terms + 1);
-    const bool is_short =
-        volume(extents) <= most_terms && schedule::operation_count({&fold, 1}) <= most_unrolled_operations;
-    return is_short ? graph.tuple(unroll(graph, fold)) : fold;
-  });
 }
 
 Exprs separable_parts(ExprSpan roots, FunctionRef<bool(Expr)> wanted) {
@@ -269,6 +236,7 @@ void define_monoid(Generator& generator, Graph& graph, const Monoid& monoid, std
 
 void define_state(Generator& generator, Graph& graph, const Monoid& monoid) {
   define_monoid(generator, graph, monoid);
+  define_rescaling(generator, graph, monoid);
   generator.constant("exact", monoid.traits.exact);
   generator.constant("commutative", monoid.traits.commutative);
   generator.include("warps");

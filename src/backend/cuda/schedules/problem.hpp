@@ -22,8 +22,8 @@ constexpr int power_of_2(std::int64_t wanted, std::int64_t most) {
 inline constexpr int block_threads = 256;
 inline constexpr std::int64_t shared_bytes = 46 << 10, most_scratch_bytes = 24 << 20;
 
-/// A nest whose short folds are written out, and whose masks are part of the expressions that they guard, so that any
-/// of those can be evaluated at any point.
+/// A nest whose masks are part of the expressions that they guard, so that any of those can be evaluated at any point.
+/// Short folds are written out, but in a Write, whose threads may share them.
 struct Problem {
   Problem(const ir::Program& source, const ir::Kernel& original, Chip target);
   /// Another kernel in the same graph, taken as it is.
@@ -65,6 +65,10 @@ const ir::Buffer* as_vector(ir::Graph& graph, const ir::Buffer& buffer);
 std::vector<ir::Type> types_of(ir::ExprSpan values);
 /// The size of a record of these values.
 std::int64_t record_bytes(ir::ExprSpan values);
+/// Whether an access starts on a multiple of `bytes`, where its indices are 0.
+bool starts_aligned(const Problem& problem, const schedule::Access& access, std::int64_t bytes);
+/// Replaces all of a kernel's expressions at once.
+void replace_roots(ir::Kernel& kernel, FunctionRef<ir::Exprs(ir::ExprSpan)> change);
 /// The values, subscripts and masks.
 ir::Exprs roots_of(const std::vector<ir::Assignment>& assignments);
 
@@ -72,11 +76,6 @@ ir::Exprs roots_of(const std::vector<ir::Assignment>& assignments);
 bool is_linear(ir::Expr node);
 /// The largest such expressions in `roots`. Every use of an index lies in one of them.
 std::vector<ir::Linear> index_sums(ir::ExprSpan roots);
-
-/// A Reduce over so few terms that one thread had best take them all, as a Write.
-std::optional<ir::Kernel> unroll_short_reduction(const Problem& problem);
-/// Inner folds of up to `most_terms` terms, written out where that leaves little code.
-ir::Exprs unroll_folds(ir::Graph& graph, ir::ExprSpan roots, std::int64_t most_terms);
 
 /// The largest parts of `roots` that `wanted` accepts, among those that depend on nothing but the kernel's indices and
 /// are safe to evaluate ahead of time at every point.

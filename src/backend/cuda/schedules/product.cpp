@@ -1,5 +1,7 @@
 // Recognises plain and batched matrix products by their accesses, for cuBLAS.
 
+#include <array>
+
 #include "backend/cuda/driver/cublas.hpp"
 #include "backend/cuda/executable.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
@@ -14,41 +16,66 @@ using schedule::Access;
 
 // Ricci's own tiles do as well on smaller products, and need no library loaded.
 constexpr std::int64_t least_side = 32, least_products = 1 << 25;
+// So they do where every operand is thin, or small.
+constexpr std::int64_t thin_side = 8, small_single_side = 48, few_single_terms = 16;
 
 // With this many terms to an output, another pass over the outputs costs less than cuBLAS saves.
 constexpr std::int64_t terms_worth_a_pass = 256;
 
+std::int64_t first_byte(const Access& access) {
+  return access.buffer->byte_offset + access.offset.constant * size_of(access.buffer->type);
+}
+
 struct Address {
   std::uint32_t slot;
-  std::int64_t byte_offset;
-  explicit Address(const Access& access)
+  std::int64_t byte_offset, byte_step;
+  Address(const Access& access, const Axes& repeated)
       : slot(access.buffer->slot),
-        byte_offset(access.buffer->byte_offset + access.offset.constant * size_of(access.buffer->type)) {}
-  std::byte* in(const Launch& launch) const { return launch.slots[slot] + byte_offset; }
+        byte_offset(first_byte(access)),
+        byte_step(repeated.empty() ? 0 : access.strides[repeated[0]] * size_of(access.buffer->type)) {}
+  std::byte* in(const Launch& launch, std::int64_t call) const {
+    return launch.slots[slot] + byte_offset + call * byte_step;
+  }
+};
+
+struct Operands {
+  const Access *a, *b, *c;
+  bool complex = false;  // then these are the real parts
+  bool conjugate_a = false, conjugate_b = false;
 };
 
 class LibraryProduct final : public Executable {
  public:
-  LibraryProduct(Gpu& gpu, const Gemm& gemm, const Access& a, const Access& b, const Access& c,
+  /// cuBLAS takes one batch axis, and is called again for each step along the `repeated` one, if there is one.
+  LibraryProduct(Gpu& gpu, const Gemm& gemm, const Problem& problem, const Operands& operands, const Axes& repeated,
                  std::unique_ptr<Executable> finish)
-      : gpu_(gpu), gemm_(gemm), a_(a), b_(b), c_(c), finish_(std::move(finish)) {}
+      : gpu_(gpu),
+        gemm_(gemm),
+        calls_(problem.points(repeated)),
+        a_(*operands.a, repeated),
+        b_(*operands.b, repeated),
+        c_(*operands.c, repeated),
+        finish_(std::move(finish)) {}
 
   void compile() override {
     if (finish_) finish_->compile();
   }
   void run(const Launch& launch) const override {
-    multiply(gpu_, launch.options->stream, gemm_, a_.in(launch), b_.in(launch), c_.in(launch));
+    for (std::int64_t call = 0; call < calls_; ++call) {
+      multiply(gpu_, launch.options->stream, gemm_, a_.in(launch, call), b_.in(launch, call), c_.in(launch, call));
+    }
     if (finish_) finish_->run(launch);
   }
   std::string schedule() const override {
-    return fmt::format("cuBLAS, {} products of {}×{} by {}×{}{}", gemm_.batches, gemm_.n, gemm_.k, gemm_.k, gemm_.m,
-                       finish_ ? "; then " + finish_->schedule() : "");
+    return fmt::format("cuBLAS, {} products of {}×{} by {}×{}{}", calls_ * gemm_.batches, gemm_.n, gemm_.k, gemm_.k,
+                       gemm_.m, finish_ ? "; then " + finish_->schedule() : "");
   }
   std::string code() const override { return finish_ ? finish_->code() : ""; }
 
  private:
   Gpu& gpu_;
   Gemm gemm_;
+  std::int64_t calls_;
   Address a_, b_, c_;
   std::unique_ptr<Executable> finish_;  // in place, if the results are not the products themselves
 };
@@ -102,14 +129,96 @@ const Access* plain_access(const Problem& problem, Expr node) {
   return nullptr;
 }
 
+std::optional<Operands> real_operands(const Problem& problem, const Reduce& reduce, Rest& rest) {
+  Expr total = problem.graph.parameter(0, 0, reduce.term[0]->type);
+  const Expr term = without_scale(problem.graph, reduce.term[0], total);
+  if (!term->is(Prim::mul)) return std::nullopt;
+  const auto factor = [&](Expr value) {
+    return plain_access(problem, without_widening(without_scale(problem.graph, value, total)));
+  };
+  const Access *const a = factor(term->operands[0]), *const b = factor(term->operands[1]);
+  const Access* const c = plain_access(problem, nullptr);
+  if (a == nullptr || b == nullptr || c == nullptr) return std::nullopt;
+  const Type element = a->buffer->type, result = c->buffer->type;
+  if (!is_float(element) || b->buffer->type != element || (result != element && result != total->type))
+    return std::nullopt;
+  const std::optional<Rest> found = find_rest(problem, reduce.assignments[0], total);
+  if (!found) return std::nullopt;
+  rest = *found;
+  return Operands{a, b, c};
+}
+
+// Whether two accesses are the parts of one aligned complex array.
+bool are_parts(const Problem& problem, const Access* real, const Access* imaginary) {
+  if (real == nullptr || imaginary == nullptr) return false;
+  const Buffer& buffer = *real->buffer;
+  const std::int64_t part = size_of(buffer.type);
+  return buffer.slot == imaginary->buffer->slot && buffer.type == imaginary->buffer->type &&
+         real->offset.terms == imaginary->offset.terms && first_byte(*imaginary) == first_byte(*real) + part &&
+         starts_aligned(problem, *real, 2 * part) &&
+         std::ranges::all_of(real->offset.terms, [](const Linear::Term& term) { return term.coefficient % 2 == 0; });
+}
+
+struct Product {
+  Expr left, right;
+  bool negative;
+};
+
+// The two products that `value` adds or subtracts; none if it has another form.
+std::vector<Product> two_products(Expr value) {
+  if (!value->is(Prim::add) && !value->is(Prim::sub)) return {};
+  std::vector<Product> products;
+  for (const Expr operand : value->operands) {
+    bool negative = !products.empty() && value->is(Prim::sub);
+    const auto unsigned_part = [&](Expr part) {
+      negative = negative != part->is(Prim::neg);
+      return part->is(Prim::neg) ? part->operands[0] : part;
+    };
+    const Expr product = unsigned_part(operand);
+    if (!product->is(Prim::mul)) return {};
+    const Expr left = unsigned_part(product->operands[0]), right = unsigned_part(product->operands[1]);
+    products.push_back({left, right, negative});
+  }
+  return products;
+}
+
+// The term must be (p ± qi)(r ± si), and the totals must be stored as they are.
+std::optional<Operands> complex_operands(const Problem& problem, const Reduce& reduce) {
+  Graph& graph = problem.graph;
+  const Expr real = reduce.term[0];
+  const std::vector<Product> reals = two_products(real), mixed = two_products(reduce.term[1]);
+  if (!is_float(real->type) || reals.empty() || mixed.empty()) return std::nullopt;
+  const Expr p = reals[0].left, r = reals[0].right, q = reals[1].left, s = reals[1].right;
+  if (mixed[0].left != p || mixed[0].right != s || mixed[1].left != q || mixed[1].right != r) return std::nullopt;
+  if (reals[0].negative || reals[1].negative != (mixed[0].negative == mixed[1].negative)) return std::nullopt;
+  for (std::size_t part = 0; part < 2; ++part) {
+    if (reduce.assignments[part].value != graph.parameter(0, part, real->type)) return std::nullopt;
+  }
+  const Operands operands{plain_access(problem, p), plain_access(problem, r), plain_access(problem, nullptr), true,
+                          mixed[1].negative,        mixed[0].negative};
+  const bool paired = are_parts(problem, operands.a, plain_access(problem, q)) &&
+                      are_parts(problem, operands.b, plain_access(problem, s)) &&
+                      are_parts(problem, operands.c, &problem.accesses.back());
+  return paired ? std::optional(operands) : std::nullopt;
+}
+
+// `sides` are the output's two and the number of terms. Only for real float32 does cuBLAS have no faster instructions.
+bool suits_library(std::array<std::int64_t, 3> sides, bool single, bool batched) {
+  if ((single || batched) && std::max(sides[0], sides[1]) < least_side) return false;
+  if (single && sides[2] <= few_single_terms) return false;
+  std::ranges::sort(sides);
+  return sides[1] > (!single ? thin_side : batched ? small_single_side : least_side);
+}
+
 std::optional<Gemm::Matrix> as_matrix(const Problem& problem, const Access& access, std::size_t rows,
-                                      std::size_t columns, const Axes& batch) {
-  const bool transposed = access.strides[rows] != 1;
+                                      std::size_t columns, const Axes& batch, bool complex) {
+  const std::int64_t parts = complex ? 2 : 1;
+  const bool transposed = access.strides[rows] != parts;
   if (transposed) std::swap(rows, columns);
-  const std::int64_t leading = access.strides[columns];
-  if (access.strides[rows] != 1 || leading < problem.kernel.domain[rows] || leading >> 31 != 0) return std::nullopt;
+  const std::int64_t leading = access.strides[columns] / parts;
+  if (access.strides[rows] != parts || leading < problem.kernel.domain[rows] || leading >> 31 != 0) return std::nullopt;
   return Gemm::Matrix{access.buffer->type, transposed, static_cast<int>(leading),
-                      batch.empty() ? 0 : access.strides[batch[0]]};
+                      batch.empty() ? 0 : access.strides[batch[0]] / parts};
 }
 
 }  // namespace
@@ -117,45 +226,53 @@ std::optional<Gemm::Matrix> as_matrix(const Problem& problem, const Access& acce
 std::unique_ptr<Executable> library_product(const Problem& problem, Gpu& gpu) {
   const auto* reduce = std::get_if<Reduce>(&problem.kernel.sink);
   const std::vector<std::int64_t>& domain = problem.kernel.domain;
-  if (reduce == nullptr || reduce->folded != 1 || domain.size() < 3 || domain.size() > 4) return nullptr;
-  if (volume(domain) < least_products || *std::max_element(domain.begin(), domain.end()) >> 31 != 0) return nullptr;
-  if (reduce->term.size() != 1 || reduce->monoid.primitive(0) != Prim::add) return nullptr;
-  if (reduce->assignments.size() != 1 || reduce->assignments[0].mask != nullptr) return nullptr;
-  Expr total = problem.graph.parameter(0, 0, reduce->term[0]->type);
-  const Expr term = without_scale(problem.graph, reduce->term[0], total);
-  if (!term->is(Prim::mul)) return nullptr;
-
-  const auto factor = [&](Expr value) {
-    return plain_access(problem, without_widening(without_scale(problem.graph, value, total)));
-  };
-  const Access *a = factor(term->operands[0]),
-               *b = factor(term->operands[1]), *const c = plain_access(problem, nullptr);
-  if (a == nullptr || b == nullptr || c == nullptr) return nullptr;
-  const Type element = a->buffer->type, result = c->buffer->type;
-  if (!is_float(element) || b->buffer->type != element || (result != element && result != total->type)) return nullptr;
-  const std::optional<Rest> rest = find_rest(problem, reduce->assignments[0], total);
-  if (!rest) return nullptr;
+  if (reduce == nullptr || reduce->folded != 1 || domain.size() < 3 || domain.size() > 5) return nullptr;
+  if (*std::max_element(domain.begin(), domain.end()) >> 31 != 0) return nullptr;
+  const std::size_t parts = reduce->term.size();
+  if (parts > 2 || reduce->assignments.size() != parts) return nullptr;
+  for (std::size_t part = 0; part < parts; ++part) {
+    if (reduce->monoid.primitive(part) != Prim::add || reduce->assignments[part].mask != nullptr) return nullptr;
+  }
+  Rest rest;
+  const std::optional<Operands> operands =
+      parts == 1 ? real_operands(problem, *reduce, rest) : complex_operands(problem, *reduce);
+  if (!operands) return nullptr;
+  auto [a, b, c, complex, conjugate_a, conjugate_b] = *operands;
 
   // In column-major terms the output's rows lie along its unit stride, and `a` is the operand that has them.
   const std::size_t m = fastest_axis(*c, problem.kept).value_or(0), k = problem.folded[0];
-  if (b->uses(m)) std::swap(a, b);
+  if (b->uses(m)) {
+    std::swap(a, b);
+    std::swap(conjugate_a, conjugate_b);
+  }
   const Axes others = axes_in(problem.kept, axes_of(*b) & ~axes_of(*a));
   if (b->uses(m) || others.empty()) return nullptr;
   const std::size_t n = others.back();
-  const Axes batch = axes_in(problem.kept, ~mask_of({m, n}));
-  const auto left = as_matrix(problem, *a, m, k, batch), right = as_matrix(problem, *b, k, n, batch);
-  const auto out = as_matrix(problem, *c, m, n, batch);
+  Axes batch = axes_in(problem.kept, ~mask_of({m, n})), repeated;
+  if (batch.size() == 2) {
+    std::ranges::sort(batch, std::greater(), [&](std::size_t axis) { return domain[axis]; });
+    repeated = {batch.back()};
+    batch.pop_back();
+  }
+  auto left = as_matrix(problem, *a, m, k, batch, complex), right = as_matrix(problem, *b, k, n, batch, complex);
+  const auto out = as_matrix(problem, *c, m, n, batch, complex);
   if (!left || !right || !out || out->transposed) return nullptr;
-  if (std::max(domain[m], domain[n]) < least_side || cublas_path().empty()) return nullptr;
+  if ((conjugate_a && !left->transposed) || (conjugate_b && !right->transposed)) return nullptr;
+  left->conjugated = conjugate_a;
+  right->conjugated = conjugate_b;
+  if (volume(domain) / problem.points(repeated) * std::ssize(reduce->term) < least_products) return nullptr;
+  if (!suits_library({domain[m], domain[n], domain[k]}, a->buffer->type == Type::float32 && !complex, !batch.empty()))
+    return nullptr;
+  if (cublas_path().empty()) return nullptr;
 
   const auto extent = [&](const Axes& axes) { return static_cast<int>(problem.points(axes)); };
-  const Gemm gemm{extent({m}), extent({n}), extent({k}), extent(batch), *left, *right, *out, rest->adds_to_c};
+  const Gemm gemm{extent({m}), extent({n}), extent({k}), extent(batch), *left, *right, *out, rest.adds_to_c, complex};
   std::unique_ptr<Executable> finish;
-  if (rest->pass) {
-    const Problem pass(problem, {{domain.begin(), domain.end() - 1}, Write{{*rest->pass}}});
+  if (rest.pass) {
+    const Problem pass(problem, {{domain.begin(), domain.end() - 1}, Write{{*rest.pass}}});
     finish = make_executable(plan_map(pass), problem.chip, &gpu);
   }
-  return std::make_unique<LibraryProduct>(gpu, gemm, *a, *b, *c, std::move(finish));
+  return std::make_unique<LibraryProduct>(gpu, gemm, problem, Operands{a, b, c}, repeated, std::move(finish));
 }
 
 }  // namespace ricci::backend::cuda

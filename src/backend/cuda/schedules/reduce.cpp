@@ -11,6 +11,10 @@ constexpr int along_batch_bytes = 64;
 constexpr int across_batch_bytes = 128;
 constexpr int across_unroll = 16;
 constexpr int across_columns = 32;
+// A short term waits only for memory. It gets wider blocks, whole batches with no tests, and registers for its loads.
+constexpr int short_term = 16, short_term_residents = 4;
+// Outputs that are interleaved with the rows are read in whole lines only by this many threads together.
+constexpr int interleaved_threads = 128;
 // Where that leaves multiprocessors without a block, blocks are narrower and deeper.
 constexpr int small_columns = 16;
 constexpr int small_threads = 512;
@@ -24,7 +28,7 @@ constexpr std::int64_t few_points = 1 << 22;
 
 std::int64_t choose_splits(const Problem& problem, const Reduction& reduction, std::int64_t threads, std::int64_t steps,
                            int waves) {
-  if (steps <= steps_worth_a_launch || 2 * threads > problem.resident_threads()) return 1;
+  if (steps <= steps_worth_a_launch || 2 * threads > waves * problem.resident_threads()) return 1;
   return reduction.affordable_splits(std::min(waves * problem.resident_threads() / threads, steps / 2));
 }
 
@@ -48,11 +52,20 @@ Plan reduce_along(const Problem& problem) {
   generator.constant("threads", block_threads);
   generator.constant("lanes", lanes);
   generator.number("run", run * step);
-  streams.define(generator, unroll);
+  streams.define(generator, unroll, reduction.sink.monoid.traits.commutative ? 1 : 0);
   streams.define_function(generator, "State", "term", {term});
   return reduction.finish(
       {"reduce_along", block_threads}, blocks, ceil_div(steps, run),
       fmt::format("reduction along the unit stride, {} threads to an output, in {}", lanes, streams.describe(unroll)));
+}
+
+// The extent of the outputs' last axis, if that is short and a read goes on from it along the folded axes.
+std::int64_t interleaved_outputs(const Problem& problem) {
+  const std::int64_t extent = problem.kernel.domain[problem.kept.back()];
+  const bool interleaved = std::ranges::any_of(problem.accesses, [&](const schedule::Access& access) {
+    return access.in_term && access.strides[problem.kept.back()] == 1 && access.strides.back() == extent;
+  });
+  return interleaved && problem.kept.size() > 1 && extent < across_columns ? extent : 0;
 }
 
 Plan reduce_across(const Problem& problem) {
@@ -62,30 +75,43 @@ Plan reduce_across(const Problem& problem) {
   const int widest = small ? 1 : power_of_2(4, 64 / reduction.state_bytes);
   Streams streams(problem, {problem.kept, problem.folded, term, {}, widest, false, reduction.operations});
   const std::int64_t rows = problem.points(problem.folded);
-  const int unroll = power_of_2(
-      rows, streams.unroll_for(streams.operations() > 16 ? across_batch_bytes / 2 : across_batch_bytes, across_unroll));
+  const bool is_short = streams.operations() <= short_term;
+  const int unroll =
+      power_of_2(rows, streams.unroll_for(is_short ? across_batch_bytes : across_batch_bytes / 2, across_unroll));
 
   const bool few_blocks = small && streams.packs < std::int64_t{across_columns} * problem.chip.multiprocessors;
   const int threads = few_blocks ? small_threads : block_threads;
-  std::int64_t columns = std::min<std::int64_t>(streams.packs, few_blocks ? small_columns : across_columns);
+  const std::int64_t interleaved = problem.folded.empty() ? 0 : interleaved_outputs(problem) / streams.width;
+  const bool scalar_stream = is_short && !small && streams.width == 1;
+  const int widest_block = few_blocks                              ? small_columns
+                           : scalar_stream && streams.packs >= 512 ? 2 * across_columns
+                                                                   : across_columns;
+  std::int64_t columns = interleaved != 0 ? interleaved : std::min<std::int64_t>(streams.packs, widest_block);
   const std::int64_t deepest = threads * reduction.state_bytes <= shared_bytes ? threads / columns : 1;
-  const int depth = power_of_2(std::min(ceil_div(rows, unroll), problem.resident_threads() / streams.packs), deepest);
-  if (streams.packs > columns) columns = power_of_2(streams.packs, threads / depth);
+  const std::int64_t wanted =
+      std::max(problem.resident_threads() / streams.packs, interleaved != 0 ? interleaved_threads / columns : 0);
+  const int depth = power_of_2(std::min(ceil_div(rows, unroll), wanted), deepest);
+  if (interleaved == 0 && streams.packs > columns) columns = power_of_2(streams.packs, threads / depth);
+  const std::int64_t groups = interleaved != 0 ? threads / (columns * depth) : 1;
 
-  const std::int64_t blocks = ceil_div(streams.packs, columns), step = std::int64_t{depth} * unroll;
+  const std::int64_t blocks = ceil_div(streams.packs, groups * columns), step = std::int64_t{depth} * unroll;
   const std::int64_t steps = ceil_div(rows, step);
   const std::int64_t run =
-      ceil_div(steps, choose_splits(problem, reduction, blocks * columns * depth, steps, across_waves));
+      ceil_div(steps, choose_splits(problem, reduction, blocks * groups * columns * depth, steps, across_waves));
 
   Generator& generator = reduction.generator;
   generator.constant("columns", columns);
   generator.constant("depth", depth);
+  generator.constant("groups", groups);
+  generator.constant("has_whole_batches", scalar_stream && unroll > 1 && rows >= step);
   generator.number("rows", rows);
   generator.number("run", run * step);
   streams.define(generator, unroll);
   streams.define_function(generator, "State", "term", {term});
   generator.include("layers");
-  return reduction.finish({"reduce_across", static_cast<int>(columns * depth)}, blocks, ceil_div(steps, run),
+  return reduction.finish({"reduce_across", static_cast<int>(groups * columns * depth),
+                           is_short && !small && interleaved == 0 ? short_term_residents : 0},
+                          blocks, ceil_div(steps, run),
                           fmt::format("reduction across the unit stride, blocks {} wide and {} deep, in {}", columns,
                                       depth, streams.describe(unroll)));
 }

@@ -45,7 +45,7 @@ void launch_rows(Generator& generator, const Problem& problem, std::int64_t step
     generator.launch({"total_runs", scan_threads}, blocks);
     generator.launch({"scan_totals", scan_threads}, ceil_div(rows, scan_threads / 32));
   }
-  generator.launch({"scan_rows", scan_threads}, blocks);
+  generator.launch({"scan_rows", scan_threads, lanes > 1 ? 0 : 2}, blocks);
 }
 
 }  // namespace
@@ -58,7 +58,8 @@ Plan plan_scan(const Problem& problem) {
   Streams streams(problem,
                   {problem.folded, problem.kept, scan.term, scan.assignments, along ? 16 : 1, true, combining});
   const int scale = along && streams.packs >= long_scan ? 2 : 1;
-  int unroll = streams.unroll_for(std::int64_t{scale} * scan_batch_bytes, scale * power_of_2(8, 64 / state_bytes)),
+  int unroll = streams.unroll_for(std::int64_t{scale} * scan_batch_bytes,
+                                  scale * power_of_2(rows > 1 && streams.width == 1 ? 16 : 8, 64 / state_bytes)),
       lanes = 32;
   if (rows > 1) {
     lanes = along ? power_of_2(streams.packs, 32) : 1;
@@ -83,7 +84,7 @@ Plan plan_scan(const Problem& problem) {
   const std::int64_t count = ceil_div(steps, scan_threads / 32);
   define_tiles(generator, streams, rows, count, problem.chip.multiprocessors / scale, state_bytes);
   generator.include("scan_tiles");
-  generator.launch({"scan_tiles", scan_threads}, rows * count);
+  generator.launch({"scan_tiles", scan_threads, scale > 1 && state_bytes == 8 ? 2 : 0}, rows * count);
   return generator.finish("scan in one pass with look-back, in " + streams.describe(unroll));
 }
 

@@ -10,6 +10,9 @@ using namespace ir;
 constexpr int scatter_threads = 512;
 constexpr int scatter_batch_bytes = 96;
 constexpr int most_copies = 32;
+// Reading the points this many times over costs less than an atomic on memory for each.
+constexpr int most_slices = 4;
+constexpr int moving_run = 1 << 14;
 constexpr int table_bytes = 36864;
 constexpr int sorted_share = 512, sort_threads = 128, sort_digits = 256;
 
@@ -73,20 +76,46 @@ void define_commits(Generator& generator, const Bins& bins) {
 
 // A block's private states, as in kernels/scatter_atomic.cuh.
 struct Table {
-  std::int64_t slots = 0, copies = 0, bytes = 0;
+  std::int64_t slots = 0, copies = 0, bytes = 0, slices = 1;
+  std::int64_t window = 0;  // bins
+  /// For a window that moves: the least bin of a point's row, and the points of a block.
+  Expr least_bin = nullptr;
+  std::int64_t run = 0;
 };
 
+// Where each step along the first axis has bins of its own, a block needs only those of its few rows.
+std::optional<Table> moving_table(const Problem& problem, const Bins& bins, std::int64_t state_bytes) {
+  if (problem.kept.size() < 2 || bins.sink.mask != nullptr) return std::nullopt;
+  const std::int64_t rows = problem.kernel.domain[0], row_points = problem.points(problem.kept) / rows;
+  Linear within = linear_form(bins.of_point);
+  const std::int64_t step = within.coefficient(0, 0);
+  std::erase_if(within.terms,
+                [](const Linear::Term& term) { return term.atom->op == Op::index && term.atom->position == 0; });
+  const Range reach = build(problem.graph, within)->range;
+  if (step <= 0 || !reach.within(0, step - 1) || row_points < 2 * step) return std::nullopt;
+  const std::int64_t window = (moving_run / row_points + 2) * step, room = table_bytes / state_bytes - 8;
+  if (window > room) return std::nullopt;
+  const std::int64_t copies = power_of_2(most_copies, room / window);
+  const Expr least_bin = problem.graph.mul(problem.graph.index(0, 0, rows), problem.graph.size(step));
+  return Table{room, copies, table_bytes, 1, window, least_bin, moving_run};
+}
+
 // A table pays once a block has more points than it has slots to clear and to empty.
-Table choose_table(const Problem& problem, std::int64_t bins, std::int64_t state_bytes) {
+Table choose_table(const Problem& problem, const Bins& all, std::int64_t state_bytes) {
+  const std::int64_t bins = all.count();
   const std::int64_t points = problem.points(problem.kept), most = problem.chip.most_shared_bytes;
   const std::int64_t padding = 4 * state_bytes + 16;
   if (points < 16384 || bins >> 31 != 0) return {0, 0, padding};
+  if (bins * state_bytes > table_bytes) {
+    if (const std::optional<Table> moving = moving_table(problem, all, state_bytes)) return *moving;
+  }
   std::int64_t bytes = table_bytes;
-  if (points >= 4 * bins * problem.chip.multiprocessors) {
+  if (points >= std::min(4 * bins, 2 * most / state_bytes) * problem.chip.multiprocessors) {
     while (bytes - padding < bins * state_bytes && bytes < most) bytes = std::min(bytes * 3 / 2, most);
   }
   const std::int64_t room = (bytes - padding) / state_bytes;
-  if (bins <= room) return {room, power_of_2(most_copies, room / bins), bytes};
+  if (bins <= room) return {room, power_of_2(most_copies, room / bins), bytes, 1, bins};
+  if (bytes == most && bins <= most_slices * room) return {room, 1, bytes, ceil_div(bins, room), room};
   return {table_bytes / 2 / (state_bytes + 4), 0, table_bytes / 2 + padding};
 }
 
@@ -96,11 +125,15 @@ Plan scatter_atomically(const Problem& problem, const Bins& bins) {
   work.values.push_back(bins.of_point);
   Streams streams(problem, work);
   const int unroll = streams.unroll_for(scatter_batch_bytes, 8);
-  const auto [slots, copies, bytes] = choose_table(problem, bins.count(), record_bytes(monoid.identity->operands));
+  const auto [slots, copies, bytes, slices, window, least_bin, fixed_run] =
+      choose_table(problem, bins, record_bytes(monoid.identity->operands));
   const int threads = bytes > table_bytes ? 2 * scatter_threads : scatter_threads;
   const std::int64_t residents = std::min<std::int64_t>(2048 / threads, problem.chip.most_shared_bytes / bytes);
-  const std::int64_t blocks =
-      std::min(ceil_div(streams.packs, std::int64_t{threads} * unroll), residents * problem.chip.multiprocessors);
+  const std::int64_t shares = std::max<std::int64_t>(residents * problem.chip.multiprocessors / slices, 1);
+  const std::int64_t run =
+      fixed_run != 0 ? fixed_run / streams.width
+                     : std::max(round_up(ceil_div(streams.packs, shares), threads), std::int64_t{threads} * unroll);
+  const std::int64_t blocks = slices * std::max<std::int64_t>(ceil_div(streams.packs, run), 1);
 
   Generator generator = problem.generator();
   define_state(generator, problem.graph, monoid);
@@ -108,15 +141,22 @@ Plan scatter_atomically(const Problem& problem, const Bins& bins) {
   generator.constant("threads", threads);
   generator.constant("slots", slots);
   generator.constant("copies", copies);
+  generator.constant("slices", slices);
+  generator.number("run", run);
+  generator.number("window", window);
   generator.number("bins", bins.count());
   streams.define(generator, unroll);
+  streams.define_function(generator, "Index", "least_bin",
+                          {{least_bin != nullptr ? least_bin : problem.graph.integer(0)}});
   streams.define_function(generator, "Index", "bin_of", {{bins.of_point}});
   streams.define_function(generator, "State", "term", {bins.sink.term});
   generator.include("scatter_atomic");
   generator.launch({"scatter_atomic", threads, 0, static_cast<int>(bytes)}, blocks);
-  const std::string table = copies != 0  ? fmt::format("{} copies of the bins private to a block", copies)
-                            : slots != 0 ? "popular bins private to a block"
-                                         : "no private bins";
+  const std::string table = least_bin != nullptr ? "the bins of a few rows private to a block"
+                            : slices > 1  ? fmt::format("one of {} slices of the bins private to a block", slices)
+                            : copies != 0 ? fmt::format("{} copies of the bins private to a block", copies)
+                            : slots != 0  ? "popular bins private to a block"
+                                          : "no private bins";
   return generator.finish(fmt::format("atomic scatter with {}, in {}", table, streams.describe(unroll)));
 }
 

@@ -12,7 +12,11 @@ Plan plan_scan(const Problem& problem);
 Plan plan_select(const Problem& problem);
 Plan plan_scatter(const Problem& problem, bool deterministic);
 
-/// A Write with folds that do not use the last axis: the threads of a row share them.
+/// A Write, Reduce or Scan with one long axis, and little work at each step along it.
+std::optional<Plan> plan_items(const Problem& problem);
+/// A Write over several axes, whose neighbouring rows share loads or index arithmetic.
+std::optional<Plan> plan_strips(const Problem& problem);
+/// A Write with folds that do not use one axis: the threads of a row along that axis share them.
 std::optional<Plan> plan_rows(const Problem& problem);
 /// A Write or Reduce whose operands disagree on the unit stride.
 std::optional<Plan> plan_transpose(const Problem& problem);

@@ -8,7 +8,7 @@ namespace {
 using namespace ir;
 using schedule::Access;
 
-constexpr std::int64_t pack_bytes = 16;
+constexpr std::int64_t most_pack_bytes = 16;
 constexpr std::size_t most_staged_loads = 32;
 // A batch repeats the body for each of its points, and long code takes long to compile.
 constexpr std::int64_t most_batch_operations = 1200;
@@ -39,10 +39,29 @@ Streams::Streams(const Problem& problem, Work work) : problem_(problem), work_(s
     }
   }
   width = choose_width();
+  // Narrow elements one at a time cannot keep memory busy, so rows of odd length are worth a division for each.
+  if (width == 1 && work_.has_tail && work_.packed_axes.size() > 1 && !stores_.empty() && pack_bytes() <= 2) {
+    const std::uint64_t every = mask_of(work_.packed_axes);
+    const auto suits = [&](const Access& access) {
+      return is_dense(access) || (!access.writes && (axes_of(access) & every) != every);
+    };
+    flat = std::ranges::all_of(loads_, suits) && std::ranges::all_of(stores_, suits);
+    width = choose_width();
+  }
   packs = problem.points(work_.packed_axes) / width;
 }
 
+bool Streams::is_dense(const Access& access) const {
+  std::int64_t stride = 1;
+  for (auto axis = work_.packed_axes.rbegin(); axis != work_.packed_axes.rend(); ++axis) {
+    if (access.strides[*axis] != stride) return false;
+    stride *= problem_.kernel.domain[*axis];
+  }
+  return access.offset.terms.size() == work_.packed_axes.size();
+}
+
 bool Streams::has_whole_packs(const Access& access, int lanes) const {
+  if (flat) return is_dense(access);
   const std::size_t last = work_.packed_axes.back();
   if ((access.irregular >> last & 1U) != 0 || std::abs(access.strides[last]) != 1) return false;
   return std::all_of(access.offset.terms.begin(), access.offset.terms.end(), [&](const Linear::Term& term) {
@@ -57,17 +76,16 @@ int Streams::choose_width() const {
   std::int64_t widest_element = 0;
   for (const auto* list : {&loads_, &stores_}) {
     for (const Access& access : *list) {
-      if (!access.uses(last)) continue;
+      if (flat ? !is_dense(access) : !access.uses(last)) continue;
       moving.push_back(&access);
       widest_element = std::max(widest_element, element_bytes(access));
     }
   }
   if (moving.empty()) return 1;
-  const bool any_length = work_.has_tail && work_.packed_axes.size() == 1;
   int lanes =
-      power_of_2(pack_bytes / widest_element, std::min<double>(work_.widest, most_batch_operations / operations_));
+      power_of_2(most_pack_bytes / widest_element, std::min<double>(work_.widest, most_batch_operations / operations_));
   for (; lanes > 1; lanes /= 2) {
-    if (!any_length && problem_.kernel.domain[last] % lanes != 0) continue;
+    if (!has_any_length() && problem_.kernel.domain[last] % lanes != 0) continue;
     if (std::all_of(moving.begin(), moving.end(),
                     [&](const Access* access) { return has_whole_packs(*access, lanes); }))
       break;
@@ -77,8 +95,19 @@ int Streams::choose_width() const {
 
 bool Streams::is_packable(const Access& access) const {
   if (width == 1 || !has_whole_packs(access, width) || access.strides[work_.packed_axes.back()] != 1) return false;
-  const std::int64_t first_byte = access.buffer->byte_offset + access.offset.constant * element_bytes(access);
-  return problem_.program.slots[access.buffer->slot].aligned && first_byte % (width * element_bytes(access)) == 0;
+  return starts_aligned(problem_, access, width * element_bytes(access));
+}
+
+std::int64_t Streams::loose_loads() const {
+  return std::ranges::count_if(loads_, [&](const Access& access) {
+    return width > 1 && access.uses(work_.packed_axes.back()) && !is_packable(access);
+  });
+}
+
+std::int64_t Streams::pack_bytes() const {
+  std::int64_t widest = 1;
+  for (const Access& access : loads_) widest = std::max(widest, element_bytes(access));
+  return width * widest;
 }
 
 int Streams::unroll_for(std::int64_t bytes, int most) const {
@@ -92,17 +121,23 @@ int Streams::unroll_for(std::int64_t bytes, int most) const {
   return power_of_2(most, std::min<double>(wanted, most_batch_operations / (operations_ * width)));
 }
 
-void Streams::define(Generator& generator, int unroll) {
+void Streams::define(Generator& generator, int unroll, std::int64_t sure) {
   const std::int64_t tail = problem_.points(work_.packed_axes) % width;
-  const bool any_length = work_.has_tail && work_.packed_axes.size() == 1 && width > 1;
+  const bool any_length = has_any_length() && width > 1;
   generator.constant("width", width);
   generator.constant("unroll", unroll);
+  generator.constant("sure", sure);
   generator.number("packs", packs);
   generator.number("tail", tail);
   point_ = {generator.coordinate("row", problem_.points(work_.row_axes)),
             generator.coordinate("pack", packs + (any_length ? 1 : 0)), generator.coordinate("lane", width)};
   generator.walk(work_.row_axes, point_[0].value());
-  generator.walk(work_.packed_axes, point_[1].value(), point_[2].value(), width);
+  if (flat) {
+    Graph& graph = problem_.graph;
+    generator.walk(work_.packed_axes, graph.add(graph.mul(point_[1].value(), graph.integer(width)), point_[2].value()));
+  } else {
+    generator.walk(work_.packed_axes, point_[1].value(), point_[2].value(), width);
+  }
 
   const auto singles =
       std::stable_partition(loads_.begin(), loads_.end(), [&](const Access& access) { return is_packable(access); });

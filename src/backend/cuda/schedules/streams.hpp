@@ -24,8 +24,8 @@ class Streams {
   /// A batch with about this many bytes to load, of fewer packs if the body is long.
   int unroll_for(std::int64_t bytes, int most) const;
 
-  /// Defines the constants `width` and `unroll`, the numbers `packs` and `tail`, and how `Inputs` are read.
-  void define(Generator& generator, int unroll);
+  /// Defines the constants `width`, `unroll` and `sure`, the numbers `packs` and `tail`, and how `Inputs` are read.
+  void define(Generator& generator, int unroll, std::int64_t sure = 0);
   /// Defines a function of a point, its inputs and `more`.
   void define_function(Generator& generator, std::string_view returns, std::string_view name, Generator::Body body,
                        const Variables& more = {}) const;
@@ -33,15 +33,23 @@ class Streams {
   void define_assign(Generator& generator, const Variables& more = {}, ir::Expr effects = nullptr) const;
   /// Defines `prefetch_packs`, which asks for a point's inputs to be brought into the L2 cache.
   void define_prefetch(Generator& generator) const;
+  /// How many loads move along the packs, but take their elements one by one.
+  std::int64_t loose_loads() const;
+  /// Of the widest input.
+  std::int64_t pack_bytes() const;
   double operations() const { return operations_; }
   std::string describe(int unroll) const;
 
   int width = 1;
   std::int64_t packs = 0;
+  /// Packs run on from one row into the next, and each lane finds its own coordinates.
+  bool flat = false;
 
  private:
   bool is_packable(const schedule::Access& access) const;
   bool has_whole_packs(const schedule::Access& access, int lanes) const;
+  bool is_dense(const schedule::Access& access) const;
+  bool has_any_length() const { return work_.has_tail && (flat || work_.packed_axes.size() == 1); }
   int choose_width() const;
 
   const Problem& problem_;

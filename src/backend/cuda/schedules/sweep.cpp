@@ -1,6 +1,7 @@
 // Each output against every member of one set, as in N-body sums and nearest neighbours.
 #include "backend/cuda/schedules/reduction.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
+#include "backend/cuda/schedules/unroll.hpp"
 #include "base/fail.hpp"
 
 namespace ricci::backend::cuda {

@@ -10,61 +10,98 @@ using namespace ir;
 using schedule::Access;
 
 constexpr int transpose_points = 4096;
-constexpr int transpose_waves = 2;
-constexpr int transpose_residents = 4;
+constexpr int long_side = 96;
+constexpr int transpose_waves = 4;
+constexpr int transpose_residents = 4, light_residents = 6;
 
 // Threads compute along `x`. The `crossing` loads are contiguous along `y`, and pass through shared memory.
 struct Tiling {
-  std::size_t x, y;
+  Axes x, y;
   Exprs crossing{}, direct{};
   std::int64_t width = 0, height = 0;
 };
 
-// The axis along which an access is contiguous, or nearly.
-std::optional<std::size_t> unit_axis(const Problem& problem, const Access& access) {
-  const auto axis = fastest_axis(access, joined({problem.kept, problem.folded}));
-  return access.irregular == 0 && axis && std::abs(access.strides[*axis]) <= 2 ? axis : std::nullopt;
+// The axis along which an access is contiguous, or nearly, if each point of the `common` axes counts as an element.
+std::optional<std::size_t> unit_axis(const Problem& problem, const Access& access, const Axes& common) {
+  const auto axis = fastest_axis(access, axes_in(joined({problem.kept, problem.folded}), ~mask_of(common)));
+  const bool near = axis && std::abs(access.strides[*axis]) <= 2 * problem.points(common);
+  return access.irregular == 0 && near ? axis : std::nullopt;
+}
+
+// Adds the axes that carry on from a short group in the memory of `access`, so that tiles have long sides.
+void lengthen(const Problem& problem, const Access& access, Axes& group, const Axes& taken) {
+  while (problem.points(group) < long_side) {
+    const auto next = fastest_axis(access, axes_in(problem.kept, ~mask_of(group)));
+    if (!next || (mask_of(taken) >> *next & 1U) != 0) return;
+    group.insert(group.begin(), *next);
+  }
 }
 
 // Two axes such that some access moves along each and is contiguous along that one.
-std::optional<Tiling> find_disagreement(const Problem& problem, bool reduces) {
+std::optional<Tiling> find_disagreement(const Problem& problem, bool reduces, const Axes& common) {
   for (const Access& first : problem.accesses) {
     if (reduces ? !first.in_term : !first.writes) continue;
+    const auto x = unit_axis(problem, first, common);
     for (const Access& second : problem.accesses) {
-      if (second.writes || (reduces && !second.in_term)) continue;
-      const auto x = unit_axis(problem, first), y = unit_axis(problem, second);
-      if (!x || !y || x == y || !first.uses(*y) || !second.uses(*x)) continue;
+      if (!x || second.writes || (reduces && !second.in_term)) continue;
+      const auto y = unit_axis(problem, second, common);
+      if (!y || x == y || !first.uses(*y) || !second.uses(*x)) continue;
       // An axis that is kept goes to the threads, so that each has one output.
-      return *x >= problem.kept.size() && *y < problem.kept.size() ? Tiling{*y, *x} : Tiling{*x, *y};
+      if (reduces)
+        return *x >= problem.kept.size() && *y < problem.kept.size() ? Tiling{{*y}, {*x}} : Tiling{{*x}, {*y}};
+      Tiling tiling{joined({{*x}, common}), {*y}};
+      lengthen(problem, first, tiling.x, tiling.y);
+      lengthen(problem, second, tiling.y, tiling.x);
+      return tiling;
     }
   }
   return std::nullopt;
 }
 
+// A last axis so short that its elements fill no sector.
+Axes tiny_last_axis(const Problem& problem) {
+  const std::int64_t bytes = size_of(problem.accesses.back().buffer->type) * problem.kernel.domain.back();
+  return bytes < 32 && problem.kernel.domain.back() <= 8 && problem.kept.size() > 2 ? Axes{problem.kept.back()}
+                                                                                    : Axes{};
+}
+
+void choose_sides(const Problem& problem, Tiling& tiling, std::int64_t points, std::int64_t side) {
+  const std::int64_t columns = problem.points(tiling.x), rows = problem.points(tiling.y);
+  // A short axis is taken whole, and the tile grows along the other.
+  const auto is_short = [&](std::int64_t extent) {
+    return extent < side || (extent % side != 0 && extent <= points / 32);
+  };
+  const std::int64_t height = is_short(rows) && !is_short(columns) ? rows : std::min(rows, side);
+  tiling.width = is_short(columns) ? columns : power_of_2(columns, points / height);
+  if (tiling.x.back() < problem.kept.size() && !problem.folded.empty())
+    tiling.width = power_of_2(tiling.width, block_threads);
+  tiling.height = rows * tiling.width <= points ? rows : power_of_2(rows, points / tiling.width);
+}
+
 std::optional<Tiling> find_tiling(const Problem& problem, ExprSpan roots, bool reduces) {
-  std::optional<Tiling> tiling = find_disagreement(problem, reduces);
+  Axes common;
+  std::optional<Tiling> tiling = find_disagreement(problem, reduces, common);
+  if (!tiling && !reduces) tiling = find_disagreement(problem, reduces, common = tiny_last_axis(problem));
   if (!tiling) return std::nullopt;
   const Exprs loads = separable_parts(roots, [](Expr node) { return node->op == Op::load; });
   for (const Access& access : problem.accesses) {
     if (std::count(loads.begin(), loads.end(), access.node) == 0 || access.irregular != 0) continue;
-    if (!access.uses(tiling->x) || !access.uses(tiling->y)) continue;
-    (unit_axis(problem, access) == tiling->y ? tiling->crossing : tiling->direct).push_back(access.node);
+    if ((axes_of(access) & mask_of(tiling->x)) == 0 || (axes_of(access) & mask_of(tiling->y)) == 0) continue;
+    (unit_axis(problem, access, common) == tiling->y.back() ? tiling->crossing : tiling->direct).push_back(access.node);
   }
-  const std::int64_t bytes = std::max(record_bytes(tiling->crossing), record_bytes(tiling->direct));
+  // However narrow its values are, each takes a register.
+  const std::int64_t bytes = std::max<std::int64_t>({record_bytes(tiling->crossing), record_bytes(tiling->direct),
+                                                     tiling->direct.empty() && tiling->crossing.size() == 1 ? 2 : 4});
   const double operations = schedule::operation_count(roots);
   if (tiling->crossing.empty() || bytes > 32 || operations > 300) return std::nullopt;
 
   const bool plenty = volume(problem.kernel.domain) >= problem.resident_threads() * 8;
-  const std::int64_t points = bytes <= 4 && operations <= 75 && plenty ? transpose_points : transpose_points / 4;
+  const std::int64_t points =
+      operations <= 75 && plenty
+          ? power_of_2(2 * transpose_points, std::max(4 * transpose_points / bytes, std::int64_t{1024}))
+          : transpose_points / 4;
   // Stores suffer more from ragged ends than loads, so a tile that is written is wide rather than square.
-  const std::int64_t side = points == transpose_points && (reduces || bytes < 4) ? 64 : 32;
-  const std::int64_t columns = problem.kernel.domain[tiling->x], rows = problem.kernel.domain[tiling->y];
-  // A short axis is taken whole, and the tile grows along the other.
-  tiling->width = columns < side
-                      ? columns
-                      : power_of_2(std::min(columns, points / std::min(rows, side)), points / std::min(rows, side));
-  if (reduces) tiling->width = power_of_2(tiling->width, block_threads);
-  tiling->height = std::min(rows, points / tiling->width);
+  choose_sides(problem, *tiling, points, points >= transpose_points && (reduces || bytes < 4) ? 64 : 32);
   // Smaller matrices would leave threads idle, and lie within a few cache lines anyway.
   return tiling->width * tiling->height >= block_threads ? tiling : std::nullopt;
 }
@@ -72,15 +109,18 @@ std::optional<Tiling> find_tiling(const Problem& problem, ExprSpan roots, bool r
 // Defines what kernels/transpose.cuh needs, and gives the parameters of a body and its staged values.
 std::pair<Variables, std::vector<Staged>> define_tile(Generator& generator, const Problem& problem,
                                                       const Tiling& tiling) {
-  const std::uint64_t rest = ~mask_of({tiling.x, tiling.y});
+  const std::uint64_t rest = ~mask_of(joined({tiling.x, tiling.y}));
   Variables point = {generator.walking("batch", axes_in(problem.kept, rest)),
-                     generator.walking("step", axes_in(problem.folded, rest)), generator.walking("y", {tiling.y}),
-                     generator.walking("x", {tiling.x})};
+                     generator.walking("step", axes_in(problem.folded, rest)), generator.walking("y", tiling.y),
+                     generator.walking("x", tiling.x)};
   generator.constant("threads", block_threads);
   generator.constant("tile_width", tiling.width);
   generator.constant("tile_height", tiling.height);
-  generator.number("width", problem.kernel.domain[tiling.x]);
-  generator.number("height", problem.kernel.domain[tiling.y]);
+  // A second copy of the body, with no tests, pays in large work that moves few bytes for each point.
+  const bool few_bytes = !problem.folded.empty() || record_bytes(tiling.crossing) == 1;
+  generator.constant("has_whole_tiles", few_bytes && tiling.width * tiling.height > transpose_points / 4);
+  generator.number("width", problem.points(tiling.x));
+  generator.number("height", problem.points(tiling.y));
   std::vector<Staged> staged = {stage(generator, "Crossing", "crossing", tiling.crossing),
                                 stage(generator, "Direct", "direct", tiling.direct)};
   generator.function("Crossing", "read_crossing", point, {tiling.crossing});
@@ -88,6 +128,10 @@ std::pair<Variables, std::vector<Staged>> define_tile(Generator& generator, cons
   generator.include("transpose");
   point.insert(point.end(), {staged[0].record, staged[1].record});
   return {point, staged};
+}
+
+int residents(const Tiling& tiling) {
+  return transpose_residents - (tiling.width * tiling.height > transpose_points ? 1 : 0);
 }
 
 std::string describe(const Tiling& tiling) {
@@ -108,13 +152,12 @@ std::optional<Plan> transpose_write(const Problem& problem, const Write& write) 
   const auto is_ragged = [&](std::int64_t stride) {
     return std::abs(stride) > 1 && stride * size_of(store.buffer->type) % 32 != 0;
   };
-  generator.constant("turns",
-                     tiling->width >= 32 && std::any_of(store.strides.begin(), store.strides.end(), is_ragged));
+  generator.constant("turns", std::any_of(store.strides.begin(), store.strides.end(), is_ragged));
   generator.include("transpose_map");
-  const auto& domain = problem.kernel.domain;
-  const std::int64_t tiles = ceil_div(domain[tiling->x], tiling->width) * ceil_div(domain[tiling->y], tiling->height);
-  generator.launch({"transpose_map", block_threads, transpose_residents},
-                   volume(domain) / domain[tiling->x] / domain[tiling->y] * tiles);
+  const std::int64_t columns = problem.points(tiling->x), rows = problem.points(tiling->y);
+  const std::int64_t tiles = ceil_div(columns, tiling->width) * ceil_div(rows, tiling->height);
+  generator.launch({"transpose_map", block_threads, residents(*tiling)},
+                   volume(problem.kernel.domain) / columns / rows * tiles);
   return generator.finish("elementwise, " + describe(*tiling));
 }
 
@@ -122,14 +165,15 @@ std::optional<Plan> transpose_reduce(const Problem& problem, const Reduce& reduc
   const std::optional<Tiling> tiling = find_tiling(problem, reduce.term, true);
   if (!tiling || !reduce.monoid.traits.commutative || record_bytes(reduce.monoid.identity->operands) > 16)
     return std::nullopt;
-  const bool keeps_x = tiling->x < problem.kept.size(), keeps_y = tiling->y < problem.kept.size();
-  const std::uint64_t rest = ~mask_of({tiling->x, tiling->y});
+  const std::size_t x = tiling->x[0], y = tiling->y[0];
+  const bool keeps_x = x < problem.kept.size(), keeps_y = y < problem.kept.size();
+  const std::uint64_t rest = ~mask_of({x, y});
   Axes outputs = axes_in(problem.kept, rest);
   std::int64_t blocks = problem.points(outputs), tiles = problem.points(axes_in(problem.folded, rest));
-  if (keeps_y) outputs.push_back(tiling->y);
-  if (keeps_x) outputs.push_back(tiling->x);
-  (keeps_y ? blocks : tiles) *= ceil_div(problem.kernel.domain[tiling->y], tiling->height);
-  (keeps_x ? blocks : tiles) *= ceil_div(problem.kernel.domain[tiling->x], tiling->width);
+  if (keeps_y) outputs.push_back(y);
+  if (keeps_x) outputs.push_back(x);
+  (keeps_y ? blocks : tiles) *= ceil_div(problem.kernel.domain[y], tiling->height);
+  (keeps_x ? blocks : tiles) *= ceil_div(problem.kernel.domain[x], tiling->width);
 
   if (tiles >> 30 != 0) return std::nullopt;
 
@@ -137,14 +181,18 @@ std::optional<Plan> transpose_reduce(const Problem& problem, const Reduce& reduc
   Generator& generator = reduction.generator;
   const auto [parameters, staged] = define_tile(generator, problem, *tiling);
   generator.function("State", "term", parameters, {with_staged(problem.graph, reduce.term, staged)});
+  generator.constant("turns", 0);
   generator.constant("keeps_x", keeps_x);
   generator.constant("keeps_y", keeps_y);
   generator.constant("columns", keeps_x ? tiling->width : 1);
   generator.constant("depth", block_threads / (keeps_x ? tiling->width : 1));
   generator.number("tiles", tiles);
   generator.include("layers");
+  const bool is_light =
+      !keeps_y && reduction.state_bytes <= 4 && tiling->crossing.size() + tiling->direct.size() <= 2 &&
+      tiling->width * tiling->height == transpose_points && schedule::operation_count(reduce.term) <= 32;
   const std::int64_t wanted = transpose_waves * problem.resident_threads() / block_threads / blocks;
-  return reduction.finish({"transpose_reduce", block_threads, transpose_residents}, blocks,
+  return reduction.finish({"transpose_reduce", block_threads, is_light ? light_residents : residents(*tiling)}, blocks,
                           reduction.affordable_splits(std::min(wanted, tiles / 2)), "reduction " + describe(*tiling));
 }
 

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/schedules/reduction.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
+#include "backend/cuda/schedules/unroll.hpp"
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
 
@@ -16,6 +17,7 @@ constexpr int window_rows = 4;
 constexpr int window_threads = 256;
 constexpr int window_unrolled_operations = 4000;
 constexpr int most_unrolled_taps = 64;
+constexpr int fewest_taps_down = 16, narrowest_window = 24;
 constexpr int held_bytes = 320;
 constexpr int window_columns = 4;  // neighbours in a thread, which it reads 16 bytes at a time
 
@@ -75,9 +77,16 @@ std::optional<Plan> plan_window(const Problem& problem) {
   if (problem.kept.empty() || !reduce.monoid.traits.commutative) return std::nullopt;
   const std::int64_t width = problem.kernel.domain[problem.kept.back()];
   const Exprs order = postorder(reduce.term);
-  if (width < 24 || order.size() > 400) return std::nullopt;
+  if (width < narrowest_window || order.size() > 400) return std::nullopt;
   const std::vector<Linear> sums = index_sums(reduce.term);
   const Shift across = find_shift(problem, sums, problem.kept.back(), problem.kept.size() == 1 ? 4096 : 128, {});
+  // A window that moves only down the rows finds them merged into one axis.
+  const Shift far = across.tap.empty() ? find_shift(problem, sums, problem.kept.back(), width, {}) : Shift{};
+  if (std::abs(far.dilation) >= narrowest_window && width % far.dilation == 0 && problem.kernel.domain.size() < 64) {
+    return plan_window(Problem(problem, split_axis(problem, problem.kept.back(), std::abs(far.dilation))));
+  }
+  // With no taps across, a small window shares as much in a strip.
+  if (across.tap.empty() && problem.points(problem.folded) < fewest_taps_down) return std::nullopt;
   Shift down = problem.kept.size() > 1 ? Shift{{problem.kept[problem.kept.size() - 2]}} : Shift{};
   for (std::size_t k = problem.kept.size() - 1; k-- > 0 && down.tap.empty();) {
     if (const Shift shift = find_shift(problem, sums, k, 64, across.tap); !shift.tap.empty()) down = shift;
