@@ -113,9 +113,9 @@ std::optional<Plan> plan_strips(const Problem& problem) {
   if (!strips || streams.flat) return std::nullopt;
   const auto [axis, gap] = *strips;
   const std::int64_t rows = domain[axis] / gap;
-  const std::int64_t most =
-      power_of_2(streams.width > 1 ? strip_rows / 2 : strip_rows,
-                 std::min<double>(most_strip_operations / streams.operations(), most_strip_loads / accesses));
+  const std::int64_t most = power_of_2(
+      streams.width > 1 ? strip_rows / 2 : strip_rows,
+      std::min<double>(most_strip_operations / streams.operations(), most_strip_loads / static_cast<double>(accesses)));
   // The last strip repeats work, so a short axis is divided evenly.
   const std::int64_t count = rows < 8 * most && gap == 1 ? ceil_div(rows, ceil_div(rows, most)) : most;
   if (count < 2 || (gap > 1 && rows < 8 * count)) return std::nullopt;
