@@ -259,11 +259,19 @@ WORKLOADS = [
 
 
 WITH_GRADIENTS = ("bdot", "xlogy-transposed", "conv7", "softmax", "distance-l1", "gauss-sum")
-WORKLOADS += [
-    replace(work, name=work.name + "+grad", numpy=None, backward=True)
-    for work in WORKLOADS
-    if work.name in WITH_GRADIENTS
-]
+
+
+def with_gradient(work: Workload) -> Workload:
+    def fewer_points() -> dict[
+        str, torch.Tensor
+    ]:  # the peers keep all pairs for the backward pass, and run out of memory
+        return {name: x[:32768].clone() for name, x in work.inputs().items()}
+
+    inputs = fewer_points if work.name == "gauss-sum" else work.inputs
+    return replace(work, name=work.name + "+grad", inputs=inputs, numpy=None, backward=True)
+
+
+WORKLOADS += [with_gradient(work) for work in WORKLOADS if work.name in WITH_GRADIENTS]
 
 
 def drain(result: Any) -> None:
