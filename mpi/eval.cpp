@@ -172,7 +172,8 @@ class Call {
     if (!state_.updated.empty()) find_overlaps(program, store);
     group_.together([&] {
       transform::remove_dead_kernels(program);
-      transform::fuse(program, backend.fuses_rows());
+      // A column may be split among the ranks.
+      transform::fuse(program, backend.fuses_rows() ? transform::Sweeps::rows : transform::Sweeps::none);
     });
     group_.require_same(outline(program), "the program's functions, or the strides of the arrays that are not sharded");
     Splitter(group_, program, store).run();
