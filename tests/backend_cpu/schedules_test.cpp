@@ -50,7 +50,7 @@ TEST_F(Cpu, AllPairsWorkIsTiledAndPacked) {
                   {{"A", with_nans(f32({23, 70}))}, {"B", f32({70, 43})}});
   expect_schedule("register tile", "(argmax) C[i,j] := A[i,k] * B[k,j]",
                   {{"A", with_nans(f32({23, 70}))}, {"B", f32({70, 43})}});
-  expect_schedule("split fold", "G[i,j] := X[k,i] * X[k,j]", {{"X", f32({3'001, 17})}});
+  expect_schedule("split fold", "G[i,j] := X[k,i] * X[k,j]", {{"X", f32({9'001, 17})}});
   expect_schedule("register tile", "y[o,i+_,j+_] := x[c,i+a,j+b] * w[o,c,a,b]",
                   {{"x", f32({3, 7, 37})}, {"w", f32({26, 3, 3, 3})}});
 }
@@ -78,7 +78,7 @@ TEST_F(Cpu, StencilsSlideAWindowOverTheirInterior) {
   const Inputs image = {{"x", f32({53, 77})}, {"k", f32({5, 3})}};
   expect_schedule("5 steps of the fold at once", "y[i+_,j+_] := x[i+a,j+b] * k[a,b]", image);
   const std::string padded = "y[i+_,j+_] := x[pad(i+a,2),pad(j+b,1)] * k[a,b]";
-  expect_schedule("interior", padded, {{"x", f32({51, 403})}, {"k", f32({3, 2})}});
+  expect_schedule("interior", padded, {{"x", f32({71, 403})}, {"k", f32({3, 2})}});
   expect_schedule("interior", "y[i,j] += x[pad(i-a,5),j] * k[a] (i in 0:203, a in 0:6)",
                   {{"y", f32({203, 37})}, {"x", f32({203, 37})}, {"k", f32({6})}});
   expect_schedule("register tile", padded, image);

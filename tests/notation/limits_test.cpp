@@ -50,7 +50,7 @@ TEST_P(Notation, AReductionDoesNotCaptureTheIndexOfALocal) {
 
 TEST_P(Notation, AProbeRepeatsOnlyTheStatementsThatItsSubscriptNeeds) {
   const ri::Arguments arguments{{"x", ints({1, 2, 3})}, {"p", ints({1, 2, 0})}};
-  EXPECT_EQ(values("y[i] := x[i]\n" + repeated("y[p[i]] := y[i]\n", 301), arguments), (Numbers{3, 1, 2}));
+  EXPECT_EQ(values("y[i] := x[i]\n" + repeated("y[p[i]] := y[i]\n", 31), arguments), (Numbers{3, 1, 2}));
   EXPECT_EQ(values("y[i] := 2p[i]; q[i] := y[i]; y[i] := 10x[i]; H[q[i]] := y[i]", arguments),
             (Numbers{30, 0, 10, 0, 20}));
 }

@@ -99,8 +99,8 @@ constexpr Wide quarter = 1.57079632679489661923L;
   {#name, ri::detail::special::name, bound, {__VA_ARGS__}, [](const Point& a) { return formula; }}
 const Entry entries[] = {
     ENTRY(hermite, 16, hermite(a[0], a[1]), degree, {-20, 20}),
-    ENTRY(laguerre, 256, laguerre(a[0], 0, a[1]), degree, radius),
-    ENTRY(assoc_laguerre, 256, laguerre(a[0], a[1], a[2]), degree, degree, radius),
+    ENTRY(laguerre, 32, laguerre(a[0], 0, a[1]), degree, radius),
+    ENTRY(assoc_laguerre, 32, laguerre(a[0], a[1], a[2]), degree, degree, radius),
     ENTRY(legendre, 16, legendre(a[0], 0, a[1]), degree, unit),
     ENTRY(assoc_legendre, 32, legendre(a[0], a[1], a[2]), degree, degree, unit),
     ENTRY(sph_legendre, 1024, spherical_legendre(a[0], a[1], a[2]), degree, degree, {0, 3.14}),

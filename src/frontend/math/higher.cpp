@@ -38,18 +38,24 @@ struct Higher {
     return where(defined, value, T(not_a_number));
   }
 
-  /// Term `count` of p(k + 1) = next(k, p(k), p(k - 1)), from p(0) = first and p(-1) = 0. Large terms are scaled down
-  /// on the way, or a result that overflows would be the NaN of two infinities' difference.
+  /// Term `count` of a linear recurrence from `first`, where `next(k, p, q)` gives term k + 1 and its companion, from
+  /// term k and its own. The first companion is 0. Large terms are scaled down on the way, or a result that overflows
+  /// would be the NaN of two infinities' difference.
   template <class Next>
-  static T recurrence(T count, T first, Next next) {
+  static T paired_recurrence(T count, T first, Next next) {
     using State = std::tuple<T, T, T>;
-    const auto [last, previous, scale] = repeat(count, State{first, T(0), T(1)}, [&](T k, State state) {
+    const auto [last, companion, scale] = repeat(count, State{first, T(0), T(1)}, [&](T k, State state) {
       const auto [p, q, so_far] = state;
-      const T term = next(k, p, where(abs(p) == infinity, T(0), q));
+      const auto [term, beside] = next(k, p, where(abs(p) == infinity, T(0), q));
       const T factor = where(abs(term) > 0x1p200, T(0x1p-200), T(1));
-      return State{term * factor, p * factor, so_far / factor};
+      return State{term * factor, beside * factor, so_far / factor};
     });
     return last * where(both(last == 0, scale == infinity), T(1), scale);
+  }
+  /// For p(k + 1) = next(k, p(k), p(k - 1)).
+  template <class Next>
+  static T recurrence(T count, T first, Next next) {
+    return paired_recurrence(count, first, [&](T k, T p, T q) { return Pair{next(k, p, q), p}; });
   }
   /// 1, in the type of `model`.
   static T one(T model) { return where(model == model, T(1), model); }
@@ -59,8 +65,12 @@ struct Higher {
   }
   static T laguerre(T n, T x) { return assoc_laguerre(n, T(0), x); }
   static T assoc_laguerre(T n, T m, T x) {
-    const auto next = [&](T k, T p, T q) { return ((2 * k + 1 + m - x) * p - (k + m) * q) / (k + 1); };
-    return only_if(is_degree(n), recurrence(n, one(x), next));
+    // Near 0 the terms hardly differ, so it is their differences that are carried.
+    const auto next = [&](T k, T p, T rise) {
+      const T step = ((k + m) * where(k == 0, p, rise) - x * p) / (k + 1);
+      return Pair{where(abs(p) == infinity, step, p + step), step};
+    };
+    return only_if(is_degree(n), paired_recurrence(n, one(x), next));
   }
 
   /// Raises the degree of P(m, m), which is `first`, to l.
