@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Two neighbours of each access pattern in peers.py, with other expressions, shapes and types. Run it as peers.py."""
+"""Neighbours of each access pattern in peers.py, with other expressions, shapes and types. Run it as peers.py."""
 
 import sys
 from collections.abc import Callable
@@ -38,6 +38,20 @@ def scatter(name: str, count: int) -> Workload:
         return module.bincount(bin, w * w, count)
 
     return Workload(name, f"H[bin[k] in 0:{count}] := w[k]^2", bins(count), eager, eager, xla, counted)
+
+
+def segment_sum() -> Workload:
+    def inputs() -> dict[str, torch.Tensor]:
+        w = rand((100_003, 33), (3_000_017, 33))
+        return {"bin": torch.randint(301, w.shape[:1], device=DEVICE), "w": w}
+
+    def eager(bin: Any, w: Any) -> Any:
+        return torch.zeros(301, 33, device=DEVICE).index_add_(0, bin, w)
+
+    def xla(bin: Any, w: Any) -> Any:
+        return jnp.zeros((301, 33), w.dtype).at[bin].add(w)
+
+    return Workload("segment-sum", "H[bin[k] in 0:301, d] := w[k,d]", inputs, eager, eager, xla)
 
 
 def layer_norm(m: Any, x: Any) -> Any:
@@ -88,6 +102,7 @@ NEIGHBOURS = [
     ),
     scatter("scatter-5", 5),
     scatter("scatter-1m", 1_000_003),
+    segment_sum(),
     alike(
         "layer-norm",
         "m[i] := mean[j](x[i,j]); v[i] := mean[j]((x[i,j] - m[i])^2); y[i,j] := (x[i,j] - m[i]) / sqrt(v[i] + 1e-5)",
