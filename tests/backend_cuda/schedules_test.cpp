@@ -151,9 +151,8 @@ TEST(CudaCompiler, ThousandsOfLoadsTakeNoArgumentsAndAreRight) {
   for (int shift = 1; shift < 1000; ++shift) text += " + x[i+" + std::to_string(shift) + "]";
   const ri::Array x = support::whole_numbers({1500}, ri::float32);
   EXPECT_EQ(ri::Kernel(text).with({.device = ri::cuda()}).explain(x.to(ri::cpu())).find("a.s100"), std::string::npos);
-  support::expect_as_on_reference([&](ri::Device device) {
-    return std::vector{ri::eval(text, {{"x", x.to(device)}})};
-  });
+  support::expect_as_on_reference(
+      [&](ri::Device device) { return std::vector{ri::eval(text, {{"x", x.to(device)}})}; });
 }
 
 TEST(CudaLibrary, MultipliesComplexMatricesAndTwoBatchAxes) {

@@ -230,7 +230,7 @@ struct Pack {
 };
 
 template <int count, class T, class Record>
-INLINE void load_pack(const T* from, Record* records, T Record::*field) {
+INLINE void load_pack(const T* from, Record* records, T Record::* field) {
   if constexpr (count == 1) {
     records->*field = *from;
   } else {
@@ -241,7 +241,7 @@ INLINE void load_pack(const T* from, Record* records, T Record::*field) {
 }
 
 template <int count, class T, class Record>
-INLINE void store_pack(T* to, const Record* records, T Record::*field) {
+INLINE void store_pack(T* to, const Record* records, T Record::* field) {
   if constexpr (count == 1) {
     *to = records->*field;
   } else {
