@@ -10,9 +10,10 @@ ROW, LABELS, PANEL, OCTAVE, TOP = 20, 150, 330, 48, 40
 
 
 def ratios(page: str, heading: str) -> dict[str, float]:
-    """Each workload's entry in the Ratio column of the table under a heading."""
+    """Each workload's entry in the Ratio column of the first table under a heading."""
     section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    header, _, *rows = [line.strip("| ").split(" | ") for line in re.findall(r"^\|.*", section, re.MULTILINE)]
+    table = re.findall(r"(?:^\|.*\n)+", section, re.MULTILINE)[0]
+    header, _, *rows = [line.strip("| ").split(" | ") for line in table.splitlines()]
     return {row[0]: float(row[header.index("Ratio")].strip("*")) for row in rows}
 
 
