@@ -7,7 +7,7 @@ namespace ricci::backend::cuda {
 
 /// Afterwards 64-bit arithmetic whose values fit is done in 32 bits; division by a size above `largest_constant` is a
 /// multiplication; and signed arithmetic never overflows, because whatever might is unsigned. The kernel's index at
-/// each position becomes `indices[position]`.
+/// each position becomes `indices[position]`. A round trip through bfloat16 becomes integer arithmetic too.
 ir::Exprs lower_integers(ir::Graph& graph, ir::ExprSpan roots, ir::ExprSpan indices, std::int64_t largest_constant);
 
 }  // namespace ricci::backend::cuda

@@ -1,4 +1,4 @@
-// Elementwise work.
+// Elementwise work, a point or a strip of rows at a time.
 #include <numeric>
 
 #include "backend/cuda/schedules/schedules.hpp"

@@ -81,8 +81,8 @@ void choose_threads(const Problem& problem, Pairs& pairs) {
   pairs.rows.threads = static_cast<int>(down);
   pairs.columns.threads = static_cast<int>(std::min({wide, most / down, 8 * side}));
   const std::int64_t wanted = interleaved ? pairs_batch : 1;
-  pairs.batches = 1;
-  pairs.batches = static_cast<int>(std::min(batches, std::max<std::int64_t>(wanted, block_threads / pairs.threads())));
+  const std::int64_t room = block_threads / (pairs.rows.threads * pairs.columns.threads);
+  pairs.batches = static_cast<int>(std::min(batches, std::max(wanted, room)));
 }
 
 std::int64_t count_blocks(const Problem& problem, const Pairs& pairs) {
@@ -167,8 +167,8 @@ std::optional<Variables> define_tiles(Generator& generator, const Problem& probl
   if (!choose_tile(problem, pairs, record_bytes(term), operations)) return std::nullopt;
 
   const Variable batch = generator.walking("batch", pairs.batch), row = generator.walking("row", pairs.rows.axes);
-  const Variable column = generator.walking("column", pairs.columns.axes),
-                 step = generator.walking("step", problem.folded);
+  const Variable column = generator.walking("column", pairs.columns.axes);
+  const Variable step = generator.walking("step", problem.folded);
   generator.function("RowValues", "read_row", {batch, row, step}, {pairs.rows.values});
   generator.function("ColumnValues", "read_column", {batch, column, step}, {pairs.columns.values});
   generator.function(state, "term", {batch, row, column, step, staged[0].record, staged[1].record}, {term});
@@ -203,8 +203,8 @@ std::optional<Plan> plan_pairs(const Problem& problem) {
   Reduction reduction(problem, joined({pairs->batch, pairs->rows.axes, pairs->columns.axes}));
   if (!define_tiles(reduction.generator, problem, *pairs, "State")) return std::nullopt;
 
-  const std::int64_t blocks = count_blocks(problem, *pairs),
-                     chunks = ceil_div(problem.points(problem.folded), pairs->steps);
+  const std::int64_t blocks = count_blocks(problem, *pairs);
+  const std::int64_t chunks = ceil_div(problem.points(problem.folded), pairs->steps);
   const std::int64_t wanted = std::min(2 * std::int64_t{problem.chip.multiprocessors} / blocks, chunks / 8);
   const std::int64_t run = ceil_div(chunks, reduction.affordable_splits(wanted));
   reduction.generator.number("run", run * pairs->steps);

@@ -15,7 +15,7 @@ constexpr int across_columns = 32;
 constexpr int short_term = 16, short_term_residents = 4;
 // Outputs that are interleaved with the rows are read in whole lines only by this many threads together.
 constexpr int interleaved_threads = 128;
-// Where that leaves multiprocessors without a block, blocks are narrower and deeper.
+// Where few points and few outputs would leave multiprocessors idle, blocks are narrower and deeper.
 constexpr int small_columns = 16;
 constexpr int small_threads = 512;
 // A split costs a launch, so it must save each thread more than this many batches.

@@ -59,8 +59,8 @@ Plan plan_scan(const Problem& problem) {
                   {problem.folded, problem.kept, scan.term, scan.assignments, along ? 16 : 1, true, combining});
   const int scale = along && streams.packs >= long_scan ? 2 : 1;
   int unroll = streams.unroll_for(std::int64_t{scale} * scan_batch_bytes,
-                                  scale * power_of_2(rows > 1 && streams.width == 1 ? 16 : 8, 64 / state_bytes)),
-      lanes = 32;
+                                  scale * power_of_2(rows > 1 && streams.width == 1 ? 16 : 8, 64 / state_bytes));
+  int lanes = 32;
   if (rows > 1) {
     lanes = along ? power_of_2(streams.packs, 32) : 1;
     unroll = power_of_2(ceil_div(streams.packs, lanes), unroll);

@@ -1,3 +1,4 @@
+// Scatters: by atomics where terms may meet in any order, and otherwise by a stable sort.
 #include "backend/cuda/schedules/schedules.hpp"
 #include "backend/cuda/schedules/streams.hpp"
 #include "base/fail.hpp"
@@ -13,7 +14,7 @@ constexpr int most_copies = 32;
 // Reading the points this many times over costs less than an atomic on memory for each.
 constexpr int most_slices = 4;
 constexpr int moving_run = 1 << 14;
-constexpr int table_bytes = 36864;
+constexpr int table_bytes = 36864, least_points_for_table = 16384;
 constexpr int sorted_share = 512, sort_threads = 128, sort_digits = 256;
 
 // A Scatter's bins, numbered in row-major order.
@@ -105,7 +106,7 @@ Table choose_table(const Problem& problem, const Bins& all, std::int64_t state_b
   const std::int64_t bins = all.count();
   const std::int64_t points = problem.points(problem.kept), most = problem.chip.most_shared_bytes;
   const std::int64_t padding = 4 * state_bytes + 16;
-  if (points < 16384 || bins >> 31 != 0) return {0, 0, padding};
+  if (points < least_points_for_table || bins >> 31 != 0) return {0, 0, padding};
   if (bins * state_bytes > table_bytes) {
     if (const std::optional<Table> moving = moving_table(problem, all, state_bytes)) return *moving;
   }

@@ -15,7 +15,7 @@ ir::Kernel without_short_folds(const Problem& problem);
 
 /// A Write, Reduce or Scan as a Write over `outer`, which are some of its kept axes. It must have no effects.
 ir::Kernel unroll_other_axes(const Problem& problem, const Axes& outer);
-/// That for a Reduce over so few terms that one thread had best take them all.
+/// A Reduce as such a Write over all its kept axes, if it has so few terms that one thread had best take them all.
 std::optional<ir::Kernel> unroll_short_reduction(const Problem& problem);
 
 /// The kernel with `axis` as two, of which the second has this extent, which divides the axis's.
