@@ -13,6 +13,8 @@ namespace {
 
 using runtime::backend_of;
 
+constexpr std::string_view not_a_device = "is not a device; use auto, cpu, cuda, cuda:N or reference";
+
 std::optional<Device> named_device(std::string_view name) {
   for (const Target target : {Target::reference, Target::cpu, Target::cuda}) {
     if (name == to_string(target)) return Device(target);
@@ -72,8 +74,7 @@ Device parse_device(std::string_view name) {
   if (automatic) name = requested_device();
   if (name == "auto") return best_device();
   if (const std::optional<Device> named = named_device(name)) return *named;
-  fail(ErrorKind::device, "{}'{}' is not a device; use auto, cpu, cuda, cuda:N or reference",
-       automatic ? "RICCI_DEVICE=" : "", name);
+  fail(ErrorKind::device, "{}'{}' {}", automatic ? "RICCI_DEVICE=" : "", name, not_a_device);
 }
 
 void synchronize(Device device) { backend_of(device).synchronize(device); }
@@ -88,8 +89,7 @@ std::string doctor() {
   text += fmt::format("kernel cache: {}{}{}\n", cache.directory,
                       cache.problem.empty() ? "" : "; not saving kernels: ", cache.problem);
   if (requested_device() != "auto" && !named_device(requested_device())) {
-    text += fmt::format("RICCI_DEVICE='{}' is not a device; use auto, cpu, cuda, cuda:N or reference\n",
-                        requested_device());
+    text += fmt::format("RICCI_DEVICE='{}' {}\n", requested_device(), not_a_device);
   }
   return text + fmt::format("best device: {}\n", to_string(best_device()));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/evaluate.hpp"
 #include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "transform/passes.hpp"
@@ -58,7 +59,7 @@ std::vector<Linear> facts_from(Expr condition, bool truth) {
         if (!operands[arm]->is_constant() || (operands[arm]->bits != 0) == holds) continue;
         pending.insert(pending.end(), {{operands[0], arm == 2}, {operands[3 - arm], holds}});
       }
-    } else if (node->op == Op::prim && node->prim >= Prim::lt && operands[0]->type == ir::Type::int64) {
+    } else if (node->op == Op::prim && ir::is_comparison(node->prim) && operands[0]->type == ir::Type::int64) {
       const Linear a = ir::linear_form(operands[0]), b = ir::linear_form(operands[1]);
       if (!is_modest(a) || !is_modest(b)) continue;
       if (node->is(Prim::lt) || node->is(Prim::le)) {

@@ -144,6 +144,14 @@ TEST(NotationErrors, RefuseTextThatIsNoProgram) {
   EXPECT_ERROR(type, ri::Kernel("y := 18446744073709551616"), "too large");
 }
 
+TEST(NotationErrors, RefuseHugeNumbersButNotTinyOnes) {
+  const std::string padding(400, '0');
+  for (const std::string& huge : std::vector<std::string>{"1e400", "1" + padding + ".0", "1" + padding + "e-1"})
+    EXPECT_ERROR(type, ri::Kernel("y := " + huge), "too large");
+  for (const std::string& tiny : std::vector<std::string>{"1e-400", "0." + padding + "1", "0." + padding + "1e+1"})
+    EXPECT_EQ(ri::eval("y := " + tiny, {}, {.device = ri::reference()}).item<double>(), 0) << tiny;
+}
+
 TEST(NotationErrors, ReportAnUnusedArgumentLast) {
   const ri::Array x = zeros({5});
   EXPECT_ERROR(name, ri::eval("s := x[i]", {{"x", x}, {"w", x}}), "never uses the argument w");

@@ -88,13 +88,12 @@ class AffineReader {
       return part.is(Kind::local) || part.is(Kind::reduction) || part.is(Kind::block);
     };
     const auto varies = [](const Node& part) {
-      return part.is(Kind::index) || part.is(Kind::element) || part.is(Kind::blank);
+      return part.is(Kind::index) || part.is(Kind::element) || part.is(Kind::blank) || part.is_wrap();
     };
     if (any_under(node, opaque)) return std::nullopt;
     const Affine offset{.offsets = {{&node, 1}}};
     if (node.is(Kind::element)) return offset;
-    if (any_under(node, varies) || any_under(node, [](const Node& part) { return part.is_wrap(); }))
-      return std::nullopt;
+    if (any_under(node, varies)) return std::nullopt;
     const ir::Expr value = Evaluator(analysis_).integer(node, axis_);
     return value->is_constant() ? Affine{.constant = value->integer()} : offset;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 
 namespace ricci::notation {
 namespace {
@@ -88,10 +89,11 @@ Node as_cast_if_typed(Node call) {
 }
 
 // Whether a number that is out of a double's range is so by being too near to zero.
-bool is_tiny(std::string_view digits) {
-  const std::size_t exponent = digits.find_first_of("eE");
-  return exponent == std::string_view::npos ? digits.find_first_not_of('0') == digits.find('.')
-                                            : digits[exponent + 1] == '-';
+bool is_tiny(const std::string& digits) {
+  const std::size_t mark = std::min(digits.find_first_of("eE"), digits.size());
+  const long long exponent = mark < digits.size() ? std::strtoll(&digits[mark + 1], nullptr, 10) : 0;
+  const auto point = static_cast<long long>(std::min(digits.find('.'), mark));
+  return exponent < static_cast<long long>(digits.find_first_not_of("0.")) - point;
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ class Resolver {
     for (std::optional<Node>* option : {&statement_.init, &statement_.pad}) {
       if (*option) bind(**option, {});
     }
-    for (GivenRange& given : statement_.ranges) bind_range(given.range, {});
+    for (GivenRange& given : statement_.ranges) bind_range(given.range);
     collect_ranges();
 
     if (statement_.updates()) read(statement_.left, false);
@@ -157,7 +157,7 @@ class Resolver {
     if (node.is(Kind::within)) {
       if (!makes_axis) refuse(node, "only a new axis, on the left of :=, takes a range here");
       bind(node.children[0], where);
-      bind_range(node.children[1], {});
+      bind_range(node.children[1]);
     } else if (node.is_pad()) {
       if (left) refuse(node, "padding cannot be written to: use clamp, or a longer array");
       if (node.children.size() != 2 && node.children.size() != 3) {
@@ -178,8 +178,8 @@ class Resolver {
     }
   }
 
-  void bind_range(Node& range, const Where& where) {
-    for (Node& child : range.children) bind(child, where);
+  void bind_range(Node& range) {
+    for (Node& child : range.children) bind(child, {});
   }
 
   void bind_reduction(Node& node, const Where& where) {

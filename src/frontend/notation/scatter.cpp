@@ -95,9 +95,9 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
   const ir::Exprs each = graph_.indices(0, shape);
   evaluator_.enter_kernel({});
   for (std::size_t k = 0; k < left_.size(); ++k) {
-    const std::size_t id = left_[k].bare ? left_[k].affine->indices[0].atom : 0;
-    if (left_[k].bare)
-      evaluator_.bind(id, graph_.sub(each[k], graph_.size(analysis_.range(id).first - left_[k].axis->first)));
+    if (!left_[k].bare) continue;
+    const std::size_t id = left_[k].affine->indices[0].atom;
+    evaluator_.bind(id, graph_.sub(each[k], graph_.size(analysis_.range(id).first - left_[k].axis->first)));
   }
   how = reducing();
   if (how.init) evaluator_.require_fit(*how.init, trace::type_of(term), statement_.init->place);

@@ -151,7 +151,7 @@ class ReverseMode {
     const Exprs& current = accounts[buffer.slot].current;
     if (current.empty()) return nullptr;
     const Expr value = ir::substitute(graph_, current[static_cast<std::size_t>(part_of(buffer))], {0, subscripts});
-    return graph_.cast(value, ir::is_half(buffer.type) ? ir::Type::float32 : buffer.type);
+    return graph_.cast(value, adjoint_type(buffer.type));
   }
 
   static std::vector<ir::Assignment> writes_of(const ir::Kernel& kernel) {
@@ -168,8 +168,7 @@ class ReverseMode {
   void detach(const Stream& out, const ir::Kernel& kernel, const ir::Assignment& written, Adjoint& adjoint) {
     const Expr value = guarded(graph_, adjoint.mask, adjoint.value);
     adjoint.value = out.store({&value, 1}, kernel.domain).front();
-    const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
-    if (scatter != nullptr) return;
+    if (std::holds_alternative<ir::Scatter>(kernel.sink)) return;
     settle(out, {written.buffer->slot});
     const ir::Buffer* const storage = out.same_part(*written.buffer, *accounts[written.buffer->slot].storage);
     out.add(

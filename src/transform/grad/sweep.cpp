@@ -16,8 +16,6 @@ constexpr std::int64_t most_unrolled = 128;
 
 bool in_kernel_indices(Expr node) { return node->free_levels <= 1; }
 
-ir::Type adjoint_type(ir::Type type) { return ir::is_half(type) ? ir::Type::float32 : type; }
-
 }  // namespace
 
 /// The adjoints of the nodes under some roots, pushed from users to operands.

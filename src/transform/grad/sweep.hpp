@@ -12,6 +12,8 @@
 
 namespace ricci::transform::grad {
 
+inline ir::Type adjoint_type(ir::Type type) { return ir::is_half(type) ? ir::Type::float32 : type; }
+
 class Sweep {
  public:
   /// The slot and part whose adjoint a load or scalar adds to, if it has one.
