@@ -189,11 +189,6 @@ std::vector<Array> run(ir::Program program, const Options& options) {
   return outputs;
 }
 
-std::string explain(ir::Program program, const Options& options) {
-  const OwnArguments own(program, {});
-  return runner_for(program, options.device.value_or(own.device))->explain(own.arguments, options);
-}
-
 void set_shadow_cuda(bool on) { shadow_cuda = on; }
 
 }  // namespace ricci::runtime

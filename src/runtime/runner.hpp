@@ -49,7 +49,6 @@ Device common_device(std::span<const Array* const> arrays, const Options& option
 /// Runs a program on its own inputs and scalars, where its inputs are, and gives its outputs. A program like one
 /// seen before skips every pass.
 std::vector<Array> run(ir::Program program, const Options& options);
-std::string explain(ir::Program program, const Options& options);
 
 /// While set, whatever is planned for `reference` is also compiled for CUDA, so that a machine with no GPU can test
 /// the generated code.
