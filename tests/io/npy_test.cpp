@@ -164,7 +164,9 @@ TEST(Npy, AKillLeavesAWholeFile) {
   const std::vector<int> numbers(1'000'000, 7);
   ri::save(folder / "a.npy", ri::view(numbers));
   const pid_t child = fork();
-  while (child == 0) ri::save(folder / "a.npy", ri::view(numbers));
+  if (child == 0) {
+    for (;;) ri::save(folder / "a.npy", ri::view(numbers));
+  }
   EXPECT_TRUE(support::kill_while_writing(child, folder));
   EXPECT_TRUE(ri::load(folder / "a.npy").to_vector<int>() == numbers);
 }
