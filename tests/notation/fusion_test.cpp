@@ -177,7 +177,7 @@ TEST_P(Fusion, AResultThatCanFailIsCheckedButNotStored) {
     return ri::Arguments{{"x", reals({1, 2, 4})}, {"p", ints(p)}, {"q", ints(q)}};
   };
   for (const std::int64_t bytes : kernel_bytes(kernel, arguments(0))) EXPECT_LT(bytes, 300 * 300);
-  EXPECT_EQ(numbers_of(kernel.run(arguments(0)).at("s")), Numbers{4 * 300 * 299 / 2});
+  EXPECT_EQ(numbers_of(kernel.run(arguments(0)).at("s")), Numbers{4 * 300 * 299 / 2.0});
   EXPECT_ERROR(bounds, kernel.run(arguments(7)), "8", "0:3");
 }
 
