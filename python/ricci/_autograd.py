@@ -96,8 +96,12 @@ def jvp(kernel: _core.Kernel, arguments: Named, tangents: Named, options: Named)
     return derived({**arguments, **dict(seeds)}, **options)
 
 
-def value_and_grad(kernel: _core.Kernel, arguments: Named, wrt: list[str], options: Named) -> tuple[Any, Named]:
+def value_and_grad(
+    kernel: _core.Kernel, arguments: Named, wrt: list[str], cotangent: Any, options: Named
+) -> tuple[Any, Named]:
     value = kernel(arguments, **options)
-    if value.ndim != 0:
-        raise error("shape", f"value_and_grad needs a 0-d result, not one of shape {list(value.shape)}; use vjp")
-    return value, vjp(kernel, arguments, [torch.ones_like(value)], wrt, options)
+    if cotangent is None and value.ndim != 0:
+        raise error(
+            "shape", f"the result has the shape {list(value.shape)}; reduce it to a scalar, or give a cotangent"
+        )
+    return value, vjp(kernel, arguments, [1.0 if cotangent is None else cotangent], wrt, options)

@@ -19,11 +19,6 @@ using namespace nb::literals;
 using Integers = std::vector<std::int64_t>;
 using Strings = std::vector<std::string>;
 
-template <class T>
-nb::tuple to_tuple(const std::vector<T>& items) {
-  return nb::tuple(nb::cast(items));
-}
-
 /// A new array, made on the stream that `self` belongs to.
 template <class Work>
 PyArray derived(const PyArray& self, const Work& work) {

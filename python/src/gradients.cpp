@@ -1,4 +1,6 @@
 // vjp, jvp and value_and_grad, as functions of a text and as methods of Kernel.
+#include <optional>
+
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -58,14 +60,19 @@ nb::object jvp(nb::handle program, nb::handle arguments, nb::handle tangents, co
   }));
 }
 
-nb::object value_and_grad(nb::handle program, nb::handle arguments, nb::handle wrt, const nb::kwargs& options) {
+nb::object value_and_grad(nb::handle program, nb::handle arguments, nb::handle wrt, nb::handle cotangent,
+                          const nb::kwargs& options) {
   GradientCall gradient(program, arguments, wrt, options);
-  if (gradient.inner.call.needs_gradient()) {
-    return from_autograd("value_and_grad")(gradient.kernel, arguments, gradient.wrt, options);
+  Call& call = gradient.inner.call;
+  std::optional<Array> weights;
+  if (!cotangent.is_none()) weights = call.array("cotangent", cotangent);
+  if (call.needs_gradient()) {
+    return from_autograd("value_and_grad")(gradient.kernel, arguments, gradient.wrt, cotangent, options);
   }
-  const ValueAndGrad both = gradient.inner.run(
-      [&](const Kernel& ready, const Arguments& all) { return ready.value_and_grad(all, gradient.spelt); });
-  return nb::make_tuple(gradient.inner.call.result("value", both.value), gradient.to_dict(both.gradients));
+  const ValueAndGrad both = gradient.inner.run([&](const Kernel& ready, const Arguments& all) {
+    return weights ? ready.value_and_grad(all, *weights, gradient.spelt) : ready.value_and_grad(all, gradient.spelt);
+  });
+  return nb::make_tuple(call.result("value", both.value), gradient.to_dict(both.gradients));
 }
 
 /// It pickles as the call that made it.
@@ -96,8 +103,9 @@ void define_all(Scope& scope, const Leading&... leading) {
             "A dict of the gradient, for each name in `wrt`, of the result weighted by `cotangent`.");
   scope.def("jvp", jvp, leading..., "arguments"_a, "tangents"_a, "options"_a,
             "How the result changes as the arguments named in `tangents` change by them.");
-  scope.def("value_and_grad", value_and_grad, leading..., "arguments"_a, "wrt"_a, "options"_a,
-            "A 0-d result and a dict of its gradients, in one run.");
+  scope.def("value_and_grad", value_and_grad, leading..., "arguments"_a, "wrt"_a, "cotangent"_a = nb::none(),
+            "options"_a,
+            "The result and a dict of its gradients, in one run. A result that is not 0-d needs a `cotangent`.");
 }
 
 }  // namespace

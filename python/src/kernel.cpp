@@ -34,8 +34,6 @@ bool has_read_only_part(const Array& array) {
                              [&](const std::string& name) { return has_read_only_part(array.field(name)); });
 }
 
-nb::tuple to_tuple(const Strings& names) { return nb::tuple(nb::cast(names)); }
-
 Kernel parse(std::string_view text, const std::optional<Strings>& inputs, const std::optional<Strings>& outputs) {
   const nb::gil_scoped_release unlocked;
   return Kernel(text, {.inputs = inputs.value_or(Strings()), .outputs = outputs.value_or(Strings())});

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/vector.h>
 
 #include <ricci/error.hpp>
 
@@ -19,6 +21,11 @@ void release_held();
 
 /// An attribute of one of the package's own modules, such as "_frameworks".
 nb::object from_package(const char* module, const char* name);
+
+template <class T>
+nb::tuple to_tuple(const std::vector<T>& items) {
+  return nb::tuple(nb::cast(items));
+}
 
 void bind_arrays(nb::module_& module);
 void bind_values(nb::module_& module);

@@ -34,6 +34,17 @@ def test_vjp_jvp_and_value_and_grad_on_numpy(raises):
         ricci.vjp("s := counts[i] * 0.5", {"counts": np.arange(2)}, 1.0, ["counts"])
 
 
+def test_an_array_result_and_its_gradients_in_one_run(raises):
+    kernel = ricci.Kernel("y[i] := x[i]^2")
+    value, gradients = kernel.value_and_grad({"x": X}, ["x"], cotangent=W)
+    assert_allclose(value, X * X)
+    assert_allclose(gradients["x"], 2 * X * W)
+    with raises("shape", "cotangent"):
+        kernel.value_and_grad({"x": X}, ["x"])
+    with raises("shape", "cotangent"):
+        ricci.value_and_grad(kernel.text, {"x": X}, ["x"], cotangent=W[:2])
+
+
 def test_derived_kernels_pickle():
     curvature = ricci.Kernel("s := x[i]^3").vjp_kernel(["x"]).jvp_kernel(["x"])
     assert_allclose(pickle.loads(pickle.dumps(curvature))(X, 1.0, W), 6 * X * W)
@@ -97,6 +108,8 @@ def test_einsum_and_explicit_gradients_join_autograd(torch):
     assert torch.autograd.gradcheck(lambda a: ricci.einsum("...ii,...jk->...k", a, a[:1]), a)
     cubes = "s := a[b,i,j]^3"
     assert torch.autograd.gradcheck(lambda a: ricci.value_and_grad(cubes, {"a": a}, "a")[1]["a"], a)
+    squares = ricci.Kernel("y[b,i,j] := a[b,i,j]^2")
+    assert torch.autograd.gradcheck(lambda a: squares.value_and_grad({"a": a}, "a", cotangent=a)[1]["a"], a)
     assert torch.autograd.gradcheck(lambda a: ricci.jvp(cubes, {"a": a}, {"a": a}), a)
 
 
