@@ -54,6 +54,26 @@ TEST_P(GradientInterface, SpecialPointsHaveTheirStatedGradients) {
   EXPECT_EQ(gradient("s := x[i]^2", {}), Doubles{});
 }
 
+TEST_P(GradientInterface, TheFirstWinnerMayBeInfiniteOrNaN) {
+  const ri::Array bin = ri::array<int>({5}, {0, 1, 1, 2, 2}).to(device());
+  for (const std::string name : {"max", "min"}) {
+    const double worst = name == "max" ? -INFINITY : INFINITY;
+    const ri::Arguments terms{{"x", vector({worst, worst, worst, NAN, NAN})}, {"bin", bin}};
+    for (const std::string& text : {"(" + name + ") H[bin[k]] := x[k]", "(" + name + ") H[bin[k]] := x[k] |> _ + 1",
+                                    "H[j] := 0.0 (j in 0:3); (" + name + ") H[bin[k]] = x[k]"}) {
+      SCOPED_TRACE(text);
+      EXPECT_EQ(ri::vjp(text, terms, vector({1, 2, 3}), {"x"}).at("x").to_vector<double>(), (Doubles{1, 2, 0, 3, 0}));
+      EXPECT_EQ(ri::jvp(text, terms, {{"x", vector({1, 2, 3, 4, 5})}}).to_vector<double>(), (Doubles{1, 2, 4}));
+    }
+    EXPECT_EQ(gradient("(" + name + ") s := x[i]", {worst, worst}), (Doubles{1, 0}));
+    EXPECT_EQ(gradient("s := 2" + name + "[i](x[i])", {worst, NAN, NAN}), (Doubles{0, 2, 0}));
+    // An old value comes first.
+    const ri::Arguments update{terms[0], terms[1], {"H", vector({worst, worst, 0})}};
+    EXPECT_EQ(ri::vjp("(" + name + ") H[bin[k]] ^= x[k]", update, vector({1, 2, 3}), {"H"}).at("H").to_vector<double>(),
+              (Doubles{1, 2, 0}));
+  }
+}
+
 TEST_P(GradientInterface, AnInfiniteWeightReachesOnlyTheElementsThatItMultiplies) {
   const ri::Arguments arguments{{"x", vector({1, 2, 3, 4})}, {"k", vector({INFINITY, 1, 2})}};
   EXPECT_EQ(ri::vjp("y[i] := x[i+a] * k[a]", arguments, vector({1, 1}), {"x"}).at("x").to_vector<double>(),

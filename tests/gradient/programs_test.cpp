@@ -148,7 +148,25 @@ TEST_P(Gradients, OfARegisteredReducerThatHasADerivative) {
   ri::register_reducer("compound", join, 0);
   check({"(compound) s[i] := A[i,j] / 9", "(compound) s := L[i] / 50", "(compound) b[bin[k]] ^= x[k] / 9",
          "(compound) H[i,bin[k]] := A[i,k] / 9 |> log1p"});
-  check({"(compound) H[bin[k]] := x[k] * c / 9"}, 2);
+  check({"(compound) H[bin[k]] := x[k] * c / 9", "(compound) s := L[i] / 50"}, 2);
+}
+
+TEST_P(Gradients, OfARegisteredReducerInARecurrence) {
+  // It does not commute and has no identity.
+  static const ri::Function join = ri::Function([](ri::Value a, ri::Value b) {
+                                     return ri::where(b > 1, b, a * b);
+                                   }).derivative([](ri::Value a, ri::Value b) {
+    return std::pair{ri::where(b > 1, 0.0, b), ri::where(b > 1, 1.0, a)};
+  });
+  static const ri::Function blend = ri::Function([](ri::Value a, ri::Value b) {
+                                      return a + b - a * b;
+                                    }).derivative([](ri::Value a, ri::Value b) { return std::pair{1 - b, 1 - a}; });
+  ri::register_reducer("restarting", join);
+  ri::register_reducer("blend", blend, 0);
+  check({"(blend) b[bin[k]] ^= A[t,k] * b[t] / 9 (t in 0:4 serial)"}, 2);
+  check({"(blend) S[i,bin[k]] = A[t,k] * S[t,i] / 9 (t in 0:3 serial)",
+         "(restarting) b[bin[k]] = A[t,k] / 3 + b[t] / 9 (t in 0:4 serial)"});
+  check({"(restarting) b[t] = 1 - L[i] * b[t-1] / 99 (t in 1:4 serial)"}, 2);
 }
 
 // At the first point where each function of one or two floats gives a finite float.

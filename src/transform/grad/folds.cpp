@@ -6,6 +6,7 @@
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/reducers.hpp"
+#include "transform/grad/scans.hpp"
 #include "transform/grad/sweep.hpp"
 
 namespace ricci::transform::grad {
@@ -134,27 +135,14 @@ Exprs Sweep::terms_beside(Expr fold, const Total& total, const Extents& domain, 
   }
 
   // Those after a term are those before it in a scan from the other end, by the mirrored operation.
-  Exprs subscripts = graph_.indices(0, domain);
-  const std::span<const ir::Type> types = monoid.identity->parts;
   if (!before) {
-    for (std::size_t axis = total.domain.size(); axis < domain.size(); ++axis)
-      subscripts[axis] = graph_.sub(graph_.size(domain[axis] - 1), subscripts[axis]);
+    const std::span<const ir::Type> types = monoid.identity->parts;
     const Exprs left = graph_.parameters(monoid.level, types),
                 right = graph_.parameters(monoid.level, types, types.size());
     monoid.combine = monoid.append = graph_.tuple(ir::combine(graph_, monoid, right, left));
   }
-  ir::Scan scan{extents.size(),
-                ir::at_level(graph_, monoid, 1),
-                ir::substitute(graph_, terms_where(graph_, monoid, total.mask, term), {0, subscripts}),
-                {}};
-  Exprs loads;
-  for (std::size_t part = 0; part < types.size(); ++part) {
-    const ir::Buffer* const buffer = out_.program.buffer(out_.program.add_temporary(ir::dtype_of(types[part]), domain));
-    scan.assignments.push_back({buffer, subscripts, graph_.parameter(0, part, types[part])});
-    loads.push_back(graph_.load(buffer, graph_.indices(0, domain)));
-  }
-  out_.add({domain, std::move(scan)});
-  return loads;
+  return store_scan(out_, domain, extents.size(), monoid, terms_where(graph_, monoid, total.mask, term),
+                    before ? Direction::forwards : Direction::backwards);
 }
 
 }  // namespace ricci::transform::grad

@@ -1,7 +1,7 @@
 // Forward mode: each slot that moves gets a slot of tangents, which a twin of each of its writers fills.
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
-#include "transform/grad/stream.hpp"
+#include "transform/grad/scatters.hpp"
 
 namespace ricci::transform {
 namespace {
@@ -36,9 +36,11 @@ class ForwardMode {
       if (const auto* write = std::get_if<ir::Write>(&kernel.sink)) {
         out.add({kernel.domain, twin(out, *write)});
       } else if (auto* scatter = std::get_if<ir::Scatter>(&kernel.sink)) {
-        add_tangents(out, *scatter);
+        is_min_or_max(*scatter) ? add_winners(out, kernel.domain, *scatter) : add_tangents(out, *scatter);
+      } else if (auto* scan = std::get_if<ir::Scan>(&kernel.sink)) {
+        add_tangents(out, *scan);
       } else {
-        fail_sink(kernel);
+        fail_sink();
       }
     }
     out.add(std::move(kernel));
@@ -97,9 +99,30 @@ class ForwardMode {
     }
     scatter.monoid = ir::with_tangents(program_, scatter.monoid, [&](Expr leaf) { return seed(out, leaf); });
     if (traits.reducer == ir::Reducer::sum) scatter.monoid.traits = traits;
-    // The first winner's tangent is the one that counts.
-    if (traits.reducer == ir::Reducer::min || traits.reducer == ir::Reducer::max)
-      scatter.monoid.traits.commutative = false;
+  }
+
+  void add_tangents(const Stream& out, ir::Scan& scan) {
+    const Exprs moves = tangents_of(out, scan.term);
+    const std::vector<ir::Assignment> given = scan.assignments;
+    for (std::size_t part = 0; part < moves.size(); ++part) {
+      if (!ir::is_float(moves[part]->type)) continue;
+      const Expr tangent = graph_.parameter(0, scan.term.size(), moves[part]->type);
+      scan.term.push_back(moves[part]);
+      for (const ir::Assignment& one : given) {
+        if (one.value->position == part)
+          scan.assignments.push_back({tangent_buffer(out, *one.buffer), one.subscripts, tangent});
+      }
+    }
+    scan.monoid = ir::with_tangents(program_, scan.monoid, [&](Expr leaf) { return seed(out, leaf); });
+  }
+
+  // The targets start from the identity, whose tangent is 0. Each gains that of its first winner.
+  void add_winners(const Stream& out, const Extents& domain, const ir::Scatter& scatter) {
+    const Exprs move = tangents_of(out, scatter.term);
+    Masks masks(graph_);
+    const Expr wins = share_in_scatter(out, masks, domain, scatter, {{move[0], scatter.mask}}).front().mask;
+    const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, {&move[0]->type, 1}, 1);
+    out.add({domain, ir::Scatter{sum, move, {tangent_buffer(out, *scatter.targets[0])}, scatter.subscripts, wins}});
   }
 
   ir::Program& program_;
@@ -113,9 +136,9 @@ class ForwardMode {
 }  // namespace
 
 void forward_mode(ir::Program& program, std::span<const Seeded> tangents, std::span<const Wanted> results) {
-  std::vector<Run> runs = take_runs(program);
   std::vector<Variable> variables;
   for (const Seeded& tangent : tangents) variables.push_back(tangent.variable);
+  std::vector<Run> runs = prepare_winners(program, take_runs(program), variables);
   const Activity activity(runs, variables);
   ForwardMode mode(program, tangents, activity);
   std::vector<Wanted> to_copy;

@@ -5,6 +5,7 @@
 
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
+#include "transform/grad/scans.hpp"
 #include "transform/grad/scatters.hpp"
 #include "transform/grad/stabilisers.hpp"
 #include "transform/grad/sweep.hpp"
@@ -175,6 +176,23 @@ class ReverseMode {
         {kernel.domain, ir::Write{{{storage, written.subscripts, graph_.integer(0, storage->type), written.mask}}}});
   }
 
+  /// Turns what a kernel writes, with its adjoints, into values at its points, with theirs.
+  static void enter_sink(const Stream& out, Masks& masks, const ir::Kernel& kernel, Exprs& values, Adjoints& adjoints) {
+    if (const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink)) {
+      if (scatter->monoid.traits.reducer == ir::Reducer::custom) {
+        values = totals_by_term(out, kernel.domain, *scatter);
+      } else {
+        adjoints = share_in_scatter(out, masks, kernel.domain, *scatter, adjoints);
+      }
+    } else if (const auto* const scan = std::get_if<ir::Scan>(&kernel.sink)) {
+      ScanStep step = reverse_scan(out, kernel.domain, *scan, adjoints);
+      values = std::move(step.state);
+      adjoints = std::move(step.adjoints);
+    } else if (!std::holds_alternative<ir::Write>(kernel.sink)) {
+      fail_sink();
+    }
+  }
+
   /// `before` takes kernels to run just before this one, if it may have any.
   void sweep(const Stream* before, const Stream& out, ir::Kernel& kernel, std::size_t number) {
     const std::vector<ir::Assignment> writes = writes_of(kernel);
@@ -192,7 +210,6 @@ class ReverseMode {
     }
     if (std::all_of(adjoints.begin(), adjoints.end(), [](const Adjoint& adjoint) { return adjoint.value == nullptr; }))
       return;
-    if (ir::folded_axes(kernel) != 0) fail_sink(kernel);
 
     const auto owner = [&](Expr leaf) -> std::optional<std::pair<std::uint32_t, int>> {
       if (leaf->op == ir::Op::argument)
@@ -209,8 +226,7 @@ class ReverseMode {
       return graph_.parts(shared[fold] = graph_.tuple(before->store(graph_.parts(fold), domain)));
     };
     Sweep sweep(out, budget_, owner, store_fold);
-    if (const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink))
-      adjoints = share_in_scatter(out, sweep.masks, kernel.domain, *scatter, adjoints);
+    enter_sink(out, sweep.masks, kernel, values, adjoints);
     const bool always = std::all_of(writes.begin(), writes.end(),
                                     [](const ir::Assignment& written) { return written.mask == nullptr; });
     sweep.run(kernel.domain, values, adjoints, always);

@@ -1,8 +1,8 @@
 #include "transform/grad/scatters.hpp"
 
 #include <algorithm>
+#include <bit>
 
-#include "base/fail.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/reducers.hpp"
@@ -44,17 +44,24 @@ void split(const Stream& out, const Extents& domain, const ir::Scatter& scatter)
   out.add({shape, appending(out.graph, scatter, indices, added, nullptr)});
 }
 
+// Points that differ along an axis which is itself a subscript never share a target. These are the other axes.
+std::vector<std::size_t> meeting_axes(ir::Graph& graph, const Extents& domain, const ir::Scatter& scatter) {
+  std::vector<std::size_t> axes;
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (std::ranges::count(scatter.subscripts, graph.index(0, axis, domain[axis])) == 0) axes.push_back(axis);
+  }
+  return axes;
+}
+
 // Nothing is known of an operation but that it is associative, so each term needs the state that it met: the scatter
-// becomes a recurrence. Points that differ along an axis which is itself a subscript never meet, and share a step.
+// becomes a recurrence, in which points that never meet share a step.
 Run as_recurrence(ir::Program& program, const Extents& domain, const ir::Scatter& scatter) {
   ir::Graph& graph = *program.graph;
   Exprs indices = graph.indices(0, domain), lengths;
   Extents parallel = domain;
-  std::vector<std::size_t> serial;
+  const std::vector<std::size_t> serial = meeting_axes(graph, domain, scatter);
   std::int64_t steps = 1;
-  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
-    if (std::ranges::count(scatter.subscripts, indices[axis]) != 0) continue;
-    serial.push_back(axis);
+  for (const std::size_t axis : serial) {
     lengths.push_back(graph.size(domain[axis]));
     steps *= std::exchange(parallel[axis], 1);
   }
@@ -67,39 +74,105 @@ Run as_recurrence(ir::Program& program, const Extents& domain, const ir::Scatter
   return run;
 }
 
-}  // namespace
+// Whether the kernels just before a scatter set all that it touches to the identity, which is then no term: it must
+// not win against a term that equals it.
+bool starts_afresh(std::span<const ir::Kernel> earlier, const ir::Kernel& kernel) {
+  const auto& scatter = std::get<ir::Scatter>(kernel.sink);
+  const auto clears = [&](const ir::Kernel& writer, std::size_t part) {
+    const auto* const write = std::get_if<ir::Write>(&writer.sink);
+    return write != nullptr && std::ranges::any_of(write->assignments, [&](const ir::Assignment& one) {
+             const auto is_plain = [](Expr subscript) { return subscript->operands.empty(); };
+             const bool everywhere = ir::volume(writer.domain) == ir::volume(one.buffer->shape) &&
+                                     std::popcount(axes_of(one.subscripts)) == std::ssize(writer.domain) &&
+                                     std::ranges::all_of(one.subscripts, is_plain);
+             return one.buffer == scatter.targets[part] && one.value == scatter.monoid.identity->operands[part] &&
+                    one.mask == nullptr &&
+                    (everywhere || (writer.domain == kernel.domain && one.subscripts == scatter.subscripts));
+           });
+  };
+  const auto fills = earlier.last(std::min(earlier.size(), scatter.targets.size()));
+  for (std::size_t part = 0; part < scatter.targets.size(); ++part) {
+    const auto writer = std::find_if(fills.rbegin(), fills.rend(), [&](const ir::Kernel& one) {
+      return std::ranges::count(ir::buffers_written(one), scatter.targets[part]) != 0;
+    });
+    if (writer == fills.rend() || !clears(*writer, part)) return false;
+  }
+  return true;
+}
 
-std::vector<Run> prepare_scatters(ir::Program& program, std::vector<Run> runs, std::span<const Variable> variables) {
+std::vector<Run> prepare(ir::Program& program, std::vector<Run> runs, std::span<const Variable> variables,
+                         FunctionRef<bool(const ir::Scatter&)> is_chosen) {
   const Activity activity(runs, variables);
   const auto is_active = [&](const ir::Buffer* target) { return activity.ever(target->slot); };
   std::vector<Run> prepared;
   for (Run& run : runs) {
     prepared.push_back({{}, run.steps});
-    for (ir::Kernel& kernel : run.kernels) {
-      const Stream out(program, prepared.back().kernels);
-      const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
-      if (scatter == nullptr || scatter->monoid.traits.reducer == ir::Reducer::sum || ir::volume(kernel.domain) == 0 ||
-          std::ranges::none_of(scatter->targets, is_active)) {
-        out.add(std::move(kernel));
-      } else if (scatter->monoid.traits.reducer != ir::Reducer::custom || run.steps) {
-        split(out, kernel.domain, *scatter);
-      } else {
-        prepared.push_back(as_recurrence(program, kernel.domain, *scatter));
+    for (ir::Kernel& given : run.kernels) {
+      std::vector<ir::Kernel>& kernels = prepared.back().kernels;
+      const Stream out(program, kernels);
+      const std::size_t count = kernels.size();
+      out.add(std::move(given));
+      const auto* const added = kernels.size() > count ? std::get_if<ir::Scatter>(&kernels.back().sink) : nullptr;
+      if (added == nullptr || !is_chosen(*added) || std::ranges::none_of(added->targets, is_active)) continue;
+      const bool recurs = added->monoid.traits.reducer == ir::Reducer::custom && !run.steps;
+      if (!recurs && starts_afresh(std::span(kernels).first(count), kernels.back())) continue;
+
+      const Extents domain = kernels.back().domain;
+      const ir::Scatter scatter = *added;
+      kernels.pop_back();
+      if (recurs) {
+        prepared.push_back(as_recurrence(program, domain, scatter));
         prepared.emplace_back();
+      } else {
+        split(out, domain, scatter);
       }
     }
   }
   return prepared;
 }
 
+}  // namespace
+
+std::vector<Run> prepare_scatters(ir::Program& program, std::vector<Run> runs, std::span<const Variable> variables) {
+  return prepare(program, std::move(runs), variables,
+                 [](const ir::Scatter& scatter) { return scatter.monoid.traits.reducer != ir::Reducer::sum; });
+}
+
+std::vector<Run> prepare_winners(ir::Program& program, std::vector<Run> runs, std::span<const Variable> variables) {
+  return prepare(program, std::move(runs), variables,
+                 [](const ir::Scatter& scatter) { return is_min_or_max(scatter); });
+}
+
+// Loops do not nest, so within a recurrence each term searches its step for the others that share its target.
+Exprs totals_by_term(const Stream& out, const Extents& domain, const ir::Scatter& scatter) {
+  ir::Graph& graph = out.graph;
+  const ir::Monoid monoid = ir::at_level(graph, scatter.monoid, 1);
+  ir::Binding other{0, graph.indices(0, domain)};
+  Exprs extents, own_indices, other_indices;
+  for (const std::size_t axis : meeting_axes(graph, domain, scatter)) {
+    own_indices.push_back(other.indices[axis]);
+    other_indices.push_back(other.indices[axis] = graph.index(1, extents.size(), domain[axis]));
+    extents.push_back(graph.size(domain[axis]));
+  }
+  if (extents.empty()) return scatter.term;
+
+  Expr meets = graph.boolean(true);
+  for (const Expr subscript : scatter.subscripts)
+    meets = graph.both(meets, graph.eq(subscript, ir::substitute(graph, subscript, other)));
+  if (scatter.mask != nullptr)
+    meets = graph.if_(ir::substitute(graph, scatter.mask, other), meets, graph.boolean(false));
+  const Exprs met = terms_where(graph, monoid, meets, ir::substitute(graph, scatter.term, other));
+  const auto side = [&](ExprSpan first, ExprSpan second) {
+    const Expr in_order = graph.lt(ir::position_of(graph, first, extents), ir::position_of(graph, second, extents));
+    const Exprs total = graph.parts(graph.fold(monoid, extents, terms_where(graph, monoid, in_order, met)));
+    return out.store(terms_where(graph, monoid, scatter.mask, total), domain);
+  };
+  const Exprs before = side(other_indices, own_indices), after = side(own_indices, other_indices);
+  return ir::combine(graph, monoid, ir::combine(graph, monoid, before, scatter.term), after);
+}
+
 Adjoints share_in_scatter(const Stream& out, Masks& masks, const Extents& domain, const ir::Scatter& scatter,
                           const Adjoints& of_targets) {
-  if (scatter.monoid.traits.reducer == ir::Reducer::custom) {
-    // This names the reducer, if it has no derivative at all.
-    ir::with_tangents(out.program, scatter.monoid, [](Expr) -> Expr { return nullptr; });
-    fail(ErrorKind::type,
-         "a serial scatter by a registered reducer has no reverse-mode gradient; use jvp, or reduce over a mask");
-  }
   const auto total = [&](const ir::Monoid& monoid, ExprSpan term) {
     ir::Scatter other = scatter;
     other.monoid = monoid;

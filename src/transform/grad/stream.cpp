@@ -15,7 +15,7 @@ ir::Kernel without_effects(ir::Kernel kernel) {
   auto* const write = std::get_if<ir::Write>(&kernel.sink);
   if (write == nullptr || write->effects == nullptr) return kernel;
   for (Expr token = std::exchange(write->effects, nullptr); token->op != ir::Op::start; token = token->operands[0]) {
-    if (token->op != ir::Op::store || token->operands[1]->axes != 0) fail_sink(kernel);
+    if (token->op != ir::Op::store || token->operands[1]->axes != 0) fail_sink();
     write->assignments.push_back(
         {token->buffer, {token->subscripts().begin(), token->subscripts().end()}, token->operands[1]});
   }
@@ -180,11 +180,7 @@ bool Activity::reads_active(const ir::Kernel& kernel, std::size_t number) const 
   });
 }
 
-void fail_sink(const ir::Kernel& kernel) {
-  if (!std::holds_alternative<ir::Scan>(kernel.sink))
-    internal_error("a gradient of a kernel that the notation does not make");
-  fail(ErrorKind::type, "a long reduction by a registered reducer has no second derivative");
-}
+void fail_sink() { internal_error("a gradient of a kernel that the notation does not make"); }
 
 }  // namespace ricci::transform::grad
 

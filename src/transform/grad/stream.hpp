@@ -82,6 +82,6 @@ class Activity {
   std::vector<std::size_t> scalars_;
 };
 
-[[noreturn]] void fail_sink(const ir::Kernel& kernel);
+[[noreturn]] void fail_sink();
 
 }  // namespace ricci::transform::grad
