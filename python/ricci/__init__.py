@@ -18,8 +18,6 @@ from ricci._core import (
     cache_info,
     clear_cache,
     doctor,
-    einsum,
-    eval,
     explain,
     fast_math,
     filter,
@@ -46,6 +44,7 @@ from ricci._errors import (
     TraceError,
     TypeError,
 )
+from ricci._traceable import einsum, eval
 
 __all__ = [
     "ArithmeticError",

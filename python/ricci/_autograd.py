@@ -1,107 +1,185 @@
-"""Calls with a PyTorch tensor that requires grad. A backward pass is again such a call, so derivatives nest."""
+"""Calls with a PyTorch tensor that is being differentiated. A derivative is again such a call, so they nest."""
 
 import functools
-import itertools
+import weakref
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.autograd import forward_ad
 
-from ricci import _core
+from ricci import _core, _recipes
 from ricci._errors import error
 
 Named = Mapping[str, Any]
 
 
-def _as_tuple(results: Any) -> tuple[Any, ...]:
+def is_transformed() -> bool:
+    """Whether forward mode or torch.func is at work."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-def _as_tensor(result: Any) -> torch.Tensor:
-    if isinstance(result, torch.Tensor):
+def _as_tensor(result: Any) -> Tensor:
+    if isinstance(result, Tensor):
         return result
     if any(getattr(result, "origin", ())):
         raise error("shape", f"a tensor cannot have the origin {list(result.origin)}; write i+_ on the left")
     return torch.utils.dlpack.from_dlpack(result)
 
 
-@functools.lru_cache(maxsize=256)
-def _backward_program(kernel: _core.Kernel, wrt: tuple[str, ...]) -> tuple[_core.Kernel, tuple[str, ...]]:
-    """With the names of its cotangents."""
-    derived = kernel.vjp_kernel(wrt)
-    return derived, derived.inputs[len(kernel.inputs) :]
+def _stacked(name: str, items: Sequence[Any]) -> Tensor:
+    """R[d][i] subscripts one array just as it does a list."""
+    if any(not isinstance(item, Tensor) or item.shape != items[0].shape for item in items):
+        raise error("shape", f"autograd needs the list '{name}' to hold only tensors of one shape")
+    return torch.stack(list(items))
 
 
-def _pull_back(
-    kernel: _core.Kernel, arguments: Named, cotangents: Sequence[Any], wrt: Sequence[str], options: Named
-) -> tuple[Any, ...]:
-    derived, seeds = _backward_program(kernel, tuple(wrt))
-    if len(cotangents) != len(seeds):
-        raise error(
-            "name", f"this Kernel has {len(seeds)} outputs, so it needs as many cotangents, not {len(cotangents)}"
-        )
-    return _as_tuple(derived({**arguments, **dict(zip(seeds, cotangents, strict=True))}, **options))
+class _Call:
+    """All of a call but its tensors, which only autograd may keep."""
+
+    __slots__ = ("functions", "kernel", "names", "options", "others")
+
+    def __init__(self, kernel: _core.Kernel, options: Named) -> None:
+        self.kernel, self.options = kernel, options
+        self.names: list[str] = []
+        self.others: dict[str, Any] = {}
+        self.functions: list[Any] = []
+
+    def add(self, name: str, value: Any) -> None:
+        if callable(value) and not isinstance(value, _core.Function):
+            # A Function is traced once, so the backward pass sees the captures as they are now. The Kernel's plans
+            # outlive the graph, and must not keep those captures alive.
+            self.functions.append(functools.partial(value))
+            value = _core.Function(weakref.proxy(self.functions[-1]))
+        self.others[name] = value
+
+    def arguments(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
+        arguments = self.others.copy()
+        for k, name in enumerate(self.names):
+            arguments[name] = tensors[k]
+        return arguments
+
+    def run(self, kernel: _core.Kernel, arguments: Named) -> Any:
+        results = kernel(arguments, **self.options)
+        return tuple(map(_as_tensor, results)) if isinstance(results, tuple) else _as_tensor(results)
 
 
 class _Program(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[_core.Kernel, list[str], Named, Named], *tensors: torch.Tensor) -> Any:
-        kernel, names, others, options = ctx.call = call
+    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Any:
+        ctx.call = call
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        results = kernel({**others, **dict(zip(names, tensors, strict=True))}, **options)
-        return tuple(map(_as_tensor, results)) if isinstance(results, tuple) else _as_tensor(results)
+        return call.run(call.kernel, call.arguments(tensors))
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
-        kernel, names, others, options = ctx.call
-        tensors = dict(zip(names, ctx.saved_tensors, strict=True))
-        wrt = list(itertools.compress(names, ctx.needs_input_grad[1:]))
-        # A host number stands for an array full of it, so an unused output costs no memory.
-        seeds = [0.0 if cotangent is None or cotangent._is_zerotensor() else cotangent for cotangent in cotangents]
-        gradients = dict.fromkeys(names)
-        for name, result in zip(wrt, _pull_back(kernel, {**others, **tensors}, seeds, wrt, options), strict=True):
-            gradient = _as_tensor(result)
+    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
+        call, tensors, needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        used = tuple([cotangent is not None for cotangent in cotangents])
+        gradients: list[Tensor | None] = [None] * (1 + len(tensors))
+        if True not in used:
+            return tuple(gradients)
+        program, seeds = _recipes.backward(call.kernel, tuple(compress(call.names, needed)), used)
+        arguments = call.arguments(tensors)
+        for k, cotangent in enumerate(compress(cotangents, used)):
+            # One that is known to be zero has no memory, and a host number stands for an array full of it.
+            arguments[seeds[k]] = 0.0 if cotangent._is_zerotensor() else cotangent  # type: ignore[union-attr]
+        # The cotangents are ready on the current stream, which also waits for the forward pass.
+        options = {**call.options, "stream": None} if call.options else call.options
+        results = iter(as_tuple(program(arguments, **options)))
+        for k in compress(range(len(tensors)), needed):
+            gradient = _as_tensor(next(results))
             # A 0-d tensor on the host may have joined work on a GPU.
-            gradients[name] = gradient if gradient.ndim else gradient.to(tensors[name].device)
-        return None, *gradients.values()
+            gradients[1 + k] = gradient if gradient.ndim else gradient.to(tensors[k].device)
+        return tuple(gradients)
+
+
+class _TransformedProgram(_Program):
+    """The form that torch.func and forward mode need. PyTorch takes several times as long to call it."""
+
+    @staticmethod
+    def forward(call: _Call, *tensors: Tensor) -> Any:  # type: ignore[override]
+        stored = [torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor for tensor in tensors]
+        return call.run(call.kernel, call.arguments(stored))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.call = inputs[0]
+        ctx.inexact = [result.is_floating_point() or result.is_complex() for result in as_tuple(output)]
+        ctx.save_for_backward(*inputs[1:])
+        ctx.save_for_forward(*inputs[1:])
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
+        if not any(ctx.inexact):
+            return (None,) * len(ctx.inexact)
+        call, moving = ctx.call, [tangent is not None for tangent in tangents]
+        program, seeds = _recipes.forward(call.kernel, tuple(compress(call.names, moving)))
+        # PyTorch turns forward mode off here, which would hide this call from an outer torch.func.jvp.
+        with forward_ad._set_fwd_grad_enabled(True):
+            arguments = call.arguments([forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors])
+            arguments.update(zip(seeds, compress(tangents, moving), strict=True))
+            results = as_tuple(evaluate(program, arguments, call.options))
+        return tuple(result if inexact else None for result, inexact in zip(results, ctx.inexact, strict=True))
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], call: _Call, *tensors: Tensor) -> Any:
+        if info.batch_size == 0:
+            raise error("shape", "torch.vmap has an empty batch; write the batch as an index instead")
+        members = [
+            [tensor] * info.batch_size if axis is None else tensor.unbind(axis)
+            for tensor, axis in zip(tensors, axes[1:], strict=True)
+        ]
+        results = [_TransformedProgram.apply(call, *member) for member in zip(*members, strict=True)]
+        if isinstance(results[0], tuple):
+            return tuple(map(torch.stack, zip(*results, strict=True))), 0
+        return torch.stack(results), 0
 
 
 def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
     if kernel.updated:
         raise error("type", f"autograd cannot record an update of '{kernel.updated[0]}'; use := to make a new tensor")
-    tensors, others = {}, {}
+    call, tensors = _Call(kernel, options), []
     for name, value in arguments.items():
-        if isinstance(value, torch.Tensor):
-            tensors[name] = value
-        elif isinstance(value, list | tuple) and any(getattr(item, "requires_grad", False) for item in value):
-            # R[d][i] subscripts one array just as it does a list.
-            if any(not isinstance(item, torch.Tensor) or item.shape != value[0].shape for item in value):
-                raise error("shape", f"the list '{name}' requires grad, so it must hold only tensors of one shape")
-            tensors[name] = torch.stack(list(value))
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+            tensors.append(_stacked(name, value))
         else:
-            # A Function is traced once, so the backward pass sees the captures as they are now.
-            plain_callable = callable(value) and not isinstance(value, _core.Function)
-            others[name] = _core.Function(value) if plain_callable else value
-    return _Program.apply((kernel, list(tensors), others, options), *tensors.values())
+            call.add(name, value)
+            continue
+        call.names.append(name)
+    return (_TransformedProgram if is_transformed() else _Program).apply(call, *tensors)
 
 
 def vjp(kernel: _core.Kernel, arguments: Named, cotangents: Sequence[Any], wrt: list[str], options: Named) -> Named:
-    return dict(zip(wrt, _pull_back(kernel, arguments, cotangents, wrt, options), strict=True))
+    count = len(kernel.outputs)
+    if len(cotangents) != count:
+        raise error("name", f"this Kernel has {count} outputs, so it needs as many cotangents, not {len(cotangents)}")
+    program, seeds = _recipes.backward(kernel, tuple(wrt), (True,) * count)
+    gradients = program({**arguments, **dict(zip(seeds, cotangents, strict=True))}, **options)
+    return dict(zip(wrt, as_tuple(gradients), strict=True))
 
 
 def jvp(kernel: _core.Kernel, arguments: Named, tangents: Named, options: Named) -> Any:
-    derived = kernel.jvp_kernel(list(tangents))
-    seeds = zip(derived.inputs[len(kernel.inputs) :], tangents.values(), strict=True)
-    return derived({**arguments, **dict(seeds)}, **options)
+    program, seeds = _recipes.forward(kernel, tuple(tangents))
+    return program({**arguments, **dict(zip(seeds, tangents.values(), strict=True))}, **options)
 
 
 def value_and_grad(
     kernel: _core.Kernel, arguments: Named, wrt: list[str], cotangent: Any, options: Named
 ) -> tuple[Any, Named]:
+    gradients = vjp(kernel, arguments, [1.0 if cotangent is None else cotangent], wrt, options)
     value = kernel(arguments, **options)
     if cotangent is None and value.ndim != 0:
         raise error(
             "shape", f"the result has the shape {list(value.shape)}; reduce it to a scalar, or give a cotangent"
         )
-    return value, vjp(kernel, arguments, [1.0 if cotangent is None else cotangent], wrt, options)
+    return value, gradients

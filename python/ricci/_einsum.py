@@ -4,7 +4,7 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from ricci import _core
+from ricci import _traceable
 from ricci._errors import error
 from ricci._numpy import dtype_name
 
@@ -32,8 +32,8 @@ def einsum(first: Any, *rest: Any, out: Any = None, dtype: Any = None, **options
     def converted(array: Any) -> Any:
         if dtype is None:
             return array
-        return _core.eval(f"y[...] := x[...] dtype={dtype_name(dtype)}", {"x": array}, **options)
+        return _traceable.eval(f"y[...] := x[...] dtype={dtype_name(dtype)}", {"x": array}, **options)
 
     options.pop("optimize", None)
-    result = converted(_core.einsum(subscripts, *map(converted, operands), **options))
-    return result if out is None else _core.eval("out[...] = x[...]", {"out": out, "x": result}, **options)
+    result = converted(_traceable.einsum(subscripts, *map(converted, operands), **options))
+    return result if out is None else _traceable.eval("out[...] = x[...]", {"out": out, "x": result}, **options)

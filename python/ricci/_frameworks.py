@@ -25,6 +25,11 @@ class Framework(NamedTuple):
     is_grad_enabled: Callable[[], bool] | None = None
     """For a library whose tensors have `requires_grad`."""
     before_update: Callable[[str, Any], None] | None = None
+    forward_ad: Any = None
+    """The module whose `_current_level` is negative while no tensor can have a tangent."""
+    has_tangent: Callable[[Any], bool] | None = None
+    stand_in: Callable[[Any], _core.Array | None] | None = None
+    """For a tensor that `export` refused: its like, if it is a wrapper that autograd can open."""
     exchange: Any = None
     """The capsule of DLPack's C functions, which are faster than `export`."""
 
@@ -56,6 +61,13 @@ def _torch() -> Framework:
         if not tensor.is_inference():
             torch.autograd.graph.increment_version(tensor)
 
+    def stand_in(tensor: Any) -> _core.Array | None:
+        wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        return _core.stand_in(tensor.dtype, tensor.shape) if wrapped else None
+
+    def has_tangent(tensor: Any) -> bool:
+        return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
     # Tensor.__dlpack__, torch.from_dlpack and torch.cuda.current_stream are Python, and too slow for small calls.
     return Framework(
         "dlpack",
@@ -65,6 +77,9 @@ def _torch() -> Framework:
         resolve=lambda tensor: tensor.resolve_conj().resolve_neg(),
         is_grad_enabled=torch.is_grad_enabled,
         before_update=before_update,
+        forward_ad=torch.autograd.forward_ad,
+        has_tangent=has_tangent,
+        stand_in=stand_in,
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     )
 
@@ -88,6 +103,10 @@ def _jax() -> Framework:
     return Framework("dlpack", export=_export, adopt=sys.modules["jax"].numpy.from_dlpack, before_update=before_update)
 
 
+_INSIDE_JAX = (
+    "Ricci cannot run inside jax.jit, jax.grad or jax.vmap; call it outside them or through jax.pure_callback, and "
+    "take gradients with ricci.vjp"
+)
 _SIMPLE = {kind: Framework(kind) for kind in ("scalar", "function", "sequence", "array_like", "numpy", "ricci")}
 _OTHER_DLPACK = Framework("dlpack", export=_export, adopt=lambda array: array)
 
@@ -101,10 +120,7 @@ def classify(kind: type) -> Framework:
     if derives_from("numpy.ma", "MaskedArray"):
         return _refused("a masked array's mask would be ignored; pass filled(value) instead")
     if derives_from("jax.core", "Tracer"):
-        return _refused(
-            "Ricci cannot run inside jax.jit, jax.grad or jax.vmap; call it outside them or through "
-            "jax.pure_callback, and take gradients with ricci.vjp"
-        )
+        return _refused(_INSIDE_JAX)
     if issubclass(kind, _core.Array):
         return _SIMPLE["ricci"]
     if derives_from("numpy", "ndarray"):
@@ -127,8 +143,23 @@ def classify(kind: type) -> Framework:
 def refusal(cause: Exception) -> str:
     """Why an argument could not be taken."""
     if "doesn't have storage" in str(cause):
-        return "Ricci cannot run inside torch.func or torch.vmap; write the batch as an index, or use ricci.vjp"
+        return "it has no memory of its own; for is_grads_batched or vectorize=True, use torch.func.jacrev instead"
     return str(cause)
+
+
+def captured_number(array: Any) -> Any:
+    """A 0-d array that a traced function uses. It becomes a constant, which must not lose a derivative."""
+    framework = classify(type(array))
+    if framework is _refused(_INSIDE_JAX):
+        raise error("type", _INSIDE_JAX)
+    if framework.has_tangent and (array.requires_grad or framework.has_tangent(array)):
+        raise error(
+            "type",
+            "a traced function captures a tensor that requires grad or has a tangent, and would take it for a "
+            "constant; pass it through the notation, as in ricci.eval('y[i] := f(x[i], c)', x=x, c=c, f=f), "
+            "or detach() it",
+        )
+    return array.item()
 
 
 def stream_number(stream: Any) -> Any:

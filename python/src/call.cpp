@@ -91,7 +91,7 @@ PyArray Call::lasting_array(std::string_view name, nb::handle value) {
 Argument Call::convert(nb::handle value) {
   const Framework& framework = framework_of(value);
   if (framework.kind == Kind::scalar) return with_number(value, [](auto number) { return Argument(number); });
-  if (framework.kind == Kind::function) return to_function(value);
+  if (framework.kind == Kind::function) return borrowed_function(value);
   if (framework.kind != Kind::sequence || !is_list_of_arrays(value)) return convert_array(value, framework, false);
   std::vector<Array> list;
   for (const nb::handle item : value) list.push_back(convert_array(item, framework_of(item), true));
@@ -111,11 +111,19 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
     return own.array;
   }
 
-  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
-  if (framework.is_grad_enabled.is_valid() && value.attr(requires_grad).is(Py_True)) {
-    needs_gradient_ = framework.is_grad_enabled().is(Py_True);
+  try {
+    needs_gradient_ = needs_gradient_ || framework.records(value);
+    return view_foreign(value, framework, host, keep_alive);
+  } catch (const std::exception&) {
+    const nb::object stand_in = framework.stand_in.is_valid() ? framework.stand_in(value) : nb::none();
+    if (stand_in.is_none()) throw;
+    needs_gradient_ = true;
+    return nb::cast<const PyArray&>(stand_in).array;
   }
+}
+
+Array Call::view_foreign(nb::handle value, const Framework& framework, Device host, bool keep_alive) {
+  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
   // A framework with a current stream frees in order with it. For any other the call waits, unless it has a stream.
   keep_alive |= stream_is_callers_;
   const auto take = [&](nb::handle tensor) {

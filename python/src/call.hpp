@@ -21,7 +21,7 @@ class Call {
   /// One that keeps `value`'s memory alive.
   PyArray lasting_array(std::string_view name, nb::handle value);
 
-  /// Whether an argument is being recorded by a framework's autograd.
+  /// Whether an argument is being recorded by a framework's autograd. If so, its Array may be only a stand-in.
   bool needs_gradient() const { return needs_gradient_; }
 
   /// Gives `work(options)`.
@@ -46,6 +46,7 @@ class Call {
   void set_option(std::string_view name, nb::handle value);
   Argument convert(nb::handle value);
   Array convert_array(nb::handle value, const Framework& framework, bool keep_alive);
+  Array view_foreign(nb::handle value, const Framework& framework, Device host, bool keep_alive);
   void note_device(Device device, const Framework* home);
 
   Options options_;

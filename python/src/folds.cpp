@@ -22,8 +22,8 @@ pipeline::Sequence source_of(Call& call, const nb::tuple& arrays) {
   }
   if (call.needs_gradient()) {
     throw Error(ErrorKind::type,
-                "folds have no gradients, but a tensor requires grad; pass the function to the notation, as in "
-                "ricci.eval('y[i] := f(x[i])', x=x, f=f), or detach() the tensor");
+                "folds have no gradients, but a tensor requires grad, has a tangent or is inside torch.func; pass the "
+                "function to the notation, as in ricci.eval('y[i] := f(x[i])', x=x, f=f), or detach() the tensor");
   }
   return sources.size() == 1 ? sources[0] : pipeline::zip(std::move(sources));
 }

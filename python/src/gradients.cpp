@@ -75,25 +75,14 @@ nb::object value_and_grad(nb::handle program, nb::handle arguments, nb::handle w
   return nb::make_tuple(call.result("value", both.value), gradient.to_dict(both.gradients));
 }
 
-/// It pickles as the call that made it.
-struct DerivedKernel : Kernel {
-  nb::object base;
-  const char* method;
-  std::vector<std::string> wrt;
-};
-
 template <bool reverse>
-DerivedKernel derived_kernel(nb::pointer_and_handle<Kernel> self, const std::vector<std::string>& wrt) {
-  Kernel derived = [&] {
+nb::object derived_kernel(nb::pointer_and_handle<Kernel> self, const std::vector<std::string>& wrt) {
+  nb::object derived = nb::cast([&] {
     const nb::gil_scoped_release unlocked;
     return reverse ? self.p->vjp_kernel(wrt) : self.p->jvp_kernel(wrt);
-  }();
-  return {std::move(derived), nb::borrow(self.h), reverse ? "vjp_kernel" : "jvp_kernel", wrt};
-}
-
-nb::tuple reduce_derived(const DerivedKernel& self) {
-  return nb::make_tuple(nb::module_::import_("operator").attr("methodcaller")(self.method, self.wrt),
-                        nb::make_tuple(self.base));
+  }());
+  derived.attr("_recipe") = from_package("_recipes", "derived")(self.h.attr("_recipe"), reverse, to_tuple(wrt));
+  return derived;
 }
 
 /// For the module, which takes a text first, and for the class.
@@ -112,7 +101,6 @@ void define_all(Scope& scope, const Leading&... leading) {
 
 void bind_gradients(nb::module_& module) {
   auto kernel = nb::borrow<nb::class_<Kernel>>(nb::type<Kernel>());
-  nb::class_<DerivedKernel, Kernel>(module, "_DerivedKernel").def("__reduce__", reduce_derived);
   define_all(module, "text"_a);
   define_all(kernel);
   kernel

@@ -74,11 +74,17 @@ nb::object einsum_call(nb::handle first, const nb::args& operands, const nb::kwa
 }
 
 void bind_kernel_class(nb::module_& module) {
-  nb::class_<Kernel>(module, "Kernel", "A program, parsed once. It serves every type, shape, device and thread.")
+  nb::class_<Kernel>(module, "Kernel", nb::dynamic_attr(),
+                     "A program, parsed once. It serves every type, shape, device and thread.")
       .def(
           "__init__",
-          [](Kernel* self, std::string_view text, const std::optional<Strings>& inputs,
-             const std::optional<Strings>& outputs) { new (self) Kernel(parse(text, inputs, outputs)); },
+          [](nb::pointer_and_handle<Kernel> self, std::string_view text, const std::optional<Strings>& inputs,
+             const std::optional<Strings>& outputs) {
+            new (self.p) Kernel(parse(text, inputs, outputs));
+            // See _recipes.py. A property would hide it from torch.compile.
+            self.h.attr("_recipe") =
+                nb::make_tuple(text, to_tuple(self.p->inputs()), to_tuple(self.p->outputs()), nb::tuple());
+          },
           "text"_a, "inputs"_a = nb::none(), "outputs"_a = nb::none())
       .def_prop_ro("text", &Kernel::text)
       .def_prop_ro(
@@ -86,8 +92,8 @@ void bind_kernel_class(nb::module_& module) {
       .def_prop_ro("outputs", [](const Kernel& self) { return to_tuple(self.outputs()); })
       .def_prop_ro(
           "updated", [](const Kernel& self) { return to_tuple(self.updated()); }, "The inputs that it writes to.")
-      .def("__call__", [](nb::pointer_and_handle<Kernel> self, const nb::args& positional,
-                          const nb::kwargs& keywords) { return evaluate(self.h, positional, 0, keywords); })
+      .def("_run", [](nb::pointer_and_handle<Kernel> self, const nb::args& positional,
+                      const nb::kwargs& keywords) { return evaluate(self.h, positional, 0, keywords); })
       .def(
           "explain",
           [](const Kernel& self, const nb::args& positional, const nb::kwargs& keywords) {
@@ -104,9 +110,8 @@ void bind_kernel_class(nb::module_& module) {
           },
           "Does ahead of time the work that the first call with such arguments would.")
       .def("__repr__", [](const Kernel& self) { return nb::str("ricci.Kernel({!r})").format(nb::cast(self.text())); })
-      .def("__reduce__", [](const Kernel& self) {
-        return nb::make_tuple(nb::type<Kernel>(),
-                              nb::make_tuple(self.text(), to_tuple(self.inputs()), to_tuple(self.outputs())));
+      .def("__reduce__", [](nb::handle self) {
+        return nb::make_tuple(from_package("_recipes", "build"), nb::make_tuple(self.attr("_recipe")));
       });
 }
 

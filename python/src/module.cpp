@@ -88,6 +88,7 @@ NB_MODULE(_core, module) {
   bind_values(module);
   bind_kernels(module);
   bind_gradients(module);
+  bind_compilers(module);
   bind_folds(module);
 
   module.def("doctor", &ri::doctor, Unlocked(), "What was found on this machine, and how to mend what was not.");

@@ -26,8 +26,8 @@ std::vector<Value> to_values(nb::handle objects) {
   return values;
 }
 
-Function named_function(std::string_view name, nb::handle callable) {
-  const auto call = [held = hold(callable), callable](std::span<const Value> arguments) {
+Function named_function(std::string_view name, nb::handle callable, bool keep_alive = true) {
+  const auto call = [held = keep_alive ? hold(callable) : nullptr, callable](std::span<const Value> arguments) {
     return call_traced(callable, arguments);
   };
   return {name, detail::Callable{call}};
@@ -209,7 +209,9 @@ Value to_value(nb::handle object) {
   const Framework::Kind kind = framework_of(object).kind;
   if (kind == Framework::Kind::scalar) return with_number(object, [](auto number) { return Value(number); });
   if (kind == Framework::Kind::sequence) return detail::make_tuple_value(to_values(object));
-  if (nb::getattr(object, "shape", nb::none()).equal(nb::tuple())) return to_value(object.attr("item")());
+  if (nb::getattr(object, "shape", nb::none()).equal(nb::tuple())) {
+    return to_value(from_package("_frameworks", "captured_number")(object));
+  }
   throw Error(ErrorKind::type, std::string("a traced function works on numbers and tuples of them, not on a ") +
                                    nb::inst_name(object).c_str());
 }
@@ -229,6 +231,10 @@ Value call_traced(nb::handle callable, std::span<const Value> arguments) {
   nb::list objects;
   for (const Value& argument : arguments) objects.append(from_value(argument));
   return to_value(callable(*objects));
+}
+
+Function borrowed_function(nb::handle callable) {
+  return nb::isinstance<Function>(callable) ? nb::cast<Function>(callable) : named_function("", callable, false);
 }
 
 Function to_function(nb::handle callable) {

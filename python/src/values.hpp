@@ -33,6 +33,8 @@ Value call_traced(nb::handle callable, std::span<const Value> arguments);
 
 /// A `ricci.Function` is itself. Any other callable is traced afresh, so that it sees its captures' current values.
 Function to_function(nb::handle callable);
+/// The same for one call. The plan that a Kernel keeps of it does not keep the callable's captures alive.
+Function borrowed_function(nb::handle callable);
 
 /// From a name, or a dtype of any framework's.
 DType to_dtype(nb::handle dtype);

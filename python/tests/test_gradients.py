@@ -64,6 +64,15 @@ def test_a_functions_own_derivative_wins():
         ("P[i,j] := exp(A[i,j] - logsumexp[k](A[i,k]))", {"A": (2, 3)}, "float64"),
         ("(max) m[i] := A[i,j]^2", {"A": (2, 3)}, "float64"),
         ("(*) p := x[i]", {"x": (3,)}, "float64"),
+        (
+            "y[i] := sqrt(z[i]) * log(z[mod(i+1)]) / w[i] + real(z[i])^2 * angle(w[i])",
+            {"z": (2,), "w": (2,)},
+            "complex128",
+        ),
+        ("m := mean[i](z[i]); (*) p := abs(z[i] - m) + z[i] * im", {"z": (3,)}, "complex128"),
+        ("y[i+j] := a[i] * b[j]' * c", {"a": (3,), "b": (2,), "c": ()}, "complex128"),
+        ("D[i,i] := A[i,i] * A[clamp(i-1),pad(j,1)]", {"A": (2, 2)}, "float64"),
+        ("h[t] := x[t]; h[t] += tanh(c * h[t-1]) (t in 1:4 serial)", {"x": (4,), "c": ()}, "float64"),
     ],
 )
 def test_first_and_second_derivatives_match_finite_differences(torch, device, text, shapes, dtype):
@@ -72,7 +81,7 @@ def test_first_and_second_derivatives_match_finite_differences(torch, device, te
 
     like = {"dtype": getattr(torch, dtype), "device": device, "requires_grad": True}
     tensors = [torch.randn(shape, **like) for shape in shapes.values()]
-    assert torch.autograd.gradcheck(function, tensors, nondet_tol=1e-12)
+    assert torch.autograd.gradcheck(function, tensors, nondet_tol=1e-12, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(function, tensors, nondet_tol=1e-12)
 
 
@@ -113,25 +122,12 @@ def test_einsum_and_explicit_gradients_join_autograd(torch):
     assert torch.autograd.gradcheck(lambda a: ricci.jvp(cubes, {"a": a}, {"a": a}), a)
 
 
-def test_inside_torch_compile(torch, device):
-    @torch.compile(backend="aot_eager")
-    def loss(x):
-        return ricci.eval("y[i] := f(x[i,j])", x=2 * x, f=lambda v: v * v).sum() + 1
-
-    x = torch.ones(2, 3, device=device)
-    assert loss(x).item() == 25
-    loss(x.requires_grad_()).backward()
-    assert (x.grad == 8).all()
-
-
 def test_what_autograd_cannot_record(torch, raises):
     x = torch.ones(2, requires_grad=True)
     with raises("type", "ricci.eval"):
         ricci.map(lambda v: v, x)
     with raises("type", "'y'", ":="):
         ricci.eval("y[i] += x[i]", y=torch.zeros(2), x=x)
-    with raises("type", "'x'", "torch.vmap"):
-        torch.vmap(lambda row: ricci.eval("s := x[i]", x=row))(torch.ones(2, 2))
     with raises("type", "detach"):
         ricci.asarray(x)
     with torch.no_grad():

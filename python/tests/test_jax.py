@@ -24,5 +24,25 @@ def test_what_jax_cannot_do(raises):
     x = jax.numpy.ones(2)
     with raises("type", "'y'", "JAX"):
         ricci.eval("y[i] += 1", y=x)
-    with raises("type", "jax.jit", "pure_callback"):
-        jax.jit(lambda x: ricci.eval("s := x[i]", x=x))(x)
+    for transform in (jax.jit, jax.grad, jax.vmap):
+        for function in (
+            lambda v: ricci.eval("s := x[...]", x=v),
+            lambda v: ricci.einsum("...->", v),
+            lambda v: ricci.reduce(lambda a, b: a + b, v),
+            lambda v: ricci.vjp("s := x[i]", {"x": x}, v.sum(), "x"),
+            lambda v: ricci.eval("s := f(x[i])", x=x, f=lambda u: u * v.sum()),
+        ):
+            with raises("type", "jax.jit", "pure_callback"):
+                transform(function)(x)
+
+
+def test_jax_differentiates_through_callbacks():
+    kernel = ricci.Kernel("y[i] := x[i]^3")
+
+    @jax.custom_vjp
+    def cube(x):
+        return jax.pure_callback(kernel, x, x)
+
+    backward = kernel.vjp_kernel(["x"])
+    cube.defvjp(lambda x: (cube(x), x), lambda x, cotangent: (jax.pure_callback(backward, x, x, cotangent),))
+    assert jax.jit(jax.grad(lambda x: cube(x).sum()))(jax.numpy.arange(3.0)).tolist() == [0, 3, 12]

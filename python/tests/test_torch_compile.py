@@ -1,0 +1,162 @@
+import copy
+import subprocess
+import sys
+
+import pytest
+
+import ricci
+
+torch = pytest.importorskip("torch")
+
+STATS = ricci.Kernel(
+    "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); (argmin) at[i] := A[i,j]", None, ["m", "z", "at"]
+)
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+class Compiled:
+    """A function with no graph break, which counts its graphs and checks each call against the eager one."""
+
+    def __init__(self, function, **settings):
+        self.graphs, self.function = 0, function
+        self.compiled = torch.compile(function, backend=self.backend, **{"fullgraph": True, **settings})
+
+    def backend(self, graph, inputs):
+        self.graphs += 1
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    def check(self, *arguments):
+        def outcome(function):
+            own = copy.deepcopy(arguments)
+            result = function(*own)
+            if result.requires_grad:
+                result.backward(torch.arange(result.numel(), device=result.device).reshape(result.shape).to(result) + 1)
+            return result, [(each, each.grad) for each in own if torch.is_tensor(each)]
+
+        torch.testing.assert_close(outcome(self.compiled), outcome(self.function))
+
+
+@pytest.fixture
+def randn(device):
+    return lambda *shape, **like: torch.randn(shape, device=device, **{"requires_grad": True, **like})
+
+
+def test_eval_einsum_and_kernels_are_one_graph(randn):
+    def step(a, b, scale):
+        c = ricci.eval("C[i,j] := tanh <| ϵ * A[i,k] * B[k,j] * n * s", A=a + 1, B=b.T, ϵ=0.5, n=2, s=scale)
+        _, z, at = STATS(c)
+        d = ricci.einsum("...i,ij->...j", z, c, optimize=True) + ricci.einsum("ij,ij->j", c, c[:1])
+        return ricci.eval("y[j] := on ? d[j] * at[i] : 0", {"d": d, "at": at, "on": True}, deterministic=True)
+
+    compiled = Compiled(step)
+    compiled.check(randn(3, 4), randn(5, 4), torch.tensor(0.1, requires_grad=True))
+    assert compiled.graphs == 1
+
+
+def test_types_lists_and_rarer_forms(randn):
+    def step(z, half):
+        y = ricci.eval("y[i] := R[d][i] * c * h[i]", R=[z, z.conj()], c=1 + 2j, h=half)
+        return ricci.einsum(y, [0], y, [1]) + ricci.Kernel.__call__(STATS, A=half[None])[0]
+
+    Compiled(step).check(randn(3, dtype=torch.complex64), randn(3, dtype=torch.bfloat16))
+
+
+def test_each_kernel_gets_its_own_graph(randn):
+    compiled = Compiled(lambda kernel, x: kernel(x, 2.0))
+    squares = ricci.Kernel("s := x[i]^3")
+    for kernel in (ricci.Kernel("y[i] := x[i] * c"), ricci.Kernel("s := x[i] + c"), squares.vjp_kernel(["x"])):
+        compiled.check(kernel, randn(3))
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("C[i,j] := a[i,k] * b[k,j]", [((5, 4), (4, 3)), ((2, 9), (9, 7)), ((6, 6), (6, 6))]),
+        ("y[i+_] := a[i+j] * b[j]", [((9,), (3,)), ((12,), (5,)), ((40,), (2,))]),
+        ("y[i+_] := a[3i+j] * b[n] (j in 0:2)", [((n,), (4,)) for n in (10, 11, 12, 13, 50)]),
+        ("y[i+j] := a[i] * b[j]", [((4,), (3,)), ((2,), (8,))]),
+    ],
+)
+def test_one_graph_serves_changing_shapes(randn, text, shapes):
+    def step(a, b):
+        y = ricci.eval(text, a=a, b=b)
+        return y * torch.arange(y.shape[-1], device=y.device) / y.shape[0]
+
+    compiled = Compiled(step, dynamic=True)
+    for a, b in shapes:
+        compiled.check(randn(*a), randn(*b))
+    assert compiled.graphs == 1
+
+
+@pytest.mark.parametrize("text", ["y[i] := a[i+1] + b[i]", "y[i] := a[0] * b[0] (i in 0:min(size(a,0), 9))"])
+def test_an_extent_with_no_formula_is_compiled_again(randn, text):
+    def step(a, b):
+        y = ricci.eval(text, a=a, b=b)
+        return y / y.shape[0]
+
+    compiled = Compiled(step, dynamic=True)
+    for a, b in ((4, 8), (12, 5)):
+        compiled.check(randn(a), randn(b))
+
+
+def test_changing_numbers_share_a_graph(randn):
+    def step(x, n, c):
+        y = ricci.eval("y[i] := c * x[j] * i / m (i in 0:2n)", x=x, n=n, m=x.shape[0], c=c)
+        return y / y.shape[0]
+
+    compiled = Compiled(step)
+    for n in range(2, 7):
+        compiled.check(randn(n + 10), n, 1 / n)
+    assert compiled.graphs <= 3
+
+
+def test_updates_in_place(randn):
+    def step(y, x):
+        ricci.eval("y[i] += c * x[i,j]", y=y[1:], x=x, c=2)
+        return ricci.eval("y[i] = y[end-i]", y=y) * 2
+
+    Compiled(step).check(randn(4, requires_grad=False), randn(3, 2, requires_grad=False))
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_an_extent_that_depends_on_data(randn, device, fullgraph):
+    compiled = Compiled(lambda p, x: ricci.eval("H[p[n]] := x[n]", p=p, x=x).sin(), fullgraph=fullgraph)
+    for bins in ([0, 2, 2], [6, 1, 0]):
+        compiled.check(torch.tensor(bins, device=device), randn(3))
+
+
+@pytest.mark.parametrize(
+    ("step", "remedy"),
+    [
+        (lambda x: ricci.eval("y[i] := f(x[i])", x=2 * x, f=lambda v: v * v) + 1, "register_function"),
+        (lambda x: ricci.eval("y[i] := exp(x[i])", {"x": x}, device="cpu") + 1, "options"),
+        (lambda x: ricci.eval("y[i] += 1; s := y[i]", y=x.detach() + 1) * x, ":="),
+        (lambda x: ricci.eval("H[p[n]] := 1; s := H[i] * x[i]", p=torch.arange(3), x=x) + 1, "give the range"),
+        (lambda x: torch.func.jvp(lambda v: ricci.eval("s := v[i]^2", v=v), (x,), (x,))[1], "torch.func"),
+    ],
+)
+def test_what_breaks_the_graph_says_why(step, remedy):
+    x = torch.randn(3, requires_grad=True)
+    with pytest.raises(Exception, match=remedy):
+        Compiled(step).compiled(x)
+    torch.compiler.reset()
+    Compiled(step, fullgraph=False).check(x)
+
+
+def test_errors_are_those_of_the_eager_call(raises):
+    for kind, text in (("syntax", "s := x[i"), ("shape", "s := x[i,j]"), ("bounds", "s := x[7]")):
+        with raises(kind):
+            torch.compile(lambda x, text: ricci.eval(text, x=x + 1), backend="aot_eager")(torch.ones(3), text)
+
+
+def test_pytorch_may_be_imported_first():
+    script = """
+import torch._dynamo, ricci
+print(torch.compile(lambda x: ricci.eval("s := x[i]", x=x), backend="eager", fullgraph=True)(torch.ones(3)).item())
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3.0\n"
