@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,9 +25,8 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-def _as_tensor(result: Any) -> Tensor:
-    if isinstance(result, Tensor):
-        return result
+def as_tensor(result: Any) -> Tensor:
+    """For a result that another argument has made of its own kind."""
     if any(getattr(result, "origin", ())):
         raise error("shape", f"a tensor cannot have the origin {list(result.origin)}; write i+_ on the left")
     return torch.utils.dlpack.from_dlpack(result)
@@ -40,73 +39,31 @@ def _stacked(name: str, items: Sequence[Any]) -> Tensor:
     return torch.stack(list(items))
 
 
-class _Call:
-    """All of a call but its tensors, which only autograd may keep."""
+class Call(NamedTuple):
+    """All of a call but its tensors, which only autograd may keep. The extension makes the first four of a plain one."""
 
-    __slots__ = ("functions", "kernel", "names", "options", "others")
-
-    def __init__(self, kernel: _core.Kernel, options: Named) -> None:
-        self.kernel, self.options = kernel, options
-        self.names: list[str] = []
-        self.others: dict[str, Any] = {}
-        self.functions: list[Any] = []
-
-    def add(self, name: str, value: Any) -> None:
-        if callable(value) and not isinstance(value, _core.Function):
-            # A Function is traced once, so the backward pass sees the captures as they are now. The Kernel's plans
-            # outlive the graph, and must not keep those captures alive.
-            self.functions.append(functools.partial(value))
-            value = _core.Function(weakref.proxy(self.functions[-1]))
-        self.others[name] = value
-
-    def arguments(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
-        arguments = self.others.copy()
-        for k, name in enumerate(self.names):
-            arguments[name] = tensors[k]
-        return arguments
-
-    def run(self, kernel: _core.Kernel, arguments: Named) -> Any:
-        results = kernel(arguments, **self.options)
-        return tuple(map(_as_tensor, results)) if isinstance(results, tuple) else _as_tensor(results)
+    kernel: _core.Kernel
+    names: _recipes.Names
+    others: dict[str, Any]
+    options: Named
+    functions: list[Any]
+    """What the Functions among `others` refer to."""
 
 
-class _Program(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Any:
-        ctx.call = call
-        ctx.save_for_backward(*tensors)
-        ctx.set_materialize_grads(False)
-        return call.run(call.kernel, call.arguments(tensors))
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
-        call, tensors, needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        used = tuple([cotangent is not None for cotangent in cotangents])
-        gradients: list[Tensor | None] = [None] * (1 + len(tensors))
-        if True not in used:
-            return tuple(gradients)
-        program, seeds = _recipes.backward(call.kernel, tuple(compress(call.names, needed)), used)
-        arguments = call.arguments(tensors)
-        for k, cotangent in enumerate(compress(cotangents, used)):
-            # One that is known to be zero has no memory, and a host number stands for an array full of it.
-            arguments[seeds[k]] = 0.0 if cotangent._is_zerotensor() else cotangent  # type: ignore[union-attr]
-        # The cotangents are ready on the current stream, which also waits for the forward pass.
-        options = {**call.options, "stream": None} if call.options else call.options
-        results = iter(as_tuple(program(arguments, **options)))
-        for k in compress(range(len(tensors)), needed):
-            gradient = _as_tensor(next(results))
-            # A 0-d tensor on the host may have joined work on a GPU.
-            gradients[1 + k] = gradient if gradient.ndim else gradient.to(tensors[k].device)
-        return tuple(gradients)
+class Program(torch.autograd.Function):
+    forward = staticmethod(_core.forward_pass)
+    backward = staticmethod(_core.backward_pass)
 
 
-class _TransformedProgram(_Program):
+class _TransformedProgram(torch.autograd.Function):
     """The form that torch.func and forward mode need. PyTorch takes several times as long to call it."""
 
+    backward = staticmethod(_core.backward_pass)
+
     @staticmethod
-    def forward(call: _Call, *tensors: Tensor) -> Any:  # type: ignore[override]
+    def forward(call: Call, *tensors: Tensor) -> Any:
         stored = [torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor for tensor in tensors]
-        return call.run(call.kernel, call.arguments(stored))
+        return _core.run_recorded(call, *stored)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -124,13 +81,13 @@ class _TransformedProgram(_Program):
         program, seeds = _recipes.forward(call.kernel, tuple(compress(call.names, moving)))
         # PyTorch turns forward mode off here, which would hide this call from an outer torch.func.jvp.
         with forward_ad._set_fwd_grad_enabled(True):
-            arguments = call.arguments([forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors])
-            arguments.update(zip(seeds, compress(tangents, moving), strict=True))
-            results = as_tuple(evaluate(program, arguments, call.options))
+            primals = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
+            pushing = call._replace(kernel=program, names=call.names + seeds)
+            results = as_tuple(_TransformedProgram.apply(pushing, *primals, *compress(tangents, moving)))
         return tuple(result if inexact else None for result, inexact in zip(results, ctx.inexact, strict=True))
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, ...], call: _Call, *tensors: Tensor) -> Any:
+    def vmap(info: Any, axes: tuple[int | None, ...], call: Call, *tensors: Tensor) -> Any:
         if info.batch_size == 0:
             raise error("shape", "torch.vmap has an empty batch; write the batch as an index instead")
         members = [
@@ -146,17 +103,21 @@ class _TransformedProgram(_Program):
 def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
     if kernel.updated:
         raise error("type", f"autograd cannot record an update of '{kernel.updated[0]}'; use := to make a new tensor")
-    call, tensors = _Call(kernel, options), []
+    tensors, others, functions = {}, {}, []
     for name, value in arguments.items():
         if isinstance(value, Tensor):
-            tensors.append(value)
+            tensors[name] = value
         elif isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
-            tensors.append(_stacked(name, value))
+            tensors[name] = _stacked(name, value)
+        elif callable(value) and not isinstance(value, _core.Function):
+            # A Function is traced once, so the backward pass sees the captures as they are now. The Kernel's plans
+            # outlive the graph, and must not keep those captures alive.
+            functions.append(functools.partial(value))
+            others[name] = _core.Function(weakref.proxy(functions[-1]))
         else:
-            call.add(name, value)
-            continue
-        call.names.append(name)
-    return (_TransformedProgram if is_transformed() else _Program).apply(call, *tensors)
+            others[name] = value
+    call = Call(kernel, tuple(tensors), others, options, functions)
+    return (_TransformedProgram if is_transformed() else Program).apply(call, *tensors.values())
 
 
 def vjp(kernel: _core.Kernel, arguments: Named, cotangents: Sequence[Any], wrt: list[str], options: Named) -> Named:

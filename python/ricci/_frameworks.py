@@ -28,6 +28,8 @@ class Framework(NamedTuple):
     forward_ad: Any = None
     """The module whose `_current_level` is negative while no tensor can have a tangent."""
     has_tangent: Callable[[Any], bool] | None = None
+    inside_func: Callable[[], bool] | None = None
+    """Whether a transform of torch.func is at work."""
     stand_in: Callable[[Any], _core.Array | None] | None = None
     """For a tensor that `export` refused: its like, if it is a wrapper that autograd can open."""
     exchange: Any = None
@@ -79,6 +81,7 @@ def _torch() -> Framework:
         before_update=before_update,
         forward_ad=torch.autograd.forward_ad,
         has_tangent=has_tangent,
+        inside_func=torch._C._are_functorch_transforms_active,
         stand_in=stand_in,
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     )

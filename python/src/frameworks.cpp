@@ -57,19 +57,26 @@ Framework read_framework(nb::handle described) {
           member("before_update"),
           member("forward_ad"),
           member("has_tangent"),
+          member("inside_func"),
           member("stand_in"),
           find_describe(member("exchange"))};
+}
+
+bool in_forward_mode(const Framework& framework) {
+  static const nb::handle level = PyUnicode_InternFromString("_current_level");
+  return nb::cast<int>(framework.forward_ad.attr(level)) >= 0;
 }
 
 }  // namespace
 
 bool Framework::records(nb::handle tensor) const {
   static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-  static const nb::handle level = PyUnicode_InternFromString("_current_level");
   if (!is_grad_enabled.is_valid()) return false;
   if (tensor.attr(requires_grad).is(Py_True) && is_grad_enabled().is(Py_True)) return true;
-  return nb::cast<int>(forward_ad.attr(level)) >= 0 && has_tangent(tensor).is(Py_True);
+  return in_forward_mode(*this) && has_tangent(tensor).is(Py_True);
 }
+
+bool Framework::is_transformed() const { return in_forward_mode(*this) || inside_func().is(Py_True); }
 
 Stream Framework::stream_on(Device device) const {
   return current_stream.is_valid() && !device.is_host() ? to_stream(current_stream(device.index())) : Stream();

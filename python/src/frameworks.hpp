@@ -15,13 +15,15 @@ struct Framework {
   Kind kind;
   /// Each is null where the framework has none.
   nb::handle export_array, adopt, adopt_capsule, current_stream, resolve, is_grad_enabled, before_update;
-  nb::handle forward_ad, has_tangent, stand_in;
+  nb::handle forward_ad, has_tangent, inside_func, stand_in;
 
   /// DLPack's C function that describes a tensor without exporting it, or null.
   int (*describe)(void* object, void* tensor) = nullptr;
 
   /// Whether this tensor requires grad while autograd records, or has a tangent.
   bool records(nb::handle tensor) const;
+  /// Whether forward mode or torch.func is at work.
+  bool is_transformed() const;
   /// Not given, if it has no current stream.
   Stream stream_on(Device device) const;
 };

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "kernel.hpp"
+#include "recording.hpp"
 
 namespace ricci::python {
 namespace {

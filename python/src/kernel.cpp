@@ -10,6 +10,8 @@
 
 #include <ricci/detail/einsum.hpp>
 
+#include "recording.hpp"
+
 namespace ricci::python {
 namespace {
 
@@ -68,7 +70,7 @@ nb::object einsum_call(nb::handle first, const nb::args& operands, const nb::kwa
     const nb::object kernel = kernel_for(nb::cast(detail::einsum_to_notation(subscripts, arrays)));
     nb::dict named;
     for (const nb::handle operand : operands) named[("x" + std::to_string(named.size())).c_str()] = operand;
-    return from_autograd("evaluate")(kernel, named, keywords);
+    return record(kernel, named, keywords);
   }
   return call.result("einsum", call.run([&](const Options& options) { return einsum(subscripts, arrays, options); }));
 }
@@ -116,17 +118,6 @@ void bind_kernel_class(nb::module_& module) {
 }
 
 }  // namespace
-
-nb::object from_autograd(const char* name) {
-  static auto& untraced = *new nb::dict;
-  if (untraced.contains(name)) return untraced[name];
-  nb::object function = from_package("_autograd", name);
-  // Asking torch.compile to keep out would import it, which takes seconds.
-  if (PyDict_GetItemString(PyImport_GetModuleDict(), "torch._dynamo") == nullptr) return function;
-  function = nb::module_::import_("torch.compiler").attr("disable")(function);
-  untraced[name] = function;
-  return function;
-}
 
 nb::object kernel_for(nb::handle program) {
   static auto& by_text = *new nb::dict;
@@ -212,7 +203,7 @@ nb::object KernelCall::evaluate(nb::handle self) {
     const nb::handle prepare = target.is_valid() ? framework_of(target).before_update : nb::handle();
     if (prepare.is_valid()) prepare(name, target);
   }
-  if (call.needs_gradient()) return from_autograd("evaluate")(self, all_given(), given_options());
+  if (call.needs_gradient()) return record(self, all_given(), given_options());
   if (!kernel_.updated().empty()) {
     if (const nb::list copied = copied_targets(); !copied.empty())
       return from_package("_numpy", "update_through_copies")(self, all_given(), copied, given_options());

@@ -9,9 +9,6 @@ namespace ricci::python {
 /// The parsed program of a text or a `ricci.Kernel`. A text seen lately is not parsed again.
 nb::object kernel_for(nb::handle program);
 
-/// A function of `_autograd`, which torch.compile will not trace.
-nb::object from_autograd(const char* name);
-
 /// One call of a Kernel. Its arguments come by position and by keyword, or else as one mapping, and then the keywords
 /// are options.
 class KernelCall {

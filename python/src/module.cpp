@@ -88,6 +88,7 @@ NB_MODULE(_core, module) {
   bind_values(module);
   bind_kernels(module);
   bind_gradients(module);
+  bind_recording(module);
   bind_compilers(module);
   bind_folds(module);
 
