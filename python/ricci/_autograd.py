@@ -21,6 +21,12 @@ def is_transformed() -> bool:
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
+def stand_in(tensor: Tensor) -> _core.Array | None:
+    """For a tensor whose memory cannot be seen: its like, if it is a wrapper that autograd can open."""
+    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return _core.stand_in(tensor.dtype, tensor.shape) if wrapped else None
+
+
 def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
@@ -40,7 +46,7 @@ def _stacked(name: str, items: Sequence[Any]) -> Tensor:
 
 
 class Call(NamedTuple):
-    """All of a call but its tensors, which only autograd may keep. The extension makes the first four of a plain one."""
+    """All of a call but its tensors, which only autograd may keep. The extension reads the first four by position."""
 
     kernel: _core.Kernel
     names: _recipes.Names
@@ -52,13 +58,17 @@ class Call(NamedTuple):
 
 class Program(torch.autograd.Function):
     forward = staticmethod(_core.forward_pass)
-    backward = staticmethod(_core.backward_pass)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
+        # Compiled autograd insists on a Python function.
+        return _core.backward_pass(ctx, *cotangents)
 
 
 class _TransformedProgram(torch.autograd.Function):
     """The form that torch.func and forward mode need. PyTorch takes several times as long to call it."""
 
-    backward = staticmethod(_core.backward_pass)
+    backward = staticmethod(Program.backward)
 
     @staticmethod
     def forward(call: Call, *tensors: Tensor) -> Any:

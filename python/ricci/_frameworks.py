@@ -20,18 +20,13 @@ class Framework(NamedTuple):
     adopt_capsule: Callable[[Any], Any] | None = None
     """A faster `adopt`, for a library whose streams are never destroyed."""
     current_stream: Callable[[int], int] | None = None
-    resolve: Callable[[Any], Any] | None = None
-    """Applies a lazy conjugation or negation, to a tensor that is complex or whose `is_neg()` holds."""
     is_grad_enabled: Callable[[], bool] | None = None
-    """For a library whose tensors have `requires_grad`."""
-    before_update: Callable[[str, Any], None] | None = None
+    """Only PyTorch has this and the next two."""
     forward_ad: Any = None
     """The module whose `_current_level` is negative while no tensor can have a tangent."""
-    has_tangent: Callable[[Any], bool] | None = None
     inside_func: Callable[[], bool] | None = None
     """Whether a transform of torch.func is at work."""
-    stand_in: Callable[[Any], _core.Array | None] | None = None
-    """For a tensor that `export` refused: its like, if it is a wrapper that autograd can open."""
+    before_update: Callable[[str, Any], None] | None = None
     exchange: Any = None
     """The capsule of DLPack's C functions, which are faster than `export`."""
 
@@ -63,26 +58,16 @@ def _torch() -> Framework:
         if not tensor.is_inference():
             torch.autograd.graph.increment_version(tensor)
 
-    def stand_in(tensor: Any) -> _core.Array | None:
-        wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        return _core.stand_in(tensor.dtype, tensor.shape) if wrapped else None
-
-    def has_tangent(tensor: Any) -> bool:
-        return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-
     # Tensor.__dlpack__, torch.from_dlpack and torch.cuda.current_stream are Python, and too slow for small calls.
     return Framework(
         "dlpack",
         export=torch.utils.dlpack.to_dlpack,
         adopt_capsule=torch._C._from_dlpack,
         current_stream=getattr(torch._C, "_cuda_getCurrentRawStream", None),
-        resolve=lambda tensor: tensor.resolve_conj().resolve_neg(),
         is_grad_enabled=torch.is_grad_enabled,
         before_update=before_update,
         forward_ad=torch.autograd.forward_ad,
-        has_tangent=has_tangent,
         inside_func=torch._C._are_functorch_transforms_active,
-        stand_in=stand_in,
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     )
 
@@ -147,6 +132,8 @@ def refusal(cause: Exception) -> str:
     """Why an argument could not be taken."""
     if "doesn't have storage" in str(cause):
         return "it has no memory of its own; for is_grads_batched or vectorize=True, use torch.func.jacrev instead"
+    if "FakeTensor" in str(cause):
+        return "it is being traced with no data; use torch.compile, or torch.export with strict=True"
     return str(cause)
 
 
@@ -155,7 +142,7 @@ def captured_number(array: Any) -> Any:
     framework = classify(type(array))
     if framework is _refused(_INSIDE_JAX):
         raise error("type", _INSIDE_JAX)
-    if framework.has_tangent and (array.requires_grad or framework.has_tangent(array)):
+    if framework.forward_ad and (array.requires_grad or framework.forward_ad.unpack_dual(array).tangent is not None):
         raise error(
             "type",
             "a traced function captures a tensor that requires grad or has a tangent, and would take it for a "

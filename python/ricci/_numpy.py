@@ -103,9 +103,11 @@ def plain_number(number: Any) -> bool | int | float | complex:
 
 
 def dtype_name(dtype: Any) -> str:
-    name = str(dtype).removeprefix("torch.")
+    name = str(dtype)
+    if name.startswith("torch."):
+        return name.removeprefix("torch.")
     try:
-        return np.dtype(name if isinstance(dtype, str) else dtype).name
+        return np.dtype(dtype).name
     except TypeError:
         return name
 

@@ -99,7 +99,7 @@ def _result_layouts(text: str, tensors: list[Tensor], numbers: list[Any]) -> lis
     # As keys, 1 and 1.0 are equal.
     typed: Any = tuple((type(number), plain(number)) for number in numbers)
     sizes = list(symbols.values())
-    # A size that comes from data has no hint. Any will do where the formulas hold for all.
+    # A size that comes from data has no hint. Any will do, since what the formulas assume is checked below.
     hints = tuple(_SOME_SIZE if size.node.hint is None else int(size.node.hint) for size in sizes)
     results, fitted = _forecast(text, layouts, typed, hints)
     if fitted is None:

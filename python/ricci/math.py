@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ricci import _core
+from ricci import _core, _traceable
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -13,8 +13,8 @@ def _function(name: str) -> Callable[..., Any]:
         named = {f"x{k}": each for k, each in enumerate(arguments)}
         terms = ", ".join(f"{x}[...]" if _has_axes(each) else x for x, each in named.items())
         if "..." in terms:
-            return _core.eval(f"y[...] := {name}({terms})", named)
-        result = _core.eval(f"y := {name}({terms})", named)
+            return _traceable.eval(f"y[...] := {name}({terms})", named)
+        result = _traceable.eval(f"y := {name}({terms})", named)
         return result.item() if all(isinstance(each, int | float | complex) for each in arguments) else result
 
     function.__name__ = function.__qualname__ = name

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "numpy.hpp"
+#include "recording.hpp"
 #include "values.hpp"
 
 namespace ricci::python {
@@ -35,6 +36,13 @@ auto blaming(std::string_view name, const Convert& convert) {
 
 bool is_list_of_arrays(nb::handle sequence) {
   return nb::len(sequence) != 0 && framework_of(nb::object(sequence[0])).kind >= Kind::numpy;
+}
+
+/// Whether a tensor's conjugation or negation is still to be applied.
+bool is_lazy_view(nb::handle tensor, DType type) {
+  static const nb::handle is_conj = PyUnicode_InternFromString("is_conj");
+  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
+  return (is_complex(type) && tensor.attr(is_conj)().is(Py_True)) || tensor.attr(is_neg)().is(Py_True);
 }
 
 }  // namespace
@@ -115,7 +123,7 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
     needs_gradient_ = needs_gradient_ || framework.records(value);
     return view_foreign(value, framework, host, keep_alive);
   } catch (const std::exception&) {
-    const nb::object stand_in = framework.stand_in.is_valid() ? framework.stand_in(value) : nb::none();
+    const nb::object stand_in = framework.is_torch() ? from_autograd("stand_in")(value) : nb::none();
     if (stand_in.is_none()) throw;
     needs_gradient_ = true;
     return nb::cast<const PyArray&>(stand_in).array;
@@ -123,15 +131,14 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
 }
 
 Array Call::view_foreign(nb::handle value, const Framework& framework, Device host, bool keep_alive) {
-  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
   // A framework with a current stream frees in order with it. For any other the call waits, unless it has a stream.
   keep_alive |= stream_is_callers_;
   const auto take = [&](nb::handle tensor) {
     return view_capsule(capsules_.emplace_back(framework.export_array(tensor)), keep_alive);
   };
   Array array = keep_alive || framework.describe == nullptr ? take(value) : view_borrowed(framework, value);
-  if (framework.resolve.is_valid() && (is_complex(array.dtype()) || value.attr(is_neg)().is(Py_True))) {
-    array = take(framework.resolve(value));
+  if (framework.is_torch() && is_lazy_view(value, array.dtype())) {
+    array = take(value.attr("resolve_conj")().attr("resolve_neg")());
   }
   note_device(array.device(), &framework);
   if (array.device() != cpu() || host == cpu()) return array;

@@ -52,13 +52,10 @@ Framework read_framework(nb::handle described) {
           member("adopt"),
           member("adopt_capsule"),
           member("current_stream"),
-          member("resolve"),
           member("is_grad_enabled"),
-          member("before_update"),
           member("forward_ad"),
-          member("has_tangent"),
           member("inside_func"),
-          member("stand_in"),
+          member("before_update"),
           find_describe(member("exchange"))};
 }
 
@@ -71,9 +68,9 @@ bool in_forward_mode(const Framework& framework) {
 
 bool Framework::records(nb::handle tensor) const {
   static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-  if (!is_grad_enabled.is_valid()) return false;
+  if (!is_torch()) return false;
   if (tensor.attr(requires_grad).is(Py_True) && is_grad_enabled().is(Py_True)) return true;
-  return in_forward_mode(*this) && has_tangent(tensor).is(Py_True);
+  return in_forward_mode(*this) && !forward_ad.attr("unpack_dual")(tensor).attr("tangent").is_none();
 }
 
 bool Framework::is_transformed() const { return in_forward_mode(*this) || inside_func().is(Py_True); }

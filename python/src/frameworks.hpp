@@ -14,12 +14,13 @@ struct Framework {
 
   Kind kind;
   /// Each is null where the framework has none.
-  nb::handle export_array, adopt, adopt_capsule, current_stream, resolve, is_grad_enabled, before_update;
-  nb::handle forward_ad, has_tangent, inside_func, stand_in;
+  nb::handle export_array, adopt, adopt_capsule, current_stream, is_grad_enabled, forward_ad, inside_func,
+      before_update;
 
   /// DLPack's C function that describes a tensor without exporting it, or null.
   int (*describe)(void* object, void* tensor) = nullptr;
 
+  bool is_torch() const { return is_grad_enabled.is_valid(); }
   /// Whether this tensor requires grad while autograd records, or has a tangent.
   bool records(nb::handle tensor) const;
   /// Whether forward mode or torch.func is at work.

@@ -25,7 +25,7 @@ const Torch& torch() {
   return *known;
 }
 
-bool is_tensor(nb::handle object) { return framework_of(object).is_grad_enabled.is_valid(); }
+bool is_tensor(nb::handle object) { return framework_of(object).is_torch(); }
 
 nb::object as_tensor(nb::handle result) { return is_tensor(result) ? nb::borrow(result) : torch().as_tensor(result); }
 
@@ -45,13 +45,13 @@ struct Recorded {
   nb::object others, options;
 };
 
-nb::object evaluate(nb::handle kernel, const nb::dict& arguments, nb::handle options) {
-  return KernelCall(*nb::inst_ptr<Kernel>(kernel), arguments, options).evaluate(kernel);
-}
-
 nb::object run_recorded(const nb::tuple& call, const nb::args& tensors) {
   const Recorded recorded(call);
-  const nb::object results = evaluate(recorded.kernel, recorded.arguments(tensors), recorded.options);
+  KernelCall inner(nb::cast<const Kernel&>(recorded.kernel), recorded.arguments(tensors), recorded.options);
+  if (inner.call.needs_gradient()) {
+    throw Error(ErrorKind::type, "a tensor has escaped from torch.vmap; return it from the mapped function instead");
+  }
+  const nb::object results = inner.evaluate(recorded.kernel);
   if (!nb::isinstance<nb::tuple>(results)) return as_tensor(results);
   nb::list all;
   for (const nb::handle result : results) all.append(as_tensor(result));
@@ -94,7 +94,8 @@ nb::tuple backward_pass(nb::handle context, const nb::args& cotangents) {
   const nb::tuple seed_names{nb::object(program[1])};
   const nb::dict arguments = recorded.arguments(tensors);
   for (std::size_t k = 0; k != seeds.size(); ++k) arguments[seed_names[k]] = seeds[k];
-  const nb::object results = evaluate(program[0], arguments, without_stream(recorded.options));
+  const nb::object kernel = program[0], options = without_stream(recorded.options);
+  const nb::object results = KernelCall(nb::cast<const Kernel&>(kernel), arguments, options).evaluate(kernel);
 
   for (std::size_t k = 0, next = 0; k != tensors.size(); ++k) {
     if (!is_needed(k)) continue;

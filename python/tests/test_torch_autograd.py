@@ -147,6 +147,10 @@ def test_no_derivative_is_lost_in_silence(operands, raises):
         torch.func.grad(lambda v: ricci.reduce(lambda p, q: p + q, v))(x)
     with raises("type", "captures"):
         ricci.reduce(lambda p, q: p + q, x.detach(), init=a[0, 0])
+    escaped = []
+    torch.vmap(lambda row: escaped.append(row) or row)(a)
+    with raises("type", "escaped"):
+        ours(a, escaped[0])
     with raises("type", "torch.func.jacrev"):
         torch.autograd.functional.jacobian(ours, (a, x), vectorize=True)
 

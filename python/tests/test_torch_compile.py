@@ -61,7 +61,10 @@ def test_eval_einsum_and_kernels_are_one_graph(randn):
 def test_types_lists_and_rarer_forms(randn):
     def step(z, half):
         y = ricci.eval("y[i] := R[d][i] * c * h[i]", R=[z, z.conj()], c=1 + 2j, h=half)
-        return ricci.einsum(y, [0], y, [1]) + ricci.Kernel.__call__(STATS, A=half[None])[0]
+        return (
+            ricci.einsum(y, [0], ricci.math.exp(y), [1], dtype=torch.complex128)
+            + ricci.Kernel.__call__(STATS, A=half[None])[0]
+        )
 
     Compiled(step).check(randn(3, dtype=torch.complex64), randn(3, dtype=torch.bfloat16))
 
@@ -146,6 +149,22 @@ def test_what_breaks_the_graph_says_why(step, remedy):
         Compiled(step).compiled(x)
     torch.compiler.reset()
     Compiled(step, fullgraph=False).check(x)
+
+
+def test_a_transform_around_a_compiled_function():
+    x, compiled = torch.ones(3), torch.compile(lambda v: ricci.eval("s := v[i]^2", v=v), backend="eager")
+    assert compiled(x) == 3 and torch.func.jvp(compiled, (x,), (x,))[1] == 6
+
+
+def test_export(raises):
+    class Layer(torch.nn.Module):
+        def forward(self, a):
+            return STATS(a)[1]
+
+    a = torch.randn(2, 3)
+    torch.testing.assert_close(torch.export.export(Layer(), (a,), strict=True).module()(a), STATS(a)[1])
+    with raises("type", "strict=True"):
+        torch.export.export(Layer(), (a,), strict=False)
 
 
 def test_errors_are_those_of_the_eager_call(raises):
