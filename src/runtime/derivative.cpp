@@ -309,10 +309,8 @@ class Differentiation {
   std::vector<ir::Kernel> stacking_;
 };
 
-}  // namespace
-
-Lowered lower(const notation::Script& script, std::span<const Derivative> derivatives, const notation::Request& request,
-              notation::Oracle oracle) {
+Lowered differentiated(const notation::Script& script, std::span<const Derivative> derivatives,
+                       const notation::Request& request, notation::Oracle oracle) {
   if (derivatives.empty()) return notation::lower(script, request, oracle);
   const Derivative& last = derivatives.back();
 
@@ -335,14 +333,23 @@ Lowered lower(const notation::Script& script, std::span<const Derivative> deriva
     return lowered;
   };
   const notation::Request beneath{names, arguments, last.outputs, request.functions, request.device, false};
-  Lowered lowered = renumbered(
-      lower(script, derivatives.first(derivatives.size() - 1), beneath,
-            [&](FunctionRef<Lowered()> make_probe) { return oracle([&] { return renumbered(make_probe()); }); }));
+  Lowered lowered = renumbered(differentiated(
+      script, derivatives.first(derivatives.size() - 1), beneath,
+      [&](FunctionRef<Lowered()> make_probe) { return oracle([&] { return renumbered(make_probe()); }); }));
 
   Differentiation(lowered, request, last).run();
   lowered.account +=
       fmt::format("{}-mode derivative with respect to {}\n",
                   last.mode == Derivative::Mode::forward ? "forward" : "reverse", notation::joined(last.wrt));
+  return lowered;
+}
+
+}  // namespace
+
+Lowered lower(const notation::Script& script, std::span<const Derivative> derivatives, const notation::Request& request,
+              notation::Oracle oracle) {
+  Lowered lowered = differentiated(script, derivatives, request, oracle);
+  if (!derivatives.empty()) transform::finish_derivative(lowered.program);
   return lowered;
 }
 

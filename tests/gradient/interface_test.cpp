@@ -54,6 +54,16 @@ TEST_P(GradientInterface, SpecialPointsHaveTheirStatedGradients) {
   EXPECT_EQ(gradient("s := x[i]^2", {}), Doubles{});
 }
 
+TEST_P(GradientInterface, AResultThatIsReadOnlyInArmsPassesOnNoNaN) {
+  EXPECT_EQ(gradient("r[i] := sqrt(x[i]); s := x[i] > 0 ? r[i] : 0", {-1, 0, 4}), (Doubles{0, 0, 0.25}));
+  EXPECT_EQ(gradient("r[i] := sqrt(x[i]); q[i] := r[i] * x[j]; s := x[i] > 0 ? q[i] : 0", {0, 4}), (Doubles{2, 3}));
+  EXPECT_EQ(
+      gradient("d[i,j] := sqrt((x[i] - x[j])^2); a := i < j ? d[i,j] : 0; s := a + sum[i,j](i > j ? 1 / d[i,j] : 0)",
+               {1, 3}),
+      (Doubles{-0.75, 0.75}));
+  EXPECT_TRUE(std::isnan(gradient("r[i] := sqrt(x[i]); s := (x[i] > 0 ? r[i] : 0) + 0 * sum[j](r[j])", {0, 4})[0]));
+}
+
 TEST_P(GradientInterface, TheFirstWinnerMayBeInfiniteOrNaN) {
   const ri::Array bin = ri::array<int>({5}, {0, 1, 1, 2, 2}).to(device());
   for (const std::string name : {"max", "min"}) {

@@ -91,6 +91,12 @@ TEST_P(Gradients, OfTheTangentOfAScatter) {
   EXPECT_TRUE(gradient::derivatives_agree(kernel.jvp_kernel({"x"}), arguments, device()));
 }
 
+TEST_P(Gradients, OfScattersThatRepeatOrSkipTargets) {
+  check({"(logsumexp) H[bin[k]] := x[k] * c", "t[k] := x[k]^2; x[bin[k]] = t[k] * w[k]",
+         "L[bin[k]] += L[k+t] * L[t] / 9 (t in 0:3 serial)"},
+        2);
+}
+
 TEST_P(Gradients, OfUpdatesAndRecurrences) {
   check({"S[i,j] = S[j,i] * b[i]", "S[i,j] += A[i,k] * A[j,k]; s := S[i,j]^2",
          "t[i] := x[i]^2; u := sin(t[i]); t[i] *= u * t[i]", "x[t] = sin(x[t-1]) * w[t] + c (t in 1:12 serial)",

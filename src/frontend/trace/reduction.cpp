@@ -201,7 +201,12 @@ Exprs Reduction::append(ir::ExprSpan left, ir::ExprSpan right) const {
 Value Reduction::finish(ir::ExprSpan state, Expr count) const {
   if (kind_ == Kind::argmin || kind_ == Kind::argmax) return wrap(state[1]);
   const Value total = wrap(term_type_, state);
-  if (kind_ == Kind::logsumexp) return total + detail::call_library("log", {wrap(term_type_, state.subspan(1))});
+  if (kind_ == Kind::logsumexp) {
+    // A state with no terms is -Inf already, and log(0) would put NaN in second derivatives.
+    const Value sum = wrap(term_type_, state.subspan(1));
+    const bool has_terms = count != nullptr && count->range.low > 0;
+    return total + detail::call_library("log", {has_terms ? sum : where(sum == 0, 1, sum)});
+  }
   if (kind_ != Kind::mean) return total;
   ir::Graph& graph = Context::current().graph;
   Exprs means(state.begin(), state.end());

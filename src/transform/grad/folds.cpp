@@ -1,4 +1,4 @@
-// The sweep's way into a fold.
+// The sweep's way into a fold, and into other values that several points share.
 #include <algorithm>
 #include <bit>
 
@@ -24,7 +24,7 @@ Exprs last_indices(ir::Graph& graph, const Extents& domain, std::size_t count) {
 
 }  // namespace
 
-/// The adjoints of a fold's parts, summed over the axes that it does not use. They hold under `mask`.
+/// The adjoints of a node's parts, summed over the axes that it does not use. They hold under `mask`.
 struct Sweep::Total {
   Extents domain;
   Exprs adjoints;
@@ -43,33 +43,40 @@ Exprs Sweep::fold_axes(const ir::Monoid& monoid, ExprSpan term, const Extents& d
   return extents.empty() ? moved : graph_.parts(graph_.fold(ir::at_level(graph_, monoid, 1), extents, moved));
 }
 
-Sweep::Total Sweep::gather_adjoints(const Extents& domain, Expr fold, const Adjoints& adjoints) {
-  std::optional<Expr> mask;
-  for (const Adjoint& part : adjoints) {
-    if (part.value != nullptr) mask = mask ? masks.either(*mask, part.mask) : part.mask;
-  }
+Sweep::Total Sweep::gather_adjoints(const Extents& domain, Expr node, const Adjoints& adjoints) {
+  const Expr mask = masks.of_any(adjoints);
   Exprs values;
   for (const Adjoint& part : adjoints)
     values.push_back(part.value != nullptr ? guarded(graph_, part.mask, part.value) : nullptr);
-  values.push_back(*mask);
+  values.push_back(mask);
   values = with_stored_folds(values, domain);
 
   const auto over_other_axes = [&](ir::Prim prim, Expr value) {
-    return fold_axes(ir::primitive_monoid(graph_, prim, {&value->type, 1}, 1), {&value, 1}, domain, ~fold->axes)
+    return fold_axes(ir::primitive_monoid(graph_, prim, {&value->type, 1}, 1), {&value, 1}, domain, ~node->axes)
         .front();
   };
   for (Expr& value : values) {
     if (value != nullptr && value->type != ir::Type::boolean) value = over_other_axes(ir::Prim::add, value);
   }
-  if (*mask != nullptr && (values.back()->axes & ~fold->axes) != 0)
+  if (mask != nullptr && (values.back()->axes & ~node->axes) != 0)
     values.back() = over_other_axes(ir::Prim::bit_or, values.back());
 
-  Total total{restricted(domain, fold->axes), {}, nullptr};
-  total.domain.resize(static_cast<std::size_t>(std::bit_width(fold->axes)));
+  Total total{restricted(domain, node->axes), {}, nullptr};
+  total.domain.resize(static_cast<std::size_t>(std::bit_width(node->axes)));
   total.adjoints = kept(values, total.domain);
   total.mask = total.adjoints.back();
   total.adjoints.pop_back();
   return total;
+}
+
+void Sweep::enter_shared(const Extents& domain, std::span<const std::pair<Expr, Adjoint>> values) {
+  std::map<Extents, std::pair<Exprs, Adjoints>> scopes;
+  for (const auto& [value, adjoint] : values) {
+    const Total total = gather_adjoints(domain, value, {adjoint});
+    scopes[total.domain].first.push_back(value);
+    scopes[total.domain].second.push_back({total.adjoints[0], total.mask});
+  }
+  for (const auto& [smaller, scope] : scopes) run(smaller, scope.first, scope.second, false);
 }
 
 void Sweep::enter(const Extents& outer, Expr fold, const Adjoints& adjoints) {

@@ -37,4 +37,7 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
 /// Adds the tangents of results, given those of arguments, and drops in the same way.
 void forward_mode(ir::Program& program, std::span<const Seeded> tangents, std::span<const Wanted> results);
 
+/// For a derivative that is to be run as it is: makes its long sums faster, and harder to differentiate.
+void finish_derivative(ir::Program& program);
+
 }  // namespace ricci::transform

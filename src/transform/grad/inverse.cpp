@@ -12,13 +12,19 @@ using ir::Linear;
 using ir::Prim;
 
 // A gather may try this many points for each that counts before a scatter is the better choice.
-constexpr double tolerable_waste = 8;
+constexpr int tolerable_waste = 8;
 
 // The inverse has guards of its own.
 Expr unchecked(Expr subscript) { return subscript->op == ir::Op::check ? subscript->operands[1] : subscript; }
 
-Expr in_range(ir::Graph& graph, Expr value, std::int64_t extent) {
-  return graph.both(graph.le(graph.integer(0), value), graph.lt(value, graph.size(extent)));
+/// The first element that an affine subscript reaches, and how many there are up to the last.
+std::pair<Expr, Int128> window_of(ir::Graph& graph, Expr subscript) {
+  Linear first = ir::linear_form(subscript), moving = first;
+  std::erase_if(first.terms, [](const Linear::Term& term) { return term.atom->axes != 0; });
+  moving.add(first, -1);
+  const ir::Range reach = ir::build(graph, moving)->range;
+  first.add({static_cast<std::int64_t>(reach.low), {}});
+  return {ir::build(graph, first), reach.high - reach.low + 1};
 }
 
 Expr null_if_true(Expr condition) { return condition->is_constant() && condition->bits != 0 ? nullptr : condition; }
@@ -50,7 +56,8 @@ class Solver {
     std::stable_sort(unknowns.begin(), unknowns.end(), [&](const Linear::Term& a, const Linear::Term& b) {
       return std::pair(extent_of(a), std::abs(a.coefficient)) > std::pair(extent_of(b), std::abs(b.coefficient));
     });
-    if (unknowns.size() == 2 && unknowns[0].coefficient == 1 && unknowns[1].coefficient > 1)
+    if (unknowns.size() == 2 && unknowns[0].coefficient == 1 && unknowns[1].coefficient > 1 &&
+        extent_of(unknowns[0]) / unknowns[1].coefficient < extent_of(unknowns[1]))
       std::swap(unknowns[0], unknowns[1]);
     const Linear::Term pivot = unknowns.front();
     form.add({0, {pivot}}, -1);
@@ -110,7 +117,8 @@ class Solver {
 
 }  // namespace
 
-std::optional<Inverse> invert(ir::Graph& graph, ExprSpan subscripts, const Extents& domain, const Extents& shape) {
+std::optional<Inverse> invert(ir::Graph& graph, ExprSpan subscripts, const Extents& domain, const Extents& shape,
+                              bool windows) {
   Inverse inverse;
   std::vector<std::pair<Expr, Expr>> equations;
   Expr reached = graph.boolean(true);
@@ -123,8 +131,13 @@ std::optional<Inverse> invert(ir::Graph& graph, ExprSpan subscripts, const Exten
       reached = graph.both(reached, in_range(graph, subscript, shape[axis]));
       continue;
     }
-    inverse.subscripts.push_back(graph.index(0, inverse.domain.size(), shape[axis]));
-    inverse.domain.push_back(shape[axis]);
+    const auto [first, width] = window_of(graph, subscript);
+    const bool narrows = windows && width * tolerable_waste <= shape[axis];
+    const std::int64_t extent = narrows ? static_cast<std::int64_t>(width) : shape[axis];
+    inverse.subscripts.push_back(
+        graph.add(graph.index(0, inverse.domain.size(), extent), narrows ? first : graph.integer(0)));
+    inverse.domain.push_back(extent);
+    reached = graph.both(reached, in_range(graph, inverse.subscripts.back(), shape[axis]));
     equations.emplace_back(subscript, inverse.subscripts.back());
   }
   std::stable_sort(equations.begin(), equations.end(), [](const auto& a, const auto& b) {

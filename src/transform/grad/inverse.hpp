@@ -15,7 +15,9 @@ struct Inverse {
 
 /// For reads at `subscripts`, from each point of `domain`, of an array of this `shape`. An axis whose subscript is the
 /// same at every point keeps it, and is no axis of the kernel. Gives nothing if the subscripts are not affine, or if
-/// most of the points tried would not be valid.
-std::optional<Inverse> invert(ir::Graph& graph, ExprSpan subscripts, const Extents& domain, const Extents& shape);
+/// most of the points tried would not be valid. With `windows`, the kernel spans only the part of an axis that is read,
+/// if that is a small part.
+std::optional<Inverse> invert(ir::Graph& graph, ExprSpan subscripts, const Extents& domain, const Extents& shape,
+                              bool windows);
 
 }  // namespace ricci::transform::grad

@@ -21,6 +21,8 @@ class Masks {
   /// `mask`, and `condition == outcome`, which is evaluated only under it.
   Expr narrowed(Expr mask, Expr condition, bool outcome = true);
   Expr either(Expr a, Expr b);
+  /// Where any of them holds. One has a value.
+  Expr of_any(const Adjoints& adjoints);
   /// The value of an adjoint wherever `mask`, which its own implies, holds.
   Expr widened(const Adjoint& adjoint, Expr mask) const;
   Adjoint sum(const Adjoint& a, const Adjoint& b);
@@ -34,5 +36,8 @@ class Masks {
   ir::Graph& graph_;
   std::unordered_map<Expr, Origin> origins_;
 };
+
+/// The slots that `values` read outside the arms of their choices. Padding is no such choice.
+std::set<std::uint32_t> read_outside_arms(ExprSpan values);
 
 }  // namespace ricci::transform::grad

@@ -22,6 +22,9 @@ struct Account {
   Exprs current{};
   /// Put off until it is read, so that they share a kernel.
   std::vector<Contribution> pending{};
+  /// A result that is read only in arms counts as lying in them: `readers` is 0 where none of those was taken.
+  bool only_in_arms = true;
+  std::optional<std::uint32_t> readers{};
 };
 
 class ReverseMode {
@@ -33,8 +36,10 @@ class ReverseMode {
       const std::size_t first = number;
       for (const ir::Kernel& kernel : run.kernels) {
         for (const ir::Buffer* buffer : ir::buffers_read(kernel)) note_read(*buffer, run.steps ? first : number);
-        for (const ir::Buffer* buffer : ir::buffers_written(kernel))
+        for (const ir::Buffer* buffer : ir::buffers_written(kernel)) {
           budget_ = std::max(budget_, ir::volume(buffer->shape));
+          written_.insert(buffer->slot);
+        }
         ++number;
       }
     }
@@ -79,6 +84,7 @@ class ReverseMode {
       const DType type = out.dtype(slot);
       if (!account.storage)
         account.storage = program_.add_temporary(size_of(type) == 2 ? float32 : type, out.shape(slot));
+      if (account.only_in_arms && !account.pending.empty()) accumulations.push_back(count_readers(out, slot));
       accumulations.push_back({*account.storage, std::exchange(account.current, out.elements(*account.storage)),
                                std::exchange(account.pending, {})});
       unsettled_.erase(slot);
@@ -96,6 +102,26 @@ class ReverseMode {
     budget_ = std::max(budget_, ir::volume(buffer.shape));
   }
 
+  Accumulation count_readers(const Stream& out, std::uint32_t slot) {
+    Account& account = accounts[slot];
+    const Exprs so_far = account.readers ? out.elements(*account.readers) : Exprs();
+    if (!account.readers) account.readers = program_.add_temporary(float32, out.shape(slot));
+    Accumulation count{*account.readers, so_far, {}};
+    for (const Contribution& owed : account.pending) {
+      count.contributions.push_back({owed.slot, 0, owed.subscripts, graph_.real(1, ir::Type::float32), owed.mask,
+                                     restricted(owed.domain, axes_of(owed.subscripts) | owed.mask->axes)});
+    }
+    return count;
+  }
+
+  /// Whether an arm that reads what is written at one place was taken; null if it is read outside arms too.
+  Expr is_taken(const ir::Assignment& written) {
+    const Account& account = accounts[written.buffer->slot];
+    if (!account.only_in_arms || !account.readers) return nullptr;
+    return graph_.lt(graph_.real(0, ir::Type::float32),
+                     graph_.load(program_.buffer(*account.readers), written.subscripts));
+  }
+
   void settle_all(const Stream& out) { settle(out, std::set(unsettled_)); }
 
   // Every step adds to the same storage, so it must exist before the first.
@@ -109,6 +135,7 @@ class ReverseMode {
       }
     }
     for (const auto& [position, owner] : scalars_) slots.insert(owner.first);
+    for (const std::uint32_t slot : slots) accounts[slot].only_in_arms = false;
     settle(out, slots);
   }
 
@@ -122,7 +149,7 @@ class ReverseMode {
 
   void undo(const Stream& before, const Stream& out, const ir::Kernel& kernel, std::size_t number,
             std::optional<std::int64_t> steps) {
-    const auto save = [&](const Extents& domain, const ir::Assignment& written) {
+    const auto save = [&](const Extents& domain, const ir::Assignment& written, bool repeats) {
       const auto read = first_read_.find(written.buffer->slot);
       if (read == first_read_.end() || read->second > number) return;
       Extents shape = domain;
@@ -134,14 +161,18 @@ class ReverseMode {
       const ir::Buffer* const tape = program_.buffer(program_.add_temporary(ir::dtype_of(written.buffer->type), shape));
       before.add({domain, ir::Write{{{tape, place, graph_.load(written.buffer, written.subscripts), written.mask}}}});
       settle_all(out);
-      out.add({domain, ir::Write{{{written.buffer, written.subscripts, graph_.load(tape, place), written.mask}}}});
+      const ir::Assignment restoring{written.buffer, written.subscripts, graph_.load(tape, place), written.mask};
+      repeats ? assign_repeatedly(out, domain, restoring) : out.add({domain, ir::Write{{restoring}}});
       undone.insert(written.buffer->slot);
     };
-    if (const auto* const write = std::get_if<ir::Write>(&kernel.sink)) {
-      for (const ir::Assignment& assignment : write->assignments) save(kernel.domain, assignment);
-    } else {
-      for (const ir::Buffer* buffer : ir::buffers_written(kernel))
-        save(buffer->shape, {buffer, graph_.indices(0, buffer->shape)});
+    const bool assigns = std::holds_alternative<ir::Write>(kernel.sink);
+    for (const ir::Assignment& written : writes_of(kernel)) {
+      const Extents& shape = written.buffer->shape;
+      if (assigns || ir::volume(kernel.domain) < ir::volume(shape) / 4) {
+        save(kernel.domain, written, !assigns || may_repeat(kernel.domain, written));
+      } else {
+        save(shape, {written.buffer, graph_.indices(0, shape)}, false);
+      }
     }
   }
 
@@ -176,6 +207,15 @@ class ReverseMode {
         {kernel.domain, ir::Write{{{storage, written.subscripts, graph_.integer(0, storage->type), written.mask}}}});
   }
 
+  void post(std::vector<Contribution> contributions, const std::set<std::uint32_t>& outside_arms) {
+    for (Contribution& owed : contributions) {
+      Account& account = accounts[owed.slot];
+      account.only_in_arms &= owed.mask != nullptr && !outside_arms.contains(owed.slot) && written_.contains(owed.slot);
+      unsettled_.insert(owed.slot);
+      account.pending.push_back(std::move(owed));
+    }
+  }
+
   /// Turns what a kernel writes, with its adjoints, into values at its points, with theirs.
   static void enter_sink(const Stream& out, Masks& masks, const ir::Kernel& kernel, Exprs& values, Adjoints& adjoints) {
     if (const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink)) {
@@ -201,11 +241,16 @@ class ReverseMode {
     };
     const bool overwrites = std::any_of(writes.begin(), writes.end(), had_value);
     if (overwrites) settle_all(out);
-    Exprs values;
+    Exprs values, outside_arms;
     Adjoints adjoints;
     for (const ir::Assignment& written : writes) {
       values.push_back(written.value);
       adjoints.push_back({adjoint_at(out, *written.buffer, written.subscripts), written.mask});
+      if (const Expr taken = is_taken(written)) {
+        adjoints.back().mask = written.mask != nullptr ? graph_.if_(written.mask, taken, graph_.boolean(false)) : taken;
+      } else {
+        outside_arms.push_back(written.value);
+      }
       if (had_value(written) && adjoints.back().value != nullptr) detach(out, kernel, written, adjoints.back());
     }
     if (std::all_of(adjoints.begin(), adjoints.end(), [](const Adjoint& adjoint) { return adjoint.value == nullptr; }))
@@ -225,16 +270,13 @@ class ReverseMode {
         return out.store(graph_.parts(fold), domain);
       return graph_.parts(shared[fold] = graph_.tuple(before->store(graph_.parts(fold), domain)));
     };
-    Sweep sweep(out, budget_, owner, store_fold);
+    Sweep sweep(out, budget_, before == nullptr, owner, store_fold);
     enter_sink(out, sweep.masks, kernel, values, adjoints);
     const bool always = std::all_of(writes.begin(), writes.end(),
                                     [](const ir::Assignment& written) { return written.mask == nullptr; });
     sweep.run(kernel.domain, values, adjoints, always);
 
-    for (Contribution& owed : sweep.contributions) {
-      unsettled_.insert(owed.slot);
-      accounts[owed.slot].pending.push_back(std::move(owed));
-    }
+    post(std::move(sweep.contributions), read_outside_arms(outside_arms));
     if (overwrites) settle_all(out);
     if (!shared.empty())
       ir::rewrite(graph_, kernel,
@@ -248,7 +290,7 @@ class ReverseMode {
   std::int64_t budget_ = 1;
   std::map<std::uint32_t, std::size_t> first_read_;
   std::map<std::size_t, std::pair<std::uint32_t, int>> scalars_;
-  std::set<std::uint32_t> unsettled_;
+  std::set<std::uint32_t> written_, unsettled_;
 };
 
 }  // namespace
@@ -265,6 +307,7 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
   ReverseMode mode(program, runs, activity);
 
   for (const auto& [variable, seed] : cotangents) {
+    mode.accounts[*variable.slot].only_in_arms = false;
     Exprs& current = mode.accounts[*variable.slot].current;
     current.resize(seed.size());
     for (std::size_t part = 0; part < seed.size(); ++part)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/reducers.hpp"
@@ -143,6 +144,23 @@ std::vector<Run> prepare_winners(ir::Program& program, std::vector<Run> runs, st
                  [](const ir::Scatter& scatter) { return is_min_or_max(scatter); });
 }
 
+bool may_repeat(const Extents& domain, const ir::Assignment& assignment) {
+  if (assignment.value->axes != 0 || ir::is_half(assignment.buffer->type)) return false;
+  std::uint64_t told_apart = 0;
+  for (const Expr subscript : assignment.subscripts) {
+    if (std::has_single_bit(subscript->axes) && ir::linear_form(subscript).irregular_axes() == 0)
+      told_apart |= subscript->axes;
+  }
+  return ir::volume(restricted(domain, ~told_apart)) > 1;
+}
+
+void assign_repeatedly(const Stream& out, const Extents& domain, const ir::Assignment& assignment) {
+  const auto& [buffer, subscripts, value, mask] = assignment;
+  const ir::Monoid greatest = ir::primitive_monoid(out.graph, ir::Prim::max, {&buffer->type, 1}, 1);
+  out.add({domain, ir::Write{{{buffer, subscripts, greatest.identity->operands[0], mask}}}});
+  out.add({domain, ir::Scatter{greatest, {value}, {buffer}, subscripts, mask}});
+}
+
 // Loops do not nest, so within a recurrence each term searches its step for the others that share its target.
 Exprs totals_by_term(const Stream& out, const Extents& domain, const ir::Scatter& scatter) {
   ir::Graph& graph = out.graph;
@@ -185,10 +203,11 @@ Adjoints share_in_scatter(const Stream& out, Masks& masks, const Extents& domain
   const auto own_total = [&] { return total(scatter.monoid, scatter.term); };
   Exprs extents, values;
   for (const std::int64_t extent : domain) extents.push_back(out.graph.size(extent));
+  const Expr mask = masks.of_any(of_targets);
   for (const Adjoint& adjoint : of_targets) values.push_back(adjoint.value);
   const Groups groups{scatter.monoid, scatter.term, ir::position_of(out.graph, out.graph.indices(0, domain), extents),
                       total, own_total};
-  return share_among_terms(out.graph, masks, groups, values, scatter.mask);
+  return share_among_terms(out.graph, masks, groups, values, mask);
 }
 
 }  // namespace ricci::transform::grad

@@ -14,8 +14,14 @@ inline bool is_min_or_max(const ir::Scatter& scatter) {
   return scatter.monoid.traits.reducer == ir::Reducer::min || scatter.monoid.traits.reducer == ir::Reducer::max;
 }
 
-/// The adjoint of each part of such a scatter's term, given those of the elements that it goes to. Its reducer is not
-/// `custom`.
+/// Whether it may be one of those that clear a scatter's targets, where points may share an element.
+bool may_repeat(const Extents& domain, const ir::Assignment& assignment);
+/// Makes an assignment whose points may share an element, and then have one value for it. Only one of them gets that
+/// element's adjoint.
+void assign_repeatedly(const Stream& out, const Extents& domain, const ir::Assignment& assignment);
+
+/// The adjoint of each part of a prepared scatter's term, given those of the elements that it goes to. Its reducer is
+/// not `custom`.
 Adjoints share_in_scatter(const Stream& out, Masks& masks, const Extents& domain, const ir::Scatter& scatter,
                           const Adjoints& of_targets);
 

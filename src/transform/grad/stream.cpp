@@ -22,6 +22,39 @@ ir::Kernel without_effects(ir::Kernel kernel) {
   return kernel;
 }
 
+// The usual pass keeps all of a loop, but a linear recurrence needs neither its tape nor its own values.
+void drop_unread_slots(const ir::Program& program, std::vector<Run>& runs) {
+  std::vector<std::vector<const ir::Kernel*>> writers(program.slots.size());
+  std::vector<const ir::Kernel*> waiting;
+  for (const Run& run : runs) {
+    for (const ir::Kernel& kernel : run.kernels) {
+      if (contains(kernel, ir::Op::check)) waiting.push_back(&kernel);
+      for (const ir::Buffer* buffer : ir::buffers_written(kernel)) {
+        const bool is_temporary = program.slots[buffer->slot].role == ir::Slot::Role::temporary;
+        (is_temporary ? writers[buffer->slot] : waiting).push_back(&kernel);
+      }
+    }
+  }
+  std::set<const ir::Kernel*> needed;
+  while (!waiting.empty()) {
+    const ir::Kernel& kernel = *waiting.back();
+    waiting.pop_back();
+    if (!needed.insert(&kernel).second) continue;
+    // A scatter reads its targets too.
+    for (const auto& buffers : {ir::buffers_read(kernel), ir::buffers_written(kernel)}) {
+      for (const ir::Buffer* buffer : buffers)
+        std::ranges::copy(std::exchange(writers[buffer->slot], {}), std::back_inserter(waiting));
+    }
+  }
+  for (Run& run : runs) {
+    std::vector<ir::Kernel> kept;
+    for (ir::Kernel& kernel : run.kernels) {
+      if (needed.contains(&kernel)) kept.push_back(std::move(kernel));
+    }
+    run.kernels = std::move(kept);
+  }
+}
+
 }  // namespace
 
 std::vector<Run> take_runs(ir::Program& program) {
@@ -43,6 +76,7 @@ std::vector<Run> take_runs(ir::Program& program) {
 }
 
 void put_runs(ir::Program& program, std::vector<Run> runs) {
+  drop_unread_slots(program, runs);
   for (Run& run : runs) {
     const std::size_t first = program.kernels.size();
     std::move(run.kernels.begin(), run.kernels.end(), std::back_inserter(program.kernels));
@@ -125,6 +159,17 @@ std::uint64_t axes_of(ExprSpan values) {
   std::uint64_t axes = 0;
   for (const Expr value : values) axes |= value != nullptr ? value->axes : 0;
   return axes;
+}
+
+Expr in_range(ir::Graph& graph, Expr value, std::int64_t extent) {
+  return graph.both(graph.le(graph.integer(0), value), graph.lt(value, graph.size(extent)));
+}
+
+Expr in_bounds(ir::Graph& graph, ExprSpan subscripts, const Extents& shape) {
+  Expr inside = graph.boolean(true);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    inside = graph.both(inside, in_range(graph, subscripts[axis], shape[axis]));
+  return inside;
 }
 
 Expr guarded(ir::Graph& graph, Expr mask, Expr value) {

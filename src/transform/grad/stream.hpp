@@ -57,9 +57,12 @@ class Stream {
 /// 1 for the imaginary parts of a complex slot.
 inline int part_of(const ir::Buffer& buffer) { return buffer.byte_offset != 0 ? 1 : 0; }
 inline int parts_in(DType type) { return is_complex(type) ? 2 : 1; }
+inline ir::Type adjoint_type(ir::Type type) { return ir::is_half(type) ? ir::Type::float32 : type; }
 /// The domain with length 1 for the axes that are not among `axes`.
 Extents restricted(Extents domain, std::uint64_t axes);
 std::uint64_t axes_of(ExprSpan values);
+Expr in_range(ir::Graph& graph, Expr value, std::int64_t extent);
+Expr in_bounds(ir::Graph& graph, ExprSpan subscripts, const Extents& shape);
 /// `value` where `mask` is null or true, and only there evaluated; else 0.
 Expr guarded(ir::Graph& graph, Expr mask, Expr value);
 

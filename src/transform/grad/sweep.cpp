@@ -5,14 +5,19 @@
 #include "ir/callee.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
+#include "transform/grad/shifts.hpp"
+#include "transform/grad/sums.hpp"
 
 namespace ricci::transform::grad {
 namespace {
 
 using ir::Op;
 
-// A sum that cannot be stored is written out up to this length, so that its terms' gradients share one evaluation.
-constexpr std::int64_t most_unrolled = 128;
+// A short sum that cannot be stored is written out, so that its terms' gradients share one evaluation. A recurrence
+// has no other way to share it, so there it may be this long.
+constexpr std::int64_t most_unrolled_in_loop = 128;
+// An adjoint is summed early over this many points that share a value, in a kernel of this many.
+constexpr std::int64_t fewest_sharing = 8, fewest_points_to_share = 1 << 14;
 
 bool in_kernel_indices(Expr node) { return node->free_levels <= 1; }
 
@@ -35,15 +40,47 @@ class Sweep::Scope {
 
   void push_down(ExprSpan roots) {
     const Exprs order = ir::postorder(roots, [&](Expr node) { return sweep_.is_active(node); });
+    find_sole_reads(order);
+    std::vector<std::pair<Expr, Adjoint>> shared;
     for (auto node = order.rbegin(); node != order.rend(); ++node) {
-      if (const auto found = adjoints_.find(*node); found != adjoints_.end())
+      const auto found = adjoints_.find(*node);
+      if (found == adjoints_.end()) continue;
+      if (is_worth_summing_first(*node)) {
+        shared.emplace_back(*node, found->second.front());
+      } else {
         push(*node, std::exchange(found->second, {}));
+      }
     }
+    sweep_.enter_shared(domain_, shared);
   }
 
   std::vector<Contribution> owed;
 
  private:
+  void find_sole_reads(ExprSpan order) {
+    const auto same_element = [](Expr a, Expr b) {
+      return a == b || (a != nullptr && b != nullptr && a->op == Op::load && b->op == Op::load &&
+                        a->buffer->slot == b->buffer->slot && std::ranges::equal(a->operands, b->operands));
+    };
+    for (const Expr node : order) {
+      std::optional<Expr> sole;
+      for (const Expr operand : node->operands) {
+        const auto found = sole_read_.find(operand);
+        if (found != sole_read_.end()) sole = !sole || same_element(*sole, found->second) ? found->second : nullptr;
+      }
+      sole_read_[node] = sole.value_or(node);
+    }
+  }
+
+  // In `exp(S[i,j] - l[i]) * V[j,e]`, both S and l are owed a sum over e. It is taken once, for the exponential.
+  bool is_worth_summing_first(Expr node) const {
+    if (node->type == ir::Type::tuple || (node->op == Op::get && node->operands[0]->op == Op::fold) ||
+        ir::volume(domain_) < fewest_points_to_share || ir::volume(restricted(domain_, ~node->axes)) < fewest_sharing) {
+      return false;
+    }
+    return sole_read_.at(node) == nullptr && (sweep_.fits(domain_, node->axes) || node->contains(Op::fold));
+  }
+
   void push(Expr node, const Adjoints& adjoints) {
     const ExprSpan operands = node->operands;
     switch (node->op) {
@@ -124,6 +161,8 @@ class Sweep::Scope {
   Masks& masks_;
   const Extents& domain_;
   std::unordered_map<Expr, Adjoints> adjoints_;
+  /// The one element or scalar that a node's adjoint goes to; null if there are more.
+  std::unordered_map<Expr, Expr> sole_read_;
 };
 
 void Sweep::run(const Extents& domain, ExprSpan roots, const Adjoints& adjoints, bool always) {
@@ -145,8 +184,9 @@ void Sweep::run(const Extents& domain, ExprSpan roots, const Adjoints& adjoints,
     owed.value = *next++;
     owed.mask = *next++;
     for (Expr& subscript : owed.subscripts) subscript = *next++;
-    contributions.push_back(std::move(owed));
   }
+  store_what_shifts_share(out_, masks, budget_, scope.owed);
+  std::ranges::move(scope.owed, std::back_inserter(contributions));
 }
 
 bool Sweep::is_active(Expr root) {
@@ -162,6 +202,7 @@ bool Sweep::is_active(Expr root) {
 }
 
 Exprs Sweep::unroll_unstorable(const Extents& domain, ExprSpan roots) {
+  const std::int64_t most_unrolled = in_loop_ ? most_unrolled_in_loop : longest_short_sum;
   const auto is_short_sum = [&](Expr node) {
     if (node->op != Op::fold || node->traits.reducer != ir::Reducer::sum || !in_kernel_indices(node) ||
         fits(domain, node->axes))

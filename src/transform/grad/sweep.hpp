@@ -12,8 +12,6 @@
 
 namespace ricci::transform::grad {
 
-inline ir::Type adjoint_type(ir::Type type) { return ir::is_half(type) ? ir::Type::float32 : type; }
-
 class Sweep {
  public:
   /// The slot and part whose adjoint a load or scalar adds to, if it has one.
@@ -22,8 +20,14 @@ class Sweep {
   using StoreFold = FunctionRef<Exprs(Expr fold, const Extents& domain)>;
 
   /// `budget` is the most elements that may be stored for one value.
-  Sweep(const Stream& out, std::int64_t budget, Owner owner, StoreFold store_fold)
-      : masks(out.graph), out_(out), graph_(out.graph), budget_(budget), owner_(owner), store_fold_(store_fold) {}
+  Sweep(const Stream& out, std::int64_t budget, bool in_loop, Owner owner, StoreFold store_fold)
+      : masks(out.graph),
+        out_(out),
+        graph_(out.graph),
+        budget_(budget),
+        in_loop_(in_loop),
+        owner_(owner),
+        store_fold_(store_fold) {}
 
   /// `always` says that the roots are evaluated at every point.
   void run(const Extents& domain, ExprSpan roots, const Adjoints& adjoints, bool always);
@@ -47,7 +51,9 @@ class Sweep {
   // In folds.cpp.
   struct Total;
   void enter(const Extents& domain, Expr fold, const Adjoints& adjoints);
-  Total gather_adjoints(const Extents& domain, Expr fold, const Adjoints& adjoints);
+  /// Sweeps values that the points along some axes of the domain share, once for all of those points.
+  void enter_shared(const Extents& domain, std::span<const std::pair<Expr, Adjoint>> values);
+  Total gather_adjoints(const Extents& domain, Expr node, const Adjoints& adjoints);
   Exprs fold_axes(const ir::Monoid& monoid, ExprSpan term, const Extents& domain, std::uint64_t axes);
   void enter_winner(Expr fold, const Total& total);
   void enter_custom(Expr fold, const Total& total, const Extents& domain, const Exprs& term);
@@ -56,6 +62,7 @@ class Sweep {
   const Stream& out_;
   ir::Graph& graph_;
   std::int64_t budget_;
+  bool in_loop_;
   Owner owner_;
   StoreFold store_fold_;
   std::unordered_map<Expr, bool> active_;

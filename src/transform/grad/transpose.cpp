@@ -7,13 +7,18 @@
 #include "ir/tangent.hpp"
 #include "transform/grad/factors.hpp"
 #include "transform/grad/inverse.hpp"
+#include "transform/grad/phases.hpp"
+#include "transform/grad/wraps.hpp"
 
 namespace ricci::transform::grad {
 namespace {
 
-// Passes compare each of a kernel's reads with each of its assignments.
-constexpr std::size_t most_assignments = 256;
-constexpr double fewest_padded_terms = 1 << 20;
+// Compile time grows faster than a kernel does, and the kernels of a long, regular sum share their code.
+constexpr std::size_t most_terms = 256;
+// Past these many reads of one array, fewer kernels matter more than the best kernel for each.
+constexpr std::size_t most_apart = 32, most_scatters_apart = 8, most_scatters_joined = 64;
+// Each weight of a filter is owed a sum at least this long.
+constexpr std::int64_t fewest_filter_terms = 4096;
 
 /// Sums that visit the same points in the same order, and so share a fold and whatever their terms share.
 struct Sum {
@@ -31,9 +36,11 @@ struct Gather {
   Extents domain;
   std::vector<ir::Assignment> assignments{};
   std::vector<Sum> sums{};
+  std::size_t terms = 0;
 
   void add_term(std::size_t assignment, const Extents& extents, const Exprs& points, const Factored& term,
                 ir::Graph& graph) {
+    ++terms;
     auto sum = std::find_if(sums.begin(), sums.end(), [&](const Sum& one) {
       return one.extents == extents && (extents.empty() || one.points == points);
     });
@@ -116,25 +123,50 @@ Expr at_indices(ir::Graph& graph, Expr value, const Exprs& indices) {
       .front();
 }
 
-// `term` where it is valid. A weight that can always be read stays outside, which makes a padded convolution of it.
-// That is worth its price, NaN at the edges from a weight that is not finite, only where there is much work.
-Expr padded(ir::Graph& graph, const Inverse& inverse, Expr term) {
-  const Expr valid = inverse.valid;
-  const double terms =
-      static_cast<double>(ir::volume(inverse.domain)) * static_cast<double>(ir::volume(inverse.summed));
-  for (std::size_t k = 0; k < 2 && valid != nullptr && terms >= fewest_padded_terms && term->is(ir::Prim::mul); ++k) {
-    const Expr weight = term->operands[k];
-    if (weight->op == ir::Op::load && weight->speculatable && weight->uses_level(1)) {
-      return graph.mul(guarded(graph, valid, term->operands[1 - k]), weight);
-    }
+/// One scatter that does the work of several with one target and domain, along a new last axis.
+ir::Kernel joined(ir::Graph& graph, std::span<const ir::Kernel> scatters) {
+  ir::Kernel all = scatters.front();
+  const Expr which = graph.index(0, all.domain.size(), std::ssize(scatters));
+  all.domain.push_back(std::ssize(scatters));
+  Exprs choices;
+  for (const ir::Kernel& kernel : scatters) {
+    const auto& one = std::get<ir::Scatter>(kernel.sink);
+    Exprs parts = one.subscripts, nothing;
+    parts.insert(parts.end(), {one.term.front(), graph.boolean(true)});
+    for (const Expr part : parts) nothing.push_back(graph.integer(0, part->type));
+    choices.push_back(
+        graph.if_(one.mask != nullptr ? one.mask : graph.boolean(true), graph.tuple(parts), graph.tuple(nothing)));
   }
-  return guarded(graph, valid, term);
+  for (std::size_t width = 1; width < choices.size(); width *= 2) {
+    for (std::size_t k = 0; k + width < choices.size(); k += 2 * width)
+      choices[k] = graph.if_(graph.lt(which, graph.integer(static_cast<std::int64_t>(k + width))), choices[k],
+                             choices[k + width]);
+  }
+  auto& sink = std::get<ir::Scatter>(all.sink);
+  const Exprs parts = graph.parts(choices.front());
+  sink.subscripts.assign(parts.begin(), parts.end() - 2);
+  sink.term = {parts[parts.size() - 2]};
+  sink.mask = parts.back()->is_constant() && parts.back()->bits != 0 ? nullptr : parts.back();
+  return all;
+}
+
+void emit(const Stream& out, std::span<const ir::Kernel> scatters) {
+  while (!scatters.empty()) {
+    const auto is_alike = [&](const ir::Kernel& one) {
+      return one.domain == scatters.front().domain && ir::buffers_written(one) == ir::buffers_written(scatters.front());
+    };
+    std::size_t count = 1;
+    while (count < std::min(scatters.size(), most_scatters_joined) && is_alike(scatters[count])) ++count;
+    if (count <= most_scatters_apart || scatters.front().domain.size() >= 64) count = 1;
+    out.add(count == 1 ? scatters.front() : joined(out.graph, scatters.first(count)));
+    scatters = scatters.subspan(count);
+  }
 }
 
 // Whether a few neighbouring elements each sum a long run of reads, shifted by one from each to the next.
 bool is_short_filter(const Inverse& inverse, Expr term) {
-  constexpr std::int64_t most_taps = 12, fewest_terms = 4096;
-  if (inverse.domain.empty() || inverse.domain.back() > most_taps || ir::volume(inverse.summed) < fewest_terms ||
+  constexpr std::int64_t most_taps = 12;
+  if (inverse.domain.empty() || inverse.domain.back() > most_taps || ir::volume(inverse.summed) < fewest_filter_terms ||
       term->contains(ir::Op::fold))
     return false;
   const Exprs nodes = ir::postorder({&term, 1});
@@ -149,8 +181,11 @@ bool is_short_filter(const Inverse& inverse, Expr term) {
 class Plan {
  public:
   Plan(const Stream& out, const Accumulation& accumulation)
-      : out_(out), graph_(out.graph), storage_(accumulation.storage) {
-    for (const Contribution& contribution : accumulation.contributions) add(contribution);
+      : out_(out),
+        graph_(out.graph),
+        storage_(accumulation.storage),
+        has_few_reads_(accumulation.contributions.size() <= most_apart) {
+    for (const Contribution& contribution : accumulation.contributions) add(contribution, has_few_reads_);
     const Exprs own = out.elements(storage_);
     if (accumulation.start != own) {
       const auto whole =
@@ -181,17 +216,27 @@ class Plan {
     }
   }
 
-  void add(const Contribution& owed) {
+  void add(const Contribution& owed, bool windows) {
     const ir::Buffer* const buffer = out_.program.buffer(storage_, owed.part);
-    const Expr value = graph_.cast(owed.value, buffer->type);
-    const std::optional<Inverse> inverse = invert(graph_, owed.subscripts, owed.domain, buffer->shape);
+    if (has_few_reads_) {
+      std::vector<Contribution> pieces = unwrapped(out_, owed, *buffer);
+      if (pieces.empty()) pieces = by_phases(out_, owed, *buffer);
+      // The pieces make up one read, and share a kernel if each spans the array.
+      for (const Contribution& piece : pieces) add(piece, false);
+      if (!pieces.empty()) return;
+    }
+    Expr value = graph_.cast(owed.value, buffer->type);
+    const std::optional<Inverse> inverse = invert(graph_, owed.subscripts, owed.domain, buffer->shape, windows);
     if (!inverse) {
       const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, {&buffer->type, 1}, 1);
       scatters.push_back({owed.domain, ir::Scatter{sum, {value}, {buffer}, owed.subscripts, owed.mask}});
       return;
     }
-    const Expr term = padded(graph_, *inverse, at_indices(graph_, guarded(graph_, owed.mask, value), inverse->indices));
-    if (!is_short_filter(*inverse, term)) return add(buffer, *inverse, term);
+    if (has_few_reads_ && ir::volume(inverse->summed) >= fewest_filter_terms)
+      value = with_stored_margins(out_, owed.domain, value);
+    const Expr term =
+        guarded(graph_, inverse->valid, at_indices(graph_, guarded(graph_, owed.mask, value), inverse->indices));
+    if (inverse->reached != nullptr || !is_short_filter(*inverse, term)) return add(buffer, *inverse, term);
     // The taps of one row become parts of one sum, so that they share its reads.
     Inverse tap = *inverse;
     tap.domain.pop_back();
@@ -205,7 +250,7 @@ class Plan {
 
   void add(const ir::Buffer* buffer, const Inverse& inverse, Expr term) {
     auto gather = std::find_if(updates.begin(), updates.end(), [&](const Gather& one) {
-      return one.assignments.size() < most_assignments &&
+      return one.terms < most_terms && one.domain == inverse.domain &&
              compatible(one.assignments.front().subscripts, inverse.subscripts);
     });
     if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse.domain});
@@ -216,6 +261,7 @@ class Plan {
   const Stream& out_;
   ir::Graph& graph_;
   std::uint32_t storage_;
+  bool has_few_reads_;
 };
 
 }  // namespace
@@ -236,7 +282,17 @@ void accumulate(const Stream& out, std::span<const Accumulation> accumulations) 
   }
   for (Gather& gather : firsts) emit(out, std::move(gather));
   for (Gather& gather : updates) emit(out, std::move(gather));
-  for (ir::Kernel& scatter : scatters) out.add(std::move(scatter));
+  emit(out, scatters);
+}
+
+Contribution by_way_of_array(const Stream& out, Contribution inner, Contribution outer, const ir::Buffer& target) {
+  inner.part = 0;
+  const Accumulation sums{out.program.add_temporary(ir::dtype_of(target.type), outer.domain), {}, {std::move(inner)}};
+  accumulate(out, {&sums, 1});
+  outer.value = out.elements(sums.storage).front();
+  const Expr inside = in_bounds(out.graph, outer.subscripts, target.shape);
+  outer.mask = inside->is_constant() && inside->bits != 0 ? nullptr : inside;
+  return outer;
 }
 
 }  // namespace ricci::transform::grad

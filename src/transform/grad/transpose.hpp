@@ -26,4 +26,7 @@ struct Accumulation {
 /// Those that sum the same terms share a kernel.
 void accumulate(const Stream& out, std::span<const Accumulation> accumulations);
 
+/// Sums `inner` in a new array, shaped like the domain of `outer`. Gives `outer`, owing those sums to `target`.
+Contribution by_way_of_array(const Stream& out, Contribution inner, Contribution outer, const ir::Buffer& target);
+
 }  // namespace ricci::transform::grad

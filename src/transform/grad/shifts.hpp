@@ -1,0 +1,13 @@
+// Each shifted read of an array gathers its own copy of what it is owed, at other indices. In `tanh(x[i] + x[i+1] + …)`
+// that would be the whole sum once for each of its terms, so what many such reads have in common is stored.
+#pragma once
+
+#include "transform/grad/masks.hpp"
+#include "transform/grad/transpose.hpp"
+
+namespace ricci::transform::grad {
+
+/// For contributions from one domain. Nothing of more than `budget` elements is stored.
+void store_what_shifts_share(const Stream& out, Masks& masks, std::int64_t budget, std::span<Contribution> owed);
+
+}  // namespace ricci::transform::grad
