@@ -107,7 +107,7 @@ def dtype_name(dtype: Any) -> str:
     if name.startswith("torch."):
         return name.removeprefix("torch.")
     try:
-        return np.dtype(dtype).name
+        return str(np.dtype(dtype).name)
     except TypeError:
         return name
 
