@@ -55,7 +55,12 @@ class ScatterWriter {
     const auto deliver = [&] { distribute(bin, emit(code_, frame_.evaluate(term_, site)), site.mask, turn); };
     if (plan_.bins != Bins::partitioned) return deliver();
     const Reg along = code_.binary("sub", bin.emit(code_), first_);
-    only_where(site, code_.binary("icmp ult", along, code_.sub(end_, first_)), deliver);
+    const Reg is_own = code_.binary("icmp ult", along, code_.sub(end_, first_));
+    const auto deliver_own = [&] { only_where(site, is_own, deliver); };
+    if (!bin.is_linear() || is_own.lanes == 1 || !site.mask.is_full()) return deliver_own();
+    // A row of bins seldom straddles two ranges, and a masked store is slow.
+    code_.branch(code_.binary("icmp eq", code_.lane_bits(is_own), number((1 << is_own.lanes) - 1)), deliver,
+                 deliver_own);
   }
 
   void distribute(const Lanes& bin, const Regs& term, const Mask& mask, int turn) {

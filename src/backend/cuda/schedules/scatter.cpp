@@ -120,14 +120,27 @@ Table choose_table(const Problem& problem, const Bins& all, std::int64_t state_b
   return {table_bytes / 2 / (state_bytes + 4), 0, table_bytes / 2 + padding};
 }
 
+// As the gradient of an embedding does.
+bool fills_rows_of_bins(const Problem& problem, const Bins& bins) {
+  if (problem.kept.empty() || bins.shape.empty() || problem.kernel.domain.back() < 32) return false;
+  const std::size_t last = problem.kept.back();
+  const auto moves = [&](Expr subscript) { return (subscript->axes >> last & 1U) != 0; };
+  const Linear along = linear_form(bins.sink.subscripts.back());
+  return std::ranges::count_if(bins.sink.subscripts, moves) == 1 && along.coefficient(0, last) == 1 &&
+         (along.irregular_axes() >> last & 1U) == 0 && bins.sink.targets.front()->strides.back() == 1;
+}
+
 Plan scatter_atomically(const Problem& problem, const Bins& bins) {
   const Monoid& monoid = bins.sink.monoid;
-  Streams::Work work{problem.kept, {}, bins.sink.term, {}, 4, true, 60};
+  Table chosen = choose_table(problem, bins, record_bytes(monoid.identity->operands));
+  // A warp's atomics on one stretch of memory travel together, which is worth more than catching popular bins.
+  const bool coalesces = chosen.copies == 0 && fills_rows_of_bins(problem, bins);
+  if (coalesces) chosen.slots = 0;
+  Streams::Work work{problem.kept, {}, bins.sink.term, {}, coalesces ? 1 : 4, true, 60};
   work.values.push_back(bins.of_point);
   Streams streams(problem, work);
   const int unroll = streams.unroll_for(scatter_batch_bytes, 8);
-  const auto [slots, copies, bytes, slices, window, least_bin, fixed_run] =
-      choose_table(problem, bins, record_bytes(monoid.identity->operands));
+  const auto [slots, copies, bytes, slices, window, least_bin, fixed_run] = chosen;
   const int threads = bytes > table_bytes ? 2 * scatter_threads : scatter_threads;
   const std::int64_t residents = std::min<std::int64_t>(2048 / threads, problem.chip.most_shared_bytes / bytes);
   const std::int64_t shares = std::max<std::int64_t>(residents * problem.chip.multiprocessors / slices, 1);
