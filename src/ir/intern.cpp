@@ -108,7 +108,7 @@ struct Graph::Tables {
   std::span<const Type> parts_of(const Node& node) {
     if (node.type != Type::tuple) return {};
     if (node.op == Op::call) return keep(node.callee->results());
-    if (node.op != Op::tuple) return node.operands[node.op == Op::if_ ? 1 : 0]->parts;
+    if (node.op != Op::tuple) return node.operands[node.op == Op::while_ ? 0 : 1]->parts;
     const std::span<Type> types = allocate<Type>(node.operands.size());
     std::transform(node.operands.begin(), node.operands.end(), types.begin(), [](Expr part) { return part->type; });
     return types;

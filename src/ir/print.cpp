@@ -101,6 +101,8 @@ std::string to_string(const Kernel& kernel) {
     }
     section("value, subscripts and any mask of each assignment", values);
   }
+  if (const Exprs passing = roots_of(assignments_in_passing(kernel)); !passing.empty())
+    section("subscripts and value of each assignment in passing", passing);
   return out;
 }
 

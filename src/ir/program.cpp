@@ -26,6 +26,15 @@ std::shared_ptr<const detail::Layout> new_layout(DType type, const Shape& shape)
   return std::make_shared<const detail::Layout>(detail::row_major(shape, type, cpu()));
 }
 
+template <class Assignments, class Visit>
+void for_each_root_of(Assignments& assignments, Visit visit) {
+  for (auto& assignment : assignments) {
+    visit(assignment.mask);
+    std::for_each(assignment.subscripts.begin(), assignment.subscripts.end(), visit);
+    visit(assignment.value);
+  }
+}
+
 // `KernelType` is Kernel or const Kernel. Nulls are visited too.
 template <class KernelType, class Visit>
 void for_each_root(KernelType& kernel, Visit visit) {
@@ -42,13 +51,8 @@ void for_each_root(KernelType& kernel, Visit visit) {
         if constexpr (requires { sink.subscripts; }) visit_all(sink.subscripts);
         if constexpr (requires { sink.values; }) visit_all(sink.values);
         if constexpr (requires { sink.effects; }) visit(sink.effects);
-        if constexpr (requires { sink.assignments; }) {
-          for (auto& assignment : sink.assignments) {
-            visit(assignment.mask);
-            visit_all(assignment.subscripts);
-            visit(assignment.value);
-          }
-        }
+        if constexpr (requires { sink.assignments; }) for_each_root_of(sink.assignments, visit);
+        if constexpr (requires { sink.in_passing; }) for_each_root_of(sink.in_passing, visit);
       },
       kernel.sink);
 }
@@ -61,6 +65,9 @@ void for_each_target(KernelType& kernel, Visit visit) {
           for (auto& assignment : sink.assignments) visit(assignment.buffer);
         } else {
           for (auto& target : sink.targets) visit(target);
+        }
+        if constexpr (requires { sink.in_passing; }) {
+          for (auto& assignment : sink.in_passing) visit(assignment.buffer);
         }
         if constexpr (requires { sink.count; }) visit(sink.count);
       },
@@ -160,6 +167,25 @@ std::vector<Assignment>* assignments(Kernel& kernel) {
 
 const std::vector<Assignment>* assignments(const Kernel& kernel) { return assignments(const_cast<Kernel&>(kernel)); }
 
+std::span<const Assignment> assignments_in_passing(const Kernel& kernel) {
+  const auto* const reduce = std::get_if<Reduce>(&kernel.sink);
+  return reduce != nullptr ? reduce->in_passing : std::span<const Assignment>();
+}
+
+Exprs roots_of(std::span<const Assignment> assignments) {
+  Exprs all;
+  for_each_root_of(assignments, [&](Expr root) {
+    if (root != nullptr) all.push_back(root);
+  });
+  return all;
+}
+
+Exprs term_roots(const Reduce& reduce) {
+  Exprs all = roots_of(reduce.in_passing);
+  all.insert(all.begin(), reduce.term.begin(), reduce.term.end());
+  return all;
+}
+
 Monoid* sink_monoid(Kernel& kernel) {
   if (auto* reduce = std::get_if<Reduce>(&kernel.sink)) return &reduce->monoid;
   if (auto* scatter = std::get_if<Scatter>(&kernel.sink)) return &scatter->monoid;
@@ -209,7 +235,10 @@ std::int64_t volume(std::span<const std::int64_t> extents) {
 
 Digest digest(const Kernel& kernel) {
   Digest whole;
-  whole.mix_all(kernel.domain).mix(kernel.sink.index()).mix(folded_axes(kernel));
+  whole.mix_all(kernel.domain)
+      .mix(kernel.sink.index())
+      .mix(folded_axes(kernel))
+      .mix(assignments_in_passing(kernel).size());
   if (const Monoid* monoid = sink_monoid(kernel)) {
     whole.mix(monoid->level).mix(monoid->traits.reducer).mix(monoid->traits.commutative).mix(monoid->traits.exact);
   }

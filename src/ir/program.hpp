@@ -39,6 +39,9 @@ struct Reduce {
   Monoid monoid;
   Exprs term;
   std::vector<Assignment> assignments;
+  /// Made at every point of the whole domain, from what the term reads anyway. Only the last pass adds any. They have
+  /// no masks, and write nothing that the kernel reads.
+  std::vector<Assignment> in_passing{};
 };
 
 /// Each point combines its term into `targets[part][subscripts]`, where `mask` is null or true. The targets have one
@@ -141,6 +144,12 @@ Exprs roots(const Kernel& kernel);
 /// The sink's assignments, or null for a Scatter or Select.
 std::vector<Assignment>* assignments(Kernel& kernel);
 const std::vector<Assignment>* assignments(const Kernel& kernel);
+/// Those that a Reduce makes at every point; none for other sinks.
+std::span<const Assignment> assignments_in_passing(const Kernel& kernel);
+/// The values, subscripts and masks.
+Exprs roots_of(std::span<const Assignment> assignments);
+/// What a Reduce evaluates at every point: its term, and the assignments that it makes in passing.
+Exprs term_roots(const Reduce& reduce);
 /// The sink's monoid, or null for a Write or Select.
 Monoid* sink_monoid(Kernel& kernel);
 const Monoid* sink_monoid(const Kernel& kernel);

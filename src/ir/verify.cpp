@@ -104,6 +104,10 @@ void verify_kernel(const Program& program, const Kernel& kernel) {
         }
       },
       kernel.sink);
+  for (const Assignment& assignment : assignments_in_passing(kernel)) {
+    require(assignment.mask == nullptr, "an assignment in passing has no mask");
+    verify_access(program, *assignment.buffer, assignment.subscripts, assignment.value->type);
+  }
 }
 
 }  // namespace

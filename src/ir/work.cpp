@@ -28,7 +28,7 @@ std::unordered_map<Expr, double> evaluations(const Kernel& kernel) {
   for (const Expr root : all) points[root] = static_cast<double>(volume(std::span(kernel.domain).first(kept)));
   if (reduce != nullptr) {
     points[reduce->monoid.combine] = points_along(~std::uint64_t{0});
-    for (const Expr part : reduce->term) points[part] = points_along(~std::uint64_t{0});
+    for (const Expr part : term_roots(*reduce)) points[part] = points_along(~std::uint64_t{0});
   }
   for (auto user = order.rbegin(); user != order.rend(); ++user) {
     const Expr node = *user;
@@ -45,6 +45,14 @@ double operations(const Kernel& kernel) {
   double total = 0;
   for (const Expr node : postorder(roots(kernel))) total += counts.at(node) * weight(*node);
   return total;
+}
+
+double bytes_touched(const Kernel& kernel) {
+  double bytes = 0;
+  for (const auto& buffers : {buffers_read(kernel), buffers_written(kernel)}) {
+    for (const Buffer* buffer : buffers) bytes += static_cast<double>(volume(buffer->shape)) * size_of(buffer->type);
+  }
+  return bytes;
 }
 
 std::int64_t stride_along(const Buffer& buffer, ExprSpan subscripts, unsigned level, std::size_t position) {

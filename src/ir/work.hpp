@@ -15,6 +15,9 @@ std::unordered_map<Expr, double> evaluations(const Kernel& kernel);
 /// Roughly how many simple operations that takes.
 double operations(const Kernel& kernel);
 
+/// The size of all the arrays that it reads or writes.
+double bytes_touched(const Kernel& kernel);
+
 /// How far an access moves, in elements, for one step of an index.
 std::int64_t stride_along(const Buffer& buffer, ExprSpan subscripts, unsigned level, std::size_t position);
 

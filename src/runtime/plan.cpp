@@ -181,12 +181,9 @@ std::string Plan::explain() const {
   std::string text = fmt::format("device: {}\n", to_string(device_));
   for (std::size_t k = 0; k < executables_.size(); ++k) {
     const ir::Kernel& kernel = program_.kernels[k];
-    double bytes = 0;
-    for (const ir::Buffer* buffer : buffers_used(kernel)) {
-      bytes += static_cast<double>(ir::volume(buffer->shape)) * size_of(buffer->type);
-    }
     text += fmt::format("kernel {} of {}: at most {:.0f} bytes, about {:.3g} operations\n  schedule: {}\n", k + 1,
-                        executables_.size(), bytes, ir::operations(kernel), executables_[k]->schedule());
+                        executables_.size(), ir::bytes_touched(kernel), ir::operations(kernel),
+                        executables_[k]->schedule());
   }
   text += "\nIR:\n" + to_string(program_);
   for (std::size_t k = 0; k < executables_.size(); ++k) {

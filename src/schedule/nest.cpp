@@ -45,12 +45,13 @@ void flatten(ir::Graph& graph, ir::Kernel& kernel) {
     if (node->op == Op::store) return graph.store(operands[0], buffer, {&offset, 1}, operands[1]);
     return graph.atomic(operands[0], node->prim, buffer, {&offset, 1}, operands[1]);
   });
-  if (assignments(kernel) == nullptr) return;
-  for (ir::Assignment& assignment : *assignments(kernel)) {
+  const auto flatten_one = [&](ir::Assignment& assignment) {
     const auto [buffer, offset] = flat(graph, *assignment.buffer, assignment.subscripts);
     assignment.buffer = buffer;
     assignment.subscripts = {offset};
-  }
+  };
+  if (auto* list = assignments(kernel)) std::ranges::for_each(*list, flatten_one);
+  if (auto* reduce = std::get_if<ir::Reduce>(&kernel.sink)) std::ranges::for_each(reduce->in_passing, flatten_one);
 }
 
 bool is_linear(Expr node) {
@@ -169,10 +170,10 @@ Nest make_nest(const ir::Kernel& kernel) {
 }
 
 std::vector<Access> accesses(const ir::Kernel& nest_kernel) {
-  Exprs terms;
+  Exprs terms = roots_of(assignments_in_passing(nest_kernel));
   std::visit(
       [&](const auto& sink) {
-        if constexpr (requires { sink.term; }) terms = sink.term;
+        if constexpr (requires { sink.term; }) terms.insert(terms.end(), sink.term.begin(), sink.term.end());
       },
       nest_kernel.sink);
   const Exprs under_terms = postorder(terms);
@@ -190,6 +191,10 @@ std::vector<Access> accesses(const ir::Kernel& nest_kernel) {
     for (const ir::Assignment& assignment : *list) {
       all.emplace_back(access_of(nest_kernel, assignment.buffer, assignment.subscripts.front())).writes = true;
     }
+  }
+  for (const ir::Assignment& assignment : assignments_in_passing(nest_kernel)) {
+    Access& access = all.emplace_back(access_of(nest_kernel, assignment.buffer, assignment.subscripts.front()));
+    access.writes = access.in_term = true;
   }
   return all;
 }

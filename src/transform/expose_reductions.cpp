@@ -6,6 +6,7 @@
 
 #include "ir/cost.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/work.hpp"
 #include "transform/passes.hpp"
 
 namespace ricci::transform {
@@ -20,15 +21,35 @@ constexpr double least_saving = 4096;
 // A fold this long wants threads of its own, if the kernel's points are too few to supply them.
 constexpr double long_fold = 256, enough_points = 1 << 16;
 
+// Neighbouring threads read a row this long better together than each its own.
+constexpr double long_row = 64;
+
+bool streams_its_row(Expr fold) {
+  const Exprs nodes = postorder(fold->operands.first(1), [&](Expr node) { return node->uses_level(fold->level); });
+  return std::ranges::any_of(nodes, [&](Expr node) {
+    return node->op == Op::load && node->axes == fold->axes &&
+           stride_along(*node->buffer, node->subscripts(), fold->level, fold->extents().size() - 1) == 1;
+  });
+}
+
 class Exposer {
  public:
   Exposer(ir::Program& program, Sweeps sweeps) : program_(program), graph_(*program.graph), sweeps_(sweeps) {
     for (const ir::Slot& slot : program.slots) most_kept_ = std::max(most_kept_, slot.layout->size);
+    for (const ir::Kernel& kernel : program.kernels) {
+      for (const ir::Buffer* buffer : buffers_written(kernel)) {
+        if (program.slots[buffer->slot].role == ir::Slot::Role::input) updates_inputs_ = true;
+      }
+    }
   }
 
   void expose(ir::Kernel kernel, std::vector<ir::Kernel>& out) {
+    if (!hoisted_.empty() && contains(kernel, Op::fold)) read_hoisted(kernel);
     const bool has_folds = contains(kernel, Op::fold);
-    std::optional<ir::Kernel> rows = has_folds && sweeps_ != Sweeps::none ? as_row_pass(graph_, kernel) : std::nullopt;
+    std::optional<ir::Kernel> rows;
+    for (const auto attempt : {as_row_pass_with_peaks_first, as_row_pass}) {
+      if (!rows && has_folds && sweeps_ != Sweeps::none) rows = attempt(graph_, kernel);
+    }
     if (rows) kernel = std::move(*rows);
     if (rows || (has_folds && is_column_pass(kernel, sweeps_))) {
       join_row_sums(graph_, kernel);
@@ -55,7 +76,8 @@ class Exposer {
     if (results == 0 || results > most_kept_) return false;
     const double trips = ir::trip_count(fold), distinct = static_cast<double>(results);
     if (points >= 2 * distinct && trips > 4 && (points - distinct) * trips >= least_saving) return true;
-    return lifted && has_fixed_extents(fold) && trips >= long_fold && distinct < enough_points;
+    if (!lifted || !has_fixed_extents(fold)) return false;
+    return (trips >= long_fold && distinct < enough_points) || (trips >= long_row && streams_its_row(fold));
   }
 
   void hoist(ir::Kernel& kernel, std::vector<ir::Kernel>& out, bool lifted) {
@@ -75,6 +97,30 @@ class Exposer {
     });
   }
 
+  // Numbered as it would be if it had never been inside another, so that it is the same node as its twin.
+  Expr outermost(Expr fold) const {
+    if (fold->op != Op::fold || fold->level == 1 || !has_fixed_extents(fold)) return fold;
+    std::vector<std::int64_t> extents;
+    for (const Expr extent : fold->extents()) extents.push_back(extent->integer());
+    return graph_.fold(at_level(graph_, monoid_of(fold), 1), fold->extents(),
+                       substitute(graph_, fold->operands[0]->operands, {fold->level, graph_.indices(1, extents)}));
+  }
+
+  void read_hoisted(ir::Kernel& kernel) const {
+    rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan) {
+      const auto found = stands_alone(node) ? hoisted_.find(outermost(node)) : hoisted_.end();
+      return found != hoisted_.end() ? found->second : nullptr;
+    });
+  }
+
+  bool never_changes(Expr fold) const {
+    const auto is_of_result = [&](Expr node) {
+      return node->op == Op::load && program_.slots[node->buffer->slot].role != ir::Slot::Role::input;
+    };
+    return !updates_inputs_ && !fold->contains(Op::step) &&
+           std::ranges::none_of(ir::postorder({&fold, 1}), is_of_result);
+  }
+
   Expr precomputed(const ir::Kernel& kernel, Expr fold, std::vector<ir::Kernel>& out) {
     const std::vector<std::int64_t> extents = extents_used(kernel, fold);
     const Exprs there = graph_.indices(0, extents);
@@ -86,13 +132,16 @@ class Exposer {
       here.push_back(graph_.index(0, axis, kernel.domain[axis]));
     }
     ir::Write write;
-    Exprs loads;
-    for (const Expr part : graph_.parts(substitute(graph_, fold, binding))) {
+    Exprs loads, loads_there;
+    const Expr moved = substitute(graph_, fold, binding);
+    for (const Expr part : graph_.parts(moved)) {
       const ir::Buffer* buffer = program_.buffer(program_.add_temporary(ir::dtype_of(part->type), extents));
       write.assignments.push_back({buffer, there, part});
       loads.push_back(graph_.load(buffer, here));
+      loads_there.push_back(graph_.load(buffer, there));
     }
     expose({extents, std::move(write)}, out);
+    if (never_changes(moved)) hoisted_[outermost(moved)] = graph_.tuple(loads_there);
     return graph_.tuple(loads);
   }
 
@@ -116,7 +165,7 @@ class Exposer {
   }
 
   bool lift(ir::Kernel& kernel) {
-    if (!std::holds_alternative<ir::Write>(kernel.sink) || effects_of(kernel) != nullptr) return false;
+    if (!is_plain_write(kernel)) return false;
     const Exprs folds = main_folds(kernel);
     if (folds.empty() || kernel.domain.size() + folds.front()->extents().size() > 64) return false;
 
@@ -144,6 +193,9 @@ class Exposer {
   ir::Program& program_;
   ir::Graph& graph_;
   Sweeps sweeps_;
+  bool updates_inputs_ = false;
+  /// Folds that are stored already, as a loss's are when its gradient comes to need them.
+  std::unordered_map<Expr, Expr> hoisted_;
   std::int64_t most_kept_ = 1 << 20;  // elements of a hoisted fold's result
 };
 

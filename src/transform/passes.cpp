@@ -1,6 +1,7 @@
 #include "transform/passes.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 #include <utility>
 
@@ -12,20 +13,31 @@ namespace ricci::transform {
 using ir::Expr;
 using ir::Op;
 
+namespace {
+
+std::set<std::uint32_t> check_sites(const ir::Kernel& kernel) {
+  std::set<std::uint32_t> sites;
+  for (const Expr node : postorder(roots(kernel), [](Expr node) { return node->contains(Op::check); })) {
+    if (node->op == Op::check) sites.insert(node->position);
+  }
+  return sites;
+}
+
+}  // namespace
+
 void run_passes(ir::Program& program, const ir::Dispatch& dispatch, bool fuses_rows) {
   inline_calls(program, dispatch);
   verify(program);
   // The reference device checks the optimisations, so it goes without them.
   const bool optimise = dispatch.target != Target::reference;
-  // Only a GPU has the registers for enough columns to fill its cache lines.
-  const Sweeps most = dispatch.target == Target::cpu ? Sweeps::rows : Sweeps::rows_and_columns;
-  const Sweeps sweeps = fuses_rows ? most : Sweeps::none;
+  const Sweeps sweeps = fuses_rows ? most_sweeps(dispatch.target) : Sweeps::none;
   remove_dead_kernels(program);
   if (optimise) fuse(program, sweeps);
   protect_reads(program);
   if (optimise) drop_guarded_checks(program);
   if (optimise) simplify(program);
   expose_reductions(program, sweeps);
+  if (optimise) write_in_passing(program);
   verify(program);
 }
 
@@ -49,7 +61,8 @@ void inline_calls(ir::Program& program, const ir::Dispatch& dispatch) {
 
 // A kernel goes if it has no points, or if it cannot fail and writes only temporaries that nothing reads. So does one
 // such assignment among several.
-void remove_dead_kernels(ir::Program& program) {
+void remove_dead_kernels(ir::Program& program, bool trusts_later_checks) {
+  std::set<std::uint32_t> trusted_sites;
   std::vector<bool> needed(program.slots.size()), live(program.kernels.size());
   for (std::size_t slot = 0; slot < needed.size(); ++slot)
     needed[slot] = program.slots[slot].role != ir::Slot::Role::temporary;
@@ -62,8 +75,9 @@ void remove_dead_kernels(ir::Program& program) {
       continue;
     live[k] = (loop != nullptr && !roots(kernel).empty()) ||
               std::ranges::any_of(buffers_written(kernel), [&](const ir::Buffer* b) { return needed[b->slot]; }) ||
-              contains(kernel, Op::check);
+              !std::ranges::includes(trusted_sites, check_sites(kernel));
     if (!live[k]) continue;
+    if (trusts_later_checks) trusted_sites.merge(check_sites(kernel));
     if (auto* write = std::get_if<ir::Write>(&kernel.sink); write != nullptr && loop == nullptr) {
       std::erase_if(write->assignments, [&](const ir::Assignment& one) {
         return !needed[one.buffer->slot] && !contains({{}, ir::Write{{one}}}, Op::check);

@@ -11,15 +11,20 @@ namespace ricci::transform {
 /// The lines of an array that a back end can fold and then sweep while they are on chip.
 enum class Sweeps : std::uint8_t { none, rows, rows_and_columns };
 
+/// Only a GPU has the registers for enough columns to fill its cache lines.
+constexpr Sweeps most_sweeps(Target target) { return target == Target::cuda ? Sweeps::rows_and_columns : Sweeps::rows; }
+
 void run_passes(ir::Program& program, const ir::Dispatch& dispatch, bool fuses_rows);
 
 void inline_calls(ir::Program& program, const ir::Dispatch& dispatch);
-void remove_dead_kernels(ir::Program& program);
+/// With `trusts_later_checks`, a kernel does not stay for checks that a later one makes at the same sites.
+void remove_dead_kernels(ir::Program& program, bool trusts_later_checks = false);
 void fuse(ir::Program& program, Sweeps sweeps);
 void protect_reads(ir::Program& program);
 void drop_guarded_checks(ir::Program& program);
 void simplify(ir::Program& program);
 void expose_reductions(ir::Program& program, Sweeps sweeps);
+void write_in_passing(ir::Program& program);
 
 /// The part of `fuse` that keeps results which are read once from being stored.
 void drop_temporaries(ir::Program& program);
@@ -44,6 +49,9 @@ ir::Kernel over_rows(ir::Graph& graph, ir::Kernel kernel, std::int64_t length);
 /// other as a mean and a variance do, `over_rows`.
 std::optional<ir::Kernel> as_row_pass(ir::Graph& graph, const ir::Kernel& kernel);
 
+/// The same with each light logsumexp as a maximum and then a sum, if it has any.
+std::optional<ir::Kernel> as_row_pass_with_peaks_first(ir::Graph& graph, const ir::Kernel& kernel);
+
 /// Joins the sums of a row pass that do not wait for each other, so that they share a loop and their terms' work.
 void join_row_sums(ir::Graph& graph, ir::Kernel& kernel);
 
@@ -57,6 +65,10 @@ inline bool has_fixed_extents(ir::Expr fold) { return std::ranges::all_of(fold->
 inline ir::Expr effects_of(const ir::Kernel& kernel) {
   const auto* write = std::get_if<ir::Write>(&kernel.sink);
   return write != nullptr ? write->effects : nullptr;
+}
+
+inline bool is_plain_write(const ir::Kernel& kernel) {
+  return std::holds_alternative<ir::Write>(kernel.sink) && effects_of(kernel) == nullptr;
 }
 
 }  // namespace ricci::transform

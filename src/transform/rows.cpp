@@ -1,6 +1,7 @@
 // Row passes, such as softmax and layer norm: folds over a row and then its results, while the row is on chip.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -143,9 +144,45 @@ void join_sums(ir::Graph& graph, ir::ExprSpan sums, std::unordered_map<Expr, Exp
   }
 }
 
+// Its row stays on chip, and its term costs little to evaluate twice.
+bool is_light_logsumexp(Expr node) {
+  constexpr double longest_row = 1 << 14, most_operations = 8;
+  return node->op == Op::fold && node->traits.reducer == ir::Reducer::logsumexp && node->parts.size() == 2 &&
+         node->extents().size() == 1 && has_fixed_extents(node) && ir::trip_count(node) <= longest_row &&
+         !holds_fold(node->operands[0]) && ir::operation_count(node->operands.first(1)) <= most_operations;
+}
+
+// The exponential is taken from the monoid, in which overrides have been applied.
+Expr exponential(ir::Graph& graph, const ir::Monoid& logsumexp, Expr gap) {
+  const auto part = [&](std::size_t k) { return graph.parameter(logsumexp.level, k, gap->type); };
+  const Expr left_leads = graph.le(part(2), part(0)), difference = graph.sub(part(2), part(0));
+  ir::Monoid plain = logsumexp;
+  plain.combine = rewrite(graph, {&plain.combine, 1}, [&](Expr node, ir::ExprSpan operands) {
+                    const bool is_number =
+                        node->is(ir::Prim::eq) && operands[0] == difference && operands[1] == difference;
+                    return node == left_leads || is_number ? graph.boolean(true) : nullptr;
+                  }).front();
+  const auto number = [&](double value) { return graph.real(value, gap->type); };
+  return combine(graph, plain, Exprs{number(0), number(-0.0)}, Exprs{gap, number(1)})[1];
+}
+
+// With the peak known, no total is ever rescaled, and the weights are the very nodes that a gradient has.
+Expr peak_then_sum(ir::Graph& graph, Expr fold) {
+  const ir::Type type = fold->parts[0];
+  const auto fold_by = [&](ir::Prim prim, unsigned level, Expr term) {
+    return graph.get(graph.fold(primitive_monoid(graph, prim, {&type, 1}, level), fold->extents(), {&term, 1}), 0);
+  };
+  const ir::ExprSpan term = fold->operands[0]->operands;
+  const Expr peak = fold_by(ir::Prim::max, fold->level, term[0]);
+  const Expr infinity = graph.real(HUGE_VAL, type), is_empty = graph.eq(peak, graph.real(-HUGE_VAL, type));
+  const Expr weight = exponential(graph, monoid_of(fold), graph.sub(term[0], graph.where(is_empty, infinity, peak)));
+  const Expr sum = fold_by(ir::Prim::add, fold->level, graph.mul(weight, term[1]));
+  return graph.tuple(Exprs{peak, graph.where(graph.eq(peak, infinity), graph.real(1, type), sum)});
+}
+
 // Whether every fold runs along `axis`, and the last axis along memory.
 bool sweeps_along(const ir::Kernel& kernel, std::size_t axis, std::int64_t fewest_rows, std::int64_t longest_row) {
-  if (!std::holds_alternative<ir::Write>(kernel.sink) || effects_of(kernel) != nullptr) return false;
+  if (!is_plain_write(kernel)) return false;
   const std::size_t last = kernel.domain.size() - 1;
   const std::int64_t length = kernel.domain[axis];
   if (length < 2 || length > longest_row || ir::volume(kernel.domain) / length < fewest_rows) return false;
@@ -210,6 +247,15 @@ std::optional<ir::Kernel> as_row_pass(ir::Graph& graph, const ir::Kernel& kernel
     if (other && is_row_pass(*other)) return other;
   }
   return std::nullopt;
+}
+
+std::optional<ir::Kernel> as_row_pass_with_peaks_first(ir::Graph& graph, const ir::Kernel& kernel) {
+  if (std::ranges::none_of(postorder(roots(kernel), holds_fold), is_light_logsumexp)) return std::nullopt;
+  ir::Kernel split = kernel;
+  rewrite(graph, split, [&](Expr node, ir::ExprSpan operands) {
+    return is_light_logsumexp(node) ? peak_then_sum(graph, graph.rebuild(node, operands)) : nullptr;
+  });
+  return as_row_pass(graph, split);
 }
 
 void join_row_sums(ir::Graph& graph, ir::Kernel& kernel) {

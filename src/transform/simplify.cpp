@@ -1,6 +1,7 @@
-// What the Graph cannot see one node at a time: loads that no store can affect need no ordering, and a fold of one
-// term is that term.
+// What the Graph cannot see one node at a time: loads that no store can affect need no ordering, a fold of one term
+// is that term, and a guard against -Inf is not worth a branch.
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 #include "ir/cost.hpp"
@@ -38,6 +39,14 @@ void relax_ordering(const ir::Program& program, ir::Kernel& kernel) {
   });
 }
 
+// It nearly always holds, and its branch would keep the work of neighbouring points from overlapping.
+bool guards_against_infinity(ir::Graph& graph, Expr node) {
+  if (node->op != Op::if_ || !node->speculatable || node->type >= ir::Type::token) return false;
+  const Expr test = node->operands[0];
+  return test->is(ir::Prim::ne) && node->operands[2]->is_constant() && is_float(test->operands[1]->type) &&
+         test->operands[1] == graph.real(-HUGE_VAL, test->operands[1]->type);
+}
+
 }  // namespace
 
 void simplify(ir::Program& program) {
@@ -45,6 +54,7 @@ void simplify(ir::Program& program) {
   for (ir::Kernel& kernel : program.kernels) {
     if (effects_of(kernel) != nullptr) relax_ordering(program, kernel);
     rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+      if (guards_against_infinity(graph, node)) return graph.where(operands[0], operands[1], operands[2]);
       if (node->op != Op::fold || ir::trip_count(node) != 1) return nullptr;
       const Expr fold = graph.rebuild(node, operands);
       const ir::Monoid monoid = monoid_of(fold);

@@ -176,9 +176,20 @@ TEST_F(Cpu, LogsumexpKeepsItsSpecialCasesInGroupsOfTerms) {
   at(3, 3) = at(1, 200) = std::nanf("");
   at(4, 4) = 3e38F;
   at(5, 5) = -3e38F;
-  expect_schedule("8 steps", "(logsumexp) l[i] := A[i,j]", {{"A", a}}, 1e-6);
+  expect_schedule("fused rows", "(logsumexp) l[i] := A[i,j]", {{"A", a}}, 1e-6);
+  expect_schedule("8 steps", "(logsumexp) l[i] := A[i,j] (i in 0:60)", {{"A", a}}, 1e-6);
   expect_schedule("8 steps", "(logsumexp) l[j] := A[i,j]", {{"A", a}}, 1e-6);
   expect_schedule("", "P[i,j] := A[i,j] - logsumexp[k](A[i,k])", {{"A", a}}, 1e-5);
+}
+
+TEST_F(Cpu, LargeRowPassesFetchAhead) {
+  const std::string softmax = "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); P[i,j] := exp(A[i,j] - m[i]) / z[i]";
+  expect_schedule("a kept row, the next row prefetched", softmax, {{"A", f64({1001, 301})}}, 1e-13);
+}
+
+TEST_F(Cpu, RowsOfBinsMayStraddlePartitions) {
+  const ri::Array rows = ri::eval("t[i] := 31i % 1001 (i in 0:6001)", {});
+  expect_schedule("partitioned bins", "H[t[i],d] := x[i,d]", {{"t", rows}, {"x", f32({6001, 201})}});
 }
 
 TEST_F(Cpu, TinyAxesAreWrittenOut) {

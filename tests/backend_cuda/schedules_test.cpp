@@ -15,6 +15,7 @@ struct Case {
   std::string name, schedule, text;
   std::vector<Operand> operands;
   double tolerance = 0;
+  ri::Names outputs{};
 };
 
 void PrintTo(const Case& each, std::ostream* out) { *out << each.text; }
@@ -47,7 +48,22 @@ const std::vector<Case> cases = {
     {"ItemsPlanes", "whole items", "B[i,c] := A[c,i]", {{"A", {3, 300'001}, ri::int8}}},
     {"ItemsWithGaps", "whole items", "y[i,c] := x[i,c+1] * s[i] (c in 0:3)", {{"x", {33'024, 5}}, {"s", {33'024}}}},
     {"ItemsInPlace", "whole items", "x[i,c] += s[c]", {{"x", {33'001, 8}}, {"s", {8}}}},
-    {"AlongLogSumExp", "along", "(logsumexp) s[i] := x[i,j]", {{"x", {70, 1009}}}, 1e-6},
+    {"AlongLogSumExp", "along", "(logsumexp) s[i] := x[i,j]", {{"x", {60, 1009}}}, 1e-6},
+    {"AlongInPassing",
+     "packs of 4; writes in passing; split",
+     "s := x[i]; y[i] := 2x[i]",
+     {{"x", {300'003}}},
+     0,
+     {"s", "y"}},
+    {"AlongRowsInPassing", "in passing", "(max) s[i] := x[i,j]; y[i,j] := 2x[i,j]", {{"x", {61, 1009}}}, 0, {"s", "y"}},
+    {"AcrossInPassing",
+     "packs of 4; writes in passing",
+     "s[j] := x[i,j]; y[i,j] := x[i,j] + j",
+     {{"x", {2051, 2052}}},
+     0,
+     {"s", "y"}},
+    {"RowsLogSumExp", "2 folds of each row", "(logsumexp) s[i] := x[i,j]", {{"x", {70, 1009}}}, 1e-6},
+    {"RowsOfBins", "no private bins", "H[37i % 3001,d] := x[i,d]", {{"x", {4001, 101}}}},
     {"AlongSplit", "then merged", "s := x[i]", {{"x", {300'001}}}},
     {"AlongShortRows", "4 threads to an output", "s[i] := x[i,j]^2", {{"x", {1001, 50}}}},
     {"AlongTwoAxes", "along", "s[j] := x[i,j,k]", {{"x", {33, 5, 68}, ri::float64}}},
@@ -135,15 +151,16 @@ ri::Arguments arguments_on(ri::Device device, const std::vector<Operand>& operan
 
 TEST_P(CudaSchedules, IsChosenAndRight) {
   const Case& each = GetParam();
-  const ri::Kernel kernel(each.text);
+  const ri::Kernel kernel(each.text, {.outputs = each.outputs});
   const ri::Arguments on_cpu = arguments_on(ri::cpu(), each.operands);
   const std::string plan = kernel.with({.device = ri::cuda()}).explain(on_cpu);
   const std::string summary = plan.substr(0, plan.find("namespace ricci"));
   EXPECT_NE(summary.find(each.schedule), std::string::npos) << summary.substr(0, 900);
   kernel.with({.device = ri::cuda()}).compile(on_cpu);
   if (!support::has_gpu()) return;
-  const auto run = [&](ri::Device device) { return ri::eval(each.text, arguments_on(device, each.operands)); };
-  EXPECT_TRUE(support::agree(run(ri::cuda()), run(ri::reference()), each.tolerance));
+  const ri::Results got = kernel.run(arguments_on(ri::cuda(), each.operands));
+  for (const auto& [name, want] : kernel.run(arguments_on(ri::reference(), each.operands)))
+    EXPECT_TRUE(support::agree(got.at(name), want, each.tolerance)) << name;
 }
 
 TEST(CudaCompiler, ThousandsOfLoadsTakeNoArgumentsAndAreRight) {

@@ -4,6 +4,7 @@
 #include <random>
 #include <regex>
 
+#include <ricci/create.hpp>
 #include <ricci/random.hpp>
 
 #include "notation/fixture.hpp"
@@ -99,6 +100,28 @@ TEST_P(Fusion, BackwardRowPassesAreOnePassToo) {
   expect_kernels(2, ri::Kernel(layer_norm).vjp_kernel({"A", "w", "b"}));
 }
 
+TEST_P(Fusion, AReductionMakesElementwiseResultsInPassing) {
+  expect_kernels(1, "S[i,j] := sin(A[i,j]); s := S[i,j] * B[i,j]", {"S", "s"});
+  expect_kernels(1, "t[j] := A[i,j] * B[i,j]; S[i,j] := A[i,j] * w[j]; T[i,j] := B[i,j] > 0.5", {"t", "S", "T"});
+  expect_kernels(1, "(argmax) n[i] := A[i,j]; S[i,j] := A[i,j] + j", {"n", "S"});
+  expect_kernels(1, "(logsumexp) l[k] := X[n,i,k]; S[n,i,k] := 2X[n,i,k]", {"l", "S"});
+  expect_kernels(1, ri::Kernel("result[i,j] := tanh(A[i,j] * w[j] + b[j])").vjp_kernel({"A", "w", "b"}));
+}
+
+TEST_P(Fusion, NothingIsMadeInPassingThatTheReductionNeedsOrSpoils) {
+  expect_kernels(2, "t[j] := A[i,j]; S[i,j] := A[i,j] / t[j]", {"t", "S"});
+  expect_kernels(2, "S[i,j] := 2A[i,j]; s := S[i,j] * S[i,end-j]", {"S", "s"});
+  expect_kernels(2, "t[j] := A[i,j] * A[end-i,j]; A[i,j] = 2A[i,j]", {"t", "A"});
+  expect_kernels(2, "t[j] := A[i,j]; S[j,i] := 2A[i,j]", {"t", "S"});
+}
+
+TEST(FusionOnAGpu, AGatherIsNotRepeatedForItsGradient) {
+  const ri::Kernel backward = ri::Kernel("y[i,d] := E[t[i],d]").vjp_kernel({"E"});
+  const ri::Arguments arguments{{"E", ri::zeros<float>({5, 3})}, {"t", ri::array<int>({2}, {1, 5})}, {"d_y", 1.0}};
+  EXPECT_EQ(kernel_bytes(backward, arguments).size(), 2U);
+  EXPECT_ERROR(bounds, backward.run(arguments), "5", "0:5");
+}
+
 TEST_P(Fusion, StatementsOverTheSameRangesShareAPass) {
   expect_kernels(1, "s[j] := sin(w[j]); t[j] := 2b[j]", {"s", "t"});
   expect_kernels(1, "S[i,j] := 2A[i,j]; T[i,j] := S[i,j] + B[i,j]", {"S", "T"});
@@ -110,7 +133,7 @@ TEST_P(Fusion, StatementsOverTheSameRangesShareAPass) {
 
 TEST_P(Fusion, AStatementWaitsForWhatItReadsElsewhere) {
   expect_kernels(2, "s[j] := 2w[j]; t[j] := s[end-j] + w[j]", {"s", "t"});
-  expect_kernels(3, "s[j] := 2w[j]; u := s[j]; t[j] := u * w[j]", {"s", "u", "t"});
+  expect_kernels(2, "s[j] := 2w[j]; u := s[j]; t[j] := u * w[j]", {"s", "u", "t"});
   expect_kernels(2, "s[j] := w[j] + b[j]; b[j] = w[j]; t[j] := b[j] + w[j]", {"s", "b", "t"});
 }
 

@@ -12,8 +12,4 @@ inline constexpr std::size_t most_fused_nodes = 1500;
 bool inline_temporaries(ir::Program& program, Sweeps sweeps, std::size_t node_limit = most_fused_nodes);
 bool share_passes(ir::Program& program, bool fuses_rows);
 
-inline bool is_plain_write(const ir::Kernel& kernel) {
-  return std::holds_alternative<ir::Write>(kernel.sink) && effects_of(kernel) == nullptr;
-}
-
 }  // namespace ricci::transform

@@ -5,6 +5,7 @@
 
 #include "ir/rewrite.hpp"
 #include "ir/work.hpp"
+#include "transform/fuse/footprint.hpp"
 #include "transform/fuse/fuse.hpp"
 
 namespace ricci::transform {
@@ -13,17 +14,15 @@ namespace {
 using ir::Expr;
 using ir::Exprs;
 using ir::Op;
-using Buffers = std::vector<const ir::Buffer*>;
 
 constexpr std::size_t most_results = 16;
 // More arrays than this in one loop outrun a processor's prefetcher, which only sharing some of them makes up for.
 constexpr std::size_t most_unrelated_arrays = 8;
-constexpr std::size_t furthest_partner = 8;
 
 /// What decides whether a kernel can move, and whether it gains from a partner.
-struct Summary {
+struct Summary : Footprint {
   Summary() = default;
-  explicit Summary(const ir::Kernel& kernel) : read(buffers_read(kernel)), written(buffers_written(kernel)) {
+  explicit Summary(const ir::Kernel& kernel) : Footprint(kernel) {
     if (!is_plain_write(kernel) || written.empty()) return;
     const Exprs nodes = postorder(roots(kernel));
     if (nodes.size() > most_fused_nodes) return;
@@ -47,7 +46,6 @@ struct Summary {
     }
   }
 
-  Buffers read, written;
   bool can_join = false, folds = false, row_pass = false, walks_in_order = false;
   std::size_t size = 0;
   /// `streamed` loads touch each element about once, so that sharing them saves traffic.
@@ -62,10 +60,12 @@ class Sharer {
   }
 
   bool run() {
+    const auto footprint = [&](std::size_t k) -> const Footprint& { return summaries_[k]; };
     bool changed = false;
     for (std::size_t second = 1; second < kernels_.size(); ++second) {
       for (std::size_t first = second; first-- > second - std::min(second, furthest_partner);) {
-        const std::optional<std::size_t> place = may_join(first, second) ? meeting_place(first, second) : std::nullopt;
+        const std::optional<std::size_t> place =
+            may_join(first, second) ? meeting_place(program_, footprint, first, second) : std::nullopt;
         std::optional<ir::Kernel> both = place ? joined_if_better(first, second) : std::nullopt;
         if (!both) continue;
         for (const std::size_t k : {first, second}) {
@@ -81,39 +81,6 @@ class Sharer {
   }
 
  private:
-  bool overlap(const Buffers& some, const Buffers& others) const {
-    return std::ranges::any_of(some, [&](const ir::Buffer* a) {
-      return std::ranges::any_of(others, [&](const ir::Buffer* b) { return program_.may_overlap(a->slot, b->slot); });
-    });
-  }
-
-  bool overwrites(const Summary& later, const Summary& earlier) const {
-    return overlap(later.written, earlier.written) || overlap(later.written, earlier.read);
-  }
-
-  std::optional<std::size_t> meeting_place(std::size_t first, std::size_t second) const {
-    const auto passes_those_between = [&](std::size_t moved) {
-      for (std::size_t k = first + 1; k < second; ++k) {
-        if (overwrites(summaries_[moved], summaries_[k]) || overlap(summaries_[moved].read, summaries_[k].written))
-          return false;
-      }
-      return true;
-    };
-    if (passes_those_between(first)) return second;
-    return passes_those_between(second) ? std::optional(first) : std::nullopt;
-  }
-
-  /// The value that a kernel has just assigned to the element that `load` reads, or null.
-  static Expr assigned_value(const ir::Kernel& kernel, Expr load) {
-    if (load->op != Op::load) return nullptr;
-    for (const ir::Assignment& assignment : *assignments(kernel)) {
-      if (assignment.buffer == load->buffer && assignment.mask == nullptr &&
-          std::ranges::equal(assignment.subscripts, load->subscripts()))
-        return assignment.value;
-    }
-    return nullptr;
-  }
-
   // The second may read what the first writes only at the point that wrote it.
   bool may_join(std::size_t first, std::size_t second) const {
     const Summary &a = summaries_[first], &b = summaries_[second];
@@ -122,11 +89,12 @@ class Sharer {
                                 std::equal(early.begin(), early.end(), late.begin());
     if (!a.can_join || !b.can_join || !(early == late || rows_of_second) ||
         a.written.size() + b.written.size() > most_results || a.size + b.size > most_fused_nodes ||
-        program_.loop_around(first) != program_.loop_around(second) || overwrites(b, a)) {
+        overwrites(program_, b, a)) {
       return false;
     }
     return std::ranges::all_of(b.loads, [&](Expr load) {
-      return !overlap({load->buffer}, a.written) || assigned_value(kernels_[first], load) != nullptr;
+      return !overlap(program_, {load->buffer}, a.written) ||
+             assigned_value(*assignments(kernels_[first]), load) != nullptr;
     });
   }
 
@@ -137,7 +105,7 @@ class Sharer {
       if (node->op == Op::fold) terms.push_back(node->operands[0]);
     }
     return std::ranges::any_of(postorder(terms), [&](Expr node) {
-      const Expr value = assigned_value(kernels_[first], node);
+      const Expr value = assigned_value(*assignments(kernels_[first]), node);
       return value != nullptr && holds_fold(value);
     });
   }
@@ -146,7 +114,7 @@ class Sharer {
     if (a.row_pass != b.row_pass) return false;
     if (std::ranges::find_first_of(a.streamed, b.streamed) != a.streamed.end()) return true;
     if (b.folds || !b.walks_in_order) return false;
-    const bool hands_over = overlap(a.written, b.read);
+    const bool hands_over = overlap(program_, a.written, b.read);
     // A fold that reads its operands again and again keeps a kernel, or a library, to itself.
     if (a.folds) return hands_over && a.streamed.size() == a.loads.size();
     return a.walks_in_order &&
@@ -158,9 +126,9 @@ class Sharer {
     ir::Graph& graph = *program_.graph;
     ir::Kernel early = kernels_[first], both = kernels_[second];
     const bool sweeps = early.domain != both.domain, needs_rows = sweeps || waits(first, second);
-    if (needs_rows ? !fuses_rows_ || !overlap(a.written, b.read) : !gains(a, b)) return std::nullopt;
+    if (needs_rows ? !fuses_rows_ || !overlap(program_, a.written, b.read) : !gains(a, b)) return std::nullopt;
 
-    rewrite(graph, both, [&](Expr node, ir::ExprSpan) { return assigned_value(early, node); });
+    rewrite(graph, both, [&](Expr node, ir::ExprSpan) { return assigned_value(*assignments(early), node); });
     if (sweeps) early = over_rows(graph, std::move(early), both.domain.back());
     assignments(both)->insert(assignments(both)->end(), assignments(early)->begin(), assignments(early)->end());
     if (needs_rows && !is_row_pass(both) && (sweeps || !as_row_pass(graph, both))) return std::nullopt;

@@ -31,12 +31,13 @@ Reg load_at(Code& code, const Pointer& from, const Sum& offset, int lanes) {
   return code.load(address_of(code, from, offset), from.type, lanes, from.invariant);
 }
 
+// The offset of a place that all lanes share.
+Sum uniform_sum(Code& code, const Lanes& offset) {
+  return offset.is_linear() ? offset.base() : Sum::of(offset.emit(code));
+}
+
 void prefetch(Code& code, const Pointer& from, const Sum& offset) {
-  if (from.lookahead == 0 || offset.constant * size_of(from.type) % cache_line != 0) return;
-  const Reg ahead = code.offset(address_of(code, from, offset), Type::uint8, number(from.lookahead));
-  // To be read, into the second-level cache, as data.
-  code.call_void("llvm.prefetch.p0",
-                 {ahead, constant(Type::int32, 0), constant(Type::int32, 2), constant(Type::int32, 1)});
+  if (from.lookahead != 0) prefetch_line(code, from, offset.plus({from.lookahead / size_of(from.type)}));
 }
 
 Reg load_contiguous(Code& code, const Pointer& from, const Sum& offset, int lanes, const Reg& active) {
@@ -155,8 +156,7 @@ Reg LaneReader::operator()(const Reg& lane) const {
 
 Reg load(Code& code, const Pointer& from, const Lanes& offset, const Mask& mask) {
   if (from.type == Type::boolean) return cast(code, load(code, as_bytes(from), offset, mask), Type::boolean);
-  if (offset.is_uniform())
-    return load_at(code, from, offset.is_linear() ? offset.base() : Sum::of(offset.emit(code)), 1);
+  if (offset.is_uniform()) return load_at(code, from, uniform_sum(code, offset), 1);
   if (!offset.is_linear()) return gather(code, from, offset.emit(code), mask);
 
   const Sum& step = offset.step();
@@ -179,10 +179,18 @@ bool loads_in_one_move(const Code& code, const Pointer& from, const Lanes& offse
   return offset.is_linear() && offset.step().is(1) && has_masked_moves(code, from.type);
 }
 
+void prefetch_line(Code& code, const Pointer& from, const Sum& offset) {
+  // Of the vectors in a loop's trip, one for each line is enough.
+  if (offset.constant * size_of(from.type) % cache_line != 0) return;
+  // To be read, into the second-level cache, as data.
+  code.call_void("llvm.prefetch.p0", {address_of(code, from, offset), constant(Type::int32, 0),
+                                      constant(Type::int32, 2), constant(Type::int32, 1)});
+}
+
 Reg load_or(Code& code, const Pointer& from, const Lanes& offset, const Reg& wanted, const Reg& otherwise) {
   const Reg stored = constant(unsigned_of_size(size_of(from.type)), *otherwise.bits);
   const Reg padding = code.table(fmt::format("padding_{}_{:x}", size_of(from.type), *stored.bits), stored.typed());
-  const Reg element = address_of(code, from, offset.is_linear() ? offset.base() : Sum::of(offset.emit(code)));
+  const Reg element = address_of(code, from, uniform_sum(code, offset));
   return code.load(code.select(wanted, element, padding), from.type, 1, from.invariant);
 }
 
@@ -219,7 +227,7 @@ void store(Code& code, const Pointer& to, const Lanes& offset, const Reg& value,
   if (to.type == Type::boolean) return store(code, as_bytes(to), offset, cast(code, value, Type::uint8), mask);
   const int lanes = mask.lanes;
   if (offset.is_uniform() && value.lanes == 1) {
-    return code.store(address_of(code, to, offset.is_linear() ? offset.base() : Sum::of(offset.emit(code))), value);
+    return code.store(address_of(code, to, uniform_sum(code, offset)), value);
   }
   if (offset.is_linear() && offset.step().is(1)) {
     const Reg vector = code.splat(value, lanes);

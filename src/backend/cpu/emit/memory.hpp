@@ -31,6 +31,9 @@ Reg load(Code& code, const Pointer& from, const Lanes& offset, const Mask& mask)
 /// Whether that is one masked instruction, which gives 0 in idle lanes and is safe even if all of them are.
 bool loads_in_one_move(const Code& code, const Pointer& from, const Lanes& offset);
 
+/// Asks for the line that holds an element, which may lie outside the array.
+void prefetch_line(Code& code, const Pointer& from, const Sum& offset);
+
 /// One element if `wanted`, else the constant `otherwise`, with no branch.
 Reg load_or(Code& code, const Pointer& from, const Lanes& offset, const Reg& wanted, const Reg& otherwise);
 

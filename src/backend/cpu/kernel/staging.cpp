@@ -70,6 +70,51 @@ Expr stage(Staging& staging, const Blueprint& blueprint, const Panel& panel, boo
   return read_panel(graph, slot, panel.value->type, offset);
 }
 
+void find_next_row(Staging& staging, const Blueprint& blueprint) {
+  ir::Graph& graph = *blueprint.generic.graph;
+  const ir::Kernel& kernel = blueprint.generic.kernel;
+  const std::size_t column = blueprint.plan.column;
+  std::size_t row = column - 1;
+  while (row > 0 && kernel.domain[row] == 1) --row;
+  Exprs offsets;
+  const auto add = [&](const ir::Buffer* buffer, Expr offset) {
+    if (offset->contains(ir::Op::load) || !offset->speculatable || offset->free_levels > 1 ||
+        (offset->axes >> row & 1U) == 0 || ir::linear_form(offset).coefficient(0, column) != 1 ||
+        std::ranges::count(staging.fetched, buffer->slot) != 0)
+      return;
+    staging.fetched.push_back(buffer->slot);
+    offsets.push_back(offset);
+  };
+  for (const Expr node : ir::postorder(roots(kernel))) {
+    if (node->op == ir::Op::load) add(node->buffer, node->subscripts()[0]);
+  }
+  for (const ir::Assignment& assignment : *assignments(kernel)) {
+    if (!blueprint.plan.streams && blueprint.kept_value()) add(assignment.buffer, assignment.subscripts[0]);
+  }
+  Exprs indices = kernel_indices(graph, kernel);
+  indices[row] = graph.add(indices[row], graph.integer(1));
+  staging.next_row = ir::make_listing(ir::substitute(graph, offsets, {0, indices}));
+}
+
+// No element is assigned twice, so a mask that holds at the first column holds nowhere else.
+bool is_row_result(ir::Graph& graph, const ir::Assignment& assignment, std::size_t column) {
+  if (assignment.mask == nullptr || ((assignment.value->axes | assignment.subscripts[0]->axes) >> column & 1U) != 0)
+    return false;
+  ir::Binding at_start{0, Exprs(column + 1)};
+  at_start.indices[column] = graph.integer(0);
+  return ir::substitute(graph, assignment.mask, at_start) == graph.boolean(true);
+}
+
+// What a Reduce assigns in passing follows its term as a token, which a listing turns into stores.
+Exprs term_with_stores(ir::Graph& graph, const ir::Reduce& reduce) {
+  Exprs term = reduce.term;
+  Expr token = graph.start();
+  for (const ir::Assignment& each : reduce.in_passing)
+    token = graph.store(token, each.buffer, each.subscripts, each.value);
+  if (!reduce.in_passing.empty()) term.push_back(token);
+  return term;
+}
+
 Expr fold_of_block(const Staging& staging, const Blueprint& blueprint, ir::ExprSpan term) {
   ir::Graph& graph = *blueprint.generic.graph;
   const ir::Kernel& kernel = blueprint.generic.kernel;
@@ -121,16 +166,23 @@ Staging::Staging(const Blueprint& blueprint, bool term_only) : first_folded(blue
     replacements[found->value] = read_panel(graph, slot, *kept_type, kernel_indices(graph, kernel)[column]);
     replacements[found->in_fold] = read_panel(graph, slot, *kept_type, found->index);
   }
+  if (blueprint.plan.fetches_next_row) find_next_row(*this, blueprint);
   if (blueprint.plan.fuses_rows) row_work = cut_out(find_row_work(hot_roots(kernel), column));
 
   if (auto* write = std::get_if<ir::Write>(&kernel.sink)) {
     if (!replacements.empty()) ir::rewrite(graph, kernel, replace);
     effects = write->effects;
   } else {
-    const Exprs& term = term_only ? std::get<ir::Scan>(kernel.sink).term : std::get<ir::Reduce>(kernel.sink).term;
+    const Exprs term =
+        term_only ? std::get<ir::Scan>(kernel.sink).term : term_with_stores(graph, std::get<ir::Reduce>(kernel.sink));
     fold = fold_of_block(*this, blueprint, replacements.empty() ? term : ir::rewrite(graph, term, replace));
   }
-  if (!term_only) assignments = *ir::assignments(kernel);
+  if (term_only) return;
+  for (ir::Assignment& each : *ir::assignments(kernel)) {
+    const bool once = blueprint.plan.fuses_rows && is_row_result(graph, each, column);
+    if (once) each.mask = nullptr;
+    (once ? row_results : assignments).push_back(std::move(each));
+  }
 }
 
 }  // namespace ricci::backend::cpu

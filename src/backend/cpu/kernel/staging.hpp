@@ -34,8 +34,12 @@ struct Staging {
   /// A value that is kept for the row, in the only panel; and the part of the row's work that it needs.
   ir::Listing kept, early_work;
   std::optional<ir::Type> kept_type;
+  /// The pointers that are prefetched for the next row, and their offsets there.
+  std::vector<std::uint32_t> fetched;
+  ir::Listing next_row;
   ir::Expr fold = nullptr;
-  std::vector<ir::Assignment> assignments;
+  /// `row_results` are made once, at the start of a row.
+  std::vector<ir::Assignment> assignments, row_results;
   ir::Expr effects = nullptr;
 };
 

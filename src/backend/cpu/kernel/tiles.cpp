@@ -18,6 +18,7 @@ class TileWriter {
         plan_(frame.plan),
         staging_(staging),
         assigner_(*blueprint.generic.graph, staging.assignments, staging.effects),
+        row_assigner_(*blueprint.generic.graph, staging.row_results),
         row_extent_(ir::make_listing({&blueprint.generic.extents[plan_.row()], 1})),
         first_panel_(blueprint.generic.pointers.size()),
         depths_(staging.panels.size()) {
@@ -74,7 +75,14 @@ class TileWriter {
         if (staging_.panels[k].of_rows) pack_rows(k);
       }
       work_for_row();
-      frame_.each_vector(plan_.column, plan_.lanes, plan_.vectors, [&](std::vector<Site>& top) { tile(top); });
+      if (!staging_.row_results.empty()) {
+        code_.when(code_.less(frame_.low[plan_.column], number(1)), [&] { row_assigner_.assign(frame_, frame_.site); });
+        if (staging_.assignments.empty()) return;
+      }
+      frame_.each_vector(plan_.column, plan_.lanes, plan_.vectors, [&](std::vector<Site>& top) {
+        if (!staging_.kept_type) fetch_next_row(top);
+        tile(top);
+      });
     });
   }
 
@@ -116,6 +124,7 @@ class TileWriter {
     work(staging_.early_work);
     if (staging_.kept_type) {
       frame_.each_vector(plan_.column, plan_.lanes, plan_.vectors, [&](std::vector<Site>& sites) {
+        fetch_next_row(sites);
         const std::vector<Values> values = evaluate(frame_.environment, staging_.kept, sites);
         for (std::size_t k = 0; k < sites.size(); ++k) {
           store(code_, frame_.environment.pointers[first_panel_], sites[k].indices[plan_.column],
@@ -124,6 +133,16 @@ class TileWriter {
       });
     }
     work(staging_.row_work);
+  }
+
+  void fetch_next_row(std::span<const Site> sites) {
+    if (staging_.fetched.empty()) return;
+    for (const Values& offsets : evaluate(frame_.environment, staging_.next_row, sites)) {
+      for (std::size_t k = 0; k < offsets.size(); ++k) {
+        if (offsets[k].is_linear())
+          prefetch_line(code_, frame_.environment.pointers[staging_.fetched[k]], offsets[k].base());
+      }
+    }
   }
 
   Regs panel_extents(const Staging::Packed& packed) {
@@ -293,7 +312,7 @@ class TileWriter {
   Code& code_;
   const Plan& plan_;
   const Staging& staging_;
-  const Assigner assigner_;
+  const Assigner assigner_, row_assigner_;
   const ir::Listing row_extent_;
   const std::size_t first_panel_;
   ir::Listing fold_;

@@ -22,8 +22,10 @@ std::string describe(const Plan& plan, const ir::Kernel& kernel, const Isa& isa)
   add(plan.blocked_axis != 0, fmt::format("blocks of {}", plan.block));
   add(sink.spread || plan.spreads_rows, "several streams");
   add(plan.streams, "streaming stores");
+  add(!assignments_in_passing(kernel).empty(), "writes in passing");
   add(plan.fuses_rows, "fused rows");
   add(plan.keeps_row, "a kept row");
+  add(plan.fetches_next_row, "the next row prefetched");
   add(plan.splits && folds, "split fold");
   add(plan.bins == Bins::private_, "private bins");
   add(plan.bins == Bins::partitioned, "partitioned bins");

@@ -18,6 +18,13 @@ double cache_room() {
   return bytes;
 }
 
+double dense_bytes(const Survey& survey, FunctionRef<bool(const Use&)> counts) {
+  double bytes = 0;
+  for (const Use& use : survey.uses)
+    bytes += survey.is_dense(use) && counts(use) ? static_cast<double>(use.bytes()) : 0;
+  return bytes * survey.points;
+}
+
 }  // namespace
 
 Draft::Draft(const Survey& survey, const Request& request)
@@ -32,23 +39,20 @@ bool Draft::is_plain() const { return request.edges || plan.cycles * survey.poin
 int Draft::copies(int most) const {
   // Lanes that branch apart are evaluated one vector at a time anyway.
   if (survey.has_effects() || survey.contains(ir::Op::while_)) return 1;
-  return static_cast<int>(std::bit_floor(std::clamp<std::size_t>(unrolling_budget / survey.code_size, 1, most)));
+  return power_of_two(static_cast<std::int64_t>(unrolling_budget / survey.code_size), most);
 }
 
 bool Draft::outgrows_cache(std::size_t axis, int lanes) const {
-  double read = 0, written = 0;
-  for (const Use& use : survey.uses) {
-    if (use.writes && (use.strides[axis] != 1 || use.irregular != 0 || use.bytes() * lanes < 16)) return false;
-    (use.writes ? written : read) += survey.is_dense(use) ? survey.points * static_cast<double>(use.bytes()) : 0;
-  }
-  return written >= cache_room() / 4 && read + written >= cache_room() && extent(axis) >= 1024 && !request.in_place &&
-         !survey.has_effects();
+  const auto is_hot_write = [](const Use& use) { return use.writes && use.weight >= 1; };
+  const auto fills_vectors = [&](const Use& use) {
+    return !is_hot_write(use) || (use.strides[axis] == 1 && use.irregular == 0 && use.bytes() * lanes >= 16);
+  };
+  return std::ranges::all_of(survey.uses, fills_vectors) && dense_bytes(survey, is_hot_write) >= cache_room() / 4 &&
+         share_of_cache() >= 1 && extent(axis) >= 1024 && !request.in_place && !survey.has_effects();
 }
 
 double Draft::share_of_cache() const {
-  double bytes = 0;
-  for (const Use& use : survey.uses) bytes += survey.is_dense(use) ? static_cast<double>(use.bytes()) : 0;
-  return bytes * survey.points / cache_room();
+  return dense_bytes(survey, [](const Use&) { return true; }) / cache_room();
 }
 
 void Draft::move_folded(std::size_t axis, std::size_t from_end) {

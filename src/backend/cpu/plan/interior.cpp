@@ -140,7 +140,9 @@ bool trim(Interior& interior, Region& inside) {
 std::optional<Interior> split_interior(const schedule::Nest& nest, const Isa& isa) {
   const ir::Kernel& kernel = nest.kernel;
   const bool suits = std::holds_alternative<ir::Write>(kernel.sink) || std::holds_alternative<ir::Reduce>(kernel.sink);
-  if (!suits || ir::volume(kernel.domain) < least_points || shares_its_tests(kernel)) return std::nullopt;
+  if (!suits || !assignments_in_passing(kernel).empty() || ir::volume(kernel.domain) < least_points ||
+      shares_its_tests(kernel))
+    return std::nullopt;
   // The edge that assigns a row's own result would run the row's folds again.
   const auto is_row_result = [](const ir::Assignment& one) {
     return one.mask != nullptr && one.value->contains(ir::Op::fold);

@@ -135,7 +135,7 @@ std::optional<KeptValue> find_kept_value(ir::Graph& graph, const ir::Kernel& ker
 
 ir::Exprs hot_roots(const ir::Kernel& kernel) {
   const auto* reduce = std::get_if<ir::Reduce>(&kernel.sink);
-  return reduce != nullptr ? reduce->term : ir::roots(kernel);
+  return reduce != nullptr ? term_roots(*reduce) : ir::roots(kernel);
 }
 
 }  // namespace ricci::backend::cpu

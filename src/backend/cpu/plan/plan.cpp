@@ -17,7 +17,7 @@ constexpr std::size_t most_vectorised_statements = 5'000;
 constexpr double longest_task_cycles = 1e9;
 // An accumulator may take this many terms in a row before rounding errors matter.
 constexpr double most_unblocked_terms = 64;
-constexpr std::int64_t longest_kept_row = 1 << 18;
+constexpr std::int64_t longest_kept_row = 1 << 18, longest_fetched_row = 1 << 14;
 constexpr double split_state_budget = 16 << 20;
 
 template <class Sink>
@@ -140,6 +140,8 @@ void plan_sink(Draft& draft) {
   } else if (!is<ir::Select>(survey.kernel) && !monoid_varies(survey.kernel)) {
     if (draft.column) plan_across(draft);
     if (plan.sink_style.lanes > 1) plan_along(draft);
+    if (!assignments_in_passing(survey.kernel).empty())
+      plan.streams = draft.outgrows_cache(draft.column.value_or(draft.folded.back()), survey.lanes);
   }
   if (sink_monoid(survey.kernel) != nullptr) {
     // Each copy of a long finaliser would take as long to compile as the rest.
@@ -213,7 +215,8 @@ void Plan::mix_into(Digest& key) const {
       .mix(panel_reuse)
       .mix(packs_rows)
       .mix(fuses_rows)
-      .mix(keeps_row);
+      .mix(keeps_row)
+      .mix(fetches_next_row);
   key.mix(bins).mix(replicas);
 }
 
@@ -237,6 +240,8 @@ Plan make_plan(schedule::Nest& nest, const Request& request) {
     }
     plan.keeps_row = plan.fuses_rows && !draft.is_plain() && survey.domain[*axis] <= longest_kept_row &&
                      plan.least[*axis] >= survey.domain[*axis];
+    plan.fetches_next_row =
+        plan.fuses_rows && survey.domain[*axis] <= longest_fetched_row && draft.share_of_cache() > 0.1;
   }
   plan_sink(draft);
   style_inner_folds(draft);

@@ -57,6 +57,8 @@ struct Plan {
   bool fuses_rows = false;
   /// What both those folds and the columns need is computed once, into a panel. Each box spans its rows.
   bool keeps_row = false;
+  /// The next row is fetched from memory during the arithmetic on this one.
+  bool fetches_next_row = false;
 
   Bins bins = Bins::shared;
   /// Copies of a task's private bins, used in turn so that a busy bin does not wait for its own last update.

@@ -3,9 +3,5 @@
 INLINE void map(const Args& a) {
   const Batch batch(a, 0, Index(blockIdx.x) * (threads * unroll) + threadIdx.x, threads, a.packs);
   write_batch(a, 0, batch);
-  if (width > 1 && batch.first < a.tail) {
-    const int lane = batch.first;
-    const Outputs out = assign(a, 0, a.packs, lane, fetch_tail(a, 0, lane));
-    store_packs<1>(a, 0, a.packs, lane, &out);
-  }
+  if (width > 1 && batch.first < a.tail) write_tail(a, 0, batch.first, fetch_tail(a, 0, batch.first));
 }

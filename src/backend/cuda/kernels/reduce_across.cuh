@@ -9,6 +9,9 @@ INLINE void append_rows(const Args& a, Index pack, Index first, int step, Index 
   UNROLL for (int k = 0; k < unroll; ++k) {
     if (has(k)) fetch<width>(a, first + k * step, pack, 0, in[k]);
   }
+  UNROLL for (int k = 0; k < unroll; ++k) {
+    if (has(k)) write_pack(a, first + k * step, pack, in[k]);
+  }
   UNROLL for (int lane = 0; lane < width; ++lane) {
     const auto point = [&](int k) { return has(k) ? term(a, first + k * step, pack, lane, in[k][lane]) : identity(a); };
     states.items[lane] = append(a, states.items[lane], fold_terms<unroll>(a, point));

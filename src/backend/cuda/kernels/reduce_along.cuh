@@ -2,6 +2,7 @@
 
 INLINE State fold_batch(const Args& a, Index row, Index first, int step, Index end) {
   const Batch batch(a, row, first, step, end);
+  write_batch(a, row, batch);
   return fold_terms<unroll * width>(a, [&](int point) {
     const int k = point / width, lane = point % width;
     return batch.has(k) ? term(a, row, batch.pack(k), lane, batch.in[k][lane]) : identity(a);
@@ -36,7 +37,9 @@ INLINE void reduce_along(const Args& a) {
   if (row >= a.outputs || threadIdx.x % lanes != 0) return;
   if (width > 1 && part == a.splits - 1) {
     NO_UNROLL for (int lane = 0; lane < a.tail; ++lane) {
-      state = combine(a, state, term(a, row, a.packs, lane, fetch_tail(a, row, lane)));
+      const Inputs in = fetch_tail(a, row, lane);
+      write_tail(a, row, lane, in);
+      state = combine(a, state, term(a, row, a.packs, lane, in));
     }
   }
   deliver(a, row, part, state);

@@ -155,11 +155,6 @@ void replace_roots(Kernel& kernel, FunctionRef<Exprs(ExprSpan)> change) {
   for (Expr* root : roots(kernel)) *root = *next++;
 }
 
-Exprs roots_of(const std::vector<Assignment>& assignments) {
-  const Kernel kernel{{}, Write{assignments}};
-  return roots(kernel);
-}
-
 bool is_linear(Expr node) {
   return is_integer(node->type) && (node->op == Op::index || node->is(Prim::add) || node->is(Prim::sub) ||
                                     node->is(Prim::neg) || (node->is(Prim::mul) && node->operands[1]->is_constant()));

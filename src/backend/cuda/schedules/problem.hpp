@@ -69,8 +69,6 @@ std::int64_t record_bytes(ir::ExprSpan values);
 bool starts_aligned(const Problem& problem, const schedule::Access& access, std::int64_t bytes);
 /// Replaces all of a kernel's expressions at once.
 void replace_roots(ir::Kernel& kernel, FunctionRef<ir::Exprs(ir::ExprSpan)> change);
-/// The values, subscripts and masks.
-ir::Exprs roots_of(const std::vector<ir::Assignment>& assignments);
 
 /// Whether a node is an index, or a sum or a product with a constant.
 bool is_linear(ir::Expr node);

@@ -32,10 +32,17 @@ std::int64_t choose_splits(const Problem& problem, const Reduction& reduction, s
   return reduction.affordable_splits(std::min(waves * problem.resident_threads() / threads, steps / 2));
 }
 
+void define_term(Reduction& reduction, const Streams& streams) {
+  streams.define_function(reduction.generator, "State", "term", {reduction.sink.term});
+  streams.define_assign(reduction.generator);
+  reduction.generator.include("assign");
+}
+
 Plan reduce_along(const Problem& problem) {
   Reduction reduction(problem, problem.kept);
   const ir::Exprs& term = reduction.sink.term;
-  Streams streams(problem, {problem.folded, problem.kept, term, {}, 16, true, reduction.operations});
+  Streams streams(problem,
+                  {problem.folded, problem.kept, term, reduction.sink.in_passing, 16, true, reduction.operations});
   int unroll = streams.unroll_for(along_batch_bytes, 8), lanes = block_threads;
   // One output keeps one shape of kernel, whatever the length.
   if (reduction.outputs > 1) {
@@ -53,7 +60,7 @@ Plan reduce_along(const Problem& problem) {
   generator.constant("lanes", lanes);
   generator.number("run", run * step);
   streams.define(generator, unroll, reduction.sink.monoid.traits.commutative ? 1 : 0);
-  streams.define_function(generator, "State", "term", {term});
+  define_term(reduction, streams);
   return reduction.finish(
       {"reduce_along", block_threads}, blocks, ceil_div(steps, run),
       fmt::format("reduction along the unit stride, {} threads to an output, in {}", lanes, streams.describe(unroll)));
@@ -73,7 +80,8 @@ Plan reduce_across(const Problem& problem) {
   const ir::Exprs& term = reduction.sink.term;
   const bool small = ir::volume(problem.kernel.domain) < few_points;
   const int widest = small ? 1 : power_of_2(4, 64 / reduction.state_bytes);
-  Streams streams(problem, {problem.kept, problem.folded, term, {}, widest, false, reduction.operations});
+  Streams streams(problem,
+                  {problem.kept, problem.folded, term, reduction.sink.in_passing, widest, false, reduction.operations});
   const std::int64_t rows = problem.points(problem.folded);
   const bool is_short = streams.operations() <= short_term;
   const int unroll =
@@ -107,7 +115,7 @@ Plan reduce_across(const Problem& problem) {
   generator.number("rows", rows);
   generator.number("run", run * step);
   streams.define(generator, unroll);
-  streams.define_function(generator, "State", "term", {term});
+  define_term(reduction, streams);
   generator.include("layers");
   return reduction.finish({"reduce_across", static_cast<int>(groups * columns * depth),
                            is_short && !small && interleaved == 0 ? short_term_residents : 0},
@@ -121,7 +129,7 @@ std::int64_t traffic_along(const Problem& problem, std::size_t axis) {
   constexpr std::int64_t sector = 32;
   std::int64_t bytes = 0;
   for (const schedule::Access& access : problem.accesses) {
-    if (access.writes && !std::holds_alternative<ir::Scan>(problem.kernel.sink)) continue;
+    if (access.writes && !access.in_term && !std::holds_alternative<ir::Scan>(problem.kernel.sink)) continue;
     if (!access.writes && !access.in_term) continue;
     const bool irregular = (access.irregular >> axis & 1U) != 0;
     const std::int64_t stride = irregular ? sector / 2 : std::min(std::abs(access.strides[axis]), sector);
