@@ -6,6 +6,7 @@
 Every contender gets the same data, allocates its own output, and is checked against the first peer that ran.
 A time is the median over batches of back-to-back calls, with the device drained at the end of each batch.
 float32 means float32: TF32 is off everywhere. A workload named NAME+grad times the forward and the backward pass.
+Ricci then runs twice: through autograd, as PyTorch does, and in one call that is given the cotangent, as JAX does.
 On a GPU, JAX can take many minutes to compile the all-pairs workloads: skip it there.
 """
 
@@ -36,6 +37,7 @@ torch.backends.cudnn.benchmark = True
 DEVICE = sys.argv[1]
 GPU = DEVICE == "cuda"
 Fn = Callable[..., Any]
+ONE_CALL = "ricci.value_and_grad"
 
 
 @dataclass
@@ -314,6 +316,16 @@ def with_autograd(forward: Fn, args: list[torch.Tensor], cotangent: torch.Tensor
     return run
 
 
+def in_one_call(text: str, named: dict[str, torch.Tensor], cotangent: torch.Tensor) -> Fn:
+    detached = {name: tensor.detach() for name, tensor in named.items()}
+
+    def run() -> tuple[torch.Tensor, ...]:
+        value, gradients = ricci.value_and_grad(text, detached, list(named), cotangent=cotangent)
+        return value, *gradients.values()
+
+    return run
+
+
 def as_tensors(result: Any) -> list[torch.Tensor]:
     parts = result if isinstance(result, tuple) else (result,)
     return [torch.from_dlpack(part) if hasattr(part, "__dlpack__") else torch.tensor(part) for part in parts]
@@ -347,6 +359,7 @@ def contenders(work: Workload, named: dict[str, torch.Tensor]) -> dict[str, Call
         for tensor in args:
             tensor.requires_grad_()
         found |= {name: with_autograd(call, args, cotangent) for name, call in found.items() if name != "jax"}
+        found[ONE_CALL] = in_one_call(work.ricci, named, cotangent)
     return found
 
 
@@ -379,9 +392,13 @@ def compare(work: Workload) -> float | None:
                 cells.append(f"{name} DIFFERS")
         except Exception as error:
             cells.append(f"{name} failed ({type(error).__name__}: {str(error)[:60]!r})")
-    ours = times.pop("ricci", None)
-    ratio = min(times.values()) / ours if ours and times else None
-    print(f"{work.name:22} " + " | ".join(cells) + (f" | ratio {ratio:.2f}" if ratio else ""), flush=True)
+    ours = {name: times.pop(name) for name in ("ricci", ONE_CALL) if name in times}
+    ratio = min(times.values()) / min(ours.values()) if ours and times else None
+    if ratio:
+        cells.append(f"ratio {ratio:.2f}")
+    if ratio and len(ours) == 2:
+        cells.append(f"through autograd {min(times.values()) / ours['ricci']:.2f}")
+    print(f"{work.name:22} " + " | ".join(cells), flush=True)
     if GPU:
         torch.cuda.empty_cache()
     return ratio
