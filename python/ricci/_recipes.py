@@ -35,8 +35,8 @@ def _narrowed(recipe: Recipe, kept: tuple[bool, ...]) -> Recipe:
 
 
 @functools.lru_cache(maxsize=256)
-def backward(kernel: _core.Kernel, wrt: Names, used: tuple[bool, ...]) -> tuple[_core.Kernel, Names]:
-    """The backward program of the outputs that are used, and the names of their cotangents.
+def backward(kernel: _core.Kernel, wrt: Names, used: tuple[bool, ...] = ()) -> tuple[_core.Kernel, Names]:
+    """The backward program of the outputs that are used, by default all, and the names of their cotangents.
 
     The others are left out, since a cotangent of 0 times an infinite slope would be NaN.
     """

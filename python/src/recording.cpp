@@ -1,5 +1,7 @@
 #include "recording.hpp"
 
+#include <ricci/detail/tape.hpp>
+
 #include "kernel.hpp"
 
 namespace ricci::python {
@@ -40,17 +42,41 @@ struct Recorded {
     return all;
   }
 
+  /// The names of the tensors that need a gradient.
+  nb::tuple needed(nb::handle context) const {
+    const nb::tuple flags(context.attr(torch().needs_input_grad));
+    nb::list wrt;
+    for (std::size_t k = 0; k != names.size(); ++k) {
+      if (flags[1 + k].is(Py_True)) wrt.append(names[k]);
+    }
+    return nb::tuple(wrt);
+  }
+
   nb::object kernel;
   nb::tuple names;
   nb::object others, options;
 };
 
+void require_plain(const Call& call) {
+  if (call.needs_gradient())
+    throw Error(ErrorKind::type, "a tensor has escaped from torch.vmap; return it from the mapped function instead");
+}
+
+nb::list to_tensors(const Call& call, const Names& names, std::span<const Array> arrays) {
+  nb::list all;
+  for (std::size_t k = 0; k != arrays.size(); ++k)
+    all.append(as_tensor(call.result(k < names.size() ? names[k] : "total", arrays[k])));
+  return all;
+}
+
+nb::object one_or_tuple(const nb::list& results) {
+  return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
+}
+
 nb::object run_recorded(const nb::tuple& call, const nb::args& tensors) {
   const Recorded recorded(call);
   KernelCall inner(nb::cast<const Kernel&>(recorded.kernel), recorded.arguments(tensors), recorded.options);
-  if (inner.call.needs_gradient()) {
-    throw Error(ErrorKind::type, "a tensor has escaped from torch.vmap; return it from the mapped function instead");
-  }
+  require_plain(inner.call);
   const nb::object results = inner.evaluate(recorded.kernel);
   if (!nb::isinstance<nb::tuple>(results)) return as_tensor(results);
   nb::list all;
@@ -58,11 +84,23 @@ nb::object run_recorded(const nb::tuple& call, const nb::args& tensors) {
   return nb::tuple(all);
 }
 
+/// It saves the tensors, and after them any totals that the backward pass would otherwise find again.
 nb::object forward_pass(nb::handle context, const nb::tuple& call, const nb::args& tensors) {
   context.attr(torch().call) = call;
-  context.attr(torch().save_for_backward)(*tensors);
   context.attr(torch().set_materialize_grads)(false);
-  return run_recorded(call, tensors);
+  const Recorded recorded(call);
+  const nb::tuple wrt = recorded.needed(context);
+  if (wrt.empty()) return run_recorded(call, tensors);
+
+  const Kernel& kernel = nb::cast<const Kernel&>(recorded.kernel);
+  const Names& outputs = kernel.outputs();
+  const nb::object backward = torch().backward_program(recorded.kernel, wrt)[0];
+  KernelCall inner(nb::cast<const Kernel&>(backward), recorded.arguments(tensors), recorded.options);
+  require_plain(inner.call);
+  const std::vector<Array> arrays = inner.run(detail::run_and_keep);
+  const nb::list kept = to_tensors(inner.call, {}, std::span(arrays).subspan(outputs.size()));
+  context.attr(torch().save_for_backward)(*tensors, *kept);
+  return one_or_tuple(to_tensors(inner.call, outputs, std::span(arrays).first(outputs.size())));
 }
 
 /// The cotangents are ready on the current stream, which also waits for the forward pass.
@@ -73,36 +111,49 @@ nb::object without_stream(nb::handle options) {
   return rest;
 }
 
+/// The gradients, from what the forward pass kept unless they are being differentiated in their turn.
+nb::object pull_back(nb::handle kernel, const nb::dict& arguments, nb::handle options, nb::handle kept) {
+  const Kernel& backward = nb::cast<const Kernel&>(kernel);
+  KernelCall inner(backward, arguments, options);
+  std::vector<Array> totals;
+  for (const nb::handle total : kept) totals.push_back(inner.call.array("total", total));
+  if (totals.empty() || inner.call.needs_gradient()) return inner.evaluate(kernel);
+  const std::vector<Array> gradients =
+      inner.run([&](const Kernel& ready, const Arguments& all) { return detail::run_from_kept(ready, all, totals); });
+  return one_or_tuple(to_tensors(inner.call, backward.outputs(), gradients));
+}
+
 nb::tuple backward_pass(nb::handle context, const nb::args& cotangents) {
   const Recorded recorded(nb::tuple(context.attr(torch().call)));
-  const nb::tuple tensors(context.attr(torch().saved_tensors)), needed(context.attr(torch().needs_input_grad));
-  const auto is_needed = [&](std::size_t k) { return needed[1 + k].is(Py_True); };
-  nb::list gradients, wrt, used, seeds;
+  const nb::tuple saved(context.attr(torch().saved_tensors)), needed(context.attr(torch().needs_input_grad));
+  nb::list gradients, used, seeds, kept;
   for (std::size_t k = 0; k != needed.size(); ++k) gradients.append(nb::none());
+  std::size_t arrays = 0;
   for (const nb::handle cotangent : cotangents) {
     used.append(!cotangent.is_none());
     if (cotangent.is_none()) continue;
     // One that is known to be zero has no memory, and a host number stands for an array full of it.
-    seeds.append(cotangent.attr(torch().is_zero)().is(Py_True) ? nb::cast(0.0) : nb::borrow(cotangent));
+    const bool is_zero = cotangent.attr(torch().is_zero)().is(Py_True);
+    seeds.append(is_zero ? nb::cast(0.0) : nb::borrow(cotangent));
+    arrays += is_zero ? 0 : 1;
   }
   if (seeds.empty()) return nb::tuple(gradients);
-  for (std::size_t k = 0; k != tensors.size(); ++k) {
-    if (is_needed(k)) wrt.append(recorded.names[k]);
-  }
+  for (std::size_t k = recorded.names.size(); k != saved.size() && arrays == cotangents.size(); ++k)
+    kept.append(saved[k]);
 
-  const nb::tuple program(torch().backward_program(recorded.kernel, nb::tuple(wrt), nb::tuple(used)));
+  const nb::tuple wrt = recorded.needed(context);
+  const nb::tuple program(torch().backward_program(recorded.kernel, wrt, nb::tuple(used)));
   const nb::tuple seed_names{nb::object(program[1])};
-  const nb::dict arguments = recorded.arguments(tensors);
+  const nb::dict arguments = recorded.arguments(saved);
   for (std::size_t k = 0; k != seeds.size(); ++k) arguments[seed_names[k]] = seeds[k];
-  const nb::object kernel = program[0], options = without_stream(recorded.options);
-  const nb::object results = KernelCall(nb::cast<const Kernel&>(kernel), arguments, options).evaluate(kernel);
+  const nb::object results = pull_back(program[0], arguments, without_stream(recorded.options), kept);
 
-  for (std::size_t k = 0, next = 0; k != tensors.size(); ++k) {
-    if (!is_needed(k)) continue;
+  for (std::size_t k = 0, next = 0; k != recorded.names.size(); ++k) {
+    if (!needed[1 + k].is(Py_True)) continue;
     const nb::object gradient = as_tensor(wrt.size() == 1 ? results : nb::object(results[next++]));
     // A 0-d tensor on the host may have joined work on a GPU.
     const bool has_axes = nb::cast<int>(gradient.attr(torch().ndim)) != 0;
-    gradients[1 + k] = has_axes ? gradient : gradient.attr("to")(tensors[k].attr("device"));
+    gradients[1 + k] = has_axes ? gradient : gradient.attr("to")(saved[k].attr("device"));
   }
   return nb::tuple(gradients);
 }

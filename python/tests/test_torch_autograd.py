@@ -39,6 +39,23 @@ def test_views_as_arguments_and_as_cotangents(device):
             assert_same(lambda f: torch.autograd.grad(f(a, x), z, cotangent, retain_graph=True))  # noqa: B023
 
 
+def test_kept_totals_serve_every_kind_of_backward_pass(device):
+    torch.manual_seed(0)
+    a = torch.randn(400, 300, dtype=torch.float64, device=device, requires_grad=True)
+
+    def our_sums(a):
+        return ricci.eval("(logsumexp) l[j] := a[i,j]", a=a)
+
+    def use(sums):
+        changed, again = sums(a).mul_(2), checkpoint(sums, a, use_reentrant=False)
+        (slope,) = torch.autograd.grad(sums(a).square().sum(), a, create_graph=True)
+        losses = (changed.sum(), changed.sin().sum(), again.square().sum(), slope.square().sum())
+        return [torch.autograd.grad(loss, a, retain_graph=True) for loss in losses]
+
+    assert [tuple(saved.shape) for saved in our_sums(a).grad_fn.saved_tensors] == [(400, 300), (300,), (300,)]
+    assert_close(use(our_sums), use(lambda a: a.logsumexp(0) + 0))
+
+
 def test_no_grad_and_inference_mode(operands):
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():

@@ -55,7 +55,7 @@ class Differentiation {
     const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);
     for (Product& value : values) release(value, final_slots);
     derivative_.mode == Derivative::Mode::forward ? forward(values) : reverse(values);
-    for (Product& result : lowered_.results) number_outputs(result);
+    number_outputs(lowered_);
   }
 
  private:
@@ -69,6 +69,8 @@ class Differentiation {
     transform::reverse_mode(program_, seeded_, wanted_);
     for (ir::Kernel& kernel : stacking_) program_.kernels.push_back(std::move(kernel));
     for (const std::uint32_t slot : members_) program_.slots[slot].role = Role::temporary;
+    // The scatter that undoes a gather checks the same subscripts, so the gather need not run for its errors.
+    transform::remove_dead_kernels(program_, /*trusts_later_checks=*/true);
   }
 
   void forward(const std::vector<Product>& values) {
@@ -292,13 +294,6 @@ class Differentiation {
     return {.slot = stack};
   }
 
-  void number_outputs(Product& result) const {
-    for (Product& field : result.fields) number_outputs(field);
-    const auto is_output = [](const ir::Slot& slot) { return slot.role == Role::output; };
-    result.output = static_cast<std::size_t>(
-        std::count_if(program_.slots.begin(), program_.slots.begin() + result.slot, is_output));
-  }
-
   Lowered& lowered_;
   ir::Program& program_;
   const notation::Request& request_;
@@ -344,12 +339,27 @@ Lowered differentiated(const notation::Script& script, std::span<const Derivativ
   return lowered;
 }
 
+void number_output(Product& result, std::span<const ir::Slot> slots) {
+  for (Product& field : result.fields) number_output(field, slots);
+  result.output = static_cast<std::size_t>(std::ranges::count(slots.first(result.slot), Role::output, &ir::Slot::role));
+}
+
 }  // namespace
+
+void number_outputs(Lowered& lowered) {
+  for (Product& result : lowered.results) number_output(result, lowered.program.slots);
+}
 
 Lowered lower(const notation::Script& script, std::span<const Derivative> derivatives, const notation::Request& request,
               notation::Oracle oracle) {
+  if (derivatives.empty()) return notation::lower(script, request, oracle);
+  const Derivative& last = derivatives.back();
+  const std::span<const Derivative> earlier = derivatives.first(derivatives.size() - 1);
+  if (last.mode == Derivative::Mode::keeping) return lower_keeping(script, earlier, request, oracle);
+  if (last.mode == Derivative::Mode::from_kept)
+    return lower_from_kept(script, earlier, last.seeds.size(), request, oracle);
   Lowered lowered = differentiated(script, derivatives, request, oracle);
-  if (!derivatives.empty()) transform::finish_derivative(lowered.program);
+  transform::finish_derivative(lowered.program);
   return lowered;
 }
 

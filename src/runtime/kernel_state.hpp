@@ -21,6 +21,7 @@ class Stage {
 
   /// A probe has no results, only its answer.
   bool is_probe() const { return lowered_.results.empty(); }
+  std::size_t result_count() const { return lowered_.results.size(); }
   notation::Extremes answer(Views arguments, const Options& options) const;
   void run(Views arguments, const Options& options, std::span<Array> results) const;
   void compile(Views arguments, const Options& options) const;
