@@ -24,6 +24,11 @@ using Role = ir::Slot::Role;
 
 bool has_derivative(DType type) { return is_float(type) || is_complex(type); }
 
+bool holds_floats(const Array& array) {
+  return array.dtype() == DType::record ? std::ranges::any_of(notation::fields_of(array), holds_floats)
+                                        : has_derivative(array.dtype());
+}
+
 Source field_of(Source source, std::size_t field) {
   source.fields.push_back(field);
   return source;
@@ -88,10 +93,7 @@ class Differentiation {
         seed(slots_of({position, member}), {tangent, member}, what);
     }
     for (const Product& value : values) lowered_.results.push_back(derivative_like(value));
-    const auto moves = [&](const transform::Wanted& result) {
-      return has_derivative(program_.slots[result.into].layout->dtype);
-    };
-    if (std::none_of(wanted_.begin(), wanted_.end(), moves)) fail_integer_result();
+    if (std::ranges::none_of(values, [&](const Product& value) { return moves(value); })) fail_integer_result();
     transform::forward_mode(program_, seeded_, wanted_);
   }
 
@@ -117,15 +119,20 @@ class Differentiation {
            (given.kind == Kind::array && notation::joins_as_scalar(*given.arrays, request_.device));
   }
 
+  std::string_view kind_of(std::size_t position) const {
+    const ArgumentView& given = request_.arguments[position];
+    if (given.kind == Kind::function) return "a function";
+    if (given.kind == Kind::list && given.count == 0) return "an empty list";
+    return type_of(position) == DType::record ? "a record with no floats" : to_string(type_of(position));
+  }
+
   std::size_t variable_position(const std::string& name) const {
     const std::size_t position = position_of(name);
     const ArgumentView& given = request_.arguments[position];
-    const bool is_record = given.kind == Kind::array && type_of(position) == DType::record;
-    if (given.kind == Kind::function || (given.kind == Kind::list && given.count == 0) ||
-        !(is_record || has_derivative(type_of(position)))) {
+    if (given.kind == Kind::scalar ? !has_derivative(given.type) : given.count == 0 || !holds_floats(*given.arrays)) {
       fail(ErrorKind::type,
            "there is no gradient with respect to {}, which is {}; only floats and complex numbers have one", name,
-           given.kind == Kind::function ? "a function" : to_string(type_of(position)));
+           kind_of(position));
     }
     return position;
   }
@@ -241,6 +248,11 @@ class Differentiation {
     }
   }
 
+  bool moves(const Product& variable) const {
+    return variable.records ? std::ranges::any_of(variable.fields, [&](const Product& field) { return moves(field); })
+                            : has_derivative(program_.slots[variable.slot].layout->dtype);
+  }
+
   /// New outputs for the derivatives of a variable. An integer's is 0, or among fields is left out.
   Product derivative_like(const Product& variable) {
     if (!variable.records) {
@@ -252,7 +264,7 @@ class Differentiation {
     std::vector<Product> fields;
     for (std::size_t k = 0; k < variable.fields.size(); ++k) {
       const Product& field = variable.fields[k];
-      if (!field.records && !has_derivative(program_.slots[field.slot].layout->dtype)) continue;
+      if (!moves(field)) continue;
       names.push_back(variable.records->record->names[k]);
       fields.push_back(derivative_like(field));
     }
@@ -264,22 +276,33 @@ class Differentiation {
       wanted_.push_back({scalar_variable(position), program_.add_output(type_of(position), {})});
       return {.slot = wanted_.back().into};
     }
-    return request_.arguments[position].kind == Kind::list ? stacked_gradient(position)
-                                                           : derivative_like(slots_of({position}));
+    std::vector<Product> members;
+    for (std::size_t member = 0; member < request_.arguments[position].count; ++member)
+      members.push_back(derivative_like(slots_of({position, member})));
+    return request_.arguments[position].kind == Kind::list ? stacked(members) : members.front();
   }
 
   /// A list's gradient is one array, with an axis in front for the members.
-  Product stacked_gradient(std::size_t position) {
-    const ArgumentView& list = request_.arguments[position];
-    const Shape& shape = list.arrays->shape();
-    Layout model = ArrayAccess::layout(*list.arrays);
-    model.shape.insert(model.shape.begin(), static_cast<std::int64_t>(list.count));
+  Product stacked(std::span<const Product> members) {
+    const Product& first = members.front();
+    Layout model = first.records ? *first.records : *program_.slots[first.slot].layout;
+    const Shape shape = model.shape;
+    model.shape.insert(model.shape.begin(), std::ssize(members));
     model.origin.insert(model.origin.begin(), 0);
     if (!model.axes.empty()) model.axes.emplace(model.axes.begin());
+    if (first.records) {
+      std::vector<Product> fields;
+      for (std::size_t k = 0; k < first.fields.size(); ++k) {
+        std::vector<Product> of_field;
+        for (const Product& member : members) of_field.push_back(member.fields.at(k));
+        fields.push_back(stacked(of_field));
+      }
+      return records_like(std::move(model), first.records->record->names, std::move(fields));
+    }
     const std::uint32_t stack = program_.add_output(output_like(model));
     ir::Graph& graph = *program_.graph;
-    for (std::size_t member = 0; member < list.count; ++member) {
-      members_.push_back(derivative_like(slots_of({position, member})).slot);
+    for (std::size_t member = 0; member < members.size(); ++member) {
+      members_.push_back(members[member].slot);
       ir::Exprs place = graph.indices(0, shape);
       place.insert(place.begin(), graph.integer(static_cast<std::int64_t>(member)));
       ir::Write write;
@@ -304,41 +327,6 @@ class Differentiation {
   std::vector<ir::Kernel> stacking_;
 };
 
-Lowered differentiated(const notation::Script& script, std::span<const Derivative> derivatives,
-                       const notation::Request& request, notation::Oracle oracle) {
-  if (derivatives.empty()) return notation::lower(script, request, oracle);
-  const Derivative& last = derivatives.back();
-
-  // The program beneath sees no seeds, so what it says of arguments is renumbered.
-  std::vector<std::string> names;
-  std::vector<ArgumentView> arguments;
-  std::vector<std::size_t> positions;
-  for (std::size_t k = 0; k < request.names.size(); ++k) {
-    if (std::find(last.seeds.begin(), last.seeds.end(), request.names[k]) != last.seeds.end()) continue;
-    names.push_back(request.names[k]);
-    arguments.push_back(request.arguments[k]);
-    positions.push_back(k);
-  }
-  const auto renumbered = [&](Lowered lowered) {
-    for (Lowered::Input& input : lowered.inputs) input.source.argument = positions[input.source.argument];
-    for (Lowered::Scalar& scalar : lowered.scalars) scalar.argument = positions[scalar.argument];
-    for (Product& result : lowered.results) {
-      if (result.argument) result.argument = positions[*result.argument];
-    }
-    return lowered;
-  };
-  const notation::Request beneath{names, arguments, last.outputs, request.functions, request.device, false};
-  Lowered lowered = renumbered(differentiated(
-      script, derivatives.first(derivatives.size() - 1), beneath,
-      [&](FunctionRef<Lowered()> make_probe) { return oracle([&] { return renumbered(make_probe()); }); }));
-
-  Differentiation(lowered, request, last).run();
-  lowered.account +=
-      fmt::format("{}-mode derivative with respect to {}\n",
-                  last.mode == Derivative::Mode::forward ? "forward" : "reverse", notation::joined(last.wrt));
-  return lowered;
-}
-
 void number_output(Product& result, std::span<const ir::Slot> slots) {
   for (Product& field : result.fields) number_output(field, slots);
   result.output = static_cast<std::size_t>(std::ranges::count(slots.first(result.slot), Role::output, &ir::Slot::role));
@@ -350,17 +338,8 @@ void number_outputs(Lowered& lowered) {
   for (Product& result : lowered.results) number_output(result, lowered.program.slots);
 }
 
-Lowered lower(const notation::Script& script, std::span<const Derivative> derivatives, const notation::Request& request,
-              notation::Oracle oracle) {
-  if (derivatives.empty()) return notation::lower(script, request, oracle);
-  const Derivative& last = derivatives.back();
-  const std::span<const Derivative> earlier = derivatives.first(derivatives.size() - 1);
-  if (last.mode == Derivative::Mode::keeping) return lower_keeping(script, earlier, request, oracle);
-  if (last.mode == Derivative::Mode::from_kept)
-    return lower_from_kept(script, earlier, last.seeds.size(), request, oracle);
-  Lowered lowered = differentiated(script, derivatives, request, oracle);
-  transform::finish_derivative(lowered.program);
-  return lowered;
+void differentiate(Lowered& lowered, const notation::Request& request, const Derivative& derivative) {
+  Differentiation(lowered, request, derivative).run();
 }
 
 }  // namespace ricci::runtime

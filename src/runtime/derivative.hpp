@@ -18,6 +18,9 @@ struct Derivative {
   Names outputs;
 };
 
+/// Replaces a program by its derivative. `request` holds the seeds too.
+void differentiate(notation::Lowered& lowered, const notation::Request& request, const Derivative& derivative);
+
 /// The script, differentiated by each of `derivatives` in turn. There may be none.
 notation::Lowered lower(const notation::Script& script, std::span<const Derivative> derivatives,
                         const notation::Request& request, notation::Oracle oracle);

@@ -39,6 +39,8 @@ TEST_P(GradientInterface, ComplexGradientsFollowPyTorch) {
   const ri::Array z = ri::array<Complex>({1}, {Complex(1, 2)}).to(device());
   const ri::Array one = ri::array<Complex>({1}, {Complex(1, 0)}).to(device());
   EXPECT_EQ(ri::vjp("y[i] := z[i]^2", {{"z", z}}, one, {"z"}).at("z").item<Complex>(), Complex(2, -4));
+  const ri::Array zero = ri::zeros<Complex>({1}).to(device());
+  EXPECT_EQ(ri::vjp("y[i] := sign(z[i]) + abs(z[i])", {{"z", zero}}, one, {"z"}).at("z").item<Complex>(), Complex());
 }
 
 TEST_P(GradientInterface, SpecialPointsHaveTheirStatedGradients) {
@@ -121,6 +123,14 @@ TEST_P(GradientInterface, UpdatedArgumentsAreLeftAlone) {
   EXPECT_EQ(x.to_vector<double>(), (Doubles{1, 2, 3}));
 }
 
+TEST(GradientArguments, AnUpdatedOneMayBeReadOnly) {
+  const Doubles elements{1, 2, 3};
+  const ri::Array x = ri::view(elements);
+  const auto [value, grads] = ri::Kernel("x[i] *= x[i]").value_and_grad({{"x", x}}, x, {"x"});
+  EXPECT_EQ(value.to_vector<double>(), (Doubles{1, 4, 9}));
+  EXPECT_EQ(grads.at("x").to_vector<double>(), (Doubles{2, 8, 18}));
+}
+
 TEST_P(GradientInterface, RecordsAndListsHaveGradients) {
   const ri::Array bodies =
       ri::from_fields({{"mass", vector({2, 3})}, {"id", ri::array<int>({2}, {5, 7}).to(device())}});
@@ -131,6 +141,9 @@ TEST_P(GradientInterface, RecordsAndListsHaveGradients) {
   EXPECT_EQ(grads.at("N").field("mass").to_vector<double>(), (Doubles{55, 154}));
   EXPECT_EQ(grads.at("R").shape(), (ri::Shape{2, 2}));
   EXPECT_EQ(grads.at("R").to_vector<double>(), (Doubles{10, 21, 10, 21}));
+  const std::vector<ri::Array> both{bodies, bodies};
+  const ri::Array of_both = ri::value_and_grad("s := R[d][i].mass^2 * d", {{"R", both}}, {"R"}).gradients.at("R");
+  EXPECT_EQ(of_both.field("mass").to_vector<double>(), (Doubles{0, 0, 4, 6}));
 }
 
 TEST_P(GradientInterface, AFunctionsOwnDerivativeWinsAndOverridesDoNotCount) {
@@ -188,6 +201,7 @@ TEST(BackwardPrograms, AllPairsStoreNothingOfSizeNByM) {
 TEST(GradientErrors, NameWhatIsWrong) {
   const ri::Array x = ri::zeros<float>({3}), n = ri::zeros<int>({3}), one = ri::array<float>({}, {1});
   EXPECT_ERROR(type, ri::vjp("s := x[i] * count[i]", {{"x", x}, {"count", n}}, one, {"count"}), "count", "int32");
+  EXPECT_ERROR(type, ri::vjp("s := N[i].id / 2", {{"N", ri::from_fields({{"id", n}})}}, one, {"N"}), "N", "no floats");
   EXPECT_ERROR(type, ri::vjp("(argmax) at := x[i]", {{"x", x}}, one, {"x"}), "at", "no derivative");
   EXPECT_ERROR(shape, ri::vjp("y[i] := x[i]", {{"x", x}}, ri::zeros<float>({4}), {"x"}), "cotangent", "[3]", "[4]");
   EXPECT_ERROR(shape, ri::jvp("y[i] := x[i]", {{"x", x}}, {{"x", one}}), "tangent of x");

@@ -100,7 +100,7 @@ TEST(BackwardPrograms, GrowInStepWithTheirPrograms) {
   const std::string gathers = sum_of(640, [](const std::string& k) { return "x[mod(i*i+" + k + ")]"; });
   EXPECT_EQ(occurrences(backward_ir("y[i] := " + gathers + " (i in 0:99)", random_arguments({{"x", {700}}}), {"x"}),
                         "scatter over"),
-            10);
+            20);
 }
 
 TEST(BackwardPrograms, LargeWindowsNeedNoScatter) {

@@ -125,8 +125,10 @@ T Complex<T>::angle(Parts<T> z) {
 template <class T>
 Parts<T> Complex<T>::sign(Parts<T> z) {
   const Parts<T> near = scaled(z, Scale<T>(z).factor());
-  const T size = where(larger_part(z) == 0, T(1), abs(near));
-  return {near.re / size, near.im / size};
+  const auto is_zero = larger_part(z) == 0;
+  const T size = where(is_zero, T(1), abs(near));
+  // The product keeps the signs of zeros, and has the slope 0.
+  return {where(is_zero, z.re * T(0), near.re / size), where(is_zero, z.im * T(0), near.im / size)};
 }
 
 template <class T>

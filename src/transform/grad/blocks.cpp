@@ -8,7 +8,7 @@
 namespace ricci::transform::grad {
 namespace {
 
-constexpr std::int64_t fewest_repeats = 4, fewest_blocks = 8, ample_block = 1 << 20;
+constexpr std::int64_t fewest_repeats = 4, fewest_blocks = 8, ample_block = 1 << 22;
 
 bool holds_long_inner_sum(Expr value) {
   const Exprs nodes = ir::postorder({&value, 1}, [](Expr node) { return node->contains(ir::Op::fold); });

@@ -5,6 +5,7 @@
 #include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
+#include "transform/grad/batches.hpp"
 #include "transform/grad/factors.hpp"
 #include "transform/grad/inverse.hpp"
 #include "transform/grad/phases.hpp"
@@ -13,10 +14,8 @@
 namespace ricci::transform::grad {
 namespace {
 
-// Compile time grows faster than a kernel does, and the kernels of a long, regular sum share their code.
-constexpr std::size_t most_terms = 256;
-// Past these many reads of one array, fewer kernels matter more than the best kernel for each.
-constexpr std::size_t most_apart = 32, most_scatters_apart = 8, most_scatters_joined = 64;
+// Past this many reads of one array, fewer kernels matter more than the best kernel for each.
+constexpr std::size_t most_apart = 32;
 // Each weight of a filter is owed a sum at least this long.
 constexpr std::int64_t fewest_filter_terms = 4096;
 
@@ -123,46 +122,6 @@ Expr at_indices(ir::Graph& graph, Expr value, const Exprs& indices) {
       .front();
 }
 
-/// One scatter that does the work of several with one target and domain, along a new last axis.
-ir::Kernel joined(ir::Graph& graph, std::span<const ir::Kernel> scatters) {
-  ir::Kernel all = scatters.front();
-  const Expr which = graph.index(0, all.domain.size(), std::ssize(scatters));
-  all.domain.push_back(std::ssize(scatters));
-  Exprs choices;
-  for (const ir::Kernel& kernel : scatters) {
-    const auto& one = std::get<ir::Scatter>(kernel.sink);
-    Exprs parts = one.subscripts, nothing;
-    parts.insert(parts.end(), {one.term.front(), graph.boolean(true)});
-    for (const Expr part : parts) nothing.push_back(graph.integer(0, part->type));
-    choices.push_back(
-        graph.if_(one.mask != nullptr ? one.mask : graph.boolean(true), graph.tuple(parts), graph.tuple(nothing)));
-  }
-  for (std::size_t width = 1; width < choices.size(); width *= 2) {
-    for (std::size_t k = 0; k + width < choices.size(); k += 2 * width)
-      choices[k] = graph.if_(graph.lt(which, graph.integer(static_cast<std::int64_t>(k + width))), choices[k],
-                             choices[k + width]);
-  }
-  auto& sink = std::get<ir::Scatter>(all.sink);
-  const Exprs parts = graph.parts(choices.front());
-  sink.subscripts.assign(parts.begin(), parts.end() - 2);
-  sink.term = {parts[parts.size() - 2]};
-  sink.mask = parts.back()->is_constant() && parts.back()->bits != 0 ? nullptr : parts.back();
-  return all;
-}
-
-void emit(const Stream& out, std::span<const ir::Kernel> scatters) {
-  while (!scatters.empty()) {
-    const auto is_alike = [&](const ir::Kernel& one) {
-      return one.domain == scatters.front().domain && ir::buffers_written(one) == ir::buffers_written(scatters.front());
-    };
-    std::size_t count = 1;
-    while (count < std::min(scatters.size(), most_scatters_joined) && is_alike(scatters[count])) ++count;
-    if (count <= most_scatters_apart || scatters.front().domain.size() >= 64) count = 1;
-    out.add(count == 1 ? scatters.front() : joined(out.graph, scatters.first(count)));
-    scatters = scatters.subspan(count);
-  }
-}
-
 // Whether a few neighbouring elements each sum a long run of reads, shifted by one from each to the next.
 bool is_short_filter(const Inverse& inverse, Expr term) {
   constexpr std::int64_t most_taps = 12;
@@ -185,7 +144,9 @@ class Plan {
         graph_(out.graph),
         storage_(accumulation.storage),
         has_few_reads_(accumulation.contributions.size() <= most_apart) {
-    for (const Contribution& contribution : accumulation.contributions) add(contribution, has_few_reads_);
+    const bool has_batches = accumulation.contributions.size() > most_batched_terms;
+    for (const Contribution& owed : accumulation.contributions)
+      add(has_batches ? generalised(graph_, owed) : owed, has_few_reads_);
     const Exprs own = out.elements(storage_);
     if (accumulation.start != own) {
       const auto whole =
@@ -250,7 +211,7 @@ class Plan {
 
   void add(const ir::Buffer* buffer, const Inverse& inverse, Expr term) {
     auto gather = std::find_if(updates.begin(), updates.end(), [&](const Gather& one) {
-      return one.terms < most_terms && one.domain == inverse.domain &&
+      return one.terms < most_batched_terms && one.domain == inverse.domain &&
              compatible(one.assignments.front().subscripts, inverse.subscripts);
     });
     if (gather == updates.end()) gather = updates.insert(updates.end(), {inverse.domain});
@@ -282,7 +243,7 @@ void accumulate(const Stream& out, std::span<const Accumulation> accumulations) 
   }
   for (Gather& gather : firsts) emit(out, std::move(gather));
   for (Gather& gather : updates) emit(out, std::move(gather));
-  emit(out, scatters);
+  add_scatters(out, scatters);
 }
 
 Contribution by_way_of_array(const Stream& out, Contribution inner, Contribution outer, const ir::Buffer& target) {
