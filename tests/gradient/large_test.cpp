@@ -74,6 +74,7 @@ TEST_P(LargeGradients, OfWrappedAndClampedWindows) {
 
 TEST_P(LargeGradients, OfStridedAndDilatedConvolutions) {
   check("y[o,i,j] := x[pad(2i+a-1,1),j+2b] * w[o,a,b]", {{"x", {41, 44}}, {"w", {10, 3, 3}}});
+  check("y[o,i] := x[pad(4i+a-1,1)] * w[o,a]", {{"x", {1030}}, {"w", {64, 4}}});
 }
 
 TEST_P(LargeGradients, OfLongInnerSumsOfAllPairs) {
@@ -109,6 +110,12 @@ TEST(BackwardPrograms, LargeWindowsNeedNoScatter) {
     const std::string text = "y[i,j] := " + read + " * k[a,b] (i in 0:80, j in 0:80)";
     EXPECT_EQ(occurrences(backward_ir(text, image, {"x", "k"}), "scatter over"), 0) << text;
   }
+}
+
+TEST(BackwardPrograms, AContractionIsSummedBeforeItIsScattered) {
+  const ri::Arguments rows{
+      {"E", ri::zeros<float>({9, 20})}, {"t", ri::zeros<int>({50})}, {"W", ri::zeros<float>({20, 30})}};
+  EXPECT_EQ(occurrences(backward_ir("y[i,h] := E[t[i],d] * W[d,h]", rows, {"E"}), "scatter over [50, 20] "), 1);
 }
 
 TEST(BackwardPrograms, AStepOfARecurrenceTouchesOnlyWhatItReads) {

@@ -61,7 +61,7 @@ TEST_P(Gradients, OfEverySubscript) {
   check({"y[i] := x[3i+a] * K[a] + x[end-i]", "y[i] := x[mod(i+a)] * x[clamp(i-a)] * K[a] (i in 0:12)",
          "y[i] := x[pad(2i-a,2)]^2 * K[a] pad=1", "y[i] := x[i] * (i > 0 ? x[i-1] : 2)", "y[k,j] := S[bin[k],j] * x[k]",
          "y[i] := S[i,i] * S[i,0] * x[i÷2]", "y[i,j] := A[i,i+j] * A[3-i,j+0] (j in 0:9)", "y[i+j] := b[i] * x[j]",
-         "D[i,i] := sin(b[i])"});
+         "D[i,i] := sin(b[i])", "y[k,h] := x[k] > 1 ? S[bin[k],d] * A[d,h] : 0"});
 }
 
 TEST_P(Gradients, OfAConvolutionOfALargeImage) {

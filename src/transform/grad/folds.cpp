@@ -31,18 +31,6 @@ struct Sweep::Total {
   Expr mask;
 };
 
-Exprs Sweep::fold_axes(const ir::Monoid& monoid, ExprSpan term, const Extents& domain, std::uint64_t axes) {
-  ir::Binding binding{0, Exprs(domain.size())};
-  Exprs extents;
-  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
-    if ((axes >> axis & 1U) == 0) continue;
-    binding.indices[axis] = domain[axis] == 1 ? graph_.integer(0) : graph_.index(1, extents.size(), domain[axis]);
-    if (domain[axis] != 1) extents.push_back(graph_.size(domain[axis]));
-  }
-  Exprs moved = ir::substitute(graph_, term, binding);
-  return extents.empty() ? moved : graph_.parts(graph_.fold(ir::at_level(graph_, monoid, 1), extents, moved));
-}
-
 Sweep::Total Sweep::gather_adjoints(const Extents& domain, Expr node, const Adjoints& adjoints) {
   const Expr mask = masks.of_any(adjoints);
   Exprs values;
@@ -52,7 +40,7 @@ Sweep::Total Sweep::gather_adjoints(const Extents& domain, Expr node, const Adjo
   values = with_stored_folds(values, domain);
 
   const auto over_other_axes = [&](ir::Prim prim, Expr value) {
-    return fold_axes(ir::primitive_monoid(graph_, prim, {&value->type, 1}, 1), {&value, 1}, domain, ~node->axes)
+    return fold_axes(graph_, ir::primitive_monoid(graph_, prim, {&value->type, 1}, 1), {&value, 1}, domain, ~node->axes)
         .front();
   };
   for (Expr& value : values) {
@@ -98,7 +86,7 @@ void Sweep::enter(const Extents& outer, Expr fold, const Adjoints& adjoints) {
   }
 
   const auto total_of = [&](const ir::Monoid& monoid, ExprSpan other) {
-    const Exprs parts = fold_axes(monoid, other, domain, axes_of(indices));
+    const Exprs parts = fold_axes(graph_, monoid, other, domain, axes_of(indices));
     return kept(terms_where(graph_, monoid, certain_.contains(fold) ? nullptr : total.mask, parts), total.domain);
   };
   const auto own_total = [&] {

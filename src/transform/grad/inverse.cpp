@@ -43,15 +43,16 @@ class Solver {
     return ir::linear_form(graph_.sub(ir::substitute(graph_, subscript, {0, indices}), element));
   }
 
-  void solve(Expr subscript, Expr element) {
+  /// Gives whether the solution is sure to satisfy the equation.
+  bool solve(Expr subscript, Expr element) {
     Linear form = difference(subscript, element);
     std::vector<Linear::Term> unknowns;
     for (const Linear::Term& term : form.terms) {
       if (!term.atom->uses_level(1)) continue;
-      if (term.atom->op != ir::Op::index) return;
+      if (term.atom->op != ir::Op::index) return false;
       unknowns.push_back(term);
     }
-    if (unknowns.empty()) return;
+    if (unknowns.empty()) return false;
     // Solving for the longest index leaves the least to sum over.
     std::stable_sort(unknowns.begin(), unknowns.end(), [&](const Linear::Term& a, const Linear::Term& b) {
       return std::pair(extent_of(a), std::abs(a.coefficient)) > std::pair(extent_of(b), std::abs(b.coefficient));
@@ -61,14 +62,15 @@ class Solver {
       std::swap(unknowns[0], unknowns[1]);
     const Linear::Term pivot = unknowns.front();
     form.add({0, {pivot}}, -1);
-    if (unknowns.size() == 2 && pivot.coefficient > 1 && unknowns[1].coefficient == 1)
-      step_by(pivot.coefficient, unknowns[1], form);
+    const bool steps = unknowns.size() == 2 && pivot.coefficient > 1 && unknowns[1].coefficient == 1;
+    if (steps) step_by(pivot.coefficient, unknowns[1], form);
 
     Linear numerator;
     numerator.add(form, pivot.coefficient > 0 ? -1 : 1);
     replace(pivot.atom,
             graph_.prim(Prim::div, {ir::build(graph_, numerator), graph_.integer(std::abs(pivot.coefficient))}));
     extents_[pivot.atom->position] = 1;
+    return steps;
   }
 
   /// Numbers the indices that are left from 0, and gives their extents.
@@ -145,7 +147,9 @@ std::optional<Inverse> invert(ir::Graph& graph, ExprSpan subscripts, const Exten
   });
 
   Solver solver(graph, domain);
-  for (const auto& [subscript, element] : equations) solver.solve(subscript, element);
+  for (const auto& equation : std::exchange(equations, {})) {
+    if (!solver.solve(equation.first, equation.second)) equations.push_back(equation);
+  }
   inverse.summed = solver.finish();
   inverse.indices = solver.indices;
   const auto elements = static_cast<double>(ir::volume(inverse.domain));

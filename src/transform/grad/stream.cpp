@@ -161,6 +161,24 @@ std::uint64_t axes_of(ExprSpan values) {
   return axes;
 }
 
+Exprs fold_axes(ir::Graph& graph, const ir::Monoid& monoid, ExprSpan term, const Extents& domain, std::uint64_t axes) {
+  ir::Binding binding{0, Exprs(domain.size())};
+  Exprs extents;
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if ((axes >> axis & 1U) == 0) continue;
+    binding.indices[axis] = domain[axis] == 1 ? graph.integer(0) : graph.index(1, extents.size(), domain[axis]);
+    if (domain[axis] != 1) extents.push_back(graph.size(domain[axis]));
+  }
+  Exprs moved = ir::substitute(graph, term, binding);
+  return extents.empty() ? moved : graph.parts(graph.fold(ir::at_level(graph, monoid, 1), extents, moved));
+}
+
+std::int64_t largest_slot(const ir::Program& program) {
+  std::int64_t largest = 1;
+  for (const ir::Slot& slot : program.slots) largest = std::max(largest, slot.layout->size);
+  return largest;
+}
+
 Expr in_range(ir::Graph& graph, Expr value, std::int64_t extent) {
   return graph.both(graph.le(graph.integer(0), value), graph.lt(value, graph.size(extent)));
 }

@@ -61,6 +61,9 @@ inline ir::Type adjoint_type(ir::Type type) { return ir::is_half(type) ? ir::Typ
 /// The domain with length 1 for the axes that are not among `axes`.
 Extents restricted(Extents domain, std::uint64_t axes);
 std::uint64_t axes_of(ExprSpan values);
+/// A term at each point of a domain, folded over some of its axes.
+Exprs fold_axes(ir::Graph& graph, const ir::Monoid& monoid, ExprSpan term, const Extents& domain, std::uint64_t axes);
+std::int64_t largest_slot(const ir::Program& program);
 Expr in_range(ir::Graph& graph, Expr value, std::int64_t extent);
 Expr in_bounds(ir::Graph& graph, ExprSpan subscripts, const Extents& shape);
 /// `value` where `mask` is null or true, and only there evaluated; else 0.

@@ -48,9 +48,7 @@ void isolate_sums(ir::Program& program, ir::Kernel kernel, Chooser is_chosen, Ta
 }  // namespace
 
 void finish_derivative(ir::Program& program) {
-  std::int64_t budget = 1;
-  for (const ir::Slot& slot : program.slots) budget = std::max(budget, slot.layout->size);
-
+  const std::int64_t budget = largest_slot(program);
   const auto repeats = [](const Extents& domain, Expr sum) { return repeats_inner_sums(domain, sum); };
   const auto is_guarded = [&](const Extents& domain, Expr sum) {
     return has_guarded_products(*program.graph, domain, sum);

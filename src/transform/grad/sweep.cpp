@@ -78,7 +78,8 @@ class Sweep::Scope {
         ir::volume(domain_) < fewest_points_to_share || ir::volume(restricted(domain_, ~node->axes)) < fewest_sharing) {
       return false;
     }
-    return sole_read_.at(node) == nullptr && (sweep_.fits(domain_, node->axes) || node->contains(Op::fold));
+    return sole_read_.at(node) == nullptr &&
+           (sweep_.fits(domain_, node->axes) || node->contains(Op::fold) || node->contains(Op::call));
   }
 
   void push(Expr node, const Adjoints& adjoints) {

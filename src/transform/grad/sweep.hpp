@@ -54,7 +54,6 @@ class Sweep {
   /// Sweeps values that the points along some axes of the domain share, once for all of those points.
   void enter_shared(const Extents& domain, std::span<const std::pair<Expr, Adjoint>> values);
   Total gather_adjoints(const Extents& domain, Expr node, const Adjoints& adjoints);
-  Exprs fold_axes(const ir::Monoid& monoid, ExprSpan term, const Extents& domain, std::uint64_t axes);
   void enter_winner(Expr fold, const Total& total);
   void enter_custom(Expr fold, const Total& total, const Extents& domain, const Exprs& term);
   Exprs terms_beside(Expr fold, const Total& total, const Extents& domain, const Exprs& term, bool before);

@@ -18,6 +18,7 @@ namespace {
 constexpr std::size_t most_apart = 32;
 // Each weight of a filter is owed a sum at least this long.
 constexpr std::int64_t fewest_filter_terms = 4096;
+constexpr std::int64_t fewest_summed_first = 8, small_array = 1 << 20;
 
 /// Sums that visit the same points in the same order, and so share a fold and whatever their terms share.
 struct Sum {
@@ -179,20 +180,10 @@ class Plan {
 
   void add(const Contribution& owed, bool windows) {
     const ir::Buffer* const buffer = out_.program.buffer(storage_, owed.part);
-    if (has_few_reads_) {
-      std::vector<Contribution> pieces = unwrapped(out_, owed, *buffer);
-      if (pieces.empty()) pieces = by_phases(out_, owed, *buffer);
-      // The pieces make up one read, and share a kernel if each spans the array.
-      for (const Contribution& piece : pieces) add(piece, false);
-      if (!pieces.empty()) return;
-    }
+    if (has_few_reads_ && add_in_pieces(buffer, owed)) return;
     Expr value = graph_.cast(owed.value, buffer->type);
     const std::optional<Inverse> inverse = invert(graph_, owed.subscripts, owed.domain, buffer->shape, windows);
-    if (!inverse) {
-      const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, {&buffer->type, 1}, 1);
-      scatters.push_back({owed.domain, ir::Scatter{sum, {value}, {buffer}, owed.subscripts, owed.mask}});
-      return;
-    }
+    if (!inverse) return add_scatter(buffer, owed, value);
     if (has_few_reads_ && ir::volume(inverse->summed) >= fewest_filter_terms)
       value = with_stored_margins(out_, owed.domain, value);
     const Expr term =
@@ -207,6 +198,36 @@ class Plan {
       tap.subscripts = ir::substitute(graph_, inverse->subscripts, binding);
       add(buffer, tap, ir::substitute(graph_, term, binding));
     }
+  }
+
+  bool add_in_pieces(const ir::Buffer* buffer, const Contribution& owed) {
+    std::vector<Contribution> pieces = unwrapped(out_, owed, *buffer);
+    if (pieces.empty()) {
+      pieces = by_phases(out_, owed, *buffer);
+      // A lone phase can be written to its places as it is computed, since no two of its points share one.
+      if (pieces.size() == 1) {
+        const Contribution& phase = pieces.front();
+        add(buffer, {phase.domain, {}, phase.subscripts, graph_.indices(0, phase.domain), phase.mask}, phase.value);
+        return true;
+      }
+    }
+    // The pieces make up one read, and share a kernel if each spans the array.
+    for (const Contribution& piece : pieces) add(piece, false);
+    return !pieces.empty();
+  }
+
+  // Points that differ only along axes which the subscripts lack are summed first, as a contraction.
+  void add_scatter(const ir::Buffer* buffer, const Contribution& owed, Expr value) {
+    const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, {&buffer->type, 1}, 1);
+    const std::uint64_t axes = axes_of(owed.subscripts) | axes_of({&owed.mask, 1});
+    Extents domain = owed.domain;
+    if (ir::volume(restricted(domain, ~axes)) >= fewest_summed_first) {
+      value = fold_axes(graph_, sum, Exprs{guarded(graph_, owed.mask, value)}, domain, ~axes).front();
+      domain = restricted(domain, axes);
+      if (has_few_reads_ && ir::volume(domain) <= std::max(largest_slot(out_.program), small_array))
+        value = out_.store({&value, 1}, domain).front();
+    }
+    scatters.push_back({domain, ir::Scatter{sum, {value}, {buffer}, owed.subscripts, owed.mask}});
   }
 
   void add(const ir::Buffer* buffer, const Inverse& inverse, Expr term) {
