@@ -52,7 +52,8 @@ def test_kept_totals_serve_every_kind_of_backward_pass(device):
         losses = (changed.sum(), changed.sin().sum(), again.square().sum(), slope.square().sum())
         return [torch.autograd.grad(loss, a, retain_graph=True) for loss in losses]
 
-    assert [tuple(saved.shape) for saved in our_sums(a).grad_fn.saved_tensors] == [(400, 300), (300,), (300,)]
+    result = our_sums(a)
+    assert [tuple(saved.shape) for saved in result.grad_fn.saved_tensors] == [(400, 300), (300,), (300,)]
     assert_close(use(our_sums), use(lambda a: a.logsumexp(0) + 0))
 
 
