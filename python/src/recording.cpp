@@ -117,9 +117,13 @@ nb::object pull_back(nb::handle kernel, const nb::dict& arguments, nb::handle op
   KernelCall inner(backward, arguments, options);
   std::vector<Array> totals;
   for (const nb::handle total : kept) totals.push_back(inner.call.array("total", total));
-  if (totals.empty() || inner.call.needs_gradient()) return inner.evaluate(kernel);
-  const std::vector<Array> gradients =
-      inner.run([&](const Kernel& ready, const Arguments& all) { return detail::run_from_kept(ready, all, totals); });
+  if (inner.call.needs_gradient()) return inner.evaluate(kernel);
+  const std::vector<Array> gradients = inner.run([&](const Kernel& ready, const Arguments& all) {
+    // The forward pass has made the same checks, so a GPU need not be waited for.
+    Options unhurried = ready.options();
+    unhurried.checks = deferred;
+    return detail::run_from_kept(ready.with(std::move(unhurried)), all, totals);
+  });
   return one_or_tuple(to_tensors(inner.call, backward.outputs(), gradients));
 }
 

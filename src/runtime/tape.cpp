@@ -134,6 +134,15 @@ namespace {
 
 using runtime::Derivative;
 
+std::vector<Array> run_stage(KernelState& state, const Options& options, const ricci::Arguments& arguments) {
+  return runtime::with_call(arguments, [&](const runtime::Call& call) {
+    const auto stage = state.stage_for(call, options, KernelState::Purpose::run);
+    std::vector<Array> results(stage->result_count());
+    stage->run(call.arguments, options, results);
+    return results;
+  });
+}
+
 std::vector<Array> run_half(const Kernel& backward, Derivative::Mode mode, std::size_t kept,
                             const ricci::Arguments& arguments) {
   KernelState& base = backward.detail_state();
@@ -144,12 +153,7 @@ std::vector<Array> run_half(const Kernel& backward, Derivative::Mode mode, std::
                                                base.inputs, base.outputs);
     half = base.derived.insert(key, std::make_shared<const std::shared_ptr<KernelState>>(std::move(state)));
   }
-  return runtime::with_call(arguments, [&](const runtime::Call& call) {
-    const auto stage = (*half)->stage_for(call, backward.options(), KernelState::Purpose::run);
-    std::vector<Array> results(stage->result_count());
-    stage->run(call.arguments, backward.options(), results);
-    return results;
-  });
+  return run_stage(**half, backward.options(), arguments);
 }
 
 }  // namespace
@@ -159,6 +163,7 @@ std::vector<Array> run_and_keep(const Kernel& backward, const ricci::Arguments& 
 }
 
 std::vector<Array> run_from_kept(const Kernel& backward, ricci::Arguments arguments, std::span<const Array> kept) {
+  if (kept.empty()) return run_stage(backward.detail_state(), backward.options(), arguments);
   for (const Array& total : kept) arguments.emplace_back("a kept total", total);
   return run_half(backward, Derivative::Mode::from_kept, kept.size(), arguments);
 }

@@ -62,6 +62,7 @@ const std::vector<Case> cases = {
      {{"x", {2051, 2052}}},
      0,
      {"s", "y"}},
+    {"AcrossOddRowsInPassing", "1009 wide", "s[j] := x[i,j]; y[i,j] := x[i,j] + i", {{"x", {4201, 1009}}}, 0, {"s", "y"}},
     {"RowsLogSumExp", "2 folds of each row", "(logsumexp) s[i] := x[i,j]", {{"x", {70, 1009}}}, 1e-6},
     {"RowsOfBins", "no private bins", "H[37i % 3001,d] := x[i,d]", {{"x", {4001, 101}}}},
     {"AlongSplit", "then merged", "s := x[i]", {{"x", {300'001}}}},

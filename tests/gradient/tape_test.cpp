@@ -42,7 +42,6 @@ class Tape : public support::OnEveryDevice {
       kept.erase(kept.begin());
       arguments.emplace_back(backward.inputs()[arguments.size()], random(value.shape(), 99));
     }
-    if (kept.empty()) return kept;
     const std::vector<ri::Array> gradients = ri::detail::run_from_kept(backward, arguments, kept);
     auto got = gradients.begin();
     for (const auto& [name, want] : backward.run(arguments))

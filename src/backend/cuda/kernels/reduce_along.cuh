@@ -30,8 +30,10 @@ INLINE State fold_in_order(const Args& a, Index row, Index first, Index end) {
 }
 
 INLINE void reduce_along(const Args& a) {
-  const Index part = split ? blockIdx.x % u32(a.splits) : 0;
-  const Index row = Index(split ? blockIdx.x / u32(a.splits) : blockIdx.x) * (threads / lanes) + threadIdx.x / lanes;
+  // Blocks that run together take the same part of different rows, so what rows share comes from the cache.
+  const u32 groups = split ? gridDim.x / u32(a.splits) : 1;
+  const Index part = split ? blockIdx.x / groups : 0;
+  const Index row = Index(split ? blockIdx.x % groups : blockIdx.x) * (threads / lanes) + threadIdx.x / lanes;
   const Index first = part * a.run, end = row < a.outputs ? prim_min<Index>(first + a.run, a.packs) : 0;
   State state = commutative ? fold_in_any_order(a, row, first, end) : fold_in_order(a, row, first, end);
   if (row >= a.outputs || threadIdx.x % lanes != 0) return;

@@ -23,6 +23,10 @@ constexpr int steps_worth_a_launch = 8;
 // Split work aims to fill the GPU this many times over, so that the last blocks leave little of it idle.
 constexpr int along_waves = 2;
 constexpr int across_waves = 1;
+// Writes in passing reach memory best when neighbours are written at about the same time: by many short blocks, and,
+// where rows do not start on a pack, by blocks that span as much of a row as they can.
+constexpr int along_writing_waves = 64, across_writing_waves = 8;
+constexpr int spanning_threads = 1024, most_spanning_operations = 100;
 // Below this many points, the work is over before the GPU is full, and is spread as thinly as it can be.
 constexpr std::int64_t few_points = 1 << 22;
 
@@ -43,17 +47,19 @@ Plan reduce_along(const Problem& problem) {
   const ir::Exprs& term = reduction.sink.term;
   Streams streams(problem,
                   {problem.folded, problem.kept, term, reduction.sink.in_passing, 16, true, reduction.operations});
-  int unroll = streams.unroll_for(along_batch_bytes, 8), lanes = block_threads;
+  const bool writes = !reduction.sink.in_passing.empty();
+  const bool writes_singly = writes && streams.width == 1 && streams.packs >= 2 * block_threads;
+  int unroll = streams.unroll_for((writes_singly ? 2 : 1) * along_batch_bytes, 8), lanes = block_threads;
   // One output keeps one shape of kernel, whatever the length.
   if (reduction.outputs > 1) {
     unroll = power_of_2(streams.packs, unroll);
-    const bool warps_suffice = 8 * reduction.outputs >= problem.resident_threads() && streams.packs <= 512 * unroll;
+    const bool warps_suffice = !writes && 8 * reduction.outputs >= problem.resident_threads() && streams.packs <= 512 * unroll;
     lanes = power_of_2(ceil_div(streams.packs, unroll), warps_suffice ? 32 : block_threads);
   }
   const std::int64_t blocks = ceil_div(reduction.outputs, block_threads / lanes), step = std::int64_t{lanes} * unroll;
   const std::int64_t steps = std::max<std::int64_t>(ceil_div(streams.packs, step), 1);
   const std::int64_t run =
-      ceil_div(steps, choose_splits(problem, reduction, blocks * block_threads, steps, along_waves));
+      ceil_div(steps, choose_splits(problem, reduction, blocks * block_threads, steps, writes ? along_writing_waves : along_waves));
 
   Generator& generator = reduction.generator;
   generator.constant("threads", block_threads);
@@ -83,15 +89,17 @@ Plan reduce_across(const Problem& problem) {
   Streams streams(problem,
                   {problem.kept, problem.folded, term, reduction.sink.in_passing, widest, false, reduction.operations});
   const std::int64_t rows = problem.points(problem.folded);
+  const bool writes = !reduction.sink.in_passing.empty();
   const bool is_short = streams.operations() <= short_term;
   const int unroll =
-      power_of_2(rows, streams.unroll_for(is_short ? across_batch_bytes : across_batch_bytes / 2, across_unroll));
+      power_of_2(rows, streams.unroll_for(is_short && !writes ? across_batch_bytes : across_batch_bytes / 2, across_unroll));
 
   const bool few_blocks = small && streams.packs < std::int64_t{across_columns} * problem.chip.multiprocessors;
-  const int threads = few_blocks ? small_threads : block_threads;
+  const bool spans = writes && !small && streams.pack_bytes() < 16 && streams.operations() <= most_spanning_operations;
+  const int threads = spans ? spanning_threads : few_blocks ? small_threads : block_threads;
   const std::int64_t interleaved = problem.folded.empty() ? 0 : interleaved_outputs(problem) / streams.width;
   const bool scalar_stream = is_short && !small && streams.width == 1;
-  const int widest_block = few_blocks                              ? small_columns
+  const int widest_block = spans ? spanning_threads : few_blocks                              ? small_columns
                            : scalar_stream && streams.packs >= 512 ? 2 * across_columns
                                                                    : across_columns;
   std::int64_t columns = interleaved != 0 ? interleaved : std::min<std::int64_t>(streams.packs, widest_block);
@@ -105,7 +113,7 @@ Plan reduce_across(const Problem& problem) {
   const std::int64_t blocks = ceil_div(streams.packs, groups * columns), step = std::int64_t{depth} * unroll;
   const std::int64_t steps = ceil_div(rows, step);
   const std::int64_t run =
-      ceil_div(steps, choose_splits(problem, reduction, blocks * groups * columns * depth, steps, across_waves));
+      ceil_div(steps, choose_splits(problem, reduction, blocks * groups * columns * depth, steps, writes ? across_writing_waves : across_waves));
 
   Generator& generator = reduction.generator;
   generator.constant("columns", columns);
@@ -118,7 +126,7 @@ Plan reduce_across(const Problem& problem) {
   define_term(reduction, streams);
   generator.include("layers");
   return reduction.finish({"reduce_across", static_cast<int>(groups * columns * depth),
-                           is_short && !small && interleaved == 0 ? short_term_residents : 0},
+                           is_short && !small && !spans && interleaved == 0 ? short_term_residents : 0},
                           blocks, ceil_div(steps, run),
                           fmt::format("reduction across the unit stride, blocks {} wide and {} deep, in {}", columns,
                                       depth, streams.describe(unroll)));
