@@ -37,7 +37,8 @@ nb::object vjp(nb::handle program, nb::handle arguments, nb::handle cotangent, n
   GradientCall gradient(program, arguments, wrt, options);
   Call& call = gradient.inner.call;
   const bool several = nb::cast<const Kernel&>(gradient.kernel).outputs().size() > 1;
-  const nb::tuple given = several ? nb::tuple(cotangent) : nb::make_tuple(cotangent);
+  const bool is_sequence = nb::isinstance<nb::tuple>(cotangent) || nb::isinstance<nb::list>(cotangent);
+  const nb::tuple given = several && is_sequence ? nb::tuple(cotangent) : nb::make_tuple(cotangent);
   std::vector<Array> cotangents;
   for (const nb::handle each : given) cotangents.push_back(call.array("cotangent", each));
   if (call.needs_gradient()) {

@@ -137,3 +137,12 @@ def test_what_autograd_cannot_record(torch, raises):
 def test_the_sinkhorn_example(torch, monkeypatch):
     monkeypatch.setattr("sys.argv", ["sinkhorn.py", "300"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "sinkhorn.py"), run_name="__main__")
+
+
+def test_seeds_come_only_as_seeds():
+    x = np.ones(2)
+    with pytest.raises(ricci.NameError, match="never uses the argument d_s"):
+        ricci.value_and_grad("s := x[i]", {"x": x, "d_s": 2.0}, ["x"])
+    both = ricci.Kernel("m[i] := x[i]; s[i] := 2m[i]", outputs=["m", "s"])
+    with pytest.raises(ricci.NameError, match="as many cotangents"):
+        both.vjp({"x": x}, np.ones((2, 2)), ["x"])

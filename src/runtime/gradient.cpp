@@ -52,6 +52,10 @@ Results run_seeded(const Kernel& kernel, Arguments arguments, const Seeds& seeds
     fail(ErrorKind::name, "this Kernel has {} outputs ({}), so it needs as many cotangents, not {}",
          derivative.outputs.size(), notation::joined(derivative.outputs), std::size(seeds));
   }
+  for (const NamedArgument& argument : arguments) {
+    if (std::ranges::count(derivative.seeds, argument.name) != 0)
+      fail(ErrorKind::name, "the program never uses the argument {}: leave it out", argument.name);
+  }
   for (std::size_t k = 0; k < derivative.seeds.size(); ++k) arguments.emplace_back(derivative.seeds[k], seeds[k]);
   return kernel.run(arguments);
 }
