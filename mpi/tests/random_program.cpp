@@ -1,9 +1,10 @@
 #include "random_program.hpp"
 
-#include <random>
 #include <set>
 
 #include <fmt/format.h>
+
+#include "support/dice.hpp"
 
 namespace support {
 namespace {
@@ -21,9 +22,9 @@ struct Variable {
   std::vector<Share> axes;
 };
 
-class Generator {
+class Generator : Dice {
  public:
-  Generator(std::uint64_t seed, std::size_t ranks) : random_(seed), ranks_(ranks) {
+  Generator(std::uint64_t seed, std::size_t ranks) : Dice(seed), ranks_(ranks) {
     for (int k = 0; k < 3; ++k) {
       const std::int64_t first = chance(20) ? between(-3, 3) : 0;
       spans_.push_back({first, first + (chance(3) ? 0 : chance(15) ? between(1, 2) : between(3, k == 0 ? 14 : 7))});
@@ -39,10 +40,6 @@ class Generator {
   RandomProgram program;
 
  private:
-  std::int64_t between(std::int64_t least, std::int64_t greatest) {
-    return least + static_cast<std::int64_t>(random_() % static_cast<std::uint64_t>(greatest - least + 1));
-  }
-  bool chance(int percent) { return between(0, 99) < percent; }
   template <class T>
   T one_of(const std::vector<T>& choices) {
     return choices[static_cast<std::size_t>(between(0, std::ssize(choices) - 1))];
@@ -205,7 +202,6 @@ class Generator {
     return target.name;
   }
 
-  std::mt19937_64 random_;
   std::size_t ranks_;
   std::vector<Share> spans_;
   std::vector<Variable> variables_, updatable_;

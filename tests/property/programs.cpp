@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
-#include <random>
 
 #include <fmt/core.h>
 
 #include "support/arrays.hpp"
+#include "support/dice.hpp"
 
 namespace property {
 namespace {
@@ -30,10 +30,10 @@ std::string listed(const std::string& indices) {
   return text;
 }
 
-class Generator {
+class Generator : support::Dice {
  public:
   Generator(std::uint64_t seed, std::int64_t most_points)
-      : random_(seed), points_(most_points >> pick<int>({0, 0, 2, 4, 8})) {
+      : Dice(seed), points_(most_points >> pick<int>({0, 0, 2, 4, 8})) {
     type_ = pick<ri::DType>({ri::float32, ri::float32, ri::float32, ri::float32, ri::float64, ri::float64, ri::int32,
                              ri::int64, ri::int8, ri::uint8, ri::int16, ri::uint32, ri::float16, ri::bfloat16,
                              ri::complex64, ri::complex128});
@@ -51,17 +51,13 @@ class Generator {
   }
 
  private:
-  std::int64_t between(std::int64_t least, std::int64_t greatest) {
-    return least + static_cast<std::int64_t>(random_() % static_cast<std::uint64_t>(greatest - least + 1));
-  }
-  bool chance(int percent) { return between(0, 99) < percent; }
   template <class T>
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[between(0, std::ssize(choices) - 1)];
   }
   template <class List>
   List shuffled(List list) {
-    for (std::size_t k = list.size(); k > 1; --k) std::swap(list[k - 1], list[random_() % k]);
+    for (std::size_t k = list.size(); k > 1; --k) std::swap(list[k - 1], list[below(k)]);
     return list;
   }
   std::string some_of(const std::string& indices, std::int64_t count) {
@@ -74,7 +70,7 @@ class Generator {
     std::vector<std::size_t> lottery;
     for (std::size_t k = 0; k < indices.size(); ++k)
       lottery.insert(lottery.end(), balanced ? 1 : pick<std::size_t>({1, 2, 8}), k);
-    for (; budget > 1 && !indices.empty(); budget /= 2) ++bits[lottery[random_() % lottery.size()]];
+    for (; budget > 1 && !indices.empty(); budget /= 2) ++bits[lottery[below(lottery.size())]];
     for (std::size_t k = 0; k < indices.size(); ++k) {
       const std::int64_t width = std::int64_t{1} << bits[k];
       const std::int64_t extent = chance(25) ? between(width / 2, width) : width + between(-1, 1);
@@ -313,7 +309,6 @@ class Generator {
     program_.text = format("y[{}] := {} * {} * {}", pick<const char*>({"i,l", "i", ""}), a.text, b.text, c.text);
   }
 
-  std::mt19937_64 random_;
   std::int64_t points_;
   ri::DType type_;
   bool plain_layouts_;
