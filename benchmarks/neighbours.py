@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Neighbours of each access pattern in peers.py, with other expressions, shapes and types. Run it as peers.py."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import torch
-from peers import DEVICE, Fn, Workload, compare, rand
+import torch.nn.functional as F
+from harness import DEVICE, Fn, Workload, compare_chosen, rand, with_gradient
 
 Inputs = Callable[[], dict[str, torch.Tensor]]
 
@@ -129,7 +130,40 @@ NEIGHBOURS = [
     ),
 ]
 
+
+FOR_GRADIENTS_ONLY = [
+    alike(
+        "row-dots",
+        "c[i] := A[i,k] * B[i,k]",
+        lambda: {n: rand((4001, 769), (131071, 769)) for n in "AB"},
+        lambda m, A, B: (A * B).sum(1),
+    ),
+    alike(
+        "column-dots",
+        "c[k] := A[i,k] * B[i,k]",
+        lambda: {n: rand((4001, 769), (131071, 769)) for n in "AB"},
+        lambda m, A, B: (A * B).sum(0),
+    ),
+    Workload(
+        "wide-softmax",
+        "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); P[i,j] := exp(A[i,j] - m[i]) / z[i]",
+        lambda: {"A": rand((48, 50257), (2048, 50257))},
+        lambda A: A.softmax(1),
+        lambda A: A.softmax(1),
+        lambda A: jax.nn.softmax(A, 1),
+    ),
+    Workload(
+        "batch-norm",
+        "m[j] := mean[i](x[i,j]); v[j] := mean[i]((x[i,j] - m[j])^2); y[i,j] := (x[i,j] - m[j]) / sqrt(v[j] + 1e-5)",
+        lambda: {"x": rand((4001, 769), (131071, 769))},
+        lambda x: F.batch_norm(x, None, None, training=True),
+        lambda x: F.batch_norm(x, None, None, training=True),
+        lambda x: layer_norm(jnp, x.T).T,
+    ),
+]
+WITH_GRADIENTS = ("symmetrise", "laplacian", "layer-norm", "batched-5x5")
+NEIGHBOURS += [with_gradient(work) for work in NEIGHBOURS if work.name in WITH_GRADIENTS]
+NEIGHBOURS += [with_gradient(work) for work in FOR_GRADIENTS_ONLY]
+
 if __name__ == "__main__":
-    for workload in NEIGHBOURS:
-        if workload.name in sys.argv[2:] or not sys.argv[2:]:
-            compare(workload)
+    compare_chosen(NEIGHBOURS)

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peers import DEVICE, GPU, WORKLOADS, Workload, as_tensors, drain, median_seconds
+from harness import DEVICE, GPU, Workload, as_tensors, drain, median_seconds
+from peers import WORKLOADS
 
 import ricci
 
