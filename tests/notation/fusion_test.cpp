@@ -100,6 +100,12 @@ TEST_P(Fusion, BackwardRowPassesAreOnePassToo) {
   expect_kernels(2, ri::Kernel(layer_norm).vjp_kernel({"A", "w", "b"}));
 }
 
+TEST_P(Fusion, ABatchNormsBackwardSumsShareAPass) {
+  const ri::Kernel norm("m[j] := mean[i](A[i,j]); v[j] := mean[i]((A[i,j] - m[j])^2); "
+                        "result[i,j] := (A[i,j] - m[j]) / sqrt(v[j]) * B[i,j]");
+  expect_kernels(3, norm.vjp_kernel({"A"}));
+}
+
 TEST_P(Fusion, AReductionMakesElementwiseResultsInPassing) {
   expect_kernels(1, "S[i,j] := sin(A[i,j]); s := S[i,j] * B[i,j]", {"S", "s"});
   expect_kernels(1, "t[j] := A[i,j] * B[i,j]; S[i,j] := A[i,j] * w[j]; T[i,j] := B[i,j] > 0.5", {"t", "S", "T"});

@@ -22,8 +22,13 @@ bool is_earlier_result(const ir::Program& program, Expr value) {
 }
 
 Expr without_factors(const ir::Program& program, Expr term, int depth, Exprs& factors) {
-  const bool negates = term->is(Prim::neg);
-  if (depth == deepest_factor || !term->uses_level(1) || !(negates || term->is(Prim::mul))) return term;
+  if (depth == deepest_factor || !term->uses_level(1)) return term;
+  // The derivative of a square has this form.
+  if (term->is(Prim::add) && term->operands[0] == term->operands[1]) {
+    const Expr half = without_factors(program, term->operands[0], depth + 1, factors);
+    return program.graph->add(half, half);
+  }
+  if (!term->is(Prim::neg) && !term->is(Prim::mul)) return term;
   Exprs operands;
   for (const Expr operand : term->operands) {
     if (is_earlier_result(program, operand)) {
