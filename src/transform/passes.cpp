@@ -37,6 +37,7 @@ void run_passes(ir::Program& program, const ir::Dispatch& dispatch, bool fuses_r
   if (optimise) drop_guarded_checks(program);
   if (optimise) simplify(program);
   expose_reductions(program, sweeps);
+  if (dispatch.target == Target::cpu) store_column_work(program);
   if (optimise) write_in_passing(program);
   verify(program);
 }

@@ -24,6 +24,7 @@ void protect_reads(ir::Program& program);
 void drop_guarded_checks(ir::Program& program);
 void simplify(ir::Program& program);
 void expose_reductions(ir::Program& program, Sweeps sweeps);
+void store_column_work(ir::Program& program);
 void write_in_passing(ir::Program& program);
 
 /// The part of `fuse` that keeps results which are read once from being stored.

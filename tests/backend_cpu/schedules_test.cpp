@@ -187,6 +187,12 @@ TEST_F(Cpu, LargeRowPassesFetchAhead) {
   expect_schedule("a kept row, the next row prefetched", softmax, {{"A", f64({1001, 301})}}, 1e-13);
 }
 
+TEST_F(Cpu, CostlyValuesOfAColumnAreStored) {
+  const Inputs inputs{{"x", f64({1501, 401})}, {"v", f64({401})}};
+  expect_schedule("write over [401] into", "y[i,j] := x[i,j] / sqrt(v[j]^2 + j + 1)", inputs, 1e-15);
+  expect_schedule("write over [401] into", "x[i,j] = x[i,j] > 0 ? x[i,j] * exp(x[0,j]) : v[j]", inputs, 1e-15);
+}
+
 TEST_F(Cpu, RowsOfBinsMayStraddlePartitions) {
   const ri::Array rows = ri::eval("t[i] := 31i % 1001 (i in 0:6001)", {});
   expect_schedule("partitioned bins", "H[t[i],d] := x[i,d]", {{"t", rows}, {"x", f32({6001, 201})}});
