@@ -15,9 +15,9 @@ using ir::Op;
 
 namespace {
 
-std::set<std::uint32_t> check_sites(const ir::Kernel& kernel) {
+std::set<std::uint32_t> check_sites(ir::ExprSpan nodes) {
   std::set<std::uint32_t> sites;
-  for (const Expr node : postorder(roots(kernel), [](Expr node) { return node->contains(Op::check); })) {
+  for (const Expr node : nodes) {
     if (node->op == Op::check) sites.insert(node->position);
   }
   return sites;
@@ -74,11 +74,13 @@ void remove_dead_kernels(ir::Program& program, bool trusts_later_checks) {
     const bool has_points = ir::volume(std::span(kernel.domain).first(kernel.domain.size() - folded)) != 0;
     if ((!has_points && !std::holds_alternative<ir::Select>(kernel.sink)) || (loop != nullptr && loop->count <= 0))
       continue;
+    const ir::Exprs checking = postorder(roots(std::as_const(kernel)), [](Expr node) { return node->contains(Op::check); });
     live[k] = (loop != nullptr && !roots(kernel).empty()) ||
               std::ranges::any_of(buffers_written(kernel), [&](const ir::Buffer* b) { return needed[b->slot]; }) ||
-              !std::ranges::includes(trusted_sites, check_sites(kernel));
+              !std::ranges::includes(trusted_sites, check_sites(checking));
     if (!live[k]) continue;
-    if (trusts_later_checks) trusted_sites.merge(check_sites(kernel));
+    // Under a guard, a check may miss points that an earlier kernel reaches.
+    if (trusts_later_checks && !checking.empty()) trusted_sites.merge(check_sites(unconditional_nodes(kernel)));
     if (auto* write = std::get_if<ir::Write>(&kernel.sink); write != nullptr && loop == nullptr) {
       std::erase_if(write->assignments, [&](const ir::Assignment& one) {
         return !needed[one.buffer->slot] && !contains({{}, ir::Write{{one}}}, Op::check);
