@@ -2,7 +2,8 @@
 
 Ricci plans for known sizes, so the formulas are fitted to its plans for sample sizes, near and far. Each range of the
 notation is the least of some rounded affine functions, and samples that far apart tell one function from several. A
-size that no formula follows is left out, and the graph is compiled again when it changes.
+size that no formula follows is left out, and the graph is compiled again when it changes. Samples prove nothing, so
+each run is also checked against what its graph was promised.
 """
 
 import math
@@ -33,6 +34,41 @@ class Formula(NamedTuple):
         return sum((w * size for w, size in zip(self.weights, sizes, strict=True) if w), self.offset) // self.divisor
 
 
+class Unknown(NamedTuple):
+    """A symbolic integer, by its position among those of a call."""
+
+    position: int
+
+
+class Promise(NamedTuple):
+    """What a graph was told of the results' extents."""
+
+    operands: tuple[Any, ...]
+    """The call's sizes and numbers, each a value or an Unknown."""
+    hints: Point
+    groups: tuple[Group, ...]
+    formulas: tuple[Formula, ...]
+
+    def assumptions(self, sizes: Sequence[Any]) -> list[Any]:
+        """The conditions under which it holds. The sizes may be symbolic."""
+        leaders = {k: sizes[group[0]] for group in self.groups for k in group}
+        kept = [size == leaders.get(k, self.hints[k]) for k, size in enumerate(sizes)]
+        return kept + [extent >= 0 for extent in self.extents(sizes)]
+
+    def extents(self, sizes: Sequence[Any]) -> list[Any]:
+        return [formula.at([sizes[group[0]] for group in self.groups]) for formula in self.formulas]
+
+    def is_broken(self, operands: Sequence[Any], extents: Sequence[int]) -> bool:
+        """Whether it covers a run with these operands, and gives other extents."""
+        sizes = [operands[self.operands.index(Unknown(k))] for k in range(len(self.hints))]
+        covers = filled(self.operands, sizes) == list(operands) and all(self.assumptions(sizes))
+        return covers and self.extents(sizes) != list(extents)
+
+
+def filled(items: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
+    return [sizes[item.position] if isinstance(item, Unknown) else item for item in items]
+
+
 def _replaced(point: Point, positions: Group, value: int) -> Point:
     return tuple(value if k in positions else old for k, old in enumerate(point))
 
@@ -50,9 +86,11 @@ def _samples(start: Point, divisor: int) -> list[Point]:
     points = [start]
     for axis, size in enumerate(start):
         points += [_replaced(start, (axis,), value) for value in (*range(size, size + divisor + 1), *_FAR_SIZES, -size)]
+    points += [(value,) * len(start) for value in _FAR_SIZES]
     seeded = random.Random(0)
     for _ in range(_MIXED_SAMPLES):
         points.append(tuple(size + seeded.randrange(2 ** seeded.randrange(12)) for size in start))
+        points.append(tuple(seeded.choice((size, *_FAR_SIZES)) for size in start))
     return points
 
 

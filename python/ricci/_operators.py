@@ -11,9 +11,11 @@ from torch import SymInt, Tensor
 
 from ricci import _core, _extents, _recipes
 from ricci._autograd import as_tuple
-from ricci._errors import Error
+from ricci._errors import Error, error
 
 _SOME_SIZE = 1009
+_promises: dict[tuple[str, tuple[int, ...]], frozenset[_extents.Promise]] = {}
+"""For each call with symbolic sizes, by its text and its tensors' ranks."""
 
 
 class Description(NamedTuple):
@@ -43,22 +45,37 @@ def _read(text: str) -> tuple[_core.Kernel, Description]:
     return kernel_of(description.recipe), description
 
 
+def _sizes(tensors: list[Tensor]) -> tuple[Any, ...]:
+    return tuple(size for tensor in tensors for size in tensor.shape)
+
+
+def _key(text: str, tensors: list[Tensor]) -> tuple[str, tuple[int, ...]]:
+    return text, tuple(tensor.ndim for tensor in tensors)
+
+
+@functools.lru_cache(maxsize=1024)
+def _confirm(promises: frozenset[_extents.Promise], operands: tuple[Any, ...], extents: _extents.Point) -> None:
+    if any(promise.is_broken(operands, extents) for promise in promises):
+        raise error(
+            "shape",
+            f"the results have the extents {list(extents)}, which torch.compile was not told to expect; pass each "
+            "irregular extent as an integer, as in (i in 0:n), or make this call under torch.compiler.disable",
+        )
+
+
 def _run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
     arguments = description.arguments(tensors, numbers)
     for name in description.boxed:
         arguments[name] = arguments[name].item()
-    return list(as_tuple(kernel(arguments, **description.options)))
+    results = list(as_tuple(kernel(arguments, **description.options)))
+    if _promises and (promises := _promises.get(_key(text, tensors))):
+        _confirm(promises, (*_sizes(tensors), *numbers), _sizes(results))
+    return results
 
 
 def _update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: list[Any]) -> None:
     _run(text, targets + tensors, numbers)
-
-
-class _Unknown(NamedTuple):
-    """A symbolic integer, by its position among those of a call."""
-
-    position: int
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,11 +84,8 @@ def _forecast(text: str, layouts: Any, numbers: Any, hints: _extents.Point) -> t
     kernel, description = _read(text)
 
     def results_at(point: _extents.Point) -> tuple[list[Any], bool]:
-        def known(items: Sequence[Any]) -> list[Any]:
-            return [point[item.position] if isinstance(item, _Unknown) else item for item in items]
-
-        arrays = [_core.stand_in(dtype, known(shape)) for dtype, shape in layouts]
-        arguments = description.arguments(arrays, known([number for _, number in numbers]))
+        arrays = [_core.stand_in(dtype, _extents.filled(shape, point)) for dtype, shape in layouts]
+        arguments = description.arguments(arrays, _extents.filled([number for _, number in numbers], point))
         return _core.forecast(kernel, arguments | dict.fromkeys(description.boxed, 1.0))
 
     @functools.cache
@@ -92,7 +106,7 @@ def _result_layouts(text: str, tensors: list[Tensor], numbers: list[Any]) -> lis
     def plain(item: Any) -> Any:
         if isinstance(item, SymInt):
             symbols.setdefault(str(item), item)
-            return _Unknown(list(symbols).index(str(item)))
+            return _extents.Unknown(list(symbols).index(str(item)))
         return item
 
     layouts = tuple((tensor.dtype, tuple(map(plain, tensor.shape))) for tensor in tensors)
@@ -105,12 +119,13 @@ def _result_layouts(text: str, tensors: list[Tensor], numbers: list[Any]) -> lis
     if fitted is None:
         extents = [torch.library.get_ctx().new_dynamic_size() for _, shape in results for _ in shape]
     else:
-        groups, formulas = fitted
-        leaders = {k: sizes[group[0]] for group in groups for k in group}
-        extents = [formula.at([sizes[group[0]] for group in groups]) for formula in formulas]
-        assumed = [size == leaders.get(k, hints[k]) for k, size in enumerate(sizes)]
-        for holds in assumed + [extent >= 0 for extent in extents]:
+        promise = _extents.Promise(tuple(map(plain, (*_sizes(tensors), *numbers))), hints, *map(tuple, fitted))
+        extents = promise.extents(sizes)
+        for holds in promise.assumptions(sizes):
             torch._check(holds)
+        if promise.groups and promise.formulas:
+            key = _key(text, tensors)
+            _promises[key] = _promises.get(key, frozenset()) | {promise}
     remaining = iter(extents)
     return [(getattr(torch, dtype), list(islice(remaining, len(shape)))) for dtype, shape in results]
 

@@ -107,6 +107,27 @@ def test_an_extent_with_no_formula_is_compiled_again(randn, text):
         compiled.check(randn(a), randn(b))
 
 
+def test_an_extent_that_bends_only_where_all_sizes_are_small(randn):
+    def step(a, b):
+        y = ricci.eval("y[i] := a[0] * b[0] (i in 0:max(size(a,0) + size(b,0), 12))", a=a, b=b)
+        return y * torch.full((y.shape[0],), 2, device=y.device)
+
+    compiled = Compiled(step, dynamic=True)
+    for a, b in ((20, 30), (3, 4)):
+        compiled.check(randn(a), randn(b))
+
+
+def test_an_extent_that_leaves_its_formula_is_an_error(randn, raises):
+    compiled = Compiled(
+        lambda a: ricci.eval("y[i] := a[0] (i in 0:max(abs(size(a,0) - 50), 9) - abs(size(a,0) - 50) + 2)", a=a) + 1,
+        dynamic=True,
+    )
+    compiled.check(randn(4))
+    compiled.check(randn(100))
+    with raises("shape", "torch.compiler.disable"):
+        compiled.compiled(randn(50))
+
+
 def test_changing_numbers_share_a_graph(randn):
     def step(x, n, c):
         y = ricci.eval("y[i] := c * x[j] * i / m (i in 0:2n)", x=x, n=n, m=x.shape[0], c=c)
