@@ -37,7 +37,6 @@ constexpr Type type_of(DType type) {
 constexpr DType dtype_of(Type type) { return static_cast<DType>(type); }
 
 constexpr bool is_signed(Type type) { return type >= Type::int8 && type <= Type::int64; }
-constexpr bool is_unsigned(Type type) { return type >= Type::uint8 && type <= Type::uint64; }
 constexpr bool is_integer(Type type) { return type >= Type::int8 && type <= Type::uint64; }
 constexpr bool is_float(Type type) { return type >= Type::float16 && type <= Type::float64; }
 constexpr bool is_half(Type type) { return type == Type::float16 || type == Type::bfloat16; }
