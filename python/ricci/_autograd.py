@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -130,18 +130,25 @@ def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
     return (_TransformedProgram if is_transformed() else Program).apply(call, *tensors.values())
 
 
+def _with_seeds(arguments: Named, names: _recipes.Names, seeds: Iterable[Any]) -> Named:
+    for name in names:
+        if name in arguments:
+            raise error("name", f"the program never uses the argument {name}: leave it out")
+    return {**arguments, **dict(zip(names, seeds, strict=True))}
+
+
 def vjp(kernel: _core.Kernel, arguments: Named, cotangents: Sequence[Any], wrt: list[str], options: Named) -> Named:
     count = len(kernel.outputs)
     if len(cotangents) != count:
         raise error("name", f"this Kernel has {count} outputs, so it needs as many cotangents, not {len(cotangents)}")
     program, seeds = _recipes.backward(kernel, tuple(wrt), (True,) * count)
-    gradients = program({**arguments, **dict(zip(seeds, cotangents, strict=True))}, **options)
+    gradients = program(_with_seeds(arguments, seeds, cotangents), **options)
     return dict(zip(wrt, as_tuple(gradients), strict=True))
 
 
 def jvp(kernel: _core.Kernel, arguments: Named, tangents: Named, options: Named) -> Any:
     program, seeds = _recipes.forward(kernel, tuple(tangents))
-    return program({**arguments, **dict(zip(seeds, tangents.values(), strict=True))}, **options)
+    return program(_with_seeds(arguments, seeds, tangents.values()), **options)
 
 
 def value_and_grad(

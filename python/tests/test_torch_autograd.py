@@ -203,3 +203,11 @@ def test_the_backward_pass_is_ordered_after_its_cotangent(by_option):
             loss = y.sum()
             y.register_hook(lambda cotangent, scale=scale: (torch.cuda._sleep(20_000_000), cotangent * scale)[1])
             assert (torch.autograd.grad(loss, x)[0] == 2 * scale).all()
+
+
+def test_a_stray_argument_is_not_taken_for_a_seed(raises):
+    x, squares = torch.ones(2, requires_grad=True), ricci.Kernel("y[i] := x[i]^2")
+    with raises("name", "d_y"):
+        squares.vjp({"x": x, "d_y": x}, x, ["x"])
+    with raises("name", "d_x"):
+        squares.jvp({"x": x, "d_x": x}, {"x": x})
