@@ -53,13 +53,14 @@ Plan reduce_along(const Problem& problem) {
   // One output keeps one shape of kernel, whatever the length.
   if (reduction.outputs > 1) {
     unroll = power_of_2(streams.packs, unroll);
-    const bool warps_suffice = !writes && 8 * reduction.outputs >= problem.resident_threads() && streams.packs <= 512 * unroll;
+    const bool warps_suffice =
+        !writes && 8 * reduction.outputs >= problem.resident_threads() && streams.packs <= 512 * unroll;
     lanes = power_of_2(ceil_div(streams.packs, unroll), warps_suffice ? 32 : block_threads);
   }
   const std::int64_t blocks = ceil_div(reduction.outputs, block_threads / lanes), step = std::int64_t{lanes} * unroll;
   const std::int64_t steps = std::max<std::int64_t>(ceil_div(streams.packs, step), 1);
-  const std::int64_t run =
-      ceil_div(steps, choose_splits(problem, reduction, blocks * block_threads, steps, writes ? along_writing_waves : along_waves));
+  const std::int64_t run = ceil_div(steps, choose_splits(problem, reduction, blocks * block_threads, steps,
+                                                         writes ? along_writing_waves : along_waves));
 
   Generator& generator = reduction.generator;
   generator.constant("threads", block_threads);
@@ -91,15 +92,18 @@ Plan reduce_across(const Problem& problem) {
   const std::int64_t rows = problem.points(problem.folded);
   const bool writes = !reduction.sink.in_passing.empty();
   const bool is_short = streams.operations() <= short_term;
-  const int unroll =
-      power_of_2(rows, streams.unroll_for(is_short && !writes ? across_batch_bytes : across_batch_bytes / 2, across_unroll));
+  const int unroll = power_of_2(
+      rows, streams.unroll_for(is_short && !writes ? across_batch_bytes : across_batch_bytes / 2, across_unroll));
 
   const bool few_blocks = small && streams.packs < std::int64_t{across_columns} * problem.chip.multiprocessors;
-  const bool spans = writes && !small && streams.pack_bytes() < 16 && streams.operations() <= most_spanning_operations;
+  const bool spans = writes && !small && streams.pack_bytes() < 16 &&
+                     streams.operations() <= most_spanning_operations &&
+                     spanning_threads * reduction.state_bytes <= shared_bytes;
   const int threads = spans ? spanning_threads : few_blocks ? small_threads : block_threads;
   const std::int64_t interleaved = problem.folded.empty() ? 0 : interleaved_outputs(problem) / streams.width;
   const bool scalar_stream = is_short && !small && streams.width == 1;
-  const int widest_block = spans ? spanning_threads : few_blocks                              ? small_columns
+  const int widest_block = spans                                   ? spanning_threads
+                           : few_blocks                            ? small_columns
                            : scalar_stream && streams.packs >= 512 ? 2 * across_columns
                                                                    : across_columns;
   std::int64_t columns = interleaved != 0 ? interleaved : std::min<std::int64_t>(streams.packs, widest_block);
@@ -112,8 +116,8 @@ Plan reduce_across(const Problem& problem) {
 
   const std::int64_t blocks = ceil_div(streams.packs, groups * columns), step = std::int64_t{depth} * unroll;
   const std::int64_t steps = ceil_div(rows, step);
-  const std::int64_t run =
-      ceil_div(steps, choose_splits(problem, reduction, blocks * groups * columns * depth, steps, writes ? across_writing_waves : across_waves));
+  const std::int64_t run = ceil_div(steps, choose_splits(problem, reduction, blocks * groups * columns * depth, steps,
+                                                         writes ? across_writing_waves : across_waves));
 
   Generator& generator = reduction.generator;
   generator.constant("columns", columns);
