@@ -11,11 +11,10 @@ namespace {
 
 using ir::Expr;
 using ir::Exprs;
-using ir::Op;
 
 // A kernel of its own must save this many operations to repay compiling and starting it.
-constexpr double least_saving = 1 << 22;
-constexpr double least_operations = 6;
+constexpr double least_column_work = 1 << 22;
+constexpr double least_slow_weight = 6;
 constexpr std::int64_t fewest_rows = 16, most_columns = 1 << 16;
 
 // The greatest parts of a kernel that move along its last axis alone.
@@ -27,9 +26,9 @@ Exprs costly_column_values(const ir::Kernel& kernel) {
     if (node->axes != column || !is_float(node->type) || !node->speculatable || node->free_levels > 1 ||
         holds_fold(node))
       return true;
-    const double work = ir::operations({{kernel.domain}, ir::Write{{{nullptr, {}, node}}}});
-    const auto is_slow = [](Expr part) { return ir::weight(*part) >= least_operations || part->is(ir::Prim::fma); };
-    if (work >= least_saving && std::ranges::any_of(ir::postorder({&node, 1}), is_slow)) values.push_back(node);
+    const double work = ir::operations({kernel.domain, ir::Write{{{nullptr, {}, node}}}});
+    const auto is_slow = [](Expr part) { return ir::weight(*part) >= least_slow_weight || part->is(ir::Prim::fma); };
+    if (work >= least_column_work && std::ranges::any_of(ir::postorder({&node, 1}), is_slow)) values.push_back(node);
     return false;
   });
   return values;
