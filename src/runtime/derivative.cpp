@@ -71,7 +71,7 @@ class Differentiation {
     if (seeded_.empty()) fail_integer_result();
     if (derivative_.mode == Derivative::Mode::reverse_with_values) lowered_.results = values;
     for (const std::string& name : derivative_.wrt) lowered_.results.push_back(gradient_of(variable_position(name)));
-    transform::reverse_mode(program_, seeded_, wanted_);
+    transform::reverse_mode(program_, seeded_, wanted_, request_.device.target());
     for (ir::Kernel& kernel : stacking_) program_.kernels.push_back(std::move(kernel));
     for (const std::uint32_t slot : members_) program_.slots[slot].role = Role::temporary;
     // The scatter that undoes a gather checks the same subscripts, so the gather need not run for its errors.

@@ -92,6 +92,18 @@ TEST_P(LargeGradients, OfManyShiftsAndGathers) {
         {{"x", {7}}});
 }
 
+TEST(BackwardPrograms, TakeBlocksOfPairsOnAGpuOnlyForLongOrSharedSums) {
+  const auto takes_blocks = [](std::int64_t coordinates, const ri::Shape& weights) {
+    const ri::Kernel sum("a[i,...] := exp(-sum[d]((x[i,d] - y[j,d])^2)) * b[j,...]");
+    ri::Arguments arguments = random_arguments({{"x", {301, coordinates}}, {"y", {301, coordinates}}, {"b", weights}});
+    arguments.emplace_back("d_a", 1.0);
+    return occurrences(sum.vjp_kernel({"x"}).with({.device = ri::cuda()}).explain(arguments), "repeat the next") != 0;
+  };
+  EXPECT_FALSE(takes_blocks(24, {301}));
+  EXPECT_TRUE(takes_blocks(65, {301}));
+  EXPECT_TRUE(takes_blocks(24, {301, 16}));
+}
+
 TEST(BackwardPrograms, GrowInStepWithTheirPrograms) {
   const auto lines = [](int terms) {
     const std::string sum = sum_of(terms, [](const std::string& k) { return "x[i+" + k + "]"; });

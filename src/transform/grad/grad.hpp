@@ -32,7 +32,8 @@ std::vector<std::uint32_t> protect_inputs(ir::Program& program);
 void copy_slot(ir::Program& program, std::uint32_t to, std::uint32_t from);
 
 /// Adds the gradients of Σ cotangent × result. Whatever no output slot needs is then dropped.
-void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients);
+void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients,
+                  Target target);
 
 /// Adds the tangents of results, given those of arguments, and drops in the same way.
 void forward_mode(ir::Program& program, std::span<const Seeded> tangents, std::span<const Wanted> results);

@@ -29,8 +29,8 @@ struct Account {
 
 class ReverseMode {
  public:
-  ReverseMode(ir::Program& program, const std::vector<Run>& runs, const Activity& activity)
-      : program_(program), graph_(*program.graph), activity_(activity) {
+  ReverseMode(ir::Program& program, const std::vector<Run>& runs, const Activity& activity, Target target)
+      : program_(program), graph_(*program.graph), activity_(activity), target_(target) {
     std::size_t number = 0;
     for (const Run& run : runs) {
       const std::size_t first = number;
@@ -270,7 +270,7 @@ class ReverseMode {
         return out.store(graph_.parts(fold), domain);
       return graph_.parts(shared[fold] = graph_.tuple(before->store(graph_.parts(fold), domain)));
     };
-    Sweep sweep(out, budget_, before == nullptr, owner, store_fold);
+    Sweep sweep(out, budget_, before == nullptr, target_, owner, store_fold);
     enter_sink(out, sweep.masks, kernel, values, adjoints);
     const bool always = std::all_of(writes.begin(), writes.end(),
                                     [](const ir::Assignment& written) { return written.mask == nullptr; });
@@ -286,6 +286,7 @@ class ReverseMode {
   ir::Program& program_;
   ir::Graph& graph_;
   const Activity& activity_;
+  Target target_;
   /// The size of the largest array that the program touches.
   std::int64_t budget_ = 1;
   std::map<std::uint32_t, std::size_t> first_read_;
@@ -295,7 +296,8 @@ class ReverseMode {
 
 }  // namespace
 
-void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients) {
+void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients,
+                  Target target) {
   std::vector<Variable> variables;
   for (const Wanted& gradient : gradients) variables.push_back(gradient.variable);
   std::vector<Run> runs = prepare_scatters(program, take_runs(program), variables), backward;
@@ -304,7 +306,7 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
   std::set<std::uint32_t> results;
   for (const Seeded& cotangent : cotangents) results.insert(*cotangent.variable.slot);
   const Activity activity(runs, variables, find_stabilisers(*program.graph, runs, results));
-  ReverseMode mode(program, runs, activity);
+  ReverseMode mode(program, runs, activity, target);
 
   for (const auto& [variable, seed] : cotangents) {
     mode.accounts[*variable.slot].only_in_arms = false;

@@ -6,7 +6,7 @@
 
 namespace ricci::transform::grad {
 
-/// Outside a recurrence, an inner sum of more terms than this is left for `in_blocks`.
+/// Outside a recurrence, an inner sum of more terms than this may be left for `in_blocks`.
 inline constexpr std::int64_t longest_short_sum = 16;
 
 /// Whether a kernel's sum has the same costly part in its terms for many of its points, as an all-pairs gradient has

@@ -16,6 +16,8 @@ using ir::Op;
 // A short sum that cannot be stored is written out, so that its terms' gradients share one evaluation. A recurrence
 // has no other way to share it, so there it may be this long.
 constexpr std::int64_t most_unrolled_in_loop = 128;
+// A GPU has the registers for this many terms, which pays if no two points share the sum.
+constexpr std::int64_t most_unrolled_on_gpu = 64;
 // An adjoint is summed early over this many points that share a value, in a kernel of this many.
 constexpr std::int64_t fewest_sharing = 8, fewest_points_to_share = 1 << 14;
 
@@ -203,11 +205,14 @@ bool Sweep::is_active(Expr root) {
 }
 
 Exprs Sweep::unroll_unstorable(const Extents& domain, ExprSpan roots) {
-  const std::int64_t most_unrolled = in_loop_ ? most_unrolled_in_loop : longest_short_sum;
   const auto is_short_sum = [&](Expr node) {
     if (node->op != Op::fold || node->traits.reducer != ir::Reducer::sum || !in_kernel_indices(node) ||
         fits(domain, node->axes))
       return false;
+    const bool fits_gpu = target_ == Target::cuda && restricted(domain, node->axes) == domain;
+    const std::int64_t most_unrolled = in_loop_   ? most_unrolled_in_loop
+                                       : fits_gpu ? most_unrolled_on_gpu
+                                                  : longest_short_sum;
     Extents extents;
     for (const Expr extent : node->extents())
       extents.push_back(extent->is_constant() ? extent->integer() : most_unrolled + 1);

@@ -20,12 +20,13 @@ class Sweep {
   using StoreFold = FunctionRef<Exprs(Expr fold, const Extents& domain)>;
 
   /// `budget` is the most elements that may be stored for one value.
-  Sweep(const Stream& out, std::int64_t budget, bool in_loop, Owner owner, StoreFold store_fold)
+  Sweep(const Stream& out, std::int64_t budget, bool in_loop, Target target, Owner owner, StoreFold store_fold)
       : masks(out.graph),
         out_(out),
         graph_(out.graph),
         budget_(budget),
         in_loop_(in_loop),
+        target_(target),
         owner_(owner),
         store_fold_(store_fold) {}
 
@@ -62,6 +63,7 @@ class Sweep {
   ir::Graph& graph_;
   std::int64_t budget_;
   bool in_loop_;
+  Target target_;
   Owner owner_;
   StoreFold store_fold_;
   std::unordered_map<Expr, bool> active_;
