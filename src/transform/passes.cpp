@@ -74,7 +74,8 @@ void remove_dead_kernels(ir::Program& program, bool trusts_later_checks) {
     const bool has_points = ir::volume(std::span(kernel.domain).first(kernel.domain.size() - folded)) != 0;
     if ((!has_points && !std::holds_alternative<ir::Select>(kernel.sink)) || (loop != nullptr && loop->count <= 0))
       continue;
-    const ir::Exprs checking = postorder(roots(std::as_const(kernel)), [](Expr node) { return node->contains(Op::check); });
+    const ir::Exprs checking =
+        postorder(roots(std::as_const(kernel)), [](Expr node) { return node->contains(Op::check); });
     live[k] = (loop != nullptr && !roots(kernel).empty()) ||
               std::ranges::any_of(buffers_written(kernel), [&](const ir::Buffer* b) { return needed[b->slot]; }) ||
               !std::ranges::includes(trusted_sites, check_sites(checking));

@@ -208,8 +208,8 @@ TEST(GradientErrors, NameWhatIsWrong) {
   EXPECT_ERROR(shape, ri::value_and_grad("y[i] := x[i]", {{"x", x}}, {"x"}), "cotangent");
   EXPECT_ERROR(name, ri::vjp("s := xs[i]", {{"xs", x}}, one, {"x"}), "xs");
   EXPECT_ERROR(bounds, ri::vjp("s := x[n[i] + 5]", {{"x", x}, {"n", n}}, one, {"x"}), "5");
-  for (const char* text : {"t[i] := x[n[i] + 5]; s := n[i] < -9 ? t[i] : 0",
-                           "s := begin t = x[n[i] + 5]; n[i] < -9 ? t : floor(t) end"})
+  for (const char* text :
+       {"t[i] := x[n[i] + 5]; s := n[i] < -9 ? t[i] : 0", "s := begin t = x[n[i] + 5]; n[i] < -9 ? t : floor(t) end"})
     EXPECT_ERROR(bounds, ri::vjp(text, {{"x", x}, {"n", n}}, one, {"x"}), "5");
 
   const ri::Function raw("raw", [](ri::Value v) { return ri::intrinsic("__expf", ri::float32, v); });

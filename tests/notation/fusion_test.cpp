@@ -101,8 +101,9 @@ TEST_P(Fusion, BackwardRowPassesAreOnePassToo) {
 }
 
 TEST_P(Fusion, ABatchNormsBackwardSumsShareAPass) {
-  const ri::Kernel norm("m[j] := mean[i](A[i,j]); v[j] := mean[i]((A[i,j] - m[j])^2); "
-                        "result[i,j] := (A[i,j] - m[j]) / sqrt(v[j]) * B[i,j]");
+  const ri::Kernel norm(
+      "m[j] := mean[i](A[i,j]); v[j] := mean[i]((A[i,j] - m[j])^2); "
+      "result[i,j] := (A[i,j] - m[j]) / sqrt(v[j]) * B[i,j]");
   expect_kernels(3, norm.vjp_kernel({"A"}));
 }
 
