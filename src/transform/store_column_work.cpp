@@ -14,12 +14,14 @@ using ir::Exprs;
 
 // A kernel of its own must save this many operations to repay compiling and starting it.
 constexpr double least_column_work = 1 << 22;
-constexpr double least_slow_weight = 6;
+// As much as a load and a division.
+constexpr double least_for_each = 7;
 constexpr std::int64_t fewest_rows = 16, most_columns = 1 << 16;
 
 // The greatest parts of a kernel that move along its last axis alone.
 Exprs costly_column_values(const ir::Kernel& kernel) {
   const std::uint64_t column = std::uint64_t{1} << (kernel.domain.size() - 1);
+  const auto points = static_cast<double>(ir::volume(kernel.domain));
   Exprs values;
   postorder(roots(kernel), [&](Expr node) {
     if ((node->axes & column) == 0) return false;
@@ -27,8 +29,7 @@ Exprs costly_column_values(const ir::Kernel& kernel) {
         holds_fold(node))
       return true;
     const double work = ir::operations({kernel.domain, ir::Write{{{nullptr, {}, node}}}});
-    const auto is_slow = [](Expr part) { return ir::weight(*part) >= least_slow_weight || part->is(ir::Prim::fma); };
-    if (work >= least_column_work && std::ranges::any_of(ir::postorder({&node, 1}), is_slow)) values.push_back(node);
+    if (work >= std::max(least_column_work, least_for_each * points)) values.push_back(node);
     return false;
   });
   return values;
