@@ -38,10 +38,7 @@ std::shared_ptr<detail::KernelState> derive(const detail::KernelState& base, Mod
 }
 
 std::shared_ptr<detail::KernelState> derived(detail::KernelState& base, Mode mode, const Names& wrt) {
-  const Digest key = Digest().mix(mode).mix_all(wrt);
-  if (const auto known = base.derived.find(key)) return *known;
-  return *base.derived.insert(key,
-                              std::make_shared<const std::shared_ptr<detail::KernelState>>(derive(base, mode, wrt)));
+  return base.derived(Digest().mix(mode).mix_all(wrt), [&] { return derive(base, mode, wrt); });
 }
 
 /// Runs a derived Kernel on the arguments of the one beneath and its own seeds.

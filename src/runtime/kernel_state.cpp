@@ -153,6 +153,11 @@ KernelState::KernelState(const KernelState& base, runtime::Derivative derivative
   derivatives.push_back(std::move(derivative));
 }
 
+std::shared_ptr<KernelState> KernelState::derived(const Digest& key, FunctionRef<std::shared_ptr<KernelState>()> make) {
+  if (const auto known = derived_.find(key)) return *known;
+  return *derived_.insert(key, std::make_shared<const std::shared_ptr<KernelState>>(make()));
+}
+
 bool KernelState::is_aliased(const Call& call) const {
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
     const ArgumentView& target = call.arguments[k];

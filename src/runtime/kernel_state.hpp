@@ -73,12 +73,14 @@ class KernelState {
   /// it allocates nothing.
   std::shared_ptr<const runtime::Stage> stage_for(const runtime::Call& call, const Options& options, Purpose purpose);
 
+  /// The state of one of its derivatives, which is made only if none has this key.
+  std::shared_ptr<KernelState> derived(const Digest& key, FunctionRef<std::shared_ptr<KernelState>()> make);
+
   const notation::Script script;
   const Names inputs, outputs, updated;
   const std::vector<NamedFunction> functions;
-  /// How the script is differentiated, in order; and the states of this one's own derivatives.
+  /// How the script is differentiated, in order.
   std::vector<runtime::Derivative> derivatives;
-  Recent<std::shared_ptr<KernelState>> derived{32};
 
  private:
   const std::string& name_of(const runtime::Call& call, std::size_t k) const {
@@ -91,6 +93,7 @@ class KernelState {
   const std::unordered_set<std::string_view> shaping_;
   /// A stage's key is the signature, followed by the answers of the probes before it.
   Recent<runtime::Stage> stages_{128};
+  Recent<std::shared_ptr<KernelState>> derived_{32};
 };
 
 /// The Kernel for a text, parsed once while it stays in use.

@@ -146,14 +146,11 @@ std::vector<Array> run_stage(KernelState& state, const Options& options, const r
 std::vector<Array> run_half(const Kernel& backward, Derivative::Mode mode, std::size_t kept,
                             const ricci::Arguments& arguments) {
   KernelState& base = backward.detail_state();
-  const Digest key = Digest().mix(mode).mix(kept);
-  auto half = base.derived.find(key);
-  if (!half) {
-    auto state = std::make_shared<KernelState>(base, Derivative{mode, {}, std::vector<std::string>(kept), {}},
-                                               base.inputs, base.outputs);
-    half = base.derived.insert(key, std::make_shared<const std::shared_ptr<KernelState>>(std::move(state)));
-  }
-  return run_stage(**half, backward.options(), arguments);
+  const auto half = base.derived(Digest().mix(mode).mix(kept), [&] {
+    return std::make_shared<KernelState>(base, Derivative{mode, {}, std::vector<std::string>(kept), {}}, base.inputs,
+                                         base.outputs);
+  });
+  return run_stage(*half, backward.options(), arguments);
 }
 
 }  // namespace

@@ -88,8 +88,8 @@ void find_next_row(Staging& staging, const Blueprint& blueprint) {
   for (const Expr node : ir::postorder(roots(kernel))) {
     if (node->op == ir::Op::load) add(node->buffer, node->subscripts()[0]);
   }
-  for (const ir::Assignment& assignment : *assignments(kernel)) {
-    if (!blueprint.plan.streams && blueprint.kept_value()) add(assignment.buffer, assignment.subscripts[0]);
+  if (staging.kept_type && !blueprint.plan.streams) {
+    for (const ir::Assignment& assignment : *assignments(kernel)) add(assignment.buffer, assignment.subscripts[0]);
   }
   Exprs indices = kernel_indices(graph, kernel);
   indices[row] = graph.add(indices[row], graph.integer(1));
