@@ -50,8 +50,7 @@ TEST(SoftmaxErrors, NameTheSpelling) {
   const auto run = [](const char* text) { return [text] { ri::eval(text, {{"x", ri::zeros<double>({2})}}); }; };
   EXPECT_TRUE(support::throws(ri::ErrorKind::name, {"softmax[k](x[k])"}, run("y[j] := softmax(x[j])")));
   EXPECT_TRUE(support::throws(ri::ErrorKind::name, {"gives a vector"}, run("(softmax) y[j] := x[j]")));
-  EXPECT_TRUE(support::throws(ri::ErrorKind::limit, {"4 deep"},
-                              run("y[j] := softmax[j](softmax[j](softmax[j](softmax[j](softmax[j](x[j])))))")));
+  EXPECT_TRUE(support::throws(ri::ErrorKind::syntax, {"one term"}, run("y[j] := softmax[j](x[j], x[j])")));
 }
 
 }  // namespace

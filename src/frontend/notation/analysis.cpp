@@ -28,11 +28,17 @@ void Analysis::add_free_indices(const Node& node, IndexIds& ids) const {
       if (!holds(ids, id)) ids.push_back(id);
     }
   }
-  for (const Node& child : node.children) add_free_indices(child, ids);
+  const bool picks_by_binders = node.is(Node::Kind::pick) && node.children.size() == 1;
+  for (const Node& child : picks_by_binders ? node.children[0].children : node.children) add_free_indices(child, ids);
   if (!node.is(Node::Kind::reduction)) return;
-  for (std::size_t k = 1; k < node.children.size(); ++k) {
-    for (const std::size_t bound : expansion[node.children[k].id]) std::erase(ids, bound);
-  }
+  for (const std::size_t bound : binders_of(node)) std::erase(ids, bound);
+}
+
+IndexIds Analysis::binders_of(const Node& reduction) const {
+  IndexIds ids;
+  for (const Node& binder : std::span(reduction.children).subspan(1))
+    ids.insert(ids.end(), expansion[binder.id].begin(), expansion[binder.id].end());
+  return ids;
 }
 
 IndexIds Analysis::indices_of(const Subscript& subscript) const {

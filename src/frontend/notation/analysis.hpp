@@ -106,6 +106,8 @@ struct Analysis {
   /// One for each element node, the left side's too; and the nodes in the order of the text.
   std::unordered_map<const Node*, Access> accesses;
   std::vector<const Node*> elements;
+  /// The picks that have a subscript. Each has an entry in `accesses` too, whose axis waits for its binders' ranges.
+  std::vector<const Node*> picks;
   /// A new array's axis names.
   std::vector<std::string> axis_names;
   /// The most elements in any array that it reads or makes.
@@ -118,6 +120,7 @@ struct Analysis {
   std::int64_t volume(const IndexIds& ids) const;
   /// The indices that are free in `node`, in order of appearance and with no repeats, added to `ids`.
   void add_free_indices(const Node& node, IndexIds& ids) const;
+  IndexIds binders_of(const Node& reduction) const;
   IndexIds indices_of(const Subscript& subscript) const;
   IndexIds indices_of(const Question& question) const;
   /// The least and greatest of a form's constant and indices.
@@ -145,6 +148,9 @@ void check_names(const Analysis& analysis);
 
 /// Finds the array and the axes of every element, and puts subscripts into affine form.
 void match_axes(Analysis& analysis);
+
+/// Does the same for a pick's subscript, once the length of its vector is known.
+Subscript& match_pick(Analysis& analysis, const Node& pick, const ir::Formula& length);
 
 /// The affine form of an integer expression, if it has one. `axis` is what `end` refers to.
 std::optional<Affine> affine_form(const Analysis& analysis, const Node& node, const std::optional<Bounds>& axis);

@@ -36,6 +36,14 @@ class AxisMatcher {
     }
   }
 
+  Subscript& match_pick(const Node& pick, const ir::Formula& length) const {
+    Subscript& subscript = analysis_.accesses.at(&pick).subscripts[0];
+    const bool guarded = subscript.guarded;
+    subscript = describe({&pick.children[1].children[0]}, Bounds{0, length}, pick.children[0].name + "'s elements");
+    subscript.guarded = guarded;
+    return subscript;
+  }
+
  private:
   void gather(const Node& node, bool guarded) {
     if (node.is(Kind::element)) {
@@ -45,6 +53,10 @@ class AxisMatcher {
       if (&node != &statement_.left || statement_.updates()) find_arrays(node, access);
     }
     for (std::size_t k = 0; k < node.children.size(); ++k) gather(node.children[k], guarded || node.guards(k));
+    if (node.is(Kind::pick) && node.children.size() > 1) {
+      analysis_.picks.push_back(&node);
+      analysis_.accesses[&node].subscripts.push_back({.guarded = guarded});
+    }
   }
 
   static std::vector<const Node*> subscripts_of(const Node& element) {
@@ -314,5 +326,9 @@ Bounds queried_axis(const Analysis& analysis, const Node& query) {
 }
 
 void match_axes(Analysis& analysis) { AxisMatcher(analysis).run(); }
+
+Subscript& match_pick(Analysis& analysis, const Node& pick, const ir::Formula& length) {
+  return AxisMatcher(analysis).match_pick(pick, length);
+}
 
 }  // namespace ricci::notation

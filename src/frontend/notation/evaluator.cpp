@@ -91,6 +91,7 @@ Value Evaluator::evaluate(const Node& node) {
     case Kind::call: return call(node);
     case Kind::cast: return cast_to_type(node);
     case Kind::reduction: return inner_reduction(node);
+    case Kind::pick: return pick(node);
     case Kind::block: return block(node);
     default: internal_error("this part of a statement has no value");
   }
@@ -143,7 +144,7 @@ Value Evaluator::chain(const Node& node) {
   for (std::size_t k = 1; k < node.children.size(); ++k) {
     const Node& operand = node.children[k];
     if (node.guards(k)) {
-      const Value next = arm(operand);
+      const Value next = arm(operand, total, operand.link == Operator::logical_and);
       total = at(operand.link_place, [&] {
         const auto truth = [&] { return trace::wrap(trace::condition_of(next), next.is_weak()); };
         return operand.link == Operator::logical_and ? trace::if_else(total, truth, [] { return Value(false); })
@@ -177,9 +178,15 @@ Value Evaluator::arm(const Node& node) {
   return value(node);
 }
 
+Value Evaluator::arm(const Node& node, const Value& condition, bool truth) {
+  const Setting outer_guards(guards_, guards_);
+  guards_.emplace_back(condition, truth);
+  return arm(node);
+}
+
 Value Evaluator::conditional(const Node& node) {
   const Value condition = value(node.children[0]);
-  Value a = arm(node.children[1]), b = arm(node.children[2]);
+  Value a = arm(node.children[1], condition, true), b = arm(node.children[2], condition, false);
   const Setting guarded(perhaps_unreached_, true);
   a = fitted(a, trace::type_of(b), node.children[1].place);
   b = fitted(b, trace::type_of(a), node.children[2].place);

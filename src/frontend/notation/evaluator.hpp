@@ -1,6 +1,6 @@
 // Turns a statement's expressions into IR, by evaluating them with Values in the current trace.
 // Its parts are in evaluator.cpp (values), narrow_integers.cpp, subscripts.cpp (elements and exact integers),
-// reductions.cpp and pairwise.cpp.
+// reductions.cpp, pairwise.cpp and vectors.cpp.
 #pragma once
 
 #include <map>
@@ -31,6 +31,9 @@ struct Reducing {
   trace::ValueType accumulator(const trace::ValueType& term) const;
 };
 
+struct VectorOperator;
+struct Vectors;
+
 class Evaluator {
  public:
   explicit Evaluator(const Analysis& analysis);
@@ -56,6 +59,8 @@ class Evaluator {
   Value reduce(const Reducing& reducing, const Node& body, const IndexIds& over);
   /// What argmin and argmax report for the present values of these indices.
   ir::Expr rank_among(const IndexIds& ids) const;
+  /// The terms of a reduction node at every point of its binders, for a kernel of their own. `reducing` may be null.
+  Vectors vectors(const Node& node, const Reducing* reducing);
 
   /// Gives indices their values, as positions in their ranges.
   void bind(std::size_t index, ir::Expr position) { positions_[index] = position; }
@@ -92,6 +97,7 @@ class Evaluator {
   Value chain(const Node& node);
   Value conditional(const Node& node);
   Value arm(const Node& node);
+  Value arm(const Node& node, const Value& condition, bool truth);
   Value call(const Node& node);
   Value cast_to_type(const Node& node);
   Value block(const Node& node);
@@ -105,6 +111,8 @@ class Evaluator {
   Value narrow_again(const Value& result, std::string_view function, std::span<const Value> arguments) const;
 
   Value element(const Node& node);
+  /// `loaded`, or the padding where a padded subscript is outside its axis.
+  Value padded(const Value& loaded, std::span<const Subscript> subscripts, ir::ExprSpan positions, Place place);
   Value member(const Access& access, ir::Expr which, std::size_t first, std::size_t end, ir::ExprSpan positions);
   ir::Expr bound_position(std::size_t index, Place place) const;
   ir::Expr affine_position(const Subscript& subscript, std::int64_t origin);
@@ -118,11 +126,17 @@ class Evaluator {
   ir::CheckSite locate(ir::CheckSite site, Place place) const;
 
   Value inner_reduction(const Node& node);
-  Value softmax(const Node& node, Reducing logsumexp, const IndexIds& over);
   unsigned deepest_level_used(const Node& node) const;
   Value fold(const Reducing& reducing, const IndexIds& over, FunctionRef<Value()> make_term);
   std::optional<Value> contract(const Reducing& reducing, const Node& body, const IndexIds& over);
   bool any_empty(const IndexIds& ids) const;
+
+  Value pick(const Node& node);
+  /// With no rank, the element at the binders' present values.
+  Value softmax(const Node& node, Reducing logsumexp, ir::Expr rank);
+  Value stored_element(const Node& node, const VectorOperator& op, const Reducing* reducing, ir::Expr rank);
+  /// The row-major position of these indices' present values.
+  ir::Expr position_among(const IndexIds& ids, Place place) const;
 
   const Analysis& analysis_;
   trace::Context& context_;
@@ -137,6 +151,8 @@ class Evaluator {
   std::optional<Interval> axis_;
   /// In a conditional arm, or over an empty range: what is out of bounds here may never be reached.
   bool perhaps_unreached_ = false, in_arm_ = false;
+  /// The conditions of the arms around, each with the truth that leads here.
+  std::vector<std::pair<Value, bool>> guards_;
   /// The value will be dropped, so its loops are neither contracted pairwise nor held to the limit on points.
   bool only_for_type_ = false;
 };

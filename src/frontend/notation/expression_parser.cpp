@@ -238,7 +238,14 @@ Node ExpressionParser::named() {
   const bool dollar = in_.peek().kind == Token::Kind::argument;
   Node node = element();
   const bool called = !dollar && in_.at("(") && !in_.at_ranges();
-  if (!node.children.empty()) return called ? reduction(std::move(node)) : std::move(node);
+  if (!node.children.empty() && called) {
+    const Place place = node.place;
+    node = reduction(std::move(node));
+    if (!in_.at("[")) return node;
+    node = over(Kind::pick, place, std::move(node));
+    node.children.push_back(subscripts());
+  }
+  if (!node.children.empty()) return node;
   if (called) return call(std::move(node));
   node.kind = dollar ? Kind::argument : Kind::name;
   if (!dollar) node.primes = in_.take_primes();
@@ -329,8 +336,10 @@ Node ExpressionParser::reduction(Node head) {
   if (!binds) in_.refuse(in_.peek().begin, "expected an operator before '(', or a reduction such as sum[k](…)");
   Node node = leaf(Kind::reduction, head.place, head.name);
   Cursor::Bracket bracket(in_);
-  node.children.push_back(pipeline());
+  Node terms = over(Kind::terms, head.place, pipeline());
+  while (in_.accept(",")) terms.children.push_back(pipeline());
   bracket.close(")");
+  node.children.push_back(terms.children.size() > 1 ? std::move(terms) : std::move(terms.children[0]));
   node.children.insert(node.children.end(), list.children.begin(), list.children.end());
   return node;
 }

@@ -10,7 +10,5 @@ inline constexpr std::size_t max_arguments = 4096;
 inline constexpr std::size_t max_nesting = 256;
 /// Both an array's rank and the indices in one statement.
 inline constexpr std::size_t max_indices = 64;
-/// Each doubles the size of its term.
-inline constexpr int most_nested_softmaxes = 4;
 
 }  // namespace ricci::notation

@@ -1,7 +1,11 @@
 // Unknown names are reported before ranges are inferred, since a misspelling often leaves an index with no range.
+#include <algorithm>
+#include <iterator>
+
 #include "frontend/notation/analysis.hpp"
 #include "frontend/notation/constants.hpp"
 #include "frontend/notation/expression_parser.hpp"
+#include "frontend/notation/vectors.hpp"
 #include "frontend/trace/library.hpp"
 #include "frontend/trace/reduction.hpp"
 
@@ -40,7 +44,7 @@ void check_function(const Analysis& analysis, const Node& call) {
     analysis.fail(ErrorKind::name, {call.place},
                   "{0} is not a function: write {0}[…] for an element, or {0} * (…) for a product", call.name);
   }
-  if (is_softmax(call.name)) {
+  if (find_vector_operator(call.name) != nullptr) {
     analysis.fail(ErrorKind::name, {call.place}, "unknown function {0}: it names its index, as in {0}[k](x[k])",
                   call.name);
   }
@@ -55,7 +59,7 @@ void check_function(const Analysis& analysis, const Node& call) {
 
 void check_reducer(const Analysis& analysis, const std::string& name, Place place) {
   if (trace::find_reducer(name)) return;
-  if (is_softmax(name)) {
+  if (find_vector_operator(name) != nullptr) {
     analysis.fail(ErrorKind::name, {place},
                   "{0} gives a vector, so it is no statement's reducer: write y[k] := {0}[k](x[k])", name);
   }
@@ -63,7 +67,9 @@ void check_reducer(const Analysis& analysis, const std::string& name, Place plac
     analysis.fail(ErrorKind::name, {place},
                   "{} is not a reducer: a product needs *, and register_reducer makes a reducer", name);
   }
-  analysis.fail(ErrorKind::name, {place}, "unknown reducer {}{}", name, suggestion(name, trace::reducer_names()));
+  std::vector<std::string> known = trace::reducer_names();
+  std::ranges::copy(vector_operator_names(), std::back_inserter(known));
+  analysis.fail(ErrorKind::name, {place}, "unknown reducer {}{}", name, suggestion(name, known));
 }
 
 void check(const Analysis& analysis, const Node& node, bool in_subscript) {
@@ -78,7 +84,8 @@ void check(const Analysis& analysis, const Node& node, bool in_subscript) {
     analysis.require_array(node);
   if (node.is(Kind::name) || node.is(Kind::argument)) check_scalar(analysis, node);
   if (node.is(Kind::call) && !(in_subscript && (node.is_pad() || node.is_wrap()))) check_function(analysis, node);
-  if (node.is(Kind::reduction)) check_reducer(analysis, node.name, node.place);
+  if (node.is(Kind::reduction) && find_vector_operator(node.name) == nullptr)
+    check_reducer(analysis, node.name, node.place);
   for (const Node& child : node.children) check(analysis, child, in_subscript || node.is(Kind::subscripts));
 }
 

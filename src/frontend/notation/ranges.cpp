@@ -34,7 +34,6 @@ void mix_tree(Digest& key, const Node& node) {
   key.mix(node.kind)
       .mix(node.op)
       .mix(node.type)
-      .mix(node.normalises)
       .mix(node.id)
       .mix(node.integer)
       .mix(std::bit_cast<std::uint64_t>(node.real));
@@ -55,9 +54,9 @@ class Inference {
     apply_given_ranges();
     collect_uses();
     for (const Subscript* use : single_) narrow_by_single(*use);
-    while (advance() || follow(false) || admit_guarded()) {
+    picks_ = analysis_.picks;
+    while (admit_pick(false) || advance() || admit_pick(true) || admit_guarded()) {
     }
-    follow(true);
     for (const IndexRange& index : analysis_.indices) {
       if (index.range) continue;
       analysis_.fail(ErrorKind::shape, {index.place},
@@ -148,18 +147,20 @@ class Inference {
 
   void collect_uses() {
     for (const Node* element : analysis_.elements) {
-      for (Subscript& use : analysis_.accesses.at(element).subscripts) {
-        if (!use.affine || use.affine->indices.empty()) continue;
-        const bool constrains = use.axis && (use.bare || !use.guarded);
-        if (!use.bare && !use.guarded && !use.shifted && use.axis) {
-          for (const auto& term : use.affine->indices) facts_[term.atom].shifted = true;
-        }
-        if (constrains && use.affine->indices.size() == 1 && use.affine->offsets.empty()) {
-          single_.push_back(&use);
-        } else if (use.axis) {
-          (constrains ? pending_ : guarded_).push_back(&use);
-        }
-      }
+      for (Subscript& use : analysis_.accesses.at(element).subscripts) collect(use);
+    }
+  }
+
+  void collect(Subscript& use) {
+    if (!use.affine || use.affine->indices.empty()) return;
+    const bool constrains = use.axis && (use.bare || !use.guarded);
+    if (!use.bare && !use.guarded && !use.shifted && use.axis) {
+      for (const auto& term : use.affine->indices) facts_[term.atom].shifted = true;
+    }
+    if (constrains && use.affine->indices.size() == 1 && use.affine->offsets.empty()) {
+      single_.push_back(&use);
+    } else if (use.axis) {
+      (constrains ? pending_ : guarded_).push_back(&use);
     }
   }
 
@@ -279,16 +280,28 @@ class Inference {
     return false;
   }
 
-  // A softmax's own index has the range of the one at which it is read, which has all the same uses and perhaps more.
-  bool follow(bool even_if_known) {
-    bool changed = false;
-    for (std::size_t id = 0; id < analysis_.statement.indices.size(); ++id) {
-      const std::optional<std::size_t> leader = analysis_.statement.indices[id].follows;
-      if (!leader || !known(*leader) || (known(id) && !even_if_known)) continue;
-      set_range(id, bounds_[*leader]);
-      changed = true;
+  // A vector's subscript is a use like an array's, once its binders have their ranges. These then no longer give way.
+  bool admit_pick(bool even_if_pending) {
+    const auto is_settled = [&](std::size_t id) {
+      const auto uses = [&](const Subscript* use) { return holds(analysis_.indices_of(*use), id); };
+      return known(id) && (even_if_pending || std::ranges::none_of(pending_, uses));
+    };
+    const auto pick = std::ranges::find_if(picks_, [&](const Node* node) {
+      return std::ranges::all_of(analysis_.binders_of(node->children[0]), is_settled);
+    });
+    if (pick == picks_.end()) return false;
+    const IndexIds binders = analysis_.binders_of((*pick)->children[0]);
+    analysis_.volume(binders);  // refuses too many points
+    Formula length = 1;
+    for (const std::size_t id : binders) {
+      length = length * bounds_[id].extent;
+      facts_[id].given = true;
     }
-    return changed;
+    single_.clear();
+    collect(match_pick(analysis_, **pick, length));
+    for (const Subscript* use : single_) narrow_by_single(*use);
+    picks_.erase(pick);
+    return true;
   }
 
   bool admit_guarded() {
@@ -329,6 +342,7 @@ class Inference {
   std::vector<Facts> facts_;
   std::vector<Bounds> bounds_;  // of each index that is known
   std::vector<Subscript*> single_, pending_, guarded_;
+  std::vector<const Node*> picks_;  // whose vectors have no length yet
   std::unordered_map<Digest, Extremes, Digest::Hash> measured_;
   std::size_t solved_ = 0;
 };

@@ -1,6 +1,5 @@
 // Reductions as Folds.
 #include <algorithm>
-#include <cmath>
 
 #include "frontend/notation/evaluator.hpp"
 #include "frontend/trace/numbers.hpp"
@@ -58,9 +57,7 @@ Value Evaluator::term(const Node& node, const Reducing& reducing) {
 }
 
 Expr Evaluator::rank_among(const IndexIds& ids) const {
-  Expr rank = graph_.integer(0);
-  for (const std::size_t id : ids)
-    rank = graph_.add(graph_.mul(rank, graph_.size(analysis_.range(id).extent)), positions_.at(id));
+  const Expr rank = position_among(ids, analysis_.statement.reducer_place);
   return ids.size() == 1 ? graph_.add(rank, graph_.size(analysis_.range(ids[0]).first)) : rank;
 }
 
@@ -130,45 +127,12 @@ unsigned Evaluator::deepest_level_used(const Node& root) const {
   return std::min(context_.level, ir::level_above(outer) - 1);
 }
 
-// Weights are taken from the peak, not from the logsumexp, whose rounding would swamp them where terms are large.
-Value Evaluator::softmax(const Node& node, Reducing logsumexp, const IndexIds& over) {
-  const std::vector<Node>& terms = node.children[0].children;
-  ir::Exprs state;
-  logsumexp.state = &state;
-  const ValueType type = [&] {
-    const Setting lowest(context_.level, deepest_level_used(terms[0]));
-    return trace::type_of(fold(logsumexp, over, [&] { return term(terms[0], logsumexp); }));
-  }();
-  const Value own = term(terms[1], logsumexp);
-  return at(node.place, [&] {
-    const ir::Type real = state[0]->type;
-    const auto number = [&](double value) { return graph_.real(value, real); };
-    const auto call = [&](std::string_view name, Expr operand) {
-      return trace::node_of(detail::call_library(name, {trace::wrap(operand)}), real);
-    };
-    // A row of -Inf has no weight, and no derivative may meet its sum.
-    const Expr least = number(-HUGE_VAL), is_empty = graph_.eq(state[0], least);
-    const Expr others = graph_.where(is_empty, number(0), state[1]);
-    const Expr score = graph_.cast(trace::flatten(own, type).front(), real);
-    const Expr gap = graph_.sub(score, graph_.where(is_empty, number(HUGE_VAL), state[0]));
-    const Expr result = node.normalises == Node::Normalises::softmax
-                            ? graph_.prim(ir::Prim::div, {call("exp", gap), graph_.add(others, number(1))})
-                            : graph_.where(graph_.eq(score, least), least, graph_.sub(gap, call("log1p", others)));
-    return trace::wrap(type, {&result, 1});
-  });
-}
-
 Value Evaluator::inner_reduction(const Node& node) {
   // Levels are few, and equal reductions are shared only if theirs agree, so it takes the lowest that it can.
   const Setting lowest(context_.level, deepest_level_used(node));
-  IndexIds over;
-  for (std::size_t k = 1; k < node.children.size(); ++k) {
-    const IndexIds& ids = analysis_.expansion[node.children[k].id];
-    over.insert(over.end(), ids.begin(), ids.end());
-  }
+  const IndexIds over = analysis_.binders_of(node);
   Reducing inner = reducing(node.name, node.place);
   inner.over_indices = !over.empty();
-  if (node.normalises != Node::Normalises::no) return softmax(node, inner, over);
   const Node& body = node.children[0];
   if (!body.is(Node::Kind::pipeline)) return reduce(inner, body, over);
   return finalised(reduce(inner, body.children[0], over), std::span(body.children).subspan(1));

@@ -7,7 +7,7 @@
 
 #include "frontend/notation/constants.hpp"
 #include "frontend/notation/limits.hpp"
-#include "frontend/trace/reduction.hpp"
+#include "frontend/notation/vectors.hpp"
 
 namespace ricci::notation {
 namespace {
@@ -28,6 +28,18 @@ bool is_linear_step(const Node& node) {
   };
   return node.op == Operator::negate || node.is_pad() || node.is_wrap() || node.is(Kind::within) ||
          (node.is(Kind::chain) && std::all_of(node.children.begin() + 1, node.children.end(), linear));
+}
+
+// The pick takes over the node's place in its parent.
+void wrap_in_pick(Node& node) {
+  Node vector = std::move(node);
+  node = Node();
+  node.kind = Kind::pick;
+  node.place = vector.place;
+  node.link = std::exchange(vector.link, Operator::none);
+  node.link_place = vector.link_place;
+  node.label = std::exchange(vector.label, {});
+  node.children.push_back(std::move(vector));
 }
 
 struct NameList {
@@ -79,7 +91,6 @@ class Resolver {
     /// Under nothing but sums and products since the subscript began.
     bool linear = false;
     std::optional<std::uint32_t> defining{};
-    int softmaxes = 0;
   };
   struct Bound {
     Kind kind;
@@ -192,35 +203,41 @@ class Resolver {
     for (Node& child : range.children) bind(child, {});
   }
 
-  // Its term is needed twice: under its own indices, and at those that the enclosing scope has by the same names.
-  void bind_softmax(Node& node, Where where) {
-    if (++where.softmaxes > most_nested_softmaxes) {
-      statement_.excerpt.fail(ErrorKind::limit, {node.place}, "{} nests over {} deep, the limit: name an inner one",
-                              node.name, most_nested_softmaxes);
+  void bind_pick(Node& node, Where where) {
+    Node& vector = node.children[0];
+    const VectorOperator* op = find_vector_operator(vector.name);
+    if (op == nullptr) {
+      statement_.excerpt.fail(ErrorKind::syntax, {node.children[1].place},
+                              "{} gives no vector, so it takes no subscript{}", vector.name,
+                              suggestion(vector.name, vector_operator_names()));
     }
-    Node& term = node.children[0];
-    if (term.is(Kind::pipeline))
-      refuse(term, fmt::format("{} takes no finaliser: apply the function to its result", node.name));
-    Node body;
-    body.kind = Kind::pipeline;
-    body.place = term.place;
-    body.children = {term, term};
-    std::vector<Node> outer(node.children.begin() + 1, node.children.end());
-    for (Node& index : outer) bind_subscript(index, {});
-    term = std::move(body);
-    node.normalises = node.name == "softmax" ? Node::Normalises::softmax : Node::Normalises::logsoftmax;
-    node.name = "logsumexp";
-    bind_reduction(node, where);
-    for (std::size_t k = 0; k < outer.size(); ++k) {
-      if (outer[k].is(Kind::local)) refuse(outer[k], fmt::format("{} is a local here, not an index", outer[k].name));
-      if (outer[k].is(Kind::ellipsis)) refuse(outer[k], "a softmax names its indices");
-      statement_.indices[node.children[k + 1].id].follows = outer[k].id;
-      node.children[0].children.push_back(std::move(outer[k]));
+    Node& body = vector.children[0];
+    if (body.is(Kind::pipeline))
+      refuse(body, fmt::format("{} takes no finaliser: apply the function to its result", vector.name));
+    if (body.is(Kind::terms) && !op->takes_several_terms)
+      refuse(body.children[1], fmt::format("{} takes one term", vector.name));
+    where.left = false;
+    if (node.children.size() == 1) {
+      bind_enclosing_indices(vector);
+      return bind(body, where);
+    }
+    bind_reduction(vector, where);
+    std::vector<Node>& subscripts = node.children[1].children;
+    if (subscripts.size() != 1 || subscripts[0].is(Kind::ellipsis) || !subscripts[0].label.empty())
+      refuse(node.children[1], fmt::format("{} gives a vector, which takes one subscript", vector.name));
+    bind_subscript(subscripts[0], where);
+  }
+
+  void bind_enclosing_indices(Node& vector) {
+    for (auto index = vector.children.begin() + 1; index != vector.children.end(); ++index) {
+      bind_subscript(*index, {});
+      if (index->is(Kind::local)) refuse(*index, fmt::format("{} is a local here, not an index", index->name));
+      if (std::any_of(vector.children.begin() + 1, index, [&](const Node& other) { return other.id == index->id; }))
+        refuse(*index, fmt::format("index {} is bound twice", statement_.indices[index->id].name));
     }
   }
 
   void bind_reduction(Node& node, const Where& where) {
-    if (is_softmax(node.name) && !trace::find_reducer(node.name)) return bind_softmax(node, where);
     std::unordered_set<std::string> names;
     for (auto index = node.children.begin() + 1; index != node.children.end(); ++index) {
       const std::string name = with_primes(*index, index->primes);
@@ -268,6 +285,10 @@ class Resolver {
     if (node.is(Kind::name) || node.is(Kind::ellipsis)) return bind_name(node, where);
     where.linear = where.linear && is_linear_step(node);
     if (node.is(Kind::subscripts)) return bind_subscripts(node, where);
+    if (node.is(Kind::reduction) && find_vector_operator(node.name) != nullptr) wrap_in_pick(node);
+    if (node.is(Kind::pick)) return bind_pick(node, where);
+    if (node.is(Kind::reduction) && node.children[0].is(Kind::terms))
+      refuse(node.children[0].children[1], fmt::format("{} takes one term", node.name));
     if (node.is(Kind::reduction)) return bind_reduction(node, where);
     if (node.is(Kind::block)) return bind_block(node, where);
     if (node.is(Kind::size)) where.subscript = false;

@@ -210,22 +210,27 @@ Value Evaluator::element(const Node& node) {
   const Access& access = analysis_.accesses.at(&node);
   if (access.arrays.empty()) return scalar(*access.variable, node);
   ir::Exprs positions;
-  Expr inside = nullptr;
-  for (const Subscript& subscript : access.subscripts) {
-    const Expr at = positions.emplace_back(position(subscript));
-    if (!subscript.padded) continue;
-    const Expr within =
-        graph_.both(graph_.le(graph_.integer(0), at), graph_.lt(at, graph_.size(subscript.axis->extent)));
-    inside = inside == nullptr ? within : graph_.both(inside, within);
-  }
+  for (const Subscript& subscript : access.subscripts) positions.push_back(position(subscript));
   const Value loaded = at(node.place, [&] {
     return access.of_list() ? member(access, positions[0], 0, access.arrays.size(), std::span(positions).subspan(1))
                             : analysis_.symbols.load(access.arrays[0], positions);
   });
+  return padded(loaded, access.subscripts, positions, node.place);
+}
+
+Value Evaluator::padded(const Value& loaded, std::span<const Subscript> subscripts, ir::ExprSpan positions,
+                        Place place) {
+  Expr inside = nullptr;
+  for (std::size_t k = 0; k < subscripts.size(); ++k) {
+    if (!subscripts[k].padded) continue;
+    const Expr within = graph_.both(graph_.le(graph_.integer(0), positions[k]),
+                                    graph_.lt(positions[k], graph_.size(subscripts[k].axis->extent)));
+    inside = inside == nullptr ? within : graph_.both(inside, within);
+  }
   if (inside == nullptr) return loaded;
   const std::optional<Node>& pad = analysis_.statement.pad;
   const Value padding = pad ? fitted(arm(*pad), trace::type_of(loaded), pad->place) : zero_of(trace::type_of(loaded));
-  return at(node.place,
+  return at(place,
             [&] { return trace::if_else(trace::wrap(inside), [&] { return loaded; }, [&] { return padding; }); });
 }
 

@@ -60,6 +60,9 @@ struct Node {
     call,         // `name` (argument...)
     cast,         // (value) to `type`, first rounded by the function `name`, if any
     reduction,    // `name` (body, bound index...)
+    terms,        // (term...), the body of a reduction that has several
+    pick,         // (reduction[, subscripts]): an element of a vector. With no subscripts, the bound indices are the
+                  // enclosing scope's own, and their values choose it
     block,        // (definition..., result)
     definition,   // (value) of local number `id`
     pipeline,     // (value, finaliser...), in the order in which they apply
@@ -70,9 +73,6 @@ struct Node {
   DType type = float64;
   /// A new axis's subscript that had `+_`, which now adds 0.
   bool shifted = false;
-  /// A logsumexp that stands for this operator. Its body is a pipeline: the term, the term again at the element that is
-  /// wanted, and that element's indices.
-  enum class Normalises : std::uint8_t { no, softmax, logsoftmax } normalises = Normalises::no;
   /// It was written in brackets.
   bool bracketed = false;
   Place place = 0, link_place = 0;
@@ -96,8 +96,6 @@ struct Node {
   }
 };
 
-inline bool is_softmax(std::string_view name) { return name == "softmax" || name == "logsoftmax"; }
-
 struct Index {
   std::string name;
   Place place = 0;
@@ -105,8 +103,6 @@ struct Index {
   bool inner = false;
   /// Its entry in the statement's `ranges`.
   std::optional<std::size_t> given{};
-  /// The index whose range it has.
-  std::optional<std::size_t> follows{};
 
   bool is_ellipsis() const { return name == "..."; }
 };
