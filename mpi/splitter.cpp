@@ -111,7 +111,7 @@ void Splitter::run_kernel(ir::Kernel kernel) {
   if (transform::effects_of(kernel) != nullptr) return clear_touched(kernel);
   const bool scatters = match(
       kernel, [](const ir::Write&) { return false; }, [](const ir::Scatter&) { return true; },
-      [](const ir::OneOf<ir::Reduce, ir::Scan, ir::Select> auto&) -> bool {
+      [](const ir::OneOf<ir::Reduce, ir::Scan, ir::Select, ir::Sort> auto&) -> bool {
         internal_error("the notation makes only writes and scatters, so no other sink is split among ranks");
       });
   for (ir::Kernel& part : scatters ? Kernels{std::move(kernel)} : by_placement(std::move(kernel))) {

@@ -168,6 +168,8 @@ Digest digest(const Kernel& kernel) {
         .mix(monoid->traits.exact)
         .mix(monoid->traits.stabilised);
   }
+  if (const auto* sort = std::get_if<Sort>(&kernel.sink))
+    whole.mix(sort->first).mix(sort->count).mix(sort->keys.size());
   if (const std::vector<Assignment>* list = assignments(kernel)) {
     for (const Assignment& one : *list) whole.mix(one.per_row);
   }

@@ -82,7 +82,21 @@ struct Select {
   const Buffer* count = nullptr;
 };
 
-using Sink = std::variant<Write, Reduce, Scatter, Scan, Select>;
+/// The points that differ only in the domain's last `folded` axes are a row. Each row is ranked by its keys, of which
+/// the first counts most: ascending, NaN last, -0 equal to 0, and equals in row-major order. The points whose ranks lie
+/// in `first : first + count` make the assignments. Those see `rank - first` as parameter 0 at level 0, and the point's
+/// keys as the next parameters. A key that is NaN may arrive as another NaN.
+struct Sort {
+  std::size_t folded = 0;
+  Exprs keys;
+  std::int64_t first = 0, count = 0;
+  std::vector<Assignment> assignments;
+  /// If not null, it ranks the points instead. It says whether the keys in parameters 1 to n come before those in the
+  /// next n. If it is not an ordering, each point still gets a rank of its own.
+  Expr less = nullptr;
+};
+
+using Sink = std::variant<Write, Reduce, Scatter, Scan, Select, Sort>;
 
 /// Parallel work over a box of indices at level 0. A load whose token is `start` sees memory as it was before the
 /// kernel, whatever the sink writes; a pass makes the copies that this takes. Kernels with `effects` order their own.
@@ -200,12 +214,12 @@ std::span<const Assignment> side_outputs(const Kernel& kernel);
 Exprs roots_of(std::span<const Assignment> assignments);
 /// What a Reduce evaluates at every point: its term and its side outputs.
 Exprs term_roots(const Reduce& reduce);
-/// The sink's monoid, or null for a Write or Select.
+/// The sink's monoid, or null for a Write, Select or Sort.
 Monoid* sink_monoid(Kernel& kernel);
 const Monoid* sink_monoid(const Kernel& kernel);
-/// The term that the monoid combines; empty for a Write or Select.
+/// The term that the monoid combines; a Sort's keys; empty for a Write or Select.
 ExprSpan sink_term(const Kernel& kernel);
-/// How many of the last axes a Reduce or Scan folds; 0 for other sinks.
+/// How many of the last axes a Reduce, Scan or Sort folds; 0 for other sinks.
 std::size_t folded_axes(const Kernel& kernel);
 /// Other sinks are left as they are.
 void set_folded_axes(Kernel& kernel, std::size_t count);

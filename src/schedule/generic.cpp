@@ -109,7 +109,7 @@ Generic generalise(const ir::Kernel& nest_kernel, std::int64_t largest_constant)
 
   ir::Graph scratch;
   match(
-      kernel, [](ir::OneOf<ir::Write, ir::Reduce, ir::Scan> auto&) {},
+      kernel, [](ir::OneOf<ir::Write, ir::Reduce, ir::Scan, ir::Sort> auto&) {},
       [&](ir::Scatter& scatter) {
         scatter.subscripts = rewrite(scratch, scatter.subscripts, [](Expr, ir::ExprSpan) { return Expr{}; });
         const Bins bins = bins_of(scatter);

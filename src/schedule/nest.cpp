@@ -130,7 +130,7 @@ struct Freedom {
 
 Freedom freedom_of(const ir::Kernel& kernel) {
   return match(
-      kernel, [](const ir::OneOf<ir::Write, ir::Scan> auto&) { return Freedom{true, false}; },
+      kernel, [](const ir::OneOf<ir::Write, ir::Scan, ir::Sort> auto&) { return Freedom{true, false}; },
       [](const ir::Reduce& reduce) { return Freedom{true, reduce.monoid.traits.commutative}; },
       [](const ir::Scatter& scatter) { return Freedom{scatter.monoid.traits.commutative, false, true}; },
       [](const ir::Select&) { return Freedom{}; });

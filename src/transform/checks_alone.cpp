@@ -88,7 +88,7 @@ ir::Expr witness_of(ir::Graph& graph, const ir::Kernel& kernel) {
         return graph.either(witnesses.where(scatter.mask, scatter.subscripts),
                             witnesses.where(scatter.mask, scatter.term));
       },
-      [](const ir::OneOf<ir::Reduce, ir::Scan, ir::Select> auto&) -> ir::Expr { return nullptr; });
+      [](const ir::OneOf<ir::Reduce, ir::Scan, ir::Select, ir::Sort> auto&) -> ir::Expr { return nullptr; });
 }
 
 std::optional<ir::Kernel> checking_kernel(ir::Program& program, const ir::Kernel& kernel) {

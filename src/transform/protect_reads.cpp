@@ -39,7 +39,7 @@ bool conflicts(const ir::Program& program, Expr load, const ir::Assignment& writ
 bool reads_before_writing(const ir::Kernel& kernel) {
   return match(
       kernel, [](const ir::OneOf<ir::Write, ir::Reduce> auto&) { return true; },
-      [](const ir::OneOf<ir::Scan, ir::Scatter, ir::Select> auto&) { return false; });
+      [](const ir::OneOf<ir::Scan, ir::Scatter, ir::Select, ir::Sort> auto&) { return false; });
 }
 
 std::vector<const ir::Buffer*> endangered_buffers(const ir::Program& program, const ir::Kernel& kernel) {

@@ -115,12 +115,12 @@ TEST(Generic, OtherSizesShareAKeyAndOtherLayoutsDoNot) {
 
 // A list of cases must name every sink, so it stops compiling once there is one more.
 struct DummySink {};
-constexpr auto assigning = [](const OneOf<Write, Reduce, Scan> auto&) { return true; };
+constexpr auto assigning = [](const OneOf<Write, Reduce, Scan, Sort> auto&) { return true; };
 constexpr auto others = [](const OneOf<Scatter, Select> auto&) { return false; };
 constexpr auto anything = [](const auto&) { return false; };
 using EveryCase = SinkCases<decltype(assigning), decltype(others)>;
 static_assert(is_exhaustive<EveryCase, Sink>);
-static_assert(!is_exhaustive<EveryCase, std::variant<Write, Reduce, Scatter, Scan, Select, DummySink>>);
+static_assert(!is_exhaustive<EveryCase, std::variant<Write, Reduce, Scatter, Scan, Select, Sort, DummySink>>);
 static_assert(!is_exhaustive<SinkCases<decltype(assigning)>, Sink>);
 static_assert(!is_exhaustive<SinkCases<decltype(assigning), decltype(anything)>, Sink>);
 

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/native/workers.hpp"
 #include "backend/cpu/piece.hpp"
+#include "base/fail.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
@@ -33,7 +34,8 @@ class Piece::Run {
         piece_.blueprint_.generic.kernel,
         [&](const ir::OneOf<ir::Write, ir::Reduce> auto&) { schedule_.splits ? reduce_in_parts() : run_boxes(true); },
         [&](const ir::Scan&) { schedule_.splits ? scan_in_parts() : run_boxes(false); },
-        [&](const ir::Scatter&) { scatter(); }, [&](const ir::Select& select) { pack(select); });
+        [&](const ir::Scatter&) { scatter(); }, [&](const ir::Select& select) { pack(select); },
+        [](const ir::Sort&) { internal_error("a sort is not run as one piece"); });
   }
 
  private:

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "backend/reference/interpreter.hpp"
+#include "backend/reference/order.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/queries.hpp"
 
@@ -28,7 +29,7 @@ ir::Exprs stored_values(ir::Graph& graph, const ir::Kernel& kernel) {
   ir::Exprs roots;
   match(
       kernel,
-      [&](const ir::OneOf<ir::Write, ir::Reduce, ir::Scan> auto& sink) {
+      [&](const ir::OneOf<ir::Write, ir::Reduce, ir::Scan, ir::Sort> auto& sink) {
         for (const ir::Assignment& assignment : sink.assignments)
           add_masked(graph, roots, assignment.mask, followed_by({assignment.value}, assignment.subscripts));
       },
@@ -43,6 +44,7 @@ ir::Exprs stored_values(ir::Graph& graph, const ir::Kernel& kernel) {
 ir::Exprs folded_term(const ir::Kernel& kernel) {
   return match(
       kernel, [](const ir::OneOf<ir::Reduce, ir::Scan> auto& sink) { return sink.term; },
+      [](const ir::Sort& sort) { return sort.keys; },
       [](const ir::OneOf<ir::Write, ir::Scatter, ir::Select> auto&) { return ir::Exprs(); });
 }
 
@@ -50,8 +52,13 @@ ir::Exprs monoid_part(const ir::Kernel& kernel, ir::Expr ir::Monoid::* part) {
   return sink_monoid(kernel) != nullptr ? ir::Exprs{sink_monoid(kernel)->*part} : ir::Exprs();
 }
 
+ir::Exprs comparator(const ir::Kernel& kernel) {
+  const auto* const sort = std::get_if<ir::Sort>(&kernel.sink);
+  return sort != nullptr && sort->less != nullptr ? ir::Exprs{sort->less} : ir::Exprs();
+}
+
 struct Routines {
-  Routine stored, term, identity, combine;
+  Routine stored, term, identity, combine, less;
 };
 
 class KernelRun {
@@ -63,6 +70,7 @@ class KernelRun {
         term_(routines.term, launch, [this] { poll(); }),
         identity_(routines.identity, launch, [this] { poll(); }),
         combine_(routines.combine, launch, [this] { poll(); }),
+        less_(routines.less, launch, [this] { poll(); }),
         point_(domain_.size()) {}
 
   void operator()(const ir::Write& write) {
@@ -122,6 +130,25 @@ class KernelRun {
     store(*select.count, {}, count);
   }
 
+  void operator()(const ir::Sort& sort) {
+    for_each_row(sort.folded, [&](TreeFold&) {
+      std::vector<Values> points, keys;
+      for_each_point(point_, domain_.last(sort.folded), [&] {
+        points.push_back(point_);
+        keys.push_back(term_(point_));
+      });
+      const std::vector<std::size_t> order = stable_order(points.size(), [&](std::size_t a, std::size_t b) {
+        if (sort.less == nullptr) return keys_ascend(sort.keys, keys[a], keys[b]);
+        return less_(point_, concatenated({{0}, keys[a], keys[b]})).front() != 0;
+      });
+      for (std::int64_t rank = 0; rank < sort.count; ++rank) {
+        const std::size_t chosen = order[static_cast<std::size_t>(sort.first + rank)];
+        point_ = points[chosen];
+        assign(sort.assignments, concatenated({{static_cast<ir::Bits>(rank)}, keys[chosen]}));
+      }
+    });
+  }
+
  private:
   Values evaluate(const Values& totals) { return stored_(point_, totals); }
 
@@ -159,7 +186,7 @@ class KernelRun {
 
   std::span<const std::int64_t> domain_;
   const Launch& launch_;
-  Interpreter stored_, term_, identity_, combine_;
+  Interpreter stored_, term_, identity_, combine_, less_;
   Values point_;
   std::uint64_t blocks_run_ = 0;
   double done_ = 0;
@@ -172,7 +199,7 @@ class InterpretedKernel final : public Executable {
         kernel_(kernel),
         routines_{Routine(stored_values(*graph_, kernel)), Routine(folded_term(kernel)),
                   Routine(monoid_part(kernel, &ir::Monoid::identity)),
-                  Routine(monoid_part(kernel, &ir::Monoid::combine))} {}
+                  Routine(monoid_part(kernel, &ir::Monoid::combine)), Routine(comparator(kernel))} {}
 
   void compile() override {}
   void run(const Launch& launch) const override { std::visit(KernelRun(kernel_, routines_, launch), kernel_.sink); }

@@ -7,6 +7,7 @@
 #include "ir/sinks/scan.hpp"
 #include "ir/sinks/scatter.hpp"
 #include "ir/sinks/select.hpp"
+#include "ir/sinks/sort.hpp"
 #include "ir/sinks/write.hpp"
 
 namespace ricci::ir {

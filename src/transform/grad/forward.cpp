@@ -46,7 +46,7 @@ class ForwardMode {
             has_tangent_by_terms(scatter) ? add_by_terms(out, kernel.domain, scatter) : add_tangents(out, scatter);
           },
           [&](ir::Scan& scan) { add_tangents(out, scan); },
-          [](ir::OneOf<ir::Reduce, ir::Select> auto&) { fail_sink(); });
+          [](ir::OneOf<ir::Reduce, ir::Select, ir::Sort> auto&) { fail_sink(); });
     }
     out.add(std::move(kernel));
   }

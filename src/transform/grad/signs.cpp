@@ -74,7 +74,7 @@ void Signs::note_writes(const ir::Kernel& kernel, std::map<std::uint32_t, Sign>&
           note(*scatter.targets[k], sign, scatter.term[k]);
         }
       },
-      [&](const ir::OneOf<ir::Reduce, ir::Scan, ir::Select> auto&) {
+      [&](const ir::OneOf<ir::Reduce, ir::Scan, ir::Select, ir::Sort> auto&) {
         for (const ir::Buffer* buffer : ir::buffers_written(kernel)) note(*buffer, Sign::unknown, nullptr);
       });
 }

@@ -15,7 +15,7 @@ std::vector<ir::Assignment> writes_of(const ir::Kernel& kernel) {
           writes.push_back({scatter.targets[k], scatter.subscripts, scatter.term[k], scatter.mask});
         return writes;
       },
-      [](const ir::OneOf<ir::Reduce, ir::Select> auto&) -> Writes { fail_sink(); });
+      [](const ir::OneOf<ir::Reduce, ir::Select, ir::Sort> auto&) -> Writes { fail_sink(); });
 }
 
 void enter_sink(const Builder& out, Masks& masks, const ir::Kernel& kernel, Exprs& values, Adjoints& adjoints) {
@@ -33,7 +33,7 @@ void enter_sink(const Builder& out, Masks& masks, const ir::Kernel& kernel, Expr
         values = std::move(step.state);
         adjoints = std::move(step.adjoints);
       },
-      [](const ir::OneOf<ir::Reduce, ir::Select> auto&) { fail_sink(); });
+      [](const ir::OneOf<ir::Reduce, ir::Select, ir::Sort> auto&) { fail_sink(); });
 }
 
 }  // namespace ricci::transform::grad

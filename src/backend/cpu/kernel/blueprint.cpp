@@ -1,6 +1,7 @@
 #include "backend/cpu/kernel/blueprint.hpp"
 
 #include "backend/cpu/kernel/frame.hpp"
+#include "base/fail.hpp"
 
 namespace ricci::backend::cpu {
 
@@ -34,7 +35,8 @@ std::string generate(const Blueprint& blueprint, const Isa& isa) {
       [&](const ir::OneOf<ir::Write, ir::Reduce> auto&) { add_tile_entries(code, blueprint); },
       [&](const ir::Scatter&) { add_scatter_entries(code, blueprint); },
       [&](const ir::Scan&) { add_scan_entries(code, blueprint); },
-      [&](const ir::Select&) { add_select_entries(code, blueprint); });
+      [&](const ir::Select&) { add_select_entries(code, blueprint); },
+      [](const ir::Sort&) { internal_error("a sort is not run as one piece"); });
   if (blueprint.schedule.keeps_state) add_state_entries(code, blueprint);
   return code.text(entry_names);
 }

@@ -190,7 +190,9 @@ LoopBody::LoopBody(const Blueprint& blueprint) : first_folded(blueprint.schedule
         fold_term(scan.term);
         return false;
       },
-      [](ir::OneOf<ir::Scatter, ir::Select> auto&) -> bool { internal_error("this sink has loops of its own"); });
+      [](ir::OneOf<ir::Scatter, ir::Select, ir::Sort> auto&) -> bool {
+        internal_error("this sink has loops of its own");
+      });
   if (!assigns) return;
   for (ir::Assignment& each : *ir::assignments(kernel)) {
     const bool once = blueprint.schedule.fuses_rows && schedule::is_row_result(each, column);

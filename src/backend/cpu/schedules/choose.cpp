@@ -179,7 +179,8 @@ void tune_sink(Draft& draft) {
       model.kernel, [&](const ir::Write&) { tune_write(draft); },
       [&](const ir::Reduce& reduce) { tune_reduce(draft, reduce); },
       [&](const ir::Scatter&) { settle_for("scatter", draft, tune_scatter); },
-      [&](const ir::Scan&) { settle_for("scan", draft, tune_scan); }, [](const ir::Select&) {});
+      [&](const ir::Scan&) { settle_for("scan", draft, tune_scan); },
+      [](const ir::OneOf<ir::Select, ir::Sort> auto&) {});
   if (!draft.folded.empty()) {
     // Each copy of a long finaliser would take as long to compile as the rest.
     const int copies = schedule.rows * schedule.vectors;

@@ -127,7 +127,7 @@ double vectors_per_point(std::int64_t extent, int lanes) {
 bool runs_in_tiles(const ir::Kernel& kernel) {
   return match(
       kernel, [](const ir::OneOf<ir::Write, ir::Reduce> auto&) { return true; },
-      [](const ir::OneOf<ir::Scatter, ir::Scan, ir::Select> auto&) { return false; });
+      [](const ir::OneOf<ir::Scatter, ir::Scan, ir::Select, ir::Sort> auto&) { return false; });
 }
 
 CostModel::CostModel(const ir::Kernel& kernel, const Isa& isa)
@@ -175,7 +175,7 @@ bool CostModel::keeps_order() const {
   return match(
       kernel, [](const ir::Write&) { return false; },
       [](const ir::OneOf<ir::Reduce, ir::Scatter> auto& sink) { return !sink.monoid.traits.commutative; },
-      [](const ir::OneOf<ir::Scan, ir::Select> auto&) { return true; });
+      [](const ir::OneOf<ir::Scan, ir::Select, ir::Sort> auto&) { return true; });
 }
 
 bool CostModel::is_dense(const Use& use) const {

@@ -123,7 +123,7 @@ void prepare_for_scheduling(schedule::Nest& nest) {
     folded = 1;
   };
   match(
-      kernel, [](ir::OneOf<ir::Write, ir::Scatter, ir::Select> auto&) {},
+      kernel, [](ir::OneOf<ir::Write, ir::Scatter, ir::Select, ir::Sort> auto&) {},
       [&](ir::Scan& scan) { give_a_folded_axis(scan.folded); },
       [&](ir::Reduce& reduce) {
         if (ir::volume(kernel.domain) > 0 && has_narrow_position(reduce.monoid.traits, reduce.term))

@@ -16,7 +16,8 @@ enum Sinks : std::uint8_t {
   reduces_with_side_outputs = 4,
   scans = 8,
   selects = 16,
-  scatters = 32
+  scatters = 32,
+  sorts = 64
 };
 
 Sinks sink_of(const ir::Kernel& kernel) {
@@ -24,7 +25,7 @@ Sinks sink_of(const ir::Kernel& kernel) {
       kernel, [](const ir::Write&) { return writes; },
       [](const ir::Reduce& sink) { return sink.side_outputs.empty() ? reduces : reduces_with_side_outputs; },
       [](const ir::Scan&) { return scans; }, [](const ir::Select&) { return selects; },
-      [](const ir::Scatter&) { return scatters; });
+      [](const ir::Scatter&) { return scatters; }, [](const ir::Sort&) { return sorts; });
 }
 
 // Gates save the time to match a kernel that a schedule would not speed up. A forced schedule passes them all.

@@ -34,7 +34,7 @@ void guard_masked(Graph& graph, Kernel& kernel) {
         guard(graph, scatter.mask, {scatter.term});
       },
       [&](Select& select) { guard(graph, select.mask, {select.values}); },
-      [&](OneOf<Write, Reduce, Scan> auto& sink) {
+      [&](OneOf<Write, Reduce, Scan, Sort> auto& sink) {
         for (Assignment& each : sink.assignments) guard(graph, each.mask, {each.subscripts, {&each.value, 1}});
       });
 }
@@ -77,7 +77,7 @@ Problem::Problem(const Program& source, const Kernel& original, const Chip& targ
   largest_constant = schedule::worthwhile_constant(kernel);
   const bool may_share_folds = match(
       kernel, [](const Write&) { return true; },
-      [](const OneOf<Reduce, Scan, Scatter, Select> auto&) { return false; });
+      [](const OneOf<Reduce, Scan, Scatter, Select, Sort> auto&) { return false; });
   if (!may_share_folds) kernel = without_short_folds(*this);
   guard_masked(graph, kernel);
   find_axes_and_accesses();

@@ -72,7 +72,7 @@ Kernel unroll_other_axes(const Problem& problem, const Axes& outer) {
         term = &scan.term;
         assigns_at_every_step = true;
       },
-      [](const OneOf<Scatter, Select> auto&) { internal_error("a scatter or a selection cannot be unrolled"); });
+      [](const OneOf<Scatter, Select, Sort> auto&) { internal_error("this sink cannot be unrolled"); });
   const Monoid* const monoid = sink_monoid(problem.kernel);
   const Axes inner = axes_in(problem.kept, ~mask_of(outer));
   std::vector<std::int64_t> domain;
