@@ -69,12 +69,10 @@ void Splitter::run() {
   }
 
   for (std::size_t first = 0, end = 0; first < kernels.size(); first = end) {
-    const ir::Loop* loop = program_.loop_around(first);
-    end = loop != nullptr ? loop->last : first + 1;
-    if (loop == nullptr) run_kernel(kernels[first]);
-    for (std::int64_t step = 0; loop != nullptr && step < loop->count; ++step) {
-      for (std::size_t k = first; k < end; ++k) run_step(kernels[k], step);
-    }
+    const std::vector<const ir::Loop*> loops = program_.loops_around(first);
+    end = loops.empty() ? first + 1 : loops[0]->last;
+    std::vector<std::int64_t> steps;
+    loops.empty() ? run_kernel(kernels[first]) : run_loop(*loops[0], steps);
     store_.drop_slots(slots);
     for (std::size_t slot = 0; slot < slots; ++slot) {
       if (last_use[slot] < end && program_.slots[slot].role == ir::Slot::Role::temporary) store_.release(slot);
@@ -85,7 +83,19 @@ void Splitter::run() {
   }
 }
 
-void Splitter::run_step(ir::Kernel kernel, std::int64_t step) {
+void Splitter::run_loop(const ir::Loop& loop, std::vector<std::int64_t>& steps) {
+  for (steps.push_back(0); steps.back() < loop.count; ++steps.back()) {
+    for (std::size_t k = loop.first; k < loop.last;) {
+      const std::vector<const ir::Loop*> loops = program_.loops_around(k);
+      const ir::Loop* const inner = loops.size() > steps.size() ? loops[steps.size()] : nullptr;
+      inner != nullptr ? run_loop(*inner, steps) : run_step(program_.kernels[k], steps);
+      k = inner != nullptr ? inner->last : k + 1;
+    }
+  }
+  steps.pop_back();
+}
+
+void Splitter::run_step(ir::Kernel kernel, std::span<const std::int64_t> steps) {
   for (const ir::Assignment& write : writes_of(kernel)) {
     if (!store_.is_split(write.buffer->slot)) continue;
     const std::size_t axis = *store_.at(write.buffer->slot).axis();
@@ -95,8 +105,9 @@ void Splitter::run_step(ir::Kernel kernel, std::int64_t step) {
          "split axis, so each rank would wait for the one before; split another axis",
          axis);
   }
-  ir::rewrite(graph_, kernel,
-              [&](Expr node, ir::ExprSpan) { return node->op == Op::step ? graph_.size(step) : nullptr; });
+  ir::rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan) {
+    return node->op == Op::step ? graph_.size(steps[node->position]) : nullptr;
+  });
   const std::size_t slots = program_.slots.size();
   run_kernel(std::move(kernel));
   store_.drop_slots(slots);

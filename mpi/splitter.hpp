@@ -34,7 +34,9 @@ class Splitter {
   using IndexTest = FunctionRef<bool(ir::Expr)>;
 
   // splitter.cpp: the program's order, and how a kernel is cut into pieces.
-  void run_step(ir::Kernel kernel, std::int64_t step);
+  /// `steps` has the counts of the loops around it.
+  void run_loop(const ir::Loop& loop, std::vector<std::int64_t>& steps);
+  void run_step(ir::Kernel kernel, std::span<const std::int64_t> steps);
   void run_kernel(ir::Kernel kernel);
   std::optional<Split> choose(const ir::Exprs& loads, IndexTest allowed) const;
   std::int64_t slight_size(const ir::Kernel& kernel) const;

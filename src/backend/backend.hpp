@@ -31,8 +31,8 @@ struct Numerics {
 struct Launch {
   std::byte* const* slots = nullptr;  // each slot's first element
   const ir::Bits* scalars = nullptr;
-  std::int64_t step = 0;
-  Status* status = nullptr;  // as the device addresses it; null if the program has no checks
+  const std::int64_t* step = nullptr;  // the count of each Loop around the kernel, from the outermost
+  Status* status = nullptr;            // as the device addresses it; null if the program has no checks
   const Options* options = nullptr;
   /// Null, or to be called on this thread with the fraction of a long kernel that is done. It may throw.
   const FunctionRef<void(double)>* progress = nullptr;
@@ -92,6 +92,12 @@ class Backend {
   /// `compile`. The result must not refer to `program`, but may share its graph.
   virtual std::unique_ptr<Executable> prepare(const ir::Program& program, const ir::Kernel& kernel, Device device,
                                               const Numerics& numerics) = 0;
+
+  /// The same for all the steps of one of the program's loops. Null if its kernels are better launched in turn.
+  virtual std::unique_ptr<Executable> prepare_loop(const ir::Program& /*program*/, const ir::Loop& /*loop*/,
+                                                   Device /*device*/, const Numerics& /*numerics*/) {
+    return nullptr;
+  }
 
   /// Runs `launch_all`, then waits and throws as far as the options and the storages demand. The default suits a back
   /// end whose launches finish before they return.

@@ -78,8 +78,8 @@ Expr Graph::size(std::int64_t value, Type type) {
 
 Expr Graph::argument(Type type, std::size_t position) { return intern(bound_leaf(Op::argument, type, 0, position)); }
 
-Expr Graph::step(std::int64_t count) {
-  Node node = blank(Op::step, Type::int64);
+Expr Graph::step(std::int64_t count, std::size_t depth) {
+  Node node = bound_leaf(Op::step, Type::int64, 0, depth);
   node.bits = static_cast<Bits>(count);
   return intern(node);
 }

@@ -26,7 +26,8 @@ class Graph {
   /// An extent, stride, origin or the like: see Node::incidental.
   Expr size(std::int64_t value, Type type = Type::int64);
   Expr argument(Type type, std::size_t position);
-  Expr step(std::int64_t count);
+  /// `depth` is 0 for the outermost Loop around the kernel, and becomes the node's `position`.
+  Expr step(std::int64_t count, std::size_t depth = 0);
   Expr index(unsigned level, std::size_t position, std::int64_t extent, Type type = Type::int64);
   /// Every index of a binder with these extents.
   Exprs indices(unsigned level, std::span<const std::int64_t> extents);

@@ -82,8 +82,24 @@ bool Program::may_overlap(std::uint32_t a, std::uint32_t b) const {
 }
 
 const Loop* Program::loop_around(std::size_t kernel) const {
-  const auto found = std::ranges::upper_bound(loops, kernel, {}, &Loop::last);
-  return found != loops.end() && found->first <= kernel ? &*found : nullptr;
+  for (auto loop = std::ranges::upper_bound(loops, kernel, {}, &Loop::first); loop != loops.begin();) {
+    if (kernel < (--loop)->last) return &*loop;
+  }
+  return nullptr;
+}
+
+std::vector<const Loop*> Program::loops_around(std::size_t kernel) const {
+  std::vector<const Loop*> found;
+  for (const Loop& loop : loops) {
+    if (loop.first <= kernel && kernel < loop.last) found.push_back(&loop);
+  }
+  return found;
+}
+
+std::int64_t Program::runs_of(std::size_t kernel) const {
+  std::vector<std::int64_t> counts;
+  for (const Loop* loop : loops_around(kernel)) counts.push_back(loop->count);
+  return volume(counts);
 }
 
 std::int64_t volume(std::span<const std::int64_t> extents) {

@@ -134,11 +134,15 @@ decltype(auto) match(KernelType& kernel, Cases... cases) {
   return std::visit(SinkCases<Cases...>{cases...}, kernel.sink);
 }
 
-/// Kernels `first` up to `last` run `count` times over, seeing the count as Op::step. Loops do not nest.
+/// Kernels `first` up to `last` run `count` times over, seeing the count as Op::step. Loops may nest. A program lists
+/// them by their first kernels, each before those inside it.
 struct Loop {
   std::size_t first = 0, last = 0;
   std::int64_t count = 0;
 };
+
+/// The notation nests half as deep, which leaves room for the loops that passes add.
+inline constexpr std::size_t deepest_loop = 64;
 
 /// One block of memory. An input is an array of the caller's, which may be written. The rest are allocated by each run.
 struct Slot {
@@ -188,8 +192,12 @@ struct Program {
   const Buffer* buffer(std::uint32_t slot, int part = 0) const;
 
   bool may_overlap(std::uint32_t a, std::uint32_t b) const;
-  /// Null if the kernel runs once.
+  /// The innermost, or null if the kernel runs once.
   const Loop* loop_around(std::size_t kernel) const;
+  /// The outermost comes first.
+  std::vector<const Loop*> loops_around(std::size_t kernel) const;
+  /// How often a kernel runs, held to the greatest int64.
+  std::int64_t runs_of(std::size_t kernel) const;
 };
 
 /// Every expression that a kernel holds, by reference, so that it can be replaced. Nulls are left out.

@@ -106,6 +106,7 @@ void verify(const Program& program) {
   for (const Loop& loop : program.loops) {
     require_rule(loop.first <= loop.last && loop.last <= program.kernels.size(), "a loop spans kernels");
   }
+  require_rule(std::ranges::is_sorted(program.loops, {}, &Loop::first), "loops are listed in order");
 }
 
 }  // namespace ricci::ir

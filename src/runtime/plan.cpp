@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "array/access.hpp"
 #include "base/debug.hpp"
@@ -25,6 +26,9 @@ namespace {
 
 using detail::ArrayAccess;
 using Role = ir::Slot::Role;
+
+// Steps that are too short to report for themselves still add up.
+constexpr std::int64_t steps_between_reports = 128;
 
 std::vector<const ir::Buffer*> buffers_used(const ir::Kernel& kernel) {
   std::vector<const ir::Buffer*> used = buffers_read(kernel);
@@ -57,7 +61,7 @@ struct Lifetime {
 std::vector<Lifetime> slot_lifetimes(const ir::Program& program) {
   std::vector<Lifetime> lifetimes(program.slots.size());
   for (std::size_t k = 0; k < program.kernels.size(); ++k) {
-    const ir::Loop* loop = program.loop_around(k);
+    const ir::Loop* loop = program.loop_around(k) != nullptr ? program.loops_around(k).front() : nullptr;
     for (const ir::Buffer* buffer : buffers_used(program.kernels[k])) {
       Lifetime& lifetime = lifetimes[buffer->slot];
       lifetime.first = std::min(lifetime.first, loop != nullptr ? loop->first : k);
@@ -83,17 +87,11 @@ Plan::Plan(ir::Program program, Device device, const Options& options, bool all_
   }
   for (const ir::Kernel& kernel : program_.kernels) {
     require_feasible(kernel);
-    if (debug::wants(debug::Topic::schedules)) {
-      debug::print(debug::Topic::schedules,
-                   fmt::format("kernel {} on {}: {} over {}", executables_.size() + 1, to_string(device),
-                               sink_name(kernel), to_string(Shape(kernel.domain))));
-    }
-    const debug::Timer timer("scheduling");
-    executables_.push_back(backend_.prepare(program_, kernel, device, {options.deterministic, options.precision}));
     if (!checks_ && transform::contains(kernel, ir::Op::check)) {
       checks_ = std::make_shared<const std::vector<ir::CheckSite>>(program_.checks);
     }
   }
+  prepare_commands({options.deterministic, options.precision});
   place_slots(argument_count);
   if (!all_or_nothing) return;
   if (const std::vector<std::uint32_t> slots = transform::inputs_at_risk(program_); !slots.empty())
@@ -101,6 +99,33 @@ Plan::Plan(ir::Program program, Device device, const Options& options, bool all_
 }
 
 Plan::~Plan() = default;
+
+void Plan::prepare_commands(const backend::Numerics& numerics) {
+  const auto prepare = [&](std::string_view what, FunctionRef<std::unique_ptr<backend::Executable>()> make) {
+    if (debug::wants(debug::Topic::schedules))
+      debug::print(debug::Topic::schedules,
+                   fmt::format("kernel {} on {}: {}", executables_ + 1, to_string(device_), what));
+    const debug::Timer timer("scheduling");
+    std::unique_ptr<backend::Executable> executable = make();
+    executables_ += executable ? 1 : 0;
+    return executable;
+  };
+  auto loop = program_.loops.begin();
+  for (std::size_t k = 0; k < program_.kernels.size(); k = commands_.back().executable ? commands_.back().last : k) {
+    while (loop != program_.loops.end() && loop->first < k) ++loop;
+    if (loop != program_.loops.end() && loop->first == k) {
+      commands_.push_back({k, loop->last, loop->count, prepare(fmt::format("a loop of {} steps", loop->count), [&] {
+                             return backend_.prepare_loop(program_, *loop, device_, numerics);
+                           })});
+      ++loop;
+    } else {
+      const ir::Kernel& kernel = program_.kernels[k];
+      const std::string what = fmt::format("{} over {}", sink_name(kernel), to_string(Shape(kernel.domain)));
+      commands_.push_back(
+          {k, k + 1, 0, prepare(what, [&] { return backend_.prepare(program_, kernel, device_, numerics); })});
+    }
+  }
+}
 
 // Temporaries whose lifetimes do not meet share a block. Empty slots get one too, for subscript 0 to fall in.
 void Plan::place_slots(std::size_t argument_count) {
@@ -140,9 +165,10 @@ void Plan::compile() const {
   const std::lock_guard lock(compile_mutex_);
   if (compiled_.load(std::memory_order_relaxed)) return;
   if (guard_) guard_->compile();
-  for (const auto& executable : executables_) {
+  for (const Command& command : commands_) {
+    if (!command.executable) continue;
     const debug::Timer timer("compiling");
-    executable->compile();
+    command.executable->compile();
   }
   compiled_.store(true, std::memory_order_release);
 }
@@ -180,7 +206,7 @@ void Plan::submit(const Operands& operands, const Options& options, std::span<co
       storages[storage_count++] = &ArrayAccess::storage(array);
     }
   }
-  if (executables_.empty()) return;
+  if (commands_.empty()) return;
 
   // Functions' bodies may have added scalars and checks after the caller's.
   Scratch<ir::Bits, 12> scalars(program_.scalars.size());
@@ -194,7 +220,7 @@ void Plan::submit(const Operands& operands, const Options& options, std::span<co
     checks = std::make_shared<const std::vector<ir::CheckSite>>(std::move(sites));
   }
   const auto launch = [&](backend::Status* status) {
-    launch_all({addresses.span().data(), scalars.span().data(), 0, status, &options});
+    launch_all({addresses.span().data(), scalars.span().data(), nullptr, status, &options});
   };
   backend_.submit({device_, options, storages.span().first(storage_count), checks ? &checks : nullptr, launch});
 }
@@ -207,16 +233,29 @@ void Plan::launch_all(backend::Launch launch) const {
   const FunctionRef<void(double)> progress = report;
   if (listener) launch.progress = &progress;
 
-  for (std::size_t first = 0; first < executables_.size();) {
-    const ir::Loop* loop = program_.loops.empty() ? nullptr : program_.loop_around(first);
-    const auto [_, last, count] = loop != nullptr ? *loop : ir::Loop{first, first + 1, 1};
-    if (listener) share = 1 / (static_cast<double>(executables_.size()) * static_cast<double>(count));
-    for (launch.step = 0; launch.step < count; ++launch.step) {
-      for (std::size_t k = first; k < last; ++k, done += share) executables_[k]->run(launch);
-      if (listener && launch.step % 1024 == 1023) report(0);
+  std::array<std::int64_t, ir::deepest_loop> steps;
+  launch.step = steps.data();
+  std::int64_t trips = 0;
+  // Runs the commands from `next` on whose kernels lie before `end`, `runs` times in all, and gives the one after them.
+  const auto run = [&](const auto& self, std::size_t next, std::size_t end, std::size_t depth,
+                       double runs) -> std::size_t {
+    while (next < commands_.size() && commands_[next].first < end) {
+      const Command& command = commands_[next++];
+      if (command.executable) {
+        if (listener) share = 1 / (static_cast<double>(executables_) * runs);
+        command.executable->run(launch);
+        done += share;
+        continue;
+      }
+      const std::size_t body = next;
+      for (steps.at(depth) = 0; steps[depth] < command.count; ++steps[depth]) {
+        next = self(self, body, command.last, depth + 1, runs * static_cast<double>(command.count));
+        if (listener && ++trips % steps_between_reports == 0) report(0);
+      }
     }
-    first = last;
-  }
+    return next;
+  };
+  run(run, 0, program_.kernels.size(), 0, 1);
 }
 
 Explanation Plan::explain(Listings listings) const {
@@ -225,17 +264,31 @@ Explanation Plan::explain(Listings listings) const {
   ir::Program program = program_;
   ir::attribute_added_kernels(program);
   std::size_t most_scratch = 0;
-  for (std::size_t k = 0; k < executables_.size(); ++k) {
-    const ir::Kernel& kernel = program.kernels[k];
-    const backend::Executable& executable = *executables_[k];
+  std::vector<const Command*> loops;
+  for (const Command& command : commands_) {
+    std::erase_if(loops, [&](const Command* loop) { return loop->last <= command.first; });
+    if (!command.executable) {
+      loops.push_back(&command);
+      continue;
+    }
+    const backend::Executable& executable = *command.executable;
     Explanation::KernelSummary& summary = explanation.kernels.emplace_back();
-    for (const std::uint32_t statement : kernel.statements)
-      summary.statements.push_back(program.statements.at(statement));
+    for (const Command* loop : loops) summary.runs = ir::volume(std::array{summary.runs, loop->count});
+    std::set<std::uint32_t> statements;
+    std::set<const ir::Buffer*> buffers;
+    for (std::size_t k = command.first; k < command.last; ++k) {
+      const ir::Kernel& kernel = program.kernels[k];
+      statements.insert(kernel.statements.begin(), kernel.statements.end());
+      summary.operations +=
+          ir::operations(kernel) * static_cast<double>(program.runs_of(k)) / static_cast<double>(summary.runs);
+      for (const ir::Buffer* buffer : buffers_used(kernel)) buffers.insert(buffer);
+    }
+    for (const std::uint32_t statement : statements) summary.statements.push_back(program.statements.at(statement));
+    for (const ir::Buffer* buffer : buffers)
+      summary.bytes += static_cast<double>(ir::volume(buffer->shape)) * static_cast<double>(size_of(buffer->type));
+    if (command.count == 0) summary.bytes = ir::bytes_touched(program.kernels[command.first]);
     summary.schedule = executable.schedule();
     summary.notes = executable.notes();
-    summary.bytes = ir::bytes_touched(kernel);
-    summary.operations = ir::operations(kernel);
-    if (const ir::Loop* loop = program.loop_around(k)) summary.runs = loop->count;
     if (listings.code) summary.code = executable.code();
     const std::int64_t launches =
         ir::volume(std::array{summary.runs, static_cast<std::int64_t>(executable.launches())});

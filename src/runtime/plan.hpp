@@ -32,6 +32,15 @@ class Plan {
     std::size_t position = 0;
   };
 
+  /// The program's kernels `first` up to `last`. Without an executable it is a loop, which the commands for those
+  /// kernels follow.
+  struct Command {
+    std::size_t first, last;
+    std::int64_t count;  // of steps; 0 for a single kernel
+    std::unique_ptr<backend::Executable> executable;
+  };
+
+  void prepare_commands(const backend::Numerics& numerics);
   void place_slots(std::size_t argument_count);
   void submit(const Operands& operands, const Options& options, std::span<const Array> outputs) const;
   void launch_all(backend::Launch launch) const;
@@ -40,7 +49,8 @@ class Plan {
   Device device_;
   backend::Backend& backend_;
   Overrides overrides_;  // held, so that no other table takes the address by which this plan is found
-  std::vector<std::unique_ptr<backend::Executable>> executables_;
+  std::vector<Command> commands_;
+  std::size_t executables_ = 0;
   std::vector<Placement> placements_;
   std::vector<std::size_t> block_bytes_;
   std::shared_ptr<const std::vector<ir::CheckSite>> checks_;  // null if no kernel can fail

@@ -25,7 +25,7 @@ class Generaliser {
     switch (node->op) {
       case Op::constant: return node->incidental ? number(node->type, node->bits) : graph_.intern(copy);
       case Op::argument: return argument({Source::scalar, node->type, node->position});
-      case Op::step: return argument({Source::step, node->type, 0});
+      case Op::step: return argument({Source::step, node->type, node->position});
       case Op::index:
       case Op::check: copy.bits = node->integer() > largest_ ? 0 : node->bits; break;
       case Op::load:
@@ -83,11 +83,14 @@ Digest key_of(const Generic& generic) {
 
 }  // namespace
 
-void Generic::pack(std::byte* const* slots, const ir::Bits* scalars, std::int64_t step, std::uint64_t* out) const {
+void Generic::pack(std::byte* const* slots, const ir::Bits* scalars, const std::int64_t* step,
+                   std::uint64_t* out) const {
   for (const Pointer& pointer : pointers)
     *out++ = reinterpret_cast<std::uintptr_t>(slots[pointer.slot] + pointer.byte_offset);
   for (const auto& [source, type, value] : arguments) {
-    *out++ = source == Source::fixed ? value : source == Source::scalar ? scalars[value] : static_cast<ir::Bits>(step);
+    *out++ = source == Source::fixed    ? value
+             : source == Source::scalar ? scalars[value]
+                                        : static_cast<ir::Bits>(step[value]);
   }
 }
 

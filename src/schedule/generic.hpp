@@ -17,7 +17,7 @@ struct Generic {
     enum class Source : std::uint8_t { fixed, scalar, step };
     Source source;
     ir::Type type;
-    ir::Bits value;  // itself if fixed; else the number of the program's scalar
+    ir::Bits value;  // itself if fixed; else the number of the program's scalar, or a Loop's depth
   };
 
   std::shared_ptr<ir::Graph> graph;
@@ -38,7 +38,7 @@ struct Generic {
 
   std::size_t words() const { return pointers.size() + arguments.size(); }
   /// Fills `words()` words for one launch: the pointers, then the arguments.
-  void pack(std::byte* const* slots, const ir::Bits* scalars, std::int64_t step, std::uint64_t* out) const;
+  void pack(std::byte* const* slots, const ir::Bits* scalars, const std::int64_t* step, std::uint64_t* out) const;
 };
 
 /// The greatest extent, stride or offset that is worth compiling in. It is 1 unless the nest has much work, so that

@@ -69,8 +69,11 @@ void remove_dead_kernels(ir::Program& program, bool trusts_later_checks) {
   for (std::size_t k = live.size(); k-- > 0;) {
     ir::Kernel& kernel = program.kernels[k];
     const ir::Loop* loop = program.loop_around(k);
-    if (loop != nullptr && k + 1 == loop->last && loop->count > 0) note_what_steps_need(program, *loop, needed);
-    if (!has_effect(kernel) || (loop != nullptr && loop->count <= 0)) continue;
+    if (loop != nullptr && k + 1 == loop->last) {
+      const ir::Loop& outermost = *program.loops_around(k).front();
+      if (k + 1 == outermost.last && outermost.count > 0) note_what_steps_need(program, outermost, needed);
+    }
+    if (!has_effect(kernel) || (loop != nullptr && program.runs_of(k) == 0)) continue;
     const ir::Exprs checking =
         postorder(roots(std::as_const(kernel)), [](Expr node) { return node->contains(Op::check); });
     live[k] = std::ranges::any_of(buffers_written(kernel), [&](const ir::Buffer* b) { return needed[b->slot]; }) ||

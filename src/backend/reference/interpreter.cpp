@@ -63,7 +63,7 @@ Bits Interpreter::scalar(const ir::Statement& statement) {
   switch (node.op) {
     case Op::constant: return node.bits;
     case Op::argument: return ir::normalise(launch_.scalars[node.position], node.type);
-    case Op::step: return static_cast<Bits>(launch_.step);
+    case Op::step: return static_cast<Bits>(launch_.step[node.position]);
     case Op::index: return indices_[node.position];
     case Op::parameter: return (node.level == 0 ? totals_ : states_)[node.position];
     case Op::prim: return ir::evaluate(node.prim, node.operands[0]->type, operand(0), operand(1), operand(2));

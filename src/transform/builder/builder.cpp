@@ -1,35 +1,56 @@
 #include "transform/builder/builder.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::transform::builder {
 
+std::size_t end_of_nest(std::span<const Run> runs, std::size_t first) {
+  const auto name = [&](std::size_t k) { return runs[k].steps ? runs[k].steps->names[0] : 0; };
+  std::size_t end = first + 1;
+  while (end < runs.size() && name(first) != 0 && name(end) == name(first)) ++end;
+  return end;
+}
+
 std::vector<Run> take_runs(ir::Program& program) {
   std::vector<Run> runs;
-  std::size_t next = 0;
-  const auto take_until = [&](std::size_t end, std::optional<std::int64_t> steps) {
-    runs.push_back({{}, steps});
-    for (; next < end; ++next) runs.back().kernels.push_back(std::move(program.kernels[next]));
-    if (steps && *steps <= 0) runs.pop_back();
-  };
-  for (const ir::Loop& loop : program.loops) {
-    take_until(loop.first, std::nullopt);
-    take_until(loop.last, loop.count);
+  const ir::Loop* current = nullptr;
+  for (std::size_t k = 0; k < program.kernels.size(); ++k) {
+    const ir::Loop* const loop = program.loop_around(k);
+    if (loop != nullptr && program.runs_of(k) == 0) continue;
+    if (std::exchange(current, loop) != loop || runs.empty()) {
+      Steps steps;
+      for (const ir::Loop* around : program.loops_around(k)) {
+        steps.counts.push_back(around->count);
+        steps.names.push_back(around - program.loops.data() + 1);
+      }
+      runs.push_back({{}, loop != nullptr ? std::optional(steps) : std::nullopt});
+    }
+    runs.back().kernels.push_back(std::move(program.kernels[k]));
   }
-  take_until(program.kernels.size(), std::nullopt);
   program.kernels.clear();
   program.loops.clear();
   return runs;
 }
 
 void put_runs(ir::Program& program, std::vector<Run> runs) {
+  std::vector<std::pair<std::int64_t, std::size_t>> open;  // a loop's name, and its place among the program's
   for (Run& run : runs) {
-    const std::size_t first = program.kernels.size();
-    std::move(run.kernels.begin(), run.kernels.end(), std::back_inserter(program.kernels));
-    if (run.steps && !run.kernels.empty()) program.loops.push_back({first, program.kernels.size(), *run.steps});
+    if (run.kernels.empty()) continue;
+    const Steps steps = run.steps.value_or(Steps());
+    std::size_t depth = 0;
+    while (depth < std::min(open.size(), steps.names.size()) && steps.names[depth] != 0 &&
+           steps.names[depth] == open[depth].first)
+      ++depth;
+    for (open.resize(depth); depth < steps.names.size(); ++depth) {
+      open.emplace_back(steps.names[depth], program.loops.size());
+      program.loops.push_back({program.kernels.size(), 0, steps.counts[depth]});
+    }
+    std::ranges::move(run.kernels, std::back_inserter(program.kernels));
+    for (const auto& [name, loop] : open) program.loops[loop].last = program.kernels.size();
   }
 }
 

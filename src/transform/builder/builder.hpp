@@ -12,11 +12,25 @@ using ir::Exprs;
 using ir::ExprSpan;
 using Extents = std::vector<std::int64_t>;
 
-/// Kernels that run once, or as a Loop.
+/// The loops around some kernels, from the outermost.
+struct Steps {
+  Steps() = default;
+  /// A loop of their own.
+  Steps(std::int64_t count) : counts{count}, names{0} {}
+
+  Extents counts;
+  /// Neighbouring runs lie in the same loop if they have the same name for it, other than 0.
+  std::vector<std::int64_t> names;
+};
+
+/// Kernels that run once, or lie side by side in a Loop.
 struct Run {
   std::vector<ir::Kernel> kernels{};
-  std::optional<std::int64_t> steps{};
+  std::optional<Steps> steps{};
 };
+
+/// Where the runs end that share the outermost loop of `runs[first]`. A run in no loop stands alone.
+std::size_t end_of_nest(std::span<const Run> runs, std::size_t first);
 
 /// Takes the program's kernels and loops away.
 std::vector<Run> take_runs(ir::Program& program);

@@ -119,8 +119,8 @@ class Inliner {
     for (const std::size_t consumer : consumers) {
       const ir::Kernel& into = program_.kernels[consumer];
       std::optional<Use> use = can_move(producer, consumer) ? use_of(from, into) : std::nullopt;
-      const ir::Loop* const loop = program_.loop_around(consumer);
-      if (use && loop != program_.loop_around(producer)) use->reads *= static_cast<double>(loop->count);
+      if (use && program_.loop_around(consumer) != program_.loop_around(producer))
+        use->reads *= static_cast<double>(program_.runs_of(consumer));
       std::optional<ir::Kernel> better = use ? fused_if_better(from, into, *use) : std::nullopt;
       if (!better) return false;
       better->statements.insert(from.statements.begin(), from.statements.end());
@@ -162,7 +162,7 @@ class Inliner {
         (from != into && (from != nullptr || contains(moved, Op::fold) || contains(moved, Op::check)))) {
       return false;
     }
-    const std::size_t last_read = from == into ? consumer : into->last;
+    const std::size_t last_read = from == into ? consumer : program_.loops_around(consumer).front()->last;
     return std::ranges::none_of(buffers_read(moved), [&](const ir::Buffer* buffer) {
       const auto writer = writers_[buffer->slot].upper_bound(producer);
       return writer != writers_[buffer->slot].end() && *writer < last_read;

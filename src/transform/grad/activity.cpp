@@ -15,19 +15,24 @@ Activity::Activity(const std::vector<Run>& runs, std::span<const Variable> varia
     scalars_.insert(scalars_.end(), variable.scalars.begin(), variable.scalars.end());
   }
   std::size_t first = 0;
-  for (const Run& run : runs) {
+  for (std::size_t run = 0; run < runs.size();) {
+    const bool loops = runs[run].steps.has_value();
+    std::vector<const ir::Kernel*> kernels;
+    for (const std::size_t end = end_of_nest(runs, run); run < end; ++run) {
+      for (const ir::Kernel& kernel : runs[run].kernels) kernels.push_back(&kernel);
+    }
     // What one step of a loop writes, every kernel of the next finds.
     for (bool again = true; std::exchange(again, false);) {
-      for (std::size_t k = 0; k < run.kernels.size(); ++k) {
-        if (!reads_active(run.kernels[k], first + k)) continue;
-        for (const ir::Buffer* buffer : ir::buffers_written(run.kernels[k])) {
+      for (std::size_t k = 0; k < kernels.size(); ++k) {
+        if (!reads_active(*kernels[k], first + k)) continue;
+        for (const ir::Buffer* buffer : ir::buffers_written(*kernels[k])) {
           const bool is_new = ir::is_float(buffer->type) && !fixed.contains(buffer->slot) &&
-                              since_.try_emplace(buffer->slot, run.steps ? first : first + k + 1).second;
-          again = again || (is_new && run.steps);
+                              since_.try_emplace(buffer->slot, loops ? first : first + k + 1).second;
+          again = again || (is_new && loops);
         }
       }
     }
-    first += run.kernels.size();
+    first += kernels.size();
   }
 }
 

@@ -37,13 +37,15 @@ class ReverseMode {
         activity_(activity),
         slopes_(program, runs, activity) {
     std::size_t number = 0;
-    for (const Run& run : runs) {
+    for (std::size_t k = 0; k < runs.size();) {
       const std::size_t first = number;
-      for (const ir::Kernel& kernel : run.kernels) {
-        for (const ir::Buffer* buffer : ir::buffers_read(kernel)) note_read(*buffer, run.steps ? first : number);
-        for (const ir::Buffer* buffer : ir::buffers_written(kernel))
-          budget_ = std::max(budget_, ir::volume(buffer->shape));
-        ++number;
+      for (const std::size_t end = end_of_nest(runs, k); k < end; ++k) {
+        for (const ir::Kernel& kernel : runs[k].kernels) {
+          for (const ir::Buffer* buffer : ir::buffers_read(kernel)) note_read(*buffer, runs[k].steps ? first : number);
+          for (const ir::Buffer* buffer : ir::buffers_written(kernel))
+            budget_ = std::max(budget_, ir::volume(buffer->shape));
+          ++number;
+        }
       }
     }
   }
@@ -57,9 +59,18 @@ class ReverseMode {
     return slot;
   }
 
-  /// Reverses a run whose first kernel has this number. The run gains the kernels that save what is needed.
+  /// Reverses a run, or all those of one outermost loop. `number` is that of the kernel after them, and becomes that of
+  /// their first. They gain the kernels that save what is needed.
+  void reverse_nest(std::span<Run> nest, std::size_t& number, std::vector<Run>& backward) {
+    if (nest[0].steps) {
+      Run whole;
+      for (const Run& run : nest) whole.kernels.insert(whole.kernels.end(), run.kernels.begin(), run.kernels.end());
+      open_accounts(Builder(program_, backward.emplace_back().kernels), whole);
+    }
+    for (auto run = nest.rbegin(); run != nest.rend(); ++run) reverse(*run, number -= run->kernels.size(), backward);
+  }
+
   void reverse(Run& run, std::size_t first, std::vector<Run>& backward) {
-    if (run.steps) open_accounts(Builder(program_, backward.emplace_back().kernels), run);
     Run reversed{{}, run.steps};
     Builder out(program_, reversed.kernels);
     std::vector<std::vector<ir::Kernel>> saving(run.kernels.size());
@@ -128,23 +139,24 @@ class ReverseMode {
   }
 
   void count_backwards(Run& loop) {
-    const Expr last = graph_.size(*loop.steps - 1);
+    for (std::int64_t& name : loop.steps->names) name = -name;
     for (ir::Kernel& kernel : loop.kernels) {
-      ir::rewrite(graph_, kernel,
-                  [&](Expr node, ExprSpan) { return node->op == ir::Op::step ? graph_.sub(last, node) : nullptr; });
+      ir::rewrite(graph_, kernel, [&](Expr node, ExprSpan) {
+        return node->op == ir::Op::step ? graph_.sub(graph_.size(node->integer() - 1), node) : nullptr;
+      });
     }
   }
 
   void undo(const Builder& before, const Builder& out, const ir::Kernel& kernel, std::size_t number,
-            std::optional<std::int64_t> steps) {
+            const std::optional<Steps>& steps) {
     const auto save = [&](const Extents& domain, const ir::Assignment& written, bool repeats) {
       const auto read = first_read_.find(written.buffer->slot);
       if (read == first_read_.end() || read->second > number) return;
       Extents shape = domain;
       Exprs place = graph_.indices(0, domain);
-      if (steps) {
-        shape.insert(shape.begin(), *steps);
-        place.insert(place.begin(), graph_.step(*steps));
+      for (std::size_t depth = steps ? steps->counts.size() : 0; depth-- > 0;) {
+        shape.insert(shape.begin(), steps->counts[depth]);
+        place.insert(place.begin(), graph_.step(steps->counts[depth], depth));
       }
       const ir::Buffer* const tape = program_.buffer(program_.add_temporary(ir::dtype_of(written.buffer->type), shape));
       before.add({domain, ir::Write{{{tape, place, graph_.load(written.buffer, written.subscripts), written.mask}}}});
@@ -295,7 +307,10 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
     slots.push_back(mode.slot_of(variable, type));
     if (size_of(type) > 2) mode.accounts[slots.back()].storage = into;
   }
-  for (auto run = runs.rbegin(); run != runs.rend(); ++run) mode.reverse(*run, number -= run->kernels.size(), backward);
+  std::vector<std::span<Run>> nests;
+  for (std::size_t k = 0; k < runs.size(); k += nests.back().size())
+    nests.push_back(std::span(runs).subspan(k, end_of_nest(runs, k) - k));
+  for (auto nest = nests.rbegin(); nest != nests.rend(); ++nest) mode.reverse_nest(*nest, number, backward);
 
   const Builder after_forward(program, runs.emplace_back().kernels), at_end(program, backward.emplace_back().kernels);
   mode.settle(at_end, {slots.begin(), slots.end()});
