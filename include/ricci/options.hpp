@@ -20,6 +20,9 @@ inline constexpr Checks immediate = Checks::immediate, deferred = Checks::deferr
 /// `tf32` lets a GPU round the float32 factors of a sum of products to TF32.
 enum class Precision : std::uint8_t { full, tf32 };
 
+/// The values that `Options::trap` looks for: see docs/profiling.md.
+enum class Trap : std::uint8_t { none, nan, nonfinite };
+
 /// Memory that a call needs: a row-major result, or `uint8` scratch that it releases before it returns.
 struct Allocation {
   Device device;
@@ -51,6 +54,8 @@ struct Options {
   Precision precision = Precision::full;
   /// Supplies the memory of results and temporaries, in place of Ricci's own pools.
   Allocator allocator{};
+  /// For debugging: the first NaN, or the first infinity too, that a statement makes is an `arithmetic` error.
+  Trap trap = Trap::none;
 };
 
 }  // namespace ricci

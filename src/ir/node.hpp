@@ -88,6 +88,7 @@ enum class Reducer : std::uint8_t {
   logsumexp,  // (m, s), standing for m + log1p(s); a term x is lifted to (x, 0)
   argmin,     // (value, position); the first of the least, or the first NaN
   argmax,
+  variance,  // see ir/variance.hpp
 };
 
 struct MonoidTraits {

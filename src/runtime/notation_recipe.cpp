@@ -1,8 +1,11 @@
+#include <algorithm>
+
 #include "base/float_modes.hpp"
 #include "base/fork.hpp"
 #include "frontend/notation/limits.hpp"
 #include "frontend/notation/lower.hpp"
 #include "frontend/trace/captures.hpp"
+#include "frontend/trace/library.hpp"
 #include "runtime/recipe.hpp"
 
 namespace ricci::runtime {
@@ -37,6 +40,12 @@ Signature checked_signature(const notation::Script& script, Signature signature)
   return signature;
 }
 
+std::vector<std::string> names_in(const Signature& signature) {
+  std::vector<std::string> names(signature.inputs.begin(), signature.inputs.end());
+  for (const NamedFunction& function : signature.functions) names.push_back(function.name());
+  return names;
+}
+
 class NotationRecipe final : public Recipe {
  public:
   NotationRecipe(notation::Script script, Signature signature)
@@ -50,7 +59,16 @@ class NotationRecipe final : public Recipe {
         signature_(std::move(signature)) {}
 
   ir::Computation make(const ir::Request& request, ir::Oracle oracle) const override {
-    ir::Computation computation = notation::lower(script_, signature_, request, oracle);
+    std::optional<notation::Script> again;
+    const auto is_defined = [&](const std::string& word) {
+      return std::ranges::count(request.names, word) != 0 || trace::is_function(word);
+    };
+    if (std::ranges::any_of(script_.keywords, is_defined)) {
+      std::vector<std::string> defined = names_in(signature_);
+      defined.insert(defined.end(), request.names.begin(), request.names.end());
+      again = notation::parse(*script_.text, std::move(defined));
+    }
+    ir::Computation computation = notation::lower(again ? *again : script_, signature_, request, oracle);
     trace::bind_captures(computation, request, script_.updated);
     return computation;
   }
@@ -65,7 +83,7 @@ class NotationRecipe final : public Recipe {
 std::shared_ptr<const Recipe> notation_recipe(std::string_view text, const Signature& signature) {
   const ForkDelay parsing;
   const DefaultFloatModes modes;
-  notation::Script script = notation::parse(text);
+  notation::Script script = notation::parse(text, names_in(signature));
   Signature checked = checked_signature(script, signature);
   return std::make_shared<const NotationRecipe>(std::move(script), std::move(checked));
 }

@@ -14,7 +14,11 @@ constexpr Plain plain_constants[] = {{"im", Value(detail::host_floats(detail::Fo
                                      {"Inf", std::numeric_limits<double>::infinity()},
                                      {"NaN", std::numeric_limits<double>::quiet_NaN()},
                                      {"true", true},
-                                     {"false", false}};
+                                     {"false", false},
+    {"inf", std::numeric_limits<double>::infinity()},
+    {"nan", std::numeric_limits<double>::quiet_NaN()},
+    {"True", true},
+    {"False", false}};
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/notation/hints.hpp"
 #include "frontend/notation/limits.hpp"
 #include "frontend/notation/unicode.hpp"
 
@@ -57,6 +58,7 @@ Excerpt Cursor::rest_of_statement() const {
 
 void Cursor::expected(std::string_view what, Places also) const {
   const Token& found = peek();
+  if (const std::string hint = syntax_hint(tokens_, statement_, next_); !hint.empty()) refuse(found.begin, hint);
   if (found.kind == Token::Kind::stray) refuse(found.begin, describe_stray(found.text));
   constexpr std::size_t longest_shown = 40;
   const std::string_view written = std::string_view(*text_).substr(found.begin, found.end - found.begin);

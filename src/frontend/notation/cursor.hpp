@@ -1,13 +1,16 @@
 // The parser's view of the tokens: where lines matter, how deep it is, and what to say when it is stuck.
 #pragma once
 
-#include "frontend/notation/lexer.hpp"
+#include "frontend/notation/soft_keywords.hpp"
 
 namespace ricci::notation {
 
 class Cursor {
  public:
-  explicit Cursor(std::shared_ptr<const std::string> text) : text_(std::move(text)), tokens_(tokenize(*text_)) {}
+  Cursor(std::shared_ptr<const std::string> text, std::vector<std::string> defined)
+      : text_(std::move(text)), keywords_(std::move(defined)), tokens_(keywords_.apply(*text_, tokenize(*text_))) {}
+
+  SoftKeywords& keywords() { return keywords_; }
 
   const Token& peek(std::size_t ahead = 0) const;
   const Token& take();
@@ -64,6 +67,7 @@ class Cursor {
   std::size_t deepest_bracket() const;
 
   std::shared_ptr<const std::string> text_;
+  SoftKeywords keywords_;
   std::vector<Token> tokens_;
   std::size_t next_ = 0, statement_ = 0, brackets_ = 0, operands_ = 0;
   bool lines_matter_ = true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/notation/constants.hpp"
+#include "frontend/notation/functions.hpp"
 #include "frontend/trace/control.hpp"
 #include "frontend/trace/library.hpp"
 
@@ -16,13 +17,13 @@ namespace {
 // Whether the result has the operands' common type, so that a weak operand is narrowed to it.
 bool keeps_type(Operator op) {
   return op == Operator::add || op == Operator::subtract || op == Operator::multiply || op == Operator::bit_and ||
-         op == Operator::bit_or || op == Operator::quotient || op == Operator::remainder;
+         op == Operator::bit_or || op == Operator::quotient || op == Operator::floor_quotient || op == Operator::remainder;
 }
 
 bool fits_int64(DType type) { return type == bool_ || (is_integer(type) && type != uint64); }
 
 bool keeps_type(std::string_view function) {
-  constexpr std::string_view names[] = {"min", "max", "clamp", "div", "rem", "fld", "mod", "gcd", "lcm", "xor", "fma"};
+  constexpr std::string_view names[] = {"min", "max", "clamp", "div", "rem", "fld", "mod", "gcd", "lcm", "xor", "fma", "clip"};
   return std::ranges::find(names, function) != std::end(names);
 }
 
@@ -42,6 +43,7 @@ Value apply(Operator op, const Value& a, const Value& b) {
     case Operator::multiply: return a * b;
     case Operator::divide: return trace::true_divide(a, b);
     case Operator::quotient: return div(a, b);
+    case Operator::floor_quotient: return fld(a, b);
     case Operator::remainder: return rem(a, b);
     case Operator::bit_and: return a & b;
     case Operator::shift_left: return a << b;
@@ -206,7 +208,7 @@ Value Evaluator::call(const Node& node) {
   for (const Node& child : node.children) arguments.push_back(value(child));
   if (own == nullptr && keeps_type(node.name)) fit_arguments(arguments, node);
   const Value result = own != nullptr ? apply_without_wrapping(*own, arguments, node)
-                                      : at(node.place, [&] { return trace::call(node.name, arguments); });
+                                      : at(node.place, [&] { return call_by_name(node, arguments); });
   return at(node.place, [&] {
     if (context_.token != graph_.start())
       fail(ErrorKind::trace, "{} stores to an array, which a function in the notation may not", node.name);

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "frontend/notation/functions.hpp"
+
 namespace ricci::notation {
 namespace {
 
@@ -21,11 +23,14 @@ constexpr Infix infixes[] = {
     {"==", Operator::equal, 3},      {"!=", Operator::not_equal, 3},   {"+", Operator::add, 4},
     {"-", Operator::subtract, 4},    {"|", Operator::bit_or, 4},       {"*", Operator::multiply, 5},
     {"/", Operator::divide, 5},      {"÷", Operator::quotient, 5},     {"%", Operator::remainder, 5},
-    {"&", Operator::bit_and, 5},     {"<<", Operator::shift_left, 6},  {">>", Operator::shift_right, 6}};
+    {"&", Operator::bit_and, 5},     {"<<", Operator::shift_left, 6},  {">>", Operator::shift_right, 6},
+    {"or", Operator::logical_or, 1}, {"and", Operator::logical_and, 2}, {"//", Operator::floor_quotient, 5}};
+// `not` takes a whole comparison, as in Python.
+constexpr int comparison_precedence = 3;
 
 const Infix* next_infix(const Cursor& in) {
   for (const Infix& infix : infixes) {
-    if (in.at(infix.sign)) return &infix;
+    if (in.at(infix.sign) || (in.continues() && in.peek().is_word(infix.sign))) return &infix;
   }
   return nullptr;
 }
@@ -88,6 +93,15 @@ Node as_cast_if_typed(Node call) {
   return call;
 }
 
+Node with_type_of_draw(Node call) {
+  std::vector<Node>& arguments = call.children;
+  const bool named = !arguments.empty() && arguments[0].is(Kind::name);
+  const std::optional<DType> type = named ? type_named(arguments[0].name) : std::nullopt;
+  if (type) arguments.erase(arguments.begin());
+  call.type = type.value_or(float32);
+  return call;
+}
+
 // Whether a number that is out of a double's range is so by being too near to zero.
 bool is_tiny(const std::string& digits) {
   const std::size_t mark = std::min(digits.find_first_of("eE"), digits.size());
@@ -137,12 +151,18 @@ Node ExpressionParser::finaliser(Node function) const {
 }
 
 Node ExpressionParser::conditional() {
-  Node condition = binary(1);
-  if (!in_.at("?")) return condition;
-  Node choice = over(Kind::conditional, in_.take().begin, std::move(condition));
+  Node first = binary(1);
+  const bool as_in_python = in_.continues() && in_.peek().is_word("if");
+  if (!as_in_python && !in_.at("?")) return first;
+  Node choice = over(Kind::conditional, in_.take().begin, std::move(first));
   const Cursor::Operand deeper(in_);
-  choice.children.push_back(conditional());
-  in_.expect(":");
+  if (as_in_python) {
+    choice.children.insert(choice.children.begin(), binary(1));
+    if (!in_.accept_word("else")) in_.expected("'else'");
+  } else {
+    choice.children.push_back(conditional());
+    in_.expect(":");
+  }
   choice.children.push_back(conditional());
   return choice;
 }
@@ -167,6 +187,14 @@ Node ExpressionParser::binary(int least_precedence) {
 
 Node ExpressionParser::prefixed() {
   const Token& token = in_.peek();
+  if (token.is("not") || token.is("√")) {
+    in_.take();
+    const Cursor::Operand deeper(in_);
+    if (token.is("not")) return unary(Operator::logical_not, token.begin, binary(comparison_precedence));
+    Node root = over(Kind::call, token.begin, prefixed());
+    root.name = "sqrt";
+    return root;
+  }
   if (token.is("-") || token.is("+") || token.is("!") || token.is("~")) {
     in_.take();
     const Cursor::Operand deeper(in_);
@@ -180,10 +208,10 @@ Node ExpressionParser::prefixed() {
   if (token.kind != Token::Kind::integer && token.kind != Token::Kind::real) return value;
   const Token& next = in_.peek();
   const bool factor = next.kind == Token::Kind::argument || (next.kind == Token::Kind::name && !next.is_word("in")) ||
-                      (next.is("(") && !in_.at_ranges());
+                      (next.is("(") && !in_.at_ranges()) || next.is("√");
   if (!factor || next.begin != token.end) return value;
   Node product = chain_from(std::move(value));
-  link(product, Operator::multiply, next.begin, power());
+  link(product, Operator::multiply, next.begin, next.is("√") ? prefixed() : power());
   return product;
 }
 
@@ -222,11 +250,13 @@ Node ExpressionParser::number() {
   constexpr std::string_view pasted_minus = "−";
   if (const std::size_t at = digits.find(pasted_minus); at != std::string::npos)
     digits.replace(at, pasted_minus.size(), "-");
+  std::erase(digits, '_');
+  const bool hexadecimal = digits.find_first_of("xX") != std::string::npos;
   const bool whole = token.kind == Token::Kind::integer;
   Node node = leaf(whole ? Kind::integer : Kind::real, token.begin);
   const char* const end = digits.data() + digits.size();
   const auto read =
-      whole ? std::from_chars(digits.data(), end, node.integer) : std::from_chars(digits.data(), end, node.real);
+      whole ? std::from_chars(digits.data() + (hexadecimal ? 2 : 0), end, node.integer, hexadecimal ? 16 : 10) : std::from_chars(digits.data(), end, node.real);
   if (read.ec != std::errc() && (whole || !is_tiny(digits))) {
     in_.rest_of_statement().fail(ErrorKind::type, {token.begin}, "the number {:.40} is too large for {}", digits,
                                  whole ? "any integer type: write it as a float" : "float64");
@@ -310,8 +340,10 @@ Node ExpressionParser::call(Node head) {
   head.kind = Kind::call;
   for (bool more = !in_.at(")"); more; more = in_.accept(",")) head.children.push_back(pipeline());
   bracket.close(")");
-  if (head.name != "ifelse") return as_cast_if_typed(std::move(head));
-  if (head.children.size() != 3) in_.refuse(head.place, "ifelse takes a condition and two values");
+  if (is_random(head.name) && in_.keywords().claim(head.name)) return with_type_of_draw(std::move(head));
+  const bool chooses = head.name == "ifelse" || (head.name == "where" && in_.keywords().claim(head.name));
+  if (!chooses) return as_cast_if_typed(std::move(head));
+  if (head.children.size() != 3) in_.refuse(head.place, head.name + " takes a condition and two values");
   head.kind = Kind::conditional;
   return head;
 }

@@ -46,6 +46,7 @@ class FormulaReader {
       case Operator::subtract: return "-";
       case Operator::multiply: return "*";
       case Operator::quotient: return "div";
+      case Operator::floor_quotient: return "fld";
       case Operator::remainder: return "rem";
       default: return "";
     }

@@ -7,7 +7,7 @@ namespace {
 
 // Longer signs come before those that they start with.
 constexpr std::string_view signs[] = {"...", ":=", "+=", "-=", "*=", "^=", "|>", "<|", "<<", ">>",
-                                      "<=",  ">=", "==", "!=", "&&", "||", "(",  ")",  "[",  "]",
+                                      "<=",  ">=", "==", "!=", "&&", "||", "//", "√", "(",  ")",  "[",  "]",
                                       ",",   ";",  ":",  "?",  ".",  "'",  "=",  "+",  "-",  "*",
                                       "/",   "%",  "^",  "&",  "|",  "!",  "~",  "<",  ">",  "÷"};
 
@@ -19,8 +19,15 @@ constexpr Synonym synonyms[] = {{"**", "^"}, {"−=", "-="}, {"×=", "*="}, {"·
 
 bool digit_at(std::string_view text, std::size_t at) { return at < text.size() && text[at] >= '0' && text[at] <= '9'; }
 
-std::size_t skip_digits(std::string_view text, std::size_t at) {
-  while (digit_at(text, at)) ++at;
+bool hex_digit_at(std::string_view text, std::size_t at) {
+  return at < text.size() && std::string_view("0123456789abcdefABCDEF").find(text[at]) != std::string_view::npos;
+}
+
+std::size_t skip_digits(std::string_view text, std::size_t at, bool grouped = false, decltype(digit_at) is_digit = digit_at) {
+  while (is_digit(text, at)) {
+    ++at;
+    if (grouped && text.substr(at).starts_with('_') && is_digit(text, at + 1)) ++at;
+  }
   return at;
 }
 
@@ -39,13 +46,13 @@ std::size_t name_length(std::string_view text) {
   return skip_while(text, stem, is_prime);
 }
 
-std::size_t number_length(std::string_view text) {
-  std::size_t at = skip_digits(text, 0);
-  if (text.substr(at).starts_with('.') && !text.substr(at).starts_with("..")) at = skip_digits(text, at + 1);
+std::size_t number_length(std::string_view text, bool grouped = false) {
+  std::size_t at = skip_digits(text, 0, grouped);
+  if (text.substr(at).starts_with('.') && !text.substr(at).starts_with("..")) at = skip_digits(text, at + 1, grouped);
   if (at == text.size() || (text[at] != 'e' && text[at] != 'E')) return at;
   for (const std::string_view sign : {"", "+", "-", "−"}) {
     const std::size_t digits = at + 1 + sign.size();
-    if (text.substr(at + 1).starts_with(sign) && digit_at(text, digits)) return skip_digits(text, digits);
+    if (text.substr(at + 1).starts_with(sign) && digit_at(text, digits)) return skip_digits(text, digits, grouped);
   }
   return at;
 }
@@ -78,6 +85,15 @@ Token first_token(std::string_view rest) {
 }
 
 }  // namespace
+
+Token python_number(std::string_view text, Place begin) {
+  const std::string_view rest = text.substr(begin);
+  const bool hexadecimal = (rest.starts_with("0x") || rest.starts_with("0X")) && hex_digit_at(rest, 2);
+  const std::size_t whole = hexadecimal ? skip_digits(rest, 2, true, hex_digit_at) : skip_digits(rest, 0, true);
+  const std::size_t length = hexadecimal ? whole : number_length(rest, true);
+  return {length == whole ? Token::Kind::integer : Token::Kind::real, rest.substr(0, length), begin,
+          static_cast<Place>(begin + length)};
+}
 
 std::vector<Token> tokenize(std::string_view text) {
   std::vector<Token> tokens;

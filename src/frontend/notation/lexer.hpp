@@ -19,4 +19,7 @@ struct Token {
 /// The last token is the `end`, or the first `stray` character, which the parser reports when it gets there.
 std::vector<Token> tokenize(std::string_view text);
 
+/// The number that starts at `begin`, read as Python would: with `_` between digits, or in hexadecimal.
+Token python_number(std::string_view text, Place begin);
+
 }  // namespace ricci::notation

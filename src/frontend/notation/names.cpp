@@ -6,7 +6,7 @@
 #include "frontend/notation/constants.hpp"
 #include "frontend/notation/expression_parser.hpp"
 #include "frontend/notation/vectors.hpp"
-#include "frontend/trace/library.hpp"
+#include "frontend/notation/functions.hpp"
 #include "frontend/trace/reduction.hpp"
 
 namespace ricci::notation {
@@ -39,7 +39,7 @@ void check_scalar(const Analysis& analysis, const Node& node) {
 }
 
 void check_function(const Analysis& analysis, const Node& call) {
-  if (analysis.symbols.function(call.name) != nullptr || trace::is_function(call.name)) return;
+  if (analysis.symbols.function(call.name) != nullptr || is_known_function(call.name)) return;
   if (analysis.symbols.peek(call.name) != nullptr) {
     analysis.fail(ErrorKind::name, {call.place},
                   "{0} is not a function: write {0}[…] for an element, or {0} * (…) for a product", call.name);
@@ -53,7 +53,7 @@ void check_function(const Analysis& analysis, const Node& call) {
                   "unknown function {0}: a reduction names its indices, as in {0}[k](x[k])", call.name);
   }
   std::vector<std::string> known = analysis.symbols.function_names();
-  for (const auto& more : {trace::function_names(), type_names()}) known.insert(known.end(), more.begin(), more.end());
+  for (const auto& more : {known_function_names(), type_names()}) known.insert(known.end(), more.begin(), more.end());
   analysis.fail(ErrorKind::name, {call.place}, "unknown function {}{}", call.name, suggestion(call.name, known));
 }
 

@@ -131,14 +131,14 @@ class StatementParser {
 
 }  // namespace
 
-Script parse(std::string_view text) {
+Script parse(std::string_view text, std::vector<std::string> defined) {
   if (text.size() > max_program_bytes) {
     fail(ErrorKind::limit, "the program has {} bytes, and the limit is {} (1 MiB): split it", text.size(),
          max_program_bytes);
   }
   Script script;
   script.text = std::make_shared<const std::string>(text);
-  Cursor in(script.text);
+  Cursor in(script.text, std::move(defined));
   while (in.peek().kind != Token::Kind::end) {
     if (in.peek().is(";")) {
       in.take();
@@ -151,6 +151,7 @@ Script parse(std::string_view text) {
     fail(ErrorKind::limit, "the program has {} statements, and the limit is {}: split it, or use a serial range",
          script.statements.size(), max_statements);
   }
+  script.keywords = in.keywords().claimed();
   resolve(script);
   return script;
 }

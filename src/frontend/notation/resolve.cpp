@@ -357,7 +357,12 @@ class Resolver {
       return settle_fixed(node.children[1], true, "a range");
     }
     shaping = shaping || node.is(Kind::subscripts) || node.is(Kind::size);
-    for (Node& child : node.children) settle(child, shaping || child.link == Operator::power);
+    // Inputs count in the text's order, and `a if c else b` holds `c` first.
+    const bool value_first = node.is(Kind::conditional) && node.children[1].place < node.place;
+    for (std::size_t k = 0; k < node.children.size(); ++k) {
+      Node& child = node.children[value_first && k < 2 ? 1 - k : k];
+      settle(child, shaping || child.link == Operator::power);
+    }
   }
 
   void settle_fixed(Node& node, bool shaping, std::string_view what) {

@@ -25,6 +25,7 @@ enum class Operator : std::uint8_t {
   multiply,
   divide,
   quotient,
+  floor_quotient,
   remainder,
   bit_and,
   shift_left,
@@ -57,7 +58,7 @@ struct Node {
     unary,        // `op` (operand)
     chain,        // (operand...), each after the first joined on by its `link`, from the left
     conditional,  // (condition, a, b)
-    call,         // `name` (argument...)
+    call,         // `name` (argument...); a random number has a `type`
     cast,         // (value) to `type`, first rounded by the function `name`, if any
     reduction,    // `name` (body, bound index...)
     terms,        // (term...), the body of a reduction that has several
@@ -163,9 +164,11 @@ struct Script {
   std::vector<std::string> shaping;
   /// Whether lowering must know if an updated argument shares memory with another.
   bool asks_about_aliases = false;
+  /// The soft keywords that it uses. If the caller defines one, the text must be parsed again.
+  std::vector<std::string> keywords;
 };
 
-/// Parses a program and resolves its indices and locals.
-Script parse(std::string_view text);
+/// Parses a program and resolves its indices and locals. `defined` names arguments and functions of the caller's.
+Script parse(std::string_view text, std::vector<std::string> defined = {});
 
 }  // namespace ricci::notation

@@ -29,7 +29,6 @@ constexpr Stray strays[] = {{{0xB2, 0xB3}, "superscript", power},
                             {{0x2018, 0x201F}, "curly quote", quote},
                             {{0x2026, 0x2026}, "ellipsis", "write three full stops"},
                             {{0x2211, 0x2211}, "summation sign", "indices that the left side lacks are summed"},
-                            {{0x221A, 0x221A}, "root sign", "write sqrt(x)"},
                             {{0x221E, 0x221E}, "infinity sign", "write Inf"}};
 
 // Raised letters and free-standing accents read as operators, and fillers and variation selectors cannot be seen.

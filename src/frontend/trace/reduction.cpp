@@ -7,6 +7,7 @@
 #include "frontend/trace/numbers.hpp"
 #include "frontend/trace/promotion.hpp"
 #include "ir/stabilised.hpp"
+#include "ir/variance.hpp"
 
 namespace ricci::trace {
 namespace {
@@ -81,6 +82,14 @@ Reduction::Reduction(const Reducer& reducer, const ValueType& term, unsigned lev
       term_type_ = kind_ == Kind::mean ? as_floating(term_type_) : as_arithmetic(term_type_);
       use(Prim::add);
       break;
+    case Kind::variance:
+    case Kind::deviation: {
+      require(term.is_number(), "var or std", "numbers", term);
+      term_type_ = as_floating(term_type_);
+      const std::vector<ir::Type> components = node_types(term_type_);
+      monoid_ = ir::variance_monoid(graph, components.front(), components.size(), level);
+      break;
+    }
     case Kind::product:
       term_type_ = as_arithmetic(term_type_);
       trace_custom({Kind::custom, [](Arguments pair) { return pair[0] * pair[1]; }, [] { return Value(1); }}, level);
@@ -177,6 +186,7 @@ Exprs Reduction::lift(const Value& term, Expr position) const {
   for (std::size_t k = 0; k < state.size(); ++k) state[k] = graph.cast(state[k], monoid_.identity->parts[k]);
   if (kind_ == Kind::argmin || kind_ == Kind::argmax) state.push_back(position);
   if (kind_ == Kind::logsumexp) state.push_back(graph.real(0, state.front()->type));
+  if (monoid_.traits.reducer == ir::Reducer::variance) return ir::variance_state(graph, state);
   if (flagged_) state.push_back(graph.boolean(true));
   return state;
 }
@@ -189,6 +199,11 @@ Exprs Reduction::append(ir::ExprSpan left, ir::ExprSpan right) const {
 
 Value Reduction::finish(ir::ExprSpan state, Expr count) const {
   if (kind_ == Kind::argmin || kind_ == Kind::argmax) return wrap(state[1]);
+  if (monoid_.traits.reducer == ir::Reducer::variance) {
+    const Value variance = make_number(number_type(real_dtype(term_type_.dtype)),
+                                       ir::variance_of(Context::current().graph, state));
+    return kind_ == Kind::variance ? variance : detail::call_library("sqrt", {variance});
+  }
   const Value total = wrap(term_type_, state);
   if (kind_ == Kind::logsumexp) {
     // A state with no terms is -Inf already, and log1p(-1) would put NaN in second derivatives.

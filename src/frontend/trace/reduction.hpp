@@ -19,6 +19,8 @@ struct Reducer {
     all,
     logsumexp,
     mean,
+    variance,
+    deviation,
     argmin,
     argmax,
     custom
@@ -29,9 +31,11 @@ struct Reducer {
   std::function<Value()> identity{};
   /// If given, the same operation as a Call, which carries its name and derivative to gradients.
   std::function<Value(Arguments)> as_call{};
+
+  bool measures_spread() const { return kind == Kind::variance || kind == Kind::deviation; }
 };
 
-/// By any of its names: + sum * prod min max & | any all logsumexp mean argmin argmax, or a registered one.
+/// By any of its names: + sum * prod min max & | any all logsumexp mean var std argmin argmax, or a registered one.
 std::optional<Reducer> find_reducer(std::string_view name);
 std::vector<std::string> reducer_names();
 

@@ -87,8 +87,12 @@ constexpr std::pair<std::string_view, Kind> built_in_reducers[] = {
     {"argmin", Kind::argmin}, {"argmax", Kind::argmax},
 };
 
-std::optional<Kind> built_in_reducer(std::string_view name) {
-  for (const auto& [spelling, kind] : built_in_reducers) {
+// A registered reducer may take these names.
+constexpr std::pair<std::string_view, Kind> replaceable_reducers[] = {{"var", Kind::variance}, {"std", Kind::deviation}};
+
+std::optional<Kind> built_in_reducer(std::string_view name,
+                                     std::span<const std::pair<std::string_view, Kind>> table = built_in_reducers) {
+  for (const auto& [spelling, kind] : table) {
     if (spelling == name) return kind;
   }
   return std::nullopt;
@@ -182,7 +186,10 @@ std::optional<Reducer> find_reducer(std::string_view name) {
   if (const std::optional<Kind> kind = built_in_reducer(name)) return Reducer{*kind};
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().reducers.find(name);
-  if (found == registry().reducers.end()) return std::nullopt;
+  if (found == registry().reducers.end()) {
+    const std::optional<Kind> kind = built_in_reducer(name, replaceable_reducers);
+    return kind ? std::optional(Reducer{*kind}) : std::nullopt;
+  }
   // In place, so that `a + b` is seen for what it is, unless the function has a name and so may be overridden.
   const auto operation = [function = found->second.operation](Arguments pair) {
     return function.name().empty() ? function.detail_definition()->run_inline(pair) : function.apply(pair);
@@ -194,6 +201,7 @@ std::optional<Reducer> find_reducer(std::string_view name) {
 std::vector<std::string> reducer_names() {
   std::vector<std::string> names;
   for (const auto& [name, kind] : built_in_reducers) names.emplace_back(name);
+  for (const auto& [name, kind] : replaceable_reducers) names.emplace_back(name);
   const std::lock_guard lock(registry().mutex);
   for (const auto& [name, reducer] : registry().reducers) names.push_back(name);
   return names;

@@ -4,9 +4,33 @@
 
 #include "ir/products.hpp"
 #include "ir/tangent.hpp"
+#include "ir/variance.hpp"
 #include "ir/zeros.hpp"
 
 namespace ricci::transform::grad {
+namespace {
+
+// Only anchor + offset means anything, so the total's anchor may count as fixed, and a term's two parts share alike.
+Exprs shares_of_variance(ir::Graph& graph, ExprSpan term, ExprSpan total, ExprSpan adjoints, bool is_steep) {
+  const Expr count = term[ir::variance_count], of_squares = adjoints[ir::variance_squares];
+  Exprs shares{nullptr, of_squares};
+  for (std::size_t k = ir::variance_first_anchor; k < term.size(); k += 2) {
+    Expr share = nullptr;
+    if (of_squares != nullptr) {
+      const Expr slope = graph.mul(graph.add(count, count), ir::gap_between_means(graph, total, term, k));
+      share = graph.mul(is_steep ? ir::yielding_to(graph, slope, of_squares) : of_squares, slope);
+    }
+    if (const Expr of_mean = adjoints[k + 1]; of_mean != nullptr) {
+      const Expr weight = graph.prim(ir::Prim::div, {count, total[ir::variance_count]});
+      share = ir::add_tangents(graph, share, graph.mul(of_mean, weight));
+    }
+    shares.push_back(share);
+    shares.push_back(share);
+  }
+  return shares;
+}
+
+}  // namespace
 
 Exprs terms_where(ir::Graph& graph, const ir::Monoid& monoid, Expr keep, ExprSpan term) {
   return keep == nullptr ? Exprs(term.begin(), term.end())
@@ -30,6 +54,8 @@ Adjoints share_among_terms(ir::Graph& graph, Masks& masks, const Groups& groups,
     // A term of -Inf has no weight, though its own derivative may be infinite.
     mask = masks.narrowed(mask,
                           graph.ne(groups.term[0], graph.real(-std::numeric_limits<double>::infinity(), weight->type)));
+  } else if (reducer == ir::Reducer::variance) {
+    shares = shares_of_variance(graph, groups.term, groups.own_total(), adjoints, is_steep);
   } else if (reducer == ir::Reducer::product) {
     for (Expr& share : shares) share = share != nullptr ? share : graph.real(0, groups.term[0]->type);
     const auto most_factors = static_cast<double>(groups.position->range.high + 1);

@@ -1,6 +1,8 @@
-// A bin of a float32 logsumexp that takes its terms one after another rounds them ever more coarsely, and in the end
-// loses them. So a scatter that may bring many terms to one bin gathers in float64. Its exponentials stay float32.
+// A bin of a float32 logsumexp or variance that takes its terms one after another rounds them ever more coarsely, and
+// in the end loses them. So a scatter that may bring many terms to one bin gathers in float64. Its exponentials stay
+// float32.
 #include "ir/stabilised.hpp"
+#include "ir/variance.hpp"
 #include "transform/builder/builder.hpp"
 #include "transform/sums/passes.hpp"
 
@@ -25,15 +27,17 @@ void widen_scatters(ir::Program& program) {
   ir::Graph& graph = *program.graph;
   replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& kernels) {
     auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
-    if (scatter == nullptr || !scatter->monoid.traits.stabilised || scatter->term[0]->type != Type::float32 ||
+    const bool is_variance = scatter != nullptr && scatter->monoid.traits.reducer == ir::Reducer::variance;
+    if (scatter == nullptr || !(scatter->monoid.traits.stabilised || is_variance) || scatter->term[0]->type != Type::float32 ||
         most_terms_in_a_bin(kernel.domain, *scatter) <= most_float32_terms)
       return kernels.push_back(std::move(kernel));
 
     const ir::Monoid narrow = scatter->monoid;
-    scatter->monoid = ir::stabilised_monoid(
-        graph, narrow.traits.reducer, Type::float64, narrow.size() - 1, narrow.level, [&](ir::Expr gap) {
-          return graph.cast(ir::weight_of_gap(graph, narrow, graph.cast(gap, Type::float32)), Type::float64);
-        });
+    const auto weight = [&](ir::Expr gap) {
+      return graph.cast(ir::weight_of_gap(graph, narrow, graph.cast(gap, Type::float32)), Type::float64);
+    };
+    scatter->monoid = is_variance ? ir::variance_monoid(graph, Type::float64, narrow.size() / 2 - 1, narrow.level)
+        : ir::stabilised_monoid(graph, narrow.traits.reducer, Type::float64, narrow.size() - 1, narrow.level, weight);
     const builder::Extents bins = scatter->targets[0]->shape;
     const ir::Exprs each = graph.indices(0, bins);
     ir::Write before, after;
