@@ -46,7 +46,8 @@ void Accumulator::add(const Reducer& reducer, const Value& term, const std::opti
   trace::ValueType type = trace::type_of(term);
   require_numbers(type);
   if (init) {
-    if (found.kind == Kind::mean || found.measures_spread() || found.kind == Kind::argmin || found.kind == Kind::argmax) {
+    if (found.kind == Kind::mean || found.measures_spread() || found.kind == Kind::argmin ||
+        found.kind == Kind::argmax) {
       fail(ErrorKind::type, "{} takes no start value", reducer.name);
     }
     type = trace::promote(type, trace::type_of(*init));

@@ -15,10 +15,10 @@ constexpr Plain plain_constants[] = {{"im", Value(detail::host_floats(detail::Fo
                                      {"NaN", std::numeric_limits<double>::quiet_NaN()},
                                      {"true", true},
                                      {"false", false},
-    {"inf", std::numeric_limits<double>::infinity()},
-    {"nan", std::numeric_limits<double>::quiet_NaN()},
-    {"True", true},
-    {"False", false}};
+                                     {"inf", std::numeric_limits<double>::infinity()},
+                                     {"nan", std::numeric_limits<double>::quiet_NaN()},
+                                     {"True", true},
+                                     {"False", false}};
 
 }  // namespace
 

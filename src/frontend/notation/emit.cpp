@@ -139,7 +139,8 @@ std::int64_t Emitter::begin_serial() {
 Reducing Emitter::reducing() {
   Reducing reducing = evaluator_.reducing(statement_.reducer, statement_.reducer_place);
   const ReducerKind kind = reducing.reducer.kind;
-  const bool has_no_start = kind == ReducerKind::mean || reducing.reducer.measures_spread() || kind == ReducerKind::argmin || kind == ReducerKind::argmax;
+  const bool has_no_start = kind == ReducerKind::mean || reducing.reducer.measures_spread() ||
+                            kind == ReducerKind::argmin || kind == ReducerKind::argmax;
   if (has_no_start && statement_.init) {
     analysis_.fail(ErrorKind::syntax, {statement_.reducer_place, statement_.init->place},
                    "{} has no start to give with init: remove the option", statement_.reducer);

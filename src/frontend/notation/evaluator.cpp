@@ -17,13 +17,15 @@ namespace {
 // Whether the result has the operands' common type, so that a weak operand is narrowed to it.
 bool keeps_type(Operator op) {
   return op == Operator::add || op == Operator::subtract || op == Operator::multiply || op == Operator::bit_and ||
-         op == Operator::bit_or || op == Operator::quotient || op == Operator::floor_quotient || op == Operator::remainder;
+         op == Operator::bit_or || op == Operator::quotient || op == Operator::floor_quotient ||
+         op == Operator::remainder;
 }
 
 bool fits_int64(DType type) { return type == bool_ || (is_integer(type) && type != uint64); }
 
 bool keeps_type(std::string_view function) {
-  constexpr std::string_view names[] = {"min", "max", "clamp", "div", "rem", "fld", "mod", "gcd", "lcm", "xor", "fma", "clip"};
+  constexpr std::string_view names[] = {"min", "max", "clamp", "div", "rem", "fld",
+                                        "mod", "gcd", "lcm",   "xor", "fma", "clip"};
   return std::ranges::find(names, function) != std::end(names);
 }
 

@@ -18,12 +18,12 @@ struct Infix {
 };
 
 constexpr Infix infixes[] = {
-    {"||", Operator::logical_or, 1}, {"&&", Operator::logical_and, 2}, {"<", Operator::less, 3},
-    {"<=", Operator::less_equal, 3}, {">", Operator::greater, 3},      {">=", Operator::greater_equal, 3},
-    {"==", Operator::equal, 3},      {"!=", Operator::not_equal, 3},   {"+", Operator::add, 4},
-    {"-", Operator::subtract, 4},    {"|", Operator::bit_or, 4},       {"*", Operator::multiply, 5},
-    {"/", Operator::divide, 5},      {"÷", Operator::quotient, 5},     {"%", Operator::remainder, 5},
-    {"&", Operator::bit_and, 5},     {"<<", Operator::shift_left, 6},  {">>", Operator::shift_right, 6},
+    {"||", Operator::logical_or, 1}, {"&&", Operator::logical_and, 2},  {"<", Operator::less, 3},
+    {"<=", Operator::less_equal, 3}, {">", Operator::greater, 3},       {">=", Operator::greater_equal, 3},
+    {"==", Operator::equal, 3},      {"!=", Operator::not_equal, 3},    {"+", Operator::add, 4},
+    {"-", Operator::subtract, 4},    {"|", Operator::bit_or, 4},        {"*", Operator::multiply, 5},
+    {"/", Operator::divide, 5},      {"÷", Operator::quotient, 5},      {"%", Operator::remainder, 5},
+    {"&", Operator::bit_and, 5},     {"<<", Operator::shift_left, 6},   {">>", Operator::shift_right, 6},
     {"or", Operator::logical_or, 1}, {"and", Operator::logical_and, 2}, {"//", Operator::floor_quotient, 5}};
 // `not` takes a whole comparison, as in Python.
 constexpr int comparison_precedence = 3;
@@ -256,7 +256,8 @@ Node ExpressionParser::number() {
   Node node = leaf(whole ? Kind::integer : Kind::real, token.begin);
   const char* const end = digits.data() + digits.size();
   const auto read =
-      whole ? std::from_chars(digits.data() + (hexadecimal ? 2 : 0), end, node.integer, hexadecimal ? 16 : 10) : std::from_chars(digits.data(), end, node.real);
+      whole ? std::from_chars(digits.data() + (hexadecimal ? 2 : 0), end, node.integer, hexadecimal ? 16 : 10)
+            : std::from_chars(digits.data(), end, node.real);
   if (read.ec != std::errc() && (whole || !is_tiny(digits))) {
     in_.rest_of_statement().fail(ErrorKind::type, {token.begin}, "the number {:.40} is too large for {}", digits,
                                  whole ? "any integer type: write it as a float" : "float64");
@@ -341,9 +342,10 @@ Node ExpressionParser::call(Node head) {
   for (bool more = !in_.at(")"); more; more = in_.accept(",")) head.children.push_back(pipeline());
   bracket.close(")");
   if (is_random(head.name) && in_.keywords().claim(head.name)) return with_type_of_draw(std::move(head));
-  const bool chooses = head.name == "ifelse" || (head.name == "where" && in_.keywords().claim(head.name));
+  const bool chooses =
+      head.name == "ifelse" || (head.name == "where" && head.children.size() == 3 && in_.keywords().claim(head.name));
   if (!chooses) return as_cast_if_typed(std::move(head));
-  if (head.children.size() != 3) in_.refuse(head.place, head.name + " takes a condition and two values");
+  if (head.children.size() != 3) in_.refuse(head.place, "ifelse takes a condition and two values");
   head.kind = Kind::conditional;
   return head;
 }

@@ -74,7 +74,8 @@ Value random_number(const Node& call, Arguments arguments) {
   const bool all_integers = std::ranges::all_of(
       arguments, [](const Value& argument) { return trace::is_number(argument) && is_integer(argument.dtype()); });
   if (arguments.empty() || !all_integers)
-    fail(ErrorKind::type, "{0} takes integers: a seed and then the element's indices, as in {0}(seed, i, j)", call.name);
+    fail(ErrorKind::type, "{0} takes integers: a seed and then the element's indices, as in {0}(seed, i, j)",
+         call.name);
   if (!is_float(call.type))
     fail(ErrorKind::type, "{} gives floats, not {}: scale its result and cast that", call.name, to_string(call.type));
   std::vector<Value> integers;
@@ -92,7 +93,7 @@ Value random_number(const Node& call, Arguments arguments) {
 }  // namespace
 
 bool is_known_function(std::string_view name) {
-  return trace::is_function(name) || is_random(name) || find_shorthand(name) != nullptr;
+  return trace::is_function(name) || is_random(name) || name == "where" || find_shorthand(name) != nullptr;
 }
 
 std::vector<std::string> known_function_names() {
@@ -113,6 +114,7 @@ Value call_by_name(const Node& call, Arguments arguments) {
   }
   if (trace::is_function(name)) return trace::call(name, arguments);
   if (is_random(name)) return random_number(call, arguments);
+  if (name == "where") fail(ErrorKind::type, "where takes a condition and two values");
   const Shorthand* const shorthand = find_shorthand(name);
   if (shorthand == nullptr) return trace::call(name, arguments);
   if (arguments.size() != shorthand->arity) {

@@ -6,10 +6,10 @@ namespace ricci::notation {
 namespace {
 
 // Longer signs come before those that they start with.
-constexpr std::string_view signs[] = {"...", ":=", "+=", "-=", "*=", "^=", "|>", "<|", "<<", ">>",
-                                      "<=",  ">=", "==", "!=", "&&", "||", "//", "√", "(",  ")",  "[",  "]",
-                                      ",",   ";",  ":",  "?",  ".",  "'",  "=",  "+",  "-",  "*",
-                                      "/",   "%",  "^",  "&",  "|",  "!",  "~",  "<",  ">",  "÷"};
+constexpr std::string_view signs[] = {"...", ":=", "+=", "-=", "*=", "^=", "|>", "<|", "<<", ">>", "<=",
+                                      ">=",  "==", "!=", "&&", "||", "//", "√",  "(",  ")",  "[",  "]",
+                                      ",",   ";",  ":",  "?",  ".",  "'",  "=",  "+",  "-",  "*",  "/",
+                                      "%",   "^",  "&",  "|",  "!",  "~",  "<",  ">",  "÷"};
 
 struct Synonym {
   std::string_view written, meant;
@@ -23,7 +23,8 @@ bool hex_digit_at(std::string_view text, std::size_t at) {
   return at < text.size() && std::string_view("0123456789abcdefABCDEF").find(text[at]) != std::string_view::npos;
 }
 
-std::size_t skip_digits(std::string_view text, std::size_t at, bool grouped = false, decltype(digit_at) is_digit = digit_at) {
+std::size_t skip_digits(std::string_view text, std::size_t at, bool grouped = false,
+                        decltype(digit_at) is_digit = digit_at) {
   while (is_digit(text, at)) {
     ++at;
     if (grouped && text.substr(at).starts_with('_') && is_digit(text, at + 1)) ++at;

@@ -5,8 +5,8 @@
 #include "frontend/notation/analysis.hpp"
 #include "frontend/notation/constants.hpp"
 #include "frontend/notation/expression_parser.hpp"
-#include "frontend/notation/vectors.hpp"
 #include "frontend/notation/functions.hpp"
+#include "frontend/notation/vectors.hpp"
 #include "frontend/trace/reduction.hpp"
 
 namespace ricci::notation {

@@ -30,11 +30,13 @@ bool is_wider(DType type, DType than) {
 
 bool Reducing::widens() const {
   const ReducerKind kind = reducer.kind;
-  return over_indices && (kind == ReducerKind::sum || kind == ReducerKind::product || kind == ReducerKind::mean || reducer.measures_spread());
+  return over_indices && (kind == ReducerKind::sum || kind == ReducerKind::product || kind == ReducerKind::mean ||
+                          reducer.measures_spread());
 }
 
 bool Reducing::is_plain() const {
-  return !gives_position(*this) && reducer.kind != ReducerKind::mean && reducer.kind != ReducerKind::logsumexp && !reducer.measures_spread();
+  return !gives_position(*this) && reducer.kind != ReducerKind::mean && reducer.kind != ReducerKind::logsumexp &&
+         !reducer.measures_spread();
 }
 
 ValueType Reducing::accumulator(const ValueType& term) const {

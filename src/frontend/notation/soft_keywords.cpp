@@ -73,9 +73,9 @@ std::vector<Token> SoftKeywords::join_numbers(std::string_view text, const std::
     std::size_t last = k;
     while (last + 2 < tokens.size() && tokens[last].end < number.end) ++last;
     const std::string_view tail = tokens[k + 1].text;
-    const bool selects = tokens[last + 1].is("[") || tokens[last + 1].is(".") ||
-                         (tokens[last].is(".") && tokens[last + 1].kind == Token::Kind::name &&
-                          tokens[last + 1].begin == number.end);
+    const bool selects =
+        tokens[last + 1].is("[") || tokens[last + 1].is(".") ||
+        (tokens[last].is(".") && tokens[last + 1].kind == Token::Kind::name && tokens[last + 1].begin == number.end);
     if (last == k || tokens[last].end != number.end || selects || names.contains(tail) || !claim(tail)) continue;
     joined.back() = {number.kind, number.text, number.begin, number.end, tokens[k].after_line_end};
     k = last;

@@ -200,8 +200,8 @@ Exprs Reduction::append(ir::ExprSpan left, ir::ExprSpan right) const {
 Value Reduction::finish(ir::ExprSpan state, Expr count) const {
   if (kind_ == Kind::argmin || kind_ == Kind::argmax) return wrap(state[1]);
   if (monoid_.traits.reducer == ir::Reducer::variance) {
-    const Value variance = make_number(number_type(real_dtype(term_type_.dtype)),
-                                       ir::variance_of(Context::current().graph, state));
+    const Value variance =
+        make_number(number_type(real_dtype(term_type_.dtype)), ir::variance_of(Context::current().graph, state));
     return kind_ == Kind::variance ? variance : detail::call_library("sqrt", {variance});
   }
   const Value total = wrap(term_type_, state);

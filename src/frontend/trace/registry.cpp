@@ -88,7 +88,8 @@ constexpr std::pair<std::string_view, Kind> built_in_reducers[] = {
 };
 
 // A registered reducer may take these names.
-constexpr std::pair<std::string_view, Kind> replaceable_reducers[] = {{"var", Kind::variance}, {"std", Kind::deviation}};
+constexpr std::pair<std::string_view, Kind> replaceable_reducers[] = {{"var", Kind::variance},
+                                                                      {"std", Kind::deviation}};
 
 std::optional<Kind> built_in_reducer(std::string_view name,
                                      std::span<const std::pair<std::string_view, Kind>> table = built_in_reducers) {

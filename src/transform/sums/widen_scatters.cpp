@@ -28,8 +28,8 @@ void widen_scatters(ir::Program& program) {
   replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& kernels) {
     auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
     const bool is_variance = scatter != nullptr && scatter->monoid.traits.reducer == ir::Reducer::variance;
-    if (scatter == nullptr || !(scatter->monoid.traits.stabilised || is_variance) || scatter->term[0]->type != Type::float32 ||
-        most_terms_in_a_bin(kernel.domain, *scatter) <= most_float32_terms)
+    if (scatter == nullptr || !(scatter->monoid.traits.stabilised || is_variance) ||
+        scatter->term[0]->type != Type::float32 || most_terms_in_a_bin(kernel.domain, *scatter) <= most_float32_terms)
       return kernels.push_back(std::move(kernel));
 
     const ir::Monoid narrow = scatter->monoid;
@@ -37,7 +37,8 @@ void widen_scatters(ir::Program& program) {
       return graph.cast(ir::weight_of_gap(graph, narrow, graph.cast(gap, Type::float32)), Type::float64);
     };
     scatter->monoid = is_variance ? ir::variance_monoid(graph, Type::float64, narrow.size() / 2 - 1, narrow.level)
-        : ir::stabilised_monoid(graph, narrow.traits.reducer, Type::float64, narrow.size() - 1, narrow.level, weight);
+                                  : ir::stabilised_monoid(graph, narrow.traits.reducer, Type::float64,
+                                                          narrow.size() - 1, narrow.level, weight);
     const builder::Extents bins = scatter->targets[0]->shape;
     const ir::Exprs each = graph.indices(0, bins);
     ir::Write before, after;
