@@ -41,6 +41,16 @@ struct Signature {
   std::vector<NamedFunction> functions{};
 };
 
+/// What an array would be, with no elements.
+struct ArraySpec {
+  DType dtype = float64;
+  Shape shape{}, origin{};
+  friend bool operator==(const ArraySpec&, const ArraySpec&) = default;
+};
+
+/// Read-only zeros that take no memory, to stand for an argument in `eval_shape`.
+Array placeholder(const Shape& shape, DType type);
+
 struct ValueAndGrad {
   Array value;
   Results gradients;
@@ -75,6 +85,10 @@ class Kernel {
   Results run(const Arguments& arguments) const;
   /// Writes each output to an array of the caller's, which has its type, shape and device.
   void run_into(const Arguments& arguments, std::span<const Array> results) const;
+
+  /// The type and shape of each output. It reads no element and compiles nothing, so an output whose extent depends on
+  /// data is a `shape` error.
+  std::vector<ArraySpec> eval_shape(const Arguments& arguments) const;
 
   /// A summary of the kernels that a call would run, then each statement's ranges, then any listings. Like `compile`,
   /// it works for the options' device wherever the arrays are, and for CUDA needs no GPU.
@@ -124,6 +138,10 @@ class Kernel {
   /// tangents of this one's, under the same names.
   Kernel jvp_kernel(const Names& wrt) const;
 
+  /// The program for a batch. The arguments in `batched`, and all outputs, have a further first axis, along which it is
+  /// mapped. It launches as many kernels for any size of batch.
+  Kernel vmap_kernel(const Names& batched) const;
+
   const std::string& text() const;
   const Names& inputs() const;
   const Names& outputs() const;
@@ -131,6 +149,9 @@ class Kernel {
   const Names& updated() const;
 
   detail::KernelState& detail_state() const { return *state_; }
+  static Kernel detail_from(std::shared_ptr<detail::KernelState> state, Options options) {
+    return {std::move(state), std::move(options)};
+  }
   const Options& options() const { return options_; }
 
  private:
@@ -154,7 +175,14 @@ class Kernel {
 /// Runs a program and gives its last statement's result. A text seen lately is not parsed again.
 Array eval(std::string_view text, const Arguments& arguments = {}, const Options& options = {});
 
+/// Writes that result to an array of the caller's, which has its type, shape and device.
+void eval_into(std::string_view text, const Arguments& arguments, const Array& result, const Options& options = {});
+/// That result's type and shape: see `Kernel::eval_shape`.
+ArraySpec eval_shape(std::string_view text, const Arguments& arguments);
+
 /// As `numpy.einsum`, with implicit output and ellipsis. The result is always a new array.
 Array einsum(std::string_view subscripts, const std::vector<Array>& operands, const Options& options = {});
+void einsum_into(std::string_view subscripts, const std::vector<Array>& operands, const Array& result,
+                 const Options& options = {});
 
 }  // namespace ricci

@@ -66,7 +66,7 @@ void spell_out_kernel_call(const nb::callable& method) {
 nb::tuple forecast(const Kernel& kernel, nb::handle arguments) {
   const detail::Forecast known = KernelCall(kernel, arguments, {}).run(detail::forecast);
   nb::list types, steps;
-  for (const DType type : known.types) types.append(to_string(type));
+  for (const ArraySpec& result : known.results) types.append(to_string(result.dtype));
   for (const auto& [op, a, b, name] : known.steps) steps.append(nb::make_tuple(op, a, b, name));
   return nb::make_tuple(types, steps, known.extents, known.zeros);
 }

@@ -51,6 +51,10 @@ void for_each_target_of(std::vector<Assignment>& assignments, TargetVisitor visi
   for (Assignment& assignment : assignments) visit(assignment.buffer);
 }
 
+void batch_assignments(std::vector<Assignment>& assignments, Expr member) {
+  for (Assignment& assignment : assignments) assignment.subscripts.insert(assignment.subscripts.begin(), member);
+}
+
 Exprs listed(Exprs first, ExprSpan second, Expr mask) {
   first.insert(first.end(), second.begin(), second.end());
   if (mask != nullptr) first.push_back(mask);

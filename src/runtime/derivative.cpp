@@ -98,6 +98,9 @@ class Differentiation {
     if (derivative_.mode == Derivative::Mode::reverse_with_values) computation_.results = values;
     for (const std::string& name : derivative_.wrt)
       computation_.results.push_back(gradient_of(variable_position(name)));
+    // A gradient has the extents of its argument.
+    if (derivative_.mode == Derivative::Mode::reverse) computation_.shapes.extents.clear();
+    computation_.shapes.extents.resize(computation_.results.size());
     transform::reverse_mode(program_, seeded_, wanted_, backend_of(request_.device).traits(request_.device));
     for (ir::Kernel& kernel : stacking_) program_.kernels.push_back(std::move(kernel));
     for (const std::uint32_t slot : members_) program_.slots[slot].role = Role::temporary;

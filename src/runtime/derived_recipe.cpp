@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <deque>
 
-#include "array/access.hpp"
 #include "base/fail.hpp"
 #include "frontend/trace/captures.hpp"
 #include "runtime/derivative.hpp"
+#include "runtime/stand_ins.hpp"
 
 namespace ricci::runtime {
 namespace {
@@ -38,18 +38,6 @@ Recipe::Interface derived_interface(Recipe::Interface interface, const Derivativ
   interface.updated.clear();
   interface.asks_about_aliases = false;
   return interface;
-}
-
-/// Stands for an array that the primal updates. A derivative updates a copy, so the array may be read-only.
-Array as_if_writable(const Array& array) {
-  detail::Layout layout = detail::ArrayAccess::layout(array);
-  layout.read_only = false;
-  if (layout.record) {
-    detail::RecordFields fields = *layout.record;
-    for (Array& field : fields.arrays) field = as_if_writable(field);
-    layout.record = std::make_shared<const detail::RecordFields>(std::move(fields));
-  }
-  return detail::stand_in(std::make_shared<const detail::Layout>(std::move(layout)));
 }
 
 }  // namespace

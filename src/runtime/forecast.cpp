@@ -1,9 +1,12 @@
 #include <ricci/detail/forecast.hpp>
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/fail.hpp"
-#include "runtime/kernel_state.hpp"
+#include "ir/callee.hpp"
+#include "ir/rewrite.hpp"
+#include "runtime/stand_ins.hpp"
 
 namespace ricci::detail {
 namespace {
@@ -60,38 +63,22 @@ class StepWriter {
   std::unordered_map<const ir::Formula::Atom*, std::int64_t> written_;
 };
 
-ir::Computation computation_without_data(const Kernel& kernel, const ir::Request& request) {
-  bool depends_on_data = false;
-  const auto guess = [&](FunctionRef<ir::Computation()>) {
-    depends_on_data = true;
-    return ir::Extremes{};
-  };
-  try {
-    return kernel.detail_state().recipe->make(request, guess);
-  } catch (const Error&) {
-    if (!depends_on_data) throw;
-    fail(ErrorKind::shape,
-         "an extent depends on data, so this program cannot be checked before it runs; give the range, as in "
-         "H[p[n] in 0:8]");
-  }
+// A function's checks appear only once its body takes the place of its call.
+bool may_fail(const ir::Kernel& kernel) {
+  return std::ranges::any_of(ir::postorder(roots(kernel)), [](ir::Expr node) {
+    return node->op == ir::Op::check || (node->op == ir::Op::call && !node->callee->speculatable());
+  });
 }
 
 }  // namespace
 
 Forecast forecast(const Kernel& kernel, const ricci::Arguments& arguments) {
-  std::vector<std::string> names;
-  std::vector<ArgumentView> views;
-  for (const auto& [name, value] : arguments) {
-    names.push_back(name);
-    views.emplace_back(value);
-  }
-  const ir::Computation computation = computation_without_data(kernel, {names, views});
+  const runtime::Rehearsal rehearsal = runtime::rehearse(kernel, arguments, cpu());
+  const ir::Computation& computation = rehearsal.computation;
   Forecast known;
-  for (const ir::Result& result : computation.results) {
-    known.types.push_back(result.argument  ? views[*result.argument].arrays->dtype()
-                          : result.records ? DType::record
-                                           : computation.program.slots[result.slot].layout->dtype);
-  }
+  known.results = rehearsal.results;
+  known.has_checks = std::ranges::any_of(computation.program.kernels, may_fail);
+  known.asks_about_data = rehearsal.asked_about_data;
   StepWriter writer(known.steps);
   for (const ir::Formula& zero : computation.shapes.zeros) known.zeros.push_back(writer.write(zero));
   for (const std::vector<ir::Formula>& shape : computation.shapes.extents) {

@@ -12,6 +12,7 @@
 #include "base/fail.hpp"
 #include "runtime/derivative.hpp"
 #include "runtime/kernel_state.hpp"
+#include "runtime/stand_ins.hpp"
 
 namespace ricci::runtime {
 namespace {
@@ -20,8 +21,8 @@ enum class Half : std::uint8_t { forward, backward };
 
 class HalfRecipe : public Recipe {
  protected:
-  explicit HalfRecipe(const DerivedRecipe& gradient)
-      : Recipe(gradient.interface()),
+  HalfRecipe(const DerivedRecipe& gradient, Interface interface)
+      : Recipe(std::move(interface)),
         whole_(gradient.primal(), Derivative::Mode::reverse_with_values, gradient.derivative().wrt) {}
 
   struct Whole {
@@ -48,6 +49,19 @@ class HalfRecipe : public Recipe {
   DerivedRecipe whole_;
 };
 
+/// No program can use these names.
+Names with_residual_names(Names names, std::size_t count) {
+  for (std::size_t k = 0; k < count; ++k) names.push_back(fmt::format("residual {}", k));
+  return names;
+}
+
+Recipe::Interface half_interface(const DerivedRecipe& gradient, Half half, std::size_t residuals) {
+  Recipe::Interface interface = half == Half::forward ? gradient.primal()->interface() : gradient.interface();
+  Names& extended = half == Half::forward ? interface.outputs : interface.inputs;
+  extended = with_residual_names(std::move(extended), residuals);
+  return interface;
+}
+
 // Nothing reads them any more.
 void drop_inputs(ir::Computation& computation, const transform::Slots& slots) {
   std::vector<ir::Computation::Input>& inputs = computation.inputs;
@@ -62,10 +76,12 @@ void drop_inputs(ir::Computation& computation, const transform::Slots& slots) {
   }
 }
 
-/// Takes the primal's arguments, and gives its results and then the residuals.
+/// Takes the primal's arguments, and gives its results and then the residuals. Its interface names `count` of them,
+/// so only a caller that knows their number can run it as a Kernel.
 class ForwardHalf final : public HalfRecipe {
  public:
-  explicit ForwardHalf(const DerivedRecipe& gradient) : HalfRecipe(gradient) {}
+  ForwardHalf(const DerivedRecipe& gradient, std::size_t count)
+      : HalfRecipe(gradient, half_interface(gradient, Half::forward, count)) {}
 
   ir::Computation make(const ir::Request& request, ir::Oracle oracle) const override {
     std::vector<ir::Extremes> answers;
@@ -116,7 +132,8 @@ class ForwardHalf final : public HalfRecipe {
 /// Takes the gradient's arguments and then `count` residuals, and gives its results.
 class BackwardHalf final : public HalfRecipe {
  public:
-  BackwardHalf(const DerivedRecipe& gradient, std::size_t count) : HalfRecipe(gradient), count_(count) {}
+  BackwardHalf(const DerivedRecipe& gradient, std::size_t count)
+      : HalfRecipe(gradient, half_interface(gradient, Half::backward, count)), count_(count) {}
 
   ir::Computation make(const ir::Request& request, ir::Oracle oracle) const override {
     const ir::ArgumentViews residuals = request.arguments.last(count_);
@@ -148,23 +165,21 @@ class BackwardHalf final : public HalfRecipe {
   std::size_t count_;
 };
 
-std::vector<Array> run_for_all_results(detail::KernelState& state, const Options& options, const Arguments& arguments) {
+std::vector<Array> run_for_all_results(const Kernel& kernel, const Arguments& arguments) {
   return with_call(arguments, [&](const Call& call) {
-    const auto runner = state.runner_for(call, options, detail::KernelState::Purpose::run);
+    const auto runner = kernel.detail_state().runner_for(call, kernel.options(), detail::KernelState::Purpose::run);
     std::vector<Array> results(runner->result_count());
-    runner->run(call.arguments, options, results);
+    runner->run(call.arguments, kernel.options(), results);
     return results;
   });
 }
 
-std::vector<Array> run_half(const Kernel& backward, Half half, std::size_t residuals, const Arguments& arguments) {
-  detail::KernelState& base = backward.detail_state();
-  const auto state = base.derived(Digest().mix(half).mix(~residuals), [&]() -> std::shared_ptr<const Recipe> {
-    const auto& gradient = dynamic_cast<const DerivedRecipe&>(*base.recipe);
-    if (half == Half::forward) return std::make_shared<const ForwardHalf>(gradient);
+Kernel half_of(const Kernel& backward, Half half, std::size_t residuals) {
+  return transformed(backward, Digest().mix(half).mix(~residuals), [&](const RecipePointer& recipe) -> RecipePointer {
+    const auto& gradient = dynamic_cast<const DerivedRecipe&>(*recipe);
+    if (half == Half::forward) return std::make_shared<const ForwardHalf>(gradient, residuals);
     return std::make_shared<const BackwardHalf>(gradient, residuals);
   });
-  return run_for_all_results(*state, backward.options(), arguments);
 }
 
 }  // namespace
@@ -173,14 +188,31 @@ std::vector<Array> run_half(const Kernel& backward, Half half, std::size_t resid
 namespace ricci::detail {
 
 std::vector<Array> run_saving_residuals(const Kernel& backward, const ricci::Arguments& arguments) {
-  return runtime::run_half(backward, runtime::Half::forward, 0, arguments);
+  return runtime::run_for_all_results(forward_half(backward, 0), arguments);
 }
 
 std::vector<Array> run_from_residuals(const Kernel& backward, ricci::Arguments arguments,
                                       std::span<const Array> residuals) {
-  if (residuals.empty()) return runtime::run_for_all_results(backward.detail_state(), backward.options(), arguments);
+  if (residuals.empty()) return runtime::run_for_all_results(backward, arguments);
   for (const Array& residual : residuals) arguments.emplace_back("a residual", residual);
-  return runtime::run_half(backward, runtime::Half::backward, residuals.size(), arguments);
+  return runtime::run_for_all_results(backward_half(backward, residuals.size()), arguments);
+}
+
+std::vector<ArraySpec> residual_specs(const Kernel& backward, const ricci::Arguments& arguments, Device device) {
+  const Kernel forward = forward_half(backward, 0);
+  const runtime::Rehearsal rehearsal = runtime::rehearse(forward, arguments, device);
+  if (rehearsal.asked_about_data) return {};
+  std::vector<ArraySpec> specs = rehearsal.results;
+  specs.erase(specs.begin(), specs.begin() + std::ssize(forward.outputs()));
+  return specs;
+}
+
+Kernel forward_half(const Kernel& backward, std::size_t residuals) {
+  return runtime::half_of(backward, runtime::Half::forward, residuals);
+}
+
+Kernel backward_half(const Kernel& backward, std::size_t residuals) {
+  return runtime::half_of(backward, runtime::Half::backward, residuals);
 }
 
 }  // namespace ricci::detail

@@ -112,6 +112,27 @@ Array eval(std::string_view text, const Arguments& arguments, const Options& opt
   return result;
 }
 
+void eval_into(std::string_view text, const Arguments& arguments, const Array& result, const Options& options) {
+  detail::cached_kernel(text)->with(options).run_into(arguments, {&result, 1});
+}
+
+ArraySpec eval_shape(std::string_view text, const Arguments& arguments) {
+  return detail::cached_kernel(text)->eval_shape(arguments).front();
+}
+
+Kernel runtime::transformed(const Kernel& kernel, const Digest& key,
+                            FunctionRef<RecipePointer(const RecipePointer&)> wrap) {
+  detail::KernelState& state = kernel.detail_state();
+  return Kernel::detail_from(state.derived(key, [&] { return wrap(state.recipe); }), kernel.options());
+}
+
+void einsum_into(std::string_view subscripts, const std::vector<Array>& operands, const Array& result,
+                 const Options& options) {
+  const std::shared_ptr<const Kernel> kernel = detail::cached_kernel(detail::einsum_to_notation(subscripts, operands));
+  const std::vector<detail::ArgumentView> views(operands.begin(), operands.end());
+  kernel->detail_state().runner_for({views}, options, Purpose::run)->run_into(views, options, {&result, 1});
+}
+
 Array einsum(std::string_view subscripts, const std::vector<Array>& operands, const Options& options) {
   const std::shared_ptr<const Kernel> kernel = detail::cached_kernel(detail::einsum_to_notation(subscripts, operands));
   const std::vector<detail::ArgumentView> views(operands.begin(), operands.end());

@@ -22,6 +22,11 @@ auto with_call(const Arguments& named, Use use) {
   return use(Call{views.span(), &named});
 }
 
+using RecipePointer = std::shared_ptr<const Recipe>;
+
+/// The Kernel whose recipe wraps this one's. `key` names the transform, which is made once.
+Kernel transformed(const Kernel& kernel, const Digest& key, FunctionRef<RecipePointer(const RecipePointer&)> wrap);
+
 }  // namespace ricci::runtime
 
 namespace ricci::detail {
@@ -57,6 +62,11 @@ class KernelState {
   LruCache<const runtime::Runner> runners_{128};
   LruCache<KernelState> derived_{32};
 };
+
+/// A Kernel for a front end other than the notation.
+inline Kernel kernel_of(runtime::RecipePointer recipe) {
+  return Kernel::detail_from(std::make_shared<KernelState>(std::move(recipe)), {});
+}
 
 /// The Kernel for a text, parsed once while it stays in use.
 std::shared_ptr<const Kernel> cached_kernel(std::string_view text);

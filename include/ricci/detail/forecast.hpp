@@ -17,11 +17,12 @@ struct Forecast {
     std::string name{};
   };
 
-  /// The type of each output.
-  std::vector<DType> types;
+  /// Each output, for these very sizes. An extent that depends on data is a guess.
+  std::vector<ArraySpec> results;
+  /// Whether a run has checks, and whether it must learn something from the data first. Either may make it wait.
+  bool has_checks = false, asks_about_data = false;
   std::vector<Step> steps;
-  /// The steps that give each output's extents. For a derivative, they are those of the program that was
-  /// differentiated.
+  /// The steps that give each output's extents. They say nothing of a gradient, a batch or a fold.
   std::vector<std::vector<std::int64_t>> extents;
   /// The extents hold for any sizes that make these steps 0.
   std::vector<std::int64_t> zeros;
@@ -29,5 +30,8 @@ struct Forecast {
 
 /// Reads no element and compiles nothing.
 Forecast forecast(const Kernel& kernel, const ricci::Arguments& arguments);
+
+/// The arguments that are factors of a sum such as a matrix product or a convolution, which autocasting narrows.
+Names contraction_factors(const Kernel& kernel, const ricci::Arguments& arguments);
 
 }  // namespace ricci::detail

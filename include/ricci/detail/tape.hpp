@@ -15,4 +15,13 @@ std::vector<Array> run_saving_residuals(const Kernel& backward, const ricci::Arg
 std::vector<Array> run_from_residuals(const Kernel& backward, ricci::Arguments arguments,
                                       std::span<const Array> residuals);
 
+// The same for a compiler, which must know of the residuals before there is any data.
+
+/// Those that `run_saving_residuals` would give on `device`. It reads no element.
+std::vector<ArraySpec> residual_specs(const Kernel& backward, const ricci::Arguments& arguments, Device device);
+/// The two runs as Kernels, for arguments that have this many residuals. They are the last outputs of the first, and
+/// must be the last arguments of the second.
+Kernel forward_half(const Kernel& backward, std::size_t residuals);
+Kernel backward_half(const Kernel& backward, std::size_t residuals);
+
 }  // namespace ricci::detail

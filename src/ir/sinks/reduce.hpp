@@ -33,6 +33,11 @@ struct Rules<Reduce> {
     return sure_roots_of(sink.assignments, volume(domain) != 0 ? sink.term : Exprs());
   }
 
+  static void batch(Reduce& sink, Expr member) {
+    batch_assignments(sink.assignments, member);
+    batch_assignments(sink.side_outputs, member);
+  }
+
   static void verify(const Reduce& sink, const Program& program) {
     verify_monoid(sink.monoid, sink.term);
     verify_assignments(program, sink.assignments);

@@ -40,6 +40,7 @@ struct SinkParts {
 ///     for_each_target(sink, visit)
 ///     has_effect(sink, domain)    false if it writes nothing over this domain
 ///     sure_roots(sink, domain)    the roots that no mask guards
+///     batch(sink, member)         gives its targets a first subscript, for a kernel that has gained a first axis
 ///     verify(sink, program)       throws unless its types and ranks agree
 ///     sections(sink)              for the printer
 template <class SinkType>
@@ -52,6 +53,7 @@ using Domain = std::span<const std::int64_t>;
 void for_each_root_of(Monoid& monoid, Exprs& term, RootVisitor visit);
 void for_each_root_of(std::vector<Assignment>& assignments, RootVisitor visit);
 void for_each_target_of(std::vector<Assignment>& assignments, TargetVisitor visit);
+void batch_assignments(std::vector<Assignment>& assignments, Expr member);
 Exprs sure_roots_of(std::span<const Assignment> assignments, Exprs others = {});
 Section section_of(std::string_view kind, std::span<const Assignment> assignments);
 /// Both lists and then the mask, unless it is null.

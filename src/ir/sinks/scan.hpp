@@ -24,6 +24,8 @@ struct Rules<Scan> {
     return sure_roots_of(sink.assignments, volume(domain) != 0 ? sink.term : Exprs());
   }
 
+  static void batch(Scan& sink, Expr member) { batch_assignments(sink.assignments, member); }
+
   static void verify(const Scan& sink, const Program& program) {
     verify_monoid(sink.monoid, sink.term);
     verify_assignments(program, sink.assignments);

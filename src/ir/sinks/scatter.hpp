@@ -25,6 +25,8 @@ struct Rules<Scatter> {
     return sink.mask != nullptr ? Exprs{sink.mask} : listed(sink.term, sink.subscripts);
   }
 
+  static void batch(Scatter& sink, Expr member) { sink.subscripts.insert(sink.subscripts.begin(), member); }
+
   static void verify(const Scatter& sink, const Program& program) {
     verify_monoid(sink.monoid, sink.term);
     verify_mask(sink.mask);

@@ -28,6 +28,12 @@ struct Rules<Select> {
     return sink.mask != nullptr ? Exprs{sink.mask} : sink.values;
   }
 
+  static void batch(Select& /*sink*/, Expr /*member*/) {
+    throw Error(
+        ErrorKind::shape,
+        "the members of a batch would each keep their own number of elements; reduce them, or use a conditional");
+  }
+
   static void verify(const Select& sink, const Program& /*program*/) {
     verify_mask(sink.mask);
     require_rule(sink.targets.size() == sink.values.size() && sink.count->type == Type::int64,

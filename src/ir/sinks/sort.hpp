@@ -24,6 +24,8 @@ struct Rules<Sort> {
   // Only the points that are chosen assign.
   static Exprs sure_roots(const Sort& sink, Domain domain) { return has_effect(sink, domain) ? sink.keys : Exprs(); }
 
+  static void batch(Sort& sink, Expr member) { batch_assignments(sink.assignments, member); }
+
   static void verify(const Sort& sink, const Program& program) {
     require_rule(!sink.keys.empty() && sink.first >= 0 && sink.count >= 0, "a sort has a key, and a range of ranks");
     require_rule(std::ranges::none_of(sink.keys, is_half, &Node::type), "keys are widened before they are compared");

@@ -24,6 +24,8 @@ struct Rules<Write> {
     return sure_roots_of(sink.assignments, listed({}, {}, sink.effects));
   }
 
+  static void batch(Write& sink, Expr member) { batch_assignments(sink.assignments, member); }
+
   static void verify(const Write& sink, const Program& program) { verify_assignments(program, sink.assignments); }
 
   static std::vector<Section> sections(const Write& sink) {

@@ -1,0 +1,72 @@
+// Finds the arguments that autocasting narrows: those that a framework would pass to a matrix product or a convolution.
+#include <ricci/detail/forecast.hpp>
+
+#include <algorithm>
+#include <set>
+
+#include "ir/rewrite.hpp"
+#include "runtime/stand_ins.hpp"
+
+namespace ricci::detail {
+namespace {
+
+struct SumFactor {
+  ir::Expr value;
+  std::set<ir::Expr> indices{};  // those that are free in it
+  bool is_load() const { return value->op == ir::Op::load; }
+};
+
+void collect_factors(ir::Expr term, std::vector<SumFactor>& factors) {
+  for (ir::Exprs waiting{term}; !waiting.empty();) {
+    const ir::Expr node = waiting.back();
+    waiting.pop_back();
+    if (std::ranges::count(factors, node, &SumFactor::value) != 0) continue;
+    if (node->is(ir::Prim::mul) || node->op == ir::Op::cast) {
+      // A square is followed once, so that a tower of them takes no longer than its height.
+      waiting.push_back(node->operands.front());
+      if (node->operands.back() != node->operands.front()) waiting.push_back(node->operands.back());
+      continue;
+    }
+    SumFactor& factor = factors.emplace_back(SumFactor{node});
+    for (const ir::Expr leaf : ir::postorder({&node, 1})) {
+      if (leaf->op == ir::Op::index && node->uses_level(leaf->level)) factor.indices.insert(leaf);
+    }
+  }
+}
+
+/// Whether `other` reuses the elements of `load` along the sum: as in a matrix product, where each has an index of its
+/// own, or as a matrix does a vector's.
+bool are_contracted(const SumFactor& load, const SumFactor& other, unsigned level) {
+  const auto is_summed_in_both = [&](ir::Expr index) { return index->level == level && other.indices.contains(index); };
+  if (std::ranges::none_of(load.indices, is_summed_in_both) || load.indices == other.indices) return false;
+  return other.is_load() ||
+         (!std::ranges::includes(load.indices, other.indices) && !std::ranges::includes(other.indices, load.indices));
+}
+
+}  // namespace
+
+Names contraction_factors(const Kernel& kernel, const ricci::Arguments& arguments) {
+  const ir::Computation computation = runtime::rehearse(kernel, arguments, cpu()).computation;
+  std::set<std::uint32_t> slots;
+  for (const ir::Kernel& each : computation.program.kernels) {
+    for (const ir::Expr fold : ir::postorder(roots(each))) {
+      if (fold->op != ir::Op::fold || fold->traits.reducer != ir::Reducer::sum) continue;
+      for (const ir::Expr term : fold->operands[0]->operands) {
+        std::vector<SumFactor> factors;
+        collect_factors(term, factors);
+        for (const SumFactor& factor : factors) {
+          const auto contracts = [&](const SumFactor& other) { return are_contracted(factor, other, fold->level); };
+          if (factor.is_load() && std::ranges::any_of(factors, contracts)) slots.insert(factor.value->buffer->slot);
+        }
+      }
+    }
+  }
+  Names names;
+  for (const ir::Computation::Input& input : computation.inputs) {
+    const std::string& name = arguments[input.source.argument].name;
+    if (slots.contains(input.slot) && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace ricci::detail
