@@ -5,6 +5,7 @@
 #include "base/debug.hpp"
 #include "base/fail.hpp"
 #include "ir/rounding.hpp"
+#include "transform/order/order.hpp"
 #include "transform/passes.hpp"
 #include "transform/sums/passes.hpp"
 
@@ -34,6 +35,8 @@ constexpr bool Traits::* always = nullptr;
 
 constexpr Pass pass_table[] = {
     {"invert_scatters", &Traits::optimises, plain<invert_scatters>},
+    {"fuse_sorts", &Traits::optimises, plain<fuse_sorts>},
+    {"lower_sorts", &Traits::optimises, plain<lower_sorts>},
     {"tile_products", &Traits::optimises, with_traits<tile_products>},
     {"join_tiled_kernels", &Traits::optimises, with_traits<join_tiled_kernels>},
     {"store_margins", &Traits::optimises, plain<store_margins>},

@@ -23,6 +23,7 @@ endif()
 
 find_package(TBB REQUIRED)
 find_library(SLEEF_LIBRARY sleef REQUIRED)
+find_library(HIGHWAY_SORT_LIBRARY hwy_contrib REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/absent.cpp$")
@@ -34,4 +35,4 @@ if(RICCI_SANITIZE MATCHES address)
 endif()
 # LLVM lists its optional solver and XML library, which the parts that are linked never call.
 list(FILTER llvm_needs EXCLUDE REGEX "z3|xml2")
-target_link_libraries(ricci PRIVATE ${llvm_libraries} ${llvm_needs} TBB::tbb ${SLEEF_LIBRARY})
+target_link_libraries(ricci PRIVATE ${llvm_libraries} ${llvm_needs} TBB::tbb ${SLEEF_LIBRARY} ${HIGHWAY_SORT_LIBRARY})

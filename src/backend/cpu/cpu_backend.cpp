@@ -8,6 +8,7 @@
 #include "backend/cpu/native/workers.hpp"
 #include "backend/cpu/piece.hpp"
 #include "backend/cpu/schedules/prepare.hpp"
+#include "backend/cpu/sort/sort.hpp"
 #include "base/fail.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
@@ -99,6 +100,8 @@ std::unique_ptr<Executable> prepare_for(const Isa& isa, const ir::Program& progr
     if (node->op == ir::Op::intrinsic) require_intrinsic(node);
   }
   schedule::Nest nest = schedule::make_nest(kernel);
+  if (std::holds_alternative<ir::Sort>(kernel.sink))
+    return schedule::fall_back("sort", [&] { return prepare_sort(program, nest, isa); });
   if (ir::is_tiled(kernel)) {
     if (auto chain = schedule::attempt("chain", [&] { return prepare_chain(program, nest, isa); })) return chain;
   }

@@ -205,4 +205,20 @@ inline constexpr double most_chain_operations = 2'000;
 /// Packing gains little from strides that are compiled in, and without them all shapes share their code.
 inline constexpr std::int64_t largest_chain_constant = 1;
 
+// Sorts
+
+inline constexpr double cycles_to_sort_an_entry = 10;
+/// So many entries stay in a core's own cache while they are made, sorted and used.
+inline constexpr std::int64_t sort_piece = 1 << 15;
+/// With this many rows, each thread takes whole ones, unless they are so long that a copy for each would be large.
+inline constexpr std::int64_t sort_blocks = 32, longest_unshared_row = 1 << 20;
+/// A task takes this many rows if it can, since they may lie side by side in memory.
+inline constexpr std::int64_t rows_in_cache_line = 16;
+/// A sample pays only in a row this long, of which at most one part in `selection_share` is wanted.
+inline constexpr std::int64_t shortest_selection = 512, selection_share = 8;
+/// A pivot from so many entries splits the threads' work evenly, to about 2%.
+inline constexpr std::size_t pivot_sample = 4096;
+/// Highway's sort cannot be interrupted, so a longer run is partitioned first.
+inline constexpr std::int64_t longest_uninterrupted_sort = 1 << 25;
+
 }  // namespace ricci::backend::cpu

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "frontend/notation/limits.hpp"
+#include "frontend/notation/order.hpp"
 #include "frontend/trace/numbers.hpp"
 #include "ir/rewrite.hpp"
 
@@ -19,6 +20,8 @@ using trace::Setting;
 constexpr VectorOperator vector_operators[] = {
     {"softmax", "logsumexp", false, nullptr},
     {"logsoftmax", "logsumexp", false, nullptr},
+    {"sort", "", false, sorted_term},
+    {"argsort", "", true, sorted_label},
     {"cumsum", "sum", false, running_reduction},
     {"cumprod", "prod", false, running_reduction},
     {"cummin", "min", false, running_reduction},

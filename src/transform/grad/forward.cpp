@@ -5,6 +5,7 @@
 #include "ir/tangent.hpp"
 #include "ir/zeros.hpp"
 #include "transform/grad/scatters.hpp"
+#include "transform/grad/sorts.hpp"
 #include "transform/grad/slopes.hpp"
 #include "transform/passes.hpp"
 
@@ -202,6 +203,7 @@ class ForwardMode {
 void forward_mode(ir::Program& program, std::span<const Seeded> tangents, std::span<const Wanted> results) {
   std::vector<Variable> variables;
   for (const Seeded& tangent : tangents) variables.push_back(tangent.variable);
+  gather_sorted_points(program);
   std::vector<Run> runs = prepare_for_tangents(program, take_runs(program), variables);
   const Activity activity(runs, variables);
   ForwardMode mode(program, runs, tangents, activity);

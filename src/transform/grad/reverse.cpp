@@ -8,6 +8,7 @@
 #include "transform/grad/arms.hpp"
 #include "transform/grad/pullback.hpp"
 #include "transform/grad/scatters.hpp"
+#include "transform/grad/sorts.hpp"
 #include "transform/grad/sinks.hpp"
 #include "transform/grad/stabilisers.hpp"
 #include "transform/passes.hpp"
@@ -165,7 +166,7 @@ class ReverseMode {
       repeats ? assign_repeatedly(out, domain, restoring) : out.add({domain, ir::Write{{restoring}}});
       undone.insert(written.buffer->slot);
     };
-    for (const ir::Assignment& written : writes_of(kernel)) {
+    for (const ir::Assignment& written : writes_of(graph_, kernel)) {
       const Extents& shape = written.buffer->shape;
       const Extents places = restricted(kernel.domain, axes_of(written.subscripts) | axes_of({&written.mask, 1}));
       if (!ir::reads_targets(kernel)) {
@@ -214,7 +215,7 @@ class ReverseMode {
 
   /// `before` takes kernels to run just before this one, if it may have any.
   void pull_back(const Builder* before, const Builder& out, ir::Kernel& kernel, std::size_t number) {
-    const std::vector<ir::Assignment> writes = writes_of(kernel);
+    const std::vector<ir::Assignment> writes = writes_of(graph_, kernel);
     const auto had_value = [&](const ir::Assignment& written) {
       return activity_.before(number, written.buffer->slot);
     };
@@ -285,6 +286,7 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
                   const Traits& traits) {
   std::vector<Variable> variables;
   for (const Wanted& gradient : gradients) variables.push_back(gradient.variable);
+  gather_sorted_points(program);
   std::vector<Run> runs = prepare_scatters(program, take_runs(program), variables), backward;
   std::size_t number = 0;
   for (const Run& run : runs) number += run.kernels.size();

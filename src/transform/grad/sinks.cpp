@@ -2,10 +2,11 @@
 
 #include "transform/grad/scans.hpp"
 #include "transform/grad/scatters.hpp"
+#include "transform/grad/sorts.hpp"
 
 namespace ricci::transform::grad {
 
-std::vector<ir::Assignment> writes_of(const ir::Kernel& kernel) {
+std::vector<ir::Assignment> writes_of(ir::Graph& graph, const ir::Kernel& kernel) {
   using Writes = std::vector<ir::Assignment>;
   return ir::match(
       kernel, [](const ir::OneOf<ir::Write, ir::Scan> auto& sink) { return sink.assignments; },
@@ -15,7 +16,8 @@ std::vector<ir::Assignment> writes_of(const ir::Kernel& kernel) {
           writes.push_back({scatter.targets[k], scatter.subscripts, scatter.term[k], scatter.mask});
         return writes;
       },
-      [](const ir::OneOf<ir::Reduce, ir::Select, ir::Sort> auto&) -> Writes { fail_sink(); });
+      [&](const ir::Sort&) { return writes_of_sort(graph, kernel); },
+      [](const ir::OneOf<ir::Reduce, ir::Select> auto&) -> Writes { fail_sink(); });
 }
 
 void enter_sink(const Builder& out, Masks& masks, const ir::Kernel& kernel, Exprs& values, Adjoints& adjoints) {

@@ -6,7 +6,7 @@
 namespace ricci::transform::grad {
 
 /// Where a kernel writes, with the value or term that each of its points brings there.
-std::vector<ir::Assignment> writes_of(const ir::Kernel& kernel);
+std::vector<ir::Assignment> writes_of(ir::Graph& graph, const ir::Kernel& kernel);
 
 /// Turns the values of those writes, with the adjoints of the elements written, into values at the kernel's points,
 /// with their own adjoints.

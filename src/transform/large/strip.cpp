@@ -32,9 +32,9 @@ bool Strip::is_independent(const ir::Kernel& kernel) const {
 
 bool Strip::add_by_rows(const ir::Kernel& kernel) {
   const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
-  if (scatter == nullptr && !is_plain_write(kernel)) return false;
+  if (scatter == nullptr && !is_plain_write(kernel) && !std::holds_alternative<ir::Sort>(kernel.sink)) return false;
   const std::size_t axes = scatter != nullptr && !scatter->monoid.traits.commutative ? 1 : kernel.domain.size();
-  for (std::size_t axis = 0; axis < std::min(axes, kernel.domain.size()); ++axis) {
+  for (std::size_t axis = 0; axis < std::min(axes, kernel.domain.size() - folded_axes(kernel)); ++axis) {
     if (try_step({kernel, axis})) return true;
   }
   return false;

@@ -13,8 +13,6 @@ namespace {
 
 using namespace ir;
 
-// Skeletons may step past the end of a coordinate by as much again.
-constexpr std::int64_t largest_narrow_extent = std::int64_t{1} << 30;
 // NVRTC's time grows with the square of their number, so a kernel with more has its sizes compiled in.
 constexpr std::size_t most_arguments = 128;
 constexpr std::int64_t most_blocks = std::numeric_limits<std::int32_t>::max();

@@ -12,6 +12,9 @@ namespace ricci::backend::cuda {
 
 using Axes = std::vector<std::size_t>;
 
+/// `Index` has 64 bits if a coordinate is longer, since skeletons may step past its end by as much again.
+inline constexpr std::int64_t largest_narrow_extent = std::int64_t{1} << 30;
+
 /// A parameter of generated functions: a coordinate, or a record whose fields are `v0`, `v1`, ….
 struct Variable {
   std::string declaration;

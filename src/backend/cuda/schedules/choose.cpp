@@ -117,6 +117,10 @@ constexpr Row schedule_table[] = {
     {selects, &select_schedule},
     {scatters, &scatter_atomic_schedule, always},
     {scatters, &scatter_sorted_schedule},
+
+    {sorts, &sort_least_schedule, always},
+    {sorts, &sort_rows_schedule, always},
+    {sorts, &sort_radix_schedule},
 };
 
 // A schedule that finds its pattern and still declines leaves a note for `explain`.

@@ -27,10 +27,12 @@ extern const Schedule rows_schedule;
 extern const Schedule strips_schedule;
 /// Terms that may meet in any order.
 extern const Schedule scatter_atomic_schedule;
+/// A few ranks at either end of long rows; rows that fit on chip.
+extern const Schedule sort_least_schedule, sort_rows_schedule;
 
 // These take whatever is left.
 extern const Schedule map_schedule, reduce_along_schedule, reduce_across_schedule;
-extern const Schedule scan_schedule, select_schedule, scatter_sorted_schedule;
+extern const Schedule scan_schedule, select_schedule, scatter_sorted_schedule, sort_radix_schedule;
 
 /// `map` on any Write, for schedules that end in one.
 LaunchPlan plan_map(const Problem& problem);

@@ -284,4 +284,24 @@ inline constexpr double clocks_per_tile = 300, clocks_per_work = 1500, clocks_pe
 /// A packed factor may always take this much. Beyond it, it takes at most twice the bytes of the kernel's arrays.
 inline constexpr std::int64_t most_unnoticed_bytes = 64 << 20;
 
+// Sorts
+
+/// A longer formula for an entry, or for its assignments, is not written out for each of a thread's entries.
+inline constexpr double light_sort_operations = 48;
+inline constexpr int sort_assign_unroll = 4;
+/// Words of entries in a thread of a network. Exchanges within a thread cost a third of those between threads.
+inline constexpr int network_words = 32;
+/// Short rows share a block of this size.
+inline constexpr int network_threads = 128;
+/// A selection's list has room for this many times what it seeks, so that it is seldom sorted.
+inline constexpr int least_list_slack = 8;
+/// Loads in flight for each thread, while it selects or counts.
+inline constexpr int least_batch = 8;
+/// A block that takes part of a row reads at least so many lists' worth, since it must sort its list a few times.
+inline constexpr std::int64_t least_lists_in_part = 16;
+/// A greater tile writes longer runs of each digit, but leaves fewer blocks to hide each other's waits.
+inline constexpr int radix_threads = 256, radix_words = 28, radix_resident_blocks = 3;
+/// Of the counts for a key of 4 bytes. Wider keys have fewer, in the same shared memory.
+inline constexpr int radix_count_copies = 4;
+
 }  // namespace ricci::backend::cuda

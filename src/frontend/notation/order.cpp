@@ -1,0 +1,71 @@
+// Each operator is a Sort into a temporary, which the statement then reads. Fusion moves that reader in.
+#include "frontend/notation/order.hpp"
+
+#include <cmath>
+
+#include "array/access.hpp"
+#include "frontend/trace/keys.hpp"
+#include "ir/order.hpp"
+
+namespace ricci::notation {
+namespace {
+
+ir::Exprs followed_by(ir::Exprs subscripts, ir::Expr last) {
+  subscripts.push_back(last);
+  return subscripts;
+}
+
+ir::Exprs keys_of_terms(const Vectors& vectors) {
+  ir::Exprs keys;
+  for (const Value& term : vectors.terms)
+    std::ranges::copy(trace::keys_of(term, trace::type_of(term), vectors.name), std::back_inserter(keys));
+  return keys;
+}
+
+// Adds the Sort that stores `chosen` for each of the ranks, and gives the array that it fills.
+Array store_ranks(const Vectors& vectors, ir::Exprs keys, Interval ranks, const Value& chosen, Symbols& symbols) {
+  trace::Context& context = trace::Context::current();
+  const Shape rows(std::span(vectors.domain).first(vectors.rows()));
+  detail::Layout like;
+  like.shape = rows;
+  like.shape.push_back(ranks.extent);
+  like.origin.resize(like.shape.size());
+  const trace::ValueType type = trace::type_of(chosen);
+  const bool weak = type.weak && type.is_number();
+  const Array stored = symbols.make_array(weak ? trace::number_type(type.dtype, true) : trace::strengthen(type), like, Storage::unrounded);
+  ir::Sort sort{vectors.folded, std::move(keys), ranks.first, ranks.extent, {}};
+  symbols.assign(sort.assignments, stored, followed_by(context.graph.indices(0, rows), rank_parameter(context.graph)), chosen);
+  context.program.kernels.push_back({vectors.domain, std::move(sort)});
+  return stored;
+}
+
+Value load_rank(const Vectors& vectors, const Array& stored, Symbols& symbols) {
+  ir::Graph& graph = trace::Context::current().graph;
+  return symbols.load(stored, followed_by(vectors.row, graph.sub(vectors.rank, graph.size(vectors.ranks.first))));
+}
+
+}  // namespace
+
+Value sorted_term(const Vectors& vectors, const Reducing* /*reducing*/, Symbols& symbols) {
+  const ir::Exprs keys = keys_of_terms(vectors);
+  const Value chosen = trace::wrap(trace::type_of(vectors.terms[0]), key_parameters(trace::Context::current().graph, keys));
+  return load_rank(vectors, store_ranks(vectors, keys, vectors.ranks, chosen, symbols), symbols);
+}
+
+Value sorted_label(const Vectors& vectors, const Reducing* /*reducing*/, Symbols& symbols) {
+  return load_rank(vectors, store_ranks(vectors, keys_of_terms(vectors), vectors.ranks, trace::wrap(vectors.label), symbols), symbols);
+}
+
+Value search_sorted(Symbols& symbols, const Array& vector, const Value& wanted) {
+  ir::Graph& graph = trace::Context::current().graph;
+  const std::int64_t length = vector.shape()[0];
+  const trace::ValueType type = trace::promote(trace::element_type(vector), trace::type_of(wanted));
+  const ir::Exprs keys = trace::keys_of(wanted, type, "searchsorted");
+  const ir::Expr found = partition_point(graph, ir::level_above(keys), graph.size(length), [&](ir::Expr position) {
+    const Value element = symbols.load(vector, ir::Exprs{known_below(graph, position, length)});
+    return keys_precede(graph, trace::flatten(element, type), keys);
+  });
+  return trace::wrap(graph.add(known_below(graph, found, length + 1), graph.size(vector.origin()[0])));
+}
+
+}  // namespace ricci::notation
