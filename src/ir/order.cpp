@@ -20,7 +20,8 @@ Expr key_precedes(Graph& graph, Expr a, Expr b) {
 Expr keys_precede(Graph& graph, ExprSpan a, ExprSpan b) {
   Expr before = key_precedes(graph, a.back(), b.back());
   for (std::size_t k = a.size() - 1; k-- > 0;) {
-    const Expr not_after = is_float(a[k]->type) ? graph.negation(key_precedes(graph, b[k], a[k])) : graph.eq(a[k], b[k]);
+    const Expr not_after =
+        is_float(a[k]->type) ? graph.negation(key_precedes(graph, b[k], a[k])) : graph.eq(a[k], b[k]);
     before = graph.either(key_precedes(graph, a[k], b[k]), graph.both(not_after, before));
   }
   return before;
@@ -49,7 +50,8 @@ Expr key_code(Graph& graph, Expr key, Expr tag) {
   const Expr bits = graph.bitcast(key, signed_code_type(key->type));
   const Expr magnitude = graph.both(graph.cast(bits, type), number(top_bit(type) - 1));
   const Expr above = graph.add(magnitude, number(zero + zero_codes(key->type) - 1));
-  const Expr plain = graph.where(graph.lt(bits, graph.integer(0, bits->type)), graph.sub(number(zero), magnitude), above);
+  const Expr plain =
+      graph.where(graph.lt(bits, graph.integer(0, bits->type)), graph.sub(number(zero), magnitude), above);
   const Expr of_zero = tag != nullptr ? graph.add(graph.cast(tag, type), number(zero)) : number(zero);
   return graph.where(graph.ne(key, key), number(~Bits{0}), graph.where(graph.eq(magnitude, number(0)), of_zero, plain));
 }
@@ -105,7 +107,8 @@ Expr known_below(Graph& graph, Expr position, std::int64_t extent) {
 
 bool assigns_by_position(const Kernel& kernel) {
   const std::size_t rows = kernel.domain.size() - folded_axes(kernel);
-  return rows < 64 && std::ranges::any_of(roots_of(*assignments(kernel)), [&](Expr root) { return root->axes >> rows != 0; });
+  return rows < 64 &&
+         std::ranges::any_of(roots_of(*assignments(kernel)), [&](Expr root) { return root->axes >> rows != 0; });
 }
 
 bool assigns_keys(const Kernel& kernel) {

@@ -15,7 +15,8 @@ int bits_of_key(ir::Expr key) {
 // Moves bits up, or down if `distance` is negative, and converts.
 ir::Expr shifted_bits(ir::Graph& graph, ir::Expr value, int distance, ir::Type type) {
   if (distance > 0) return graph.prim(ir::Prim::shl, {graph.cast(value, type), graph.integer(distance, type)});
-  return graph.cast(distance == 0 ? value : graph.prim(ir::Prim::shr, {value, graph.integer(-distance, value->type)}), type);
+  return graph.cast(distance == 0 ? value : graph.prim(ir::Prim::shr, {value, graph.integer(-distance, value->type)}),
+                    type);
 }
 
 ir::Type unsigned_for(int bits) { return bits > 32 ? ir::Type::uint64 : ir::Type::uint32; }
@@ -58,14 +59,17 @@ ir::Expr SortEntries::extract(ir::ExprSpan words, Field field, ir::Type type) co
   const int end = field.first_bit + field.bits;
   ir::Expr value = nullptr;
   for (int word = field.first_bit / word_bits(); word * word_bits() < end; ++word) {
-    const ir::Expr part = shifted_bits(graph_, words[static_cast<std::size_t>(word)], end - (word + 1) * word_bits(), type);
+    const ir::Expr part =
+        shifted_bits(graph_, words[static_cast<std::size_t>(word)], end - (word + 1) * word_bits(), type);
     value = value != nullptr ? graph_.either(value, part) : part;
   }
-  return field.bits == 8 * size_of(type) ? value : graph_.both(value, graph_.constant(type, (ir::Bits{1} << field.bits) - 1));
+  return field.bits == 8 * size_of(type) ? value
+                                         : graph_.both(value, graph_.constant(type, (ir::Bits{1} << field.bits) - 1));
 }
 
 ir::Expr SortEntries::key_code(ir::Expr key, Field field) const {
-  if (!is_float(key->type)) return key->range.low < 0 ? ir::key_code(graph_, key) : graph_.cast(key, unsigned_for(field.bits));
+  if (!is_float(key->type))
+    return key->range.low < 0 ? ir::key_code(graph_, key) : graph_.cast(key, unsigned_for(field.bits));
   if (!tags_zeros_ && !untagged_zero_) return ir::key_code(graph_, key);
   const ir::Type type = unsigned_for(field.bits);
   const ir::Expr sign = shifted_bits(graph_, graph_.bitcast(key, type), 1 - field.bits, type);
@@ -83,7 +87,8 @@ ir::Exprs SortEntries::encode() const {
   ir::Exprs words(word_types().size());
   for (std::size_t k = 0; k < keys_.size(); ++k) insert(words, keys_[k], key_code(sink_term(kernel_)[k], keys_[k]));
   if (position_bits_ != 0)
-    insert(words, {key_bits_, position_bits_}, graph_.cast(position_in_row(graph_, kernel_), unsigned_for(position_bits_)));
+    insert(words, {key_bits_, position_bits_},
+           graph_.cast(position_in_row(graph_, kernel_), unsigned_for(position_bits_)));
   for (ir::Expr& word : words) word = format_.reversed ? graph_.negation(word) : word;
   return words;
 }
@@ -96,13 +101,15 @@ ir::Ranked SortEntries::decode(ir::ExprSpan entry) const {
     point.keys.push_back(key_from(extract(words, keys_[k], unsigned_for(keys_[k].bits)), sink_term(kernel_)[k]));
   if (position_bits_ == 0) return point;
 
-  point.position = known_below(graph_, extract(words, {key_bits_, position_bits_}, unsigned_for(position_bits_)), length_);
+  point.position =
+      known_below(graph_, extract(words, {key_bits_, position_bits_}, unsigned_for(position_bits_)), length_);
   // The code of a zero has lost its sign, which the point itself still has.
   const ir::Exprs own = keys_at(graph_, kernel_, point.position);
   for (std::size_t k = 0; k < own.size(); ++k) {
     if (!is_float(own[k]->type)) continue;
     const ir::Expr zero = graph_.real(0, own[k]->type);
-    point.keys[k] = graph_.if_(graph_.eq(point.keys[k], zero), graph_.prim(ir::Prim::copysign, {zero, own[k]}), point.keys[k]);
+    point.keys[k] =
+        graph_.if_(graph_.eq(point.keys[k], zero), graph_.prim(ir::Prim::copysign, {zero, own[k]}), point.keys[k]);
   }
   return point;
 }

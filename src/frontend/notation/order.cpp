@@ -32,9 +32,11 @@ Array store_ranks(const Vectors& vectors, ir::Exprs keys, Interval ranks, const 
   like.origin.resize(like.shape.size());
   const trace::ValueType type = trace::type_of(chosen);
   const bool weak = type.weak && type.is_number();
-  const Array stored = symbols.make_array(weak ? trace::number_type(type.dtype, true) : trace::strengthen(type), like, Storage::unrounded);
+  const Array stored = symbols.make_array(weak ? trace::number_type(type.dtype, true) : trace::strengthen(type), like,
+                                          Storage::unrounded);
   ir::Sort sort{vectors.folded, std::move(keys), ranks.first, ranks.extent, {}};
-  symbols.assign(sort.assignments, stored, followed_by(context.graph.indices(0, rows), rank_parameter(context.graph)), chosen);
+  symbols.assign(sort.assignments, stored, followed_by(context.graph.indices(0, rows), rank_parameter(context.graph)),
+                 chosen);
   context.program.kernels.push_back({vectors.domain, std::move(sort)});
   return stored;
 }
@@ -48,12 +50,15 @@ Value load_rank(const Vectors& vectors, const Array& stored, Symbols& symbols) {
 
 Value sorted_term(const Vectors& vectors, const Reducing* /*reducing*/, Symbols& symbols) {
   const ir::Exprs keys = keys_of_terms(vectors);
-  const Value chosen = trace::wrap(trace::type_of(vectors.terms[0]), key_parameters(trace::Context::current().graph, keys));
+  const Value chosen =
+      trace::wrap(trace::type_of(vectors.terms[0]), key_parameters(trace::Context::current().graph, keys));
   return load_rank(vectors, store_ranks(vectors, keys, vectors.ranks, chosen, symbols), symbols);
 }
 
 Value sorted_label(const Vectors& vectors, const Reducing* /*reducing*/, Symbols& symbols) {
-  return load_rank(vectors, store_ranks(vectors, keys_of_terms(vectors), vectors.ranks, trace::wrap(vectors.label), symbols), symbols);
+  return load_rank(vectors,
+                   store_ranks(vectors, keys_of_terms(vectors), vectors.ranks, trace::wrap(vectors.label), symbols),
+                   symbols);
 }
 
 Value search_sorted(Symbols& symbols, const Array& vector, const Value& wanted) {

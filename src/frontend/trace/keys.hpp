@@ -16,7 +16,8 @@ inline bool holds_complex(const ValueType& type) {
 /// number.
 inline ir::Exprs keys_of(const Value& value, const ValueType& type, std::string_view user) {
   if (holds_complex(type))
-    fail(ErrorKind::type, "{} needs keys that have an order, and a {} has none; use abs, or real and imag", user, to_string(type));
+    fail(ErrorKind::type, "{} needs keys that have an order, and a {} has none; use abs, or real and imag", user,
+         to_string(type));
   ir::Exprs keys = flatten(value, type);
   if (keys.empty()) fail(ErrorKind::type, "{} needs a key that holds a number", user);
   return keys;

@@ -158,7 +158,8 @@ class Inliner {
   // A reduction stays out of a recurrence, whose steps are too small to run it well.
   bool can_move(std::size_t producer, std::size_t consumer) const {
     const ir::Kernel& moved = program_.kernels[producer];
-    if (std::holds_alternative<ir::Sort>(program_.kernels[consumer].sink) && order::hold_long_fold(roots(moved))) return false;
+    if (std::holds_alternative<ir::Sort>(program_.kernels[consumer].sink) && order::hold_long_fold(roots(moved)))
+      return false;
     const ir::Loop *const from = program_.loop_around(producer), *const into = program_.loop_around(consumer);
     if (effects_of(program_.kernels[consumer]) != nullptr || is_tiled(program_.kernels[consumer]) ||
         (from != into && (from != nullptr || contains(moved, Op::fold) || contains(moved, Op::check)))) {

@@ -5,8 +5,8 @@
 #include "ir/tangent.hpp"
 #include "ir/zeros.hpp"
 #include "transform/grad/scatters.hpp"
-#include "transform/grad/sorts.hpp"
 #include "transform/grad/slopes.hpp"
+#include "transform/grad/sorts.hpp"
 #include "transform/passes.hpp"
 
 namespace ricci::transform {

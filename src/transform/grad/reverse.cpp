@@ -8,8 +8,8 @@
 #include "transform/grad/arms.hpp"
 #include "transform/grad/pullback.hpp"
 #include "transform/grad/scatters.hpp"
-#include "transform/grad/sorts.hpp"
 #include "transform/grad/sinks.hpp"
+#include "transform/grad/sorts.hpp"
 #include "transform/grad/stabilisers.hpp"
 #include "transform/passes.hpp"
 

@@ -17,7 +17,8 @@ void gather_sorted_points(ir::Program& program) {
     std::vector<std::int64_t> domain = row_extents(kernel);
     domain.push_back(sort->count);
     const std::int64_t length = ir::volume(folded_extents(kernel));
-    const ir::Buffer* const positions = program.buffer(program.add_temporary(length >> 31 == 0 ? int32 : int64, domain));
+    const ir::Buffer* const positions =
+        program.buffer(program.add_temporary(length >> 31 == 0 ? int32 : int64, domain));
     ir::Exprs place = graph.indices(0, domain);
     const ir::Expr position = known_below(graph, graph.load(positions, place), length);
     ir::Write gather{assignments_for(graph, kernel, place.back(), {position, keys_at(graph, kernel, position)})};

@@ -27,7 +27,8 @@ class Strip {
   /// Whether a kernel gives the same if it runs before the strip.
   bool is_independent(const ir::Kernel& kernel) const;
 
-  /// Adds a Write, a Scatter or a Sort along one of its own axes, with the formulas that it needs. Gives whether it could.
+  /// Adds a Write, a Scatter or a Sort along one of its own axes, with the formulas that it needs. Gives whether it
+  /// could.
   bool add_by_rows(const ir::Kernel& kernel);
   /// The same along an axis of `fold`, whose parts are all that the kernel assigns.
   bool add_by_terms(const ir::Kernel& kernel, Expr fold);

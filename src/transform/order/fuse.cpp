@@ -122,7 +122,8 @@ class SortFuser {
       const Int128 least = written->sign < 0 ? written->offset - (extent - 1) : written->offset;
       if (range.low != least || range.high != least + extent - 1) return std::nullopt;
       if (extent == 1) continue;
-      if (read->atom->op != ir::Op::index || read->atom->level != 0 || indices[read->atom->position] != nullptr) return std::nullopt;
+      if (read->atom->op != ir::Op::index || read->atom->level != 0 || indices[read->atom->position] != nullptr)
+        return std::nullopt;
       const Expr offset = graph_.size(read->sign * (written->offset - read->offset));
       indices[read->atom->position] = read->sign == written->sign ? graph_.add(atom, offset) : graph_.sub(offset, atom);
     }
@@ -144,7 +145,9 @@ class SortFuser {
     ir::Kernel& reader = kernels_[number];
     if (!is_plain_write(reader) || contains(reader, ir::Op::fold) || !can_move_up(number, k)) return false;
     const std::optional<Exprs> indices = reader_indices(k, readings.front());
-    const auto agrees = [&](const Reading& reading) { return reading.kernel == number && reader_indices(k, reading) == indices; };
+    const auto agrees = [&](const Reading& reading) {
+      return reading.kernel == number && reader_indices(k, reading) == indices;
+    };
     if (!indices || !std::ranges::all_of(readings, agrees)) return false;
 
     ir::substitute_indices(graph_, reader, *indices);

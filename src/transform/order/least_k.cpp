@@ -23,7 +23,11 @@ class LeastK {
     const Points left = split(graph_.parameters(1, identity->parts));
     const Points right = split(graph_.parameters(1, identity->parts, identity->parts.size()));
     // Among equal keys, a later point loses unless the order is reversed.
-    return {{.commutative = true, .exact = true}, 1, identity, combined(left, right, false), combined(left, right, !reversed_)};
+    return {{.commutative = true, .exact = true},
+            1,
+            identity,
+            combined(left, right, false),
+            combined(left, right, !reversed_)};
   }
 
   Exprs lift(const Exprs& point) const {
@@ -54,7 +58,9 @@ class LeastK {
   }
 
   Expr is_vacant(const Exprs& point) const { return graph_.eq(point.back(), vacant_.back()); }
-  Expr comes_before(ExprSpan a, ExprSpan b) const { return reversed_ ? keys_precede(graph_, b, a) : keys_precede(graph_, a, b); }
+  Expr comes_before(ExprSpan a, ExprSpan b) const {
+    return reversed_ ? keys_precede(graph_, b, a) : keys_precede(graph_, a, b);
+  }
 
   Exprs chosen(Expr condition, Exprs a, const Exprs& b) const {
     for (std::size_t part = 0; part < a.size(); ++part) a[part] = graph_.where(condition, a[part], b[part]);
@@ -103,7 +109,8 @@ class LeastK {
   // Where `right` is a lifted term, the merge is dropped as dead code.
   Expr combined(const Points& left, const Points& right, bool loses_ties) const {
     if (k_ == 1) return joined({chosen(comes_before(right[0], left[0]), right[0], left[0])});
-    const Expr changed = graph_.if_(is_vacant(right[1]), joined(inserted(left, right[0], loses_ties)), joined(merged(left, right)));
+    const Expr changed =
+        graph_.if_(is_vacant(right[1]), joined(inserted(left, right[0], loses_ties)), joined(merged(left, right)));
     return graph_.tuple(graph_.parts(graph_.if_(may_enter(right[0], left.back(), loses_ties), changed, joined(left))));
   }
 
@@ -138,9 +145,11 @@ ir::Kernel as_least_k(ir::Graph& graph, const ir::Kernel& kernel) {
   const std::vector<Exprs> points = least.split(graph.parts(total));
   ir::Write write;
   for (std::int64_t rank = 0; rank < sort.count; ++rank) {
-    const Exprs& found = points[static_cast<std::size_t>(reversed ? length - 1 - sort.first - rank : sort.first + rank)];
+    const Exprs& found =
+        points[static_cast<std::size_t>(reversed ? length - 1 - sort.first - rank : sort.first + rank)];
     const ir::Ranked ranked{known_below(graph, found.back(), length), {found.begin(), found.end() - 1}};
-    std::ranges::move(assignments_for(graph, kernel, graph.integer(rank), ranked), std::back_inserter(write.assignments));
+    std::ranges::move(assignments_for(graph, kernel, graph.integer(rank), ranked),
+                      std::back_inserter(write.assignments));
   }
   return {row_extents(kernel), std::move(write)};
 }

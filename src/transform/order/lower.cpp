@@ -11,8 +11,8 @@ namespace ricci::transform {
 namespace order {
 namespace {
 
-// Each length is a network of its own to compile, which few rows do not repay.
-constexpr std::int64_t longest_network = 81, least_network_rows = 64;
+// Each length is a network of its own to compile, which few points do not repay.
+constexpr std::int64_t longest_network = 81, least_network_points = 1 << 14;
 // A fold's state lies in registers, and each row needs a thread or a lane of its own.
 constexpr std::int64_t most_least_k = 32, least_rows_for_least_k = 256;
 // A term is all-pairs if it has this many times the points of any array that it comes from.
@@ -49,7 +49,7 @@ void lower_sort(const Builder& out, ir::Kernel kernel, std::span<const ir::Kerne
   auto& sort = std::get<ir::Sort>(kernel.sink);
   const std::int64_t rows = ir::volume(row_extents(kernel)), length = ir::volume(folded_extents(kernel));
   if (sort.less != nullptr || has_wide_keys(sort)) return add_merge_sort(out, kernel);
-  if (length == 1 || (length <= longest_network && rows >= least_network_rows)) {
+  if (length == 1 || (length <= longest_network && rows * length >= least_network_points)) {
     if (std::optional<ir::Kernel> network = as_network(out.graph, kernel)) return out.add(std::move(*network));
   }
   const std::int64_t k = ranks_from_an_end(kernel);

@@ -65,7 +65,8 @@ class MergeSort {
 
   Exprs load(Expr position) const {
     Exprs point;
-    for (const ir::Buffer* column : from_) point.push_back(graph_.load(column, in_row(known_below(graph_, position, length_))));
+    for (const ir::Buffer* column : from_)
+      point.push_back(graph_.load(column, in_row(known_below(graph_, position, length_))));
     return point;
   }
   Expr precedes(ExprSpan a, ExprSpan b) const {
@@ -84,7 +85,8 @@ class MergeSort {
     Exprs point = keys_at(graph_, kernel_, position);
     point.push_back(position);
     ir::Write write;
-    for (std::size_t part = 0; part < point.size(); ++part) write.assignments.push_back({from_[part], in_row(position), point[part]});
+    for (std::size_t part = 0; part < point.size(); ++part)
+      write.assignments.push_back({from_[part], in_row(position), point[part]});
     out_.add({rows_by(length_), std::move(write)});
   }
 
@@ -92,7 +94,8 @@ class MergeSort {
     ir::Write write;
     for (std::size_t k = 0; k < points.size(); ++k) {
       for (std::size_t part = 0; part < to_.size(); ++part)
-        write.assignments.push_back({to_[part], in_row(plus(first_, static_cast<std::int64_t>(k))), points[k][part], is_in_row(k)});
+        write.assignments.push_back(
+            {to_[part], in_row(plus(first_, static_cast<std::int64_t>(k))), points[k][part], is_in_row(k)});
     }
     out_.add({rows_by(chunks_), std::move(write)});
     from_.swap(to_);

@@ -41,21 +41,24 @@ std::optional<ir::Kernel> as_network(ir::Graph& graph, const ir::Kernel& kernel)
   const Extents extents = folded_extents(kernel);
   if (ir::volume(extents) == 1) {
     const Expr first = graph.integer(0);
-    return ir::Kernel{row_extents(kernel), ir::Write{assignments_for(graph, kernel, first, {first, keys_at(graph, kernel, first)})}};
+    return ir::Kernel{row_extents(kernel),
+                      ir::Write{assignments_for(graph, kernel, first, {first, keys_at(graph, kernel, first)})}};
   }
   const schedule::SortEntries format(graph, kernel, {});
   const Exprs entry = format.encode();
   std::vector<Exprs> entries;
   for (std::int64_t position = 0; position < ir::volume(extents); ++position) {
     Exprs indices(kernel.domain.size() - sort.folded);
-    for (const Expr index : indices_at(graph, extents, graph.integer(position))) indices.push_back(graph.integer(index->integer()));
+    for (const Expr index : indices_at(graph, extents, graph.integer(position)))
+      indices.push_back(graph.integer(index->integer()));
     entries.push_back(ir::substitute(graph, entry, {0, indices}));
   }
   sort_by_network(graph, entries);
   ir::Write write;
   for (std::int64_t rank = 0; rank < sort.count; ++rank) {
     const ir::Ranked point = format.decode(entries[static_cast<std::size_t>(sort.first + rank)]);
-    std::ranges::move(assignments_for(graph, kernel, graph.integer(rank), point), std::back_inserter(write.assignments));
+    std::ranges::move(assignments_for(graph, kernel, graph.integer(rank), point),
+                      std::back_inserter(write.assignments));
   }
   if (ir::operation_count(roots_of(write.assignments)) > most_network_operations) return std::nullopt;
   return ir::Kernel{row_extents(kernel), std::move(write)};

@@ -93,7 +93,8 @@ bool select_by_sample(std::span<Entry> entries, Ranks ranks) {
 
 template <class Entry>
 void place_in_run(std::span<Entry> entries, Ranks ranks) {
-  const bool selects = std::ssize(entries) >= shortest_selection && ranks.count <= std::ssize(entries) / selection_share;
+  const bool selects =
+      std::ssize(entries) >= shortest_selection && ranks.count <= std::ssize(entries) / selection_share;
   if (!selects || !select_by_sample(entries, ranks)) sort_entries(entries);
 }
 
@@ -126,7 +127,8 @@ std::size_t partition_shared(std::span<Entry> entries, const Entry& pivot, const
 
   std::vector<std::span<Entry>> too_early, too_late;
   for (std::size_t k = 0; k < counts.size(); ++k) {
-    const std::size_t middle = k * piece + counts[k], last = std::min(end_of(k), below), first = std::max(k * piece, below);
+    const std::size_t middle = k * piece + counts[k], last = std::min(end_of(k), below),
+                      first = std::max(k * piece, below);
     if (middle < last) too_early.push_back(entries.subspan(middle, last - middle));
     if (first < middle) too_late.push_back(entries.subspan(first, middle - first));
   }
@@ -168,7 +170,8 @@ void cut_for_threads(Partition<Entry> whole, int threads, const Team& team, std:
   const auto middle = static_cast<std::int64_t>(below);
   const std::int64_t left = std::clamp<std::int64_t>(middle - ranks.first, 0, ranks.count), right = ranks.count - left;
   if (left > 0)
-    cut_for_threads<Entry>({entries.first(below), {ranks.first, left}}, right > 0 ? left_threads : threads, team, parts);
+    cut_for_threads<Entry>({entries.first(below), {ranks.first, left}}, right > 0 ? left_threads : threads, team,
+                           parts);
   if (right > 0) {
     cut_for_threads<Entry>({entries.subspan(below), {ranks.first + left - middle, right}},
                            left > 0 ? right_threads : threads, team, parts);

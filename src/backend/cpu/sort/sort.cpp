@@ -35,10 +35,14 @@ struct SortTuning {
 
 SortTuning tune_sort(const ir::Kernel& kernel) {
   const auto& sort = std::get<ir::Sort>(kernel.sink);
-  SortTuning tuning{.rows = ir::volume(row_extents(kernel)), .length = ir::volume(folded_extents(kernel)), .ranks = {sort.first, sort.count}};
+  SortTuning tuning{.rows = ir::volume(row_extents(kernel)),
+                    .length = ir::volume(folded_extents(kernel)),
+                    .ranks = {sort.first, sort.count}};
   if (tuning.length < 2 * sort_piece || (tuning.rows >= sort_blocks && tuning.length <= longest_unshared_row)) {
-    const std::int64_t in_cache = std::max(sort_piece / tuning.length, std::min(rows_in_cache_line, longest_unshared_row / tuning.length));
-    tuning.block_rows = std::clamp<std::int64_t>(std::max(tuning.rows / sort_blocks, 4096 / tuning.length), 1, std::min(in_cache, tuning.rows));
+    const std::int64_t in_cache =
+        std::max(sort_piece / tuning.length, std::min(rows_in_cache_line, longest_unshared_row / tuning.length));
+    tuning.block_rows = std::clamp<std::int64_t>(std::max(tuning.rows / sort_blocks, 4096 / tuning.length), 1,
+                                                 std::min(in_cache, tuning.rows));
     tuning.piece = tuning.length;
     return tuning;
   }
@@ -73,7 +77,8 @@ class SortExecutable final : public Executable {
   SortExecutable(const ir::Program& program, const schedule::Nest& nest, const Isa& isa)
       : tuning_(tune_sort(nest.kernel)), slots_(program.slots.size()), scalars_(program.scalars.size()) {
     const schedule::SortEntries entries(
-        *nest.graph, nest.kernel, {.word = ir::Type::uint64, .sorter_keeps_zeros = tuning_.method == Method::shared_rows});
+        *nest.graph, nest.kernel,
+        {.word = ir::Type::uint64, .sorter_keeps_zeros = tuning_.method == Method::shared_rows});
     const std::vector<ir::Type> words = entries.word_types();
     entry_bytes_ = words.size() * static_cast<std::size_t>(size_of(words[0]));
     untagged_zero_ = entries.untagged_zero();
@@ -94,7 +99,9 @@ class SortExecutable final : public Executable {
     const std::int64_t held = tuning_.method == Method::shared_rows ? tuning_.length : candidates();
     const auto memory = detail::host_memory().allocate(ricci::cpu(), bytes_of(held), {});
     for (std::int64_t row = 0; row < tuning_.rows && !has_failed(launch.status); ++row) {
-      const auto report_row = [&](double) { (*launch.progress)(static_cast<double>(row) / static_cast<double>(tuning_.rows)); };
+      const auto report_row = [&](double) {
+        (*launch.progress)(static_cast<double>(row) / static_cast<double>(tuning_.rows));
+      };
       const FunctionRef<void(double)> progress = report_row;
       team.progress = launch.progress != nullptr ? &progress : nullptr;
       const EntrySpan entries{memory->bytes, held, entry_bytes_};
@@ -105,9 +112,12 @@ class SortExecutable final : public Executable {
   }
 
   std::string schedule() const override {
-    const std::string_view work = tuning_.ranks.count <= tuning_.length / selection_share && tuning_.length >= shortest_selection
-                                      ? "selection by sampling" : "vector quicksort";
-    const std::string shares = tuning_.method == Method::blocks_of_rows ? fmt::format("{} rows to a task", tuning_.block_rows)
+    const std::string_view work =
+        tuning_.ranks.count <= tuning_.length / selection_share && tuning_.length >= shortest_selection
+            ? "selection by sampling"
+            : "vector quicksort";
+    const std::string shares = tuning_.method == Method::blocks_of_rows
+                                   ? fmt::format("{} rows to a task", tuning_.block_rows)
                                : tuning_.method == Method::shared_rows ? "each row partitioned among the threads"
                                                                        : fmt::format("in pieces of {}", tuning_.piece);
     return fmt::format("{} of {}-byte entries, {}", work, entry_bytes_, shares);
@@ -130,15 +140,19 @@ class SortExecutable final : public Executable {
   }
 
   Exprs row_indices(ir::Graph& graph, const ir::Kernel& kernel) const {
-    const Expr row = graph.add(graph.index(0, 0, tuning_.block_rows), start(graph, 0, tuning_.rows - tuning_.block_rows));
+    const Expr row =
+        graph.add(graph.index(0, 0, tuning_.block_rows), start(graph, 0, tuning_.rows - tuning_.block_rows));
     return indices_at(graph, row_extents(kernel), row);
   }
 
   // Word `k` of each entry, counted from the most significant.
   const ir::Buffer* word_buffer(ir::Graph& graph, ir::Type word, std::size_t k, std::int64_t length) const {
     const std::int64_t words = static_cast<std::int64_t>(entry_bytes_) / size_of(word);
-    return graph.buffer({static_cast<std::uint32_t>(slots_), word, (words - 1 - static_cast<std::int64_t>(k)) * size_of(word),
-                         {tuning_.block_rows, length}, {tuning_.piece * words, words}});
+    return graph.buffer({static_cast<std::uint32_t>(slots_),
+                         word,
+                         (words - 1 - static_cast<std::int64_t>(k)) * size_of(word),
+                         {tuning_.block_rows, length},
+                         {tuning_.piece * words, words}});
   }
 
   ir::Kernel encoding_kernel(ir::Graph& graph, const ir::Kernel& kernel, const schedule::SortEntries& entries) const {
@@ -150,11 +164,13 @@ class SortExecutable final : public Executable {
     Exprs along(own.begin() + 1, own.end()), indices = row_indices(graph, kernel);
     const Exprs place{own[0], flat_position(graph, extents, along)};
     if (!whole_rows)
-      along = indices_at(graph, folded_extents(kernel), graph.add(own[1], start(graph, 1, tuning_.length - tuning_.piece)));
+      along =
+          indices_at(graph, folded_extents(kernel), graph.add(own[1], start(graph, 1, tuning_.length - tuning_.piece)));
     indices.insert(indices.end(), along.begin(), along.end());
     ir::Write write;
     for (const Expr word : ir::substitute(graph, entries.encode(), {0, indices}))
-      write.assignments.push_back({word_buffer(graph, word->type, write.assignments.size(), tuning_.piece), place, word});
+      write.assignments.push_back(
+          {word_buffer(graph, word->type, write.assignments.size(), tuning_.piece), place, word});
     return {domain, std::move(write)};
   }
 
@@ -170,7 +186,8 @@ class SortExecutable final : public Executable {
     return {domain, ir::Write{substitute(graph, in_parameters, {0, row_indices(graph, kernel), parameters})}};
   }
 
-  void call(const Executable& kernel, Launch launch, std::byte* entries, std::int64_t row, std::int64_t position, int threads = 1) const {
+  void call(const Executable& kernel, Launch launch, std::byte* entries, std::int64_t row, std::int64_t position,
+            int threads = 1) const {
     std::vector<std::byte*> slots(launch.slots, launch.slots + slots_);
     std::vector<ir::Bits> scalars(launch.scalars, launch.scalars + scalars_);
     slots.push_back(entries);
@@ -227,15 +244,16 @@ class SortExecutable final : public Executable {
   Ranks select_in_pieces(const Launch& launch, Team team, std::int64_t row, EntrySpan entries) const {
     std::atomic<std::int64_t> filled = 0;
     team.scratch_bytes = bytes_of(tuning_.piece);
-    each_run(launch, team, tuning_.length, tuning_.piece, [&](std::int64_t first, std::int64_t repeated, std::byte* scratch) {
-      call(*encoder_, launch, scratch, row, first);
-      if (has_failed(launch.status)) return;
-      const EntrySpan fresh{scratch + bytes_of(repeated), tuning_.piece - repeated, entry_bytes_};
-      const std::int64_t count = std::min(from_an_end(), fresh.size);
-      const Ranks own{wants_least() ? 0 : fresh.size - count, count};
-      place_ranks(fresh, fresh.size, own);
-      std::memcpy(entries.at(filled.fetch_add(count)), fresh.at(own.first), bytes_of(count));
-    });
+    each_run(launch, team, tuning_.length, tuning_.piece,
+             [&](std::int64_t first, std::int64_t repeated, std::byte* scratch) {
+               call(*encoder_, launch, scratch, row, first);
+               if (has_failed(launch.status)) return;
+               const EntrySpan fresh{scratch + bytes_of(repeated), tuning_.piece - repeated, entry_bytes_};
+               const std::int64_t count = std::min(from_an_end(), fresh.size);
+               const Ranks own{wants_least() ? 0 : fresh.size - count, count};
+               place_ranks(fresh, fresh.size, own);
+               std::memcpy(entries.at(filled.fetch_add(count)), fresh.at(own.first), bytes_of(count));
+             });
     if (has_failed(launch.status)) return {};
     entries.size = filled;
     const Ranks ranks{tuning_.ranks.first - (wants_least() ? 0 : tuning_.length - entries.size), tuning_.ranks.count};

@@ -3,8 +3,8 @@
 
 #ifdef NEEDS
 constexpr int threads = 256;
-constexpr int each = 8;           // entries in a thread's registers
-constexpr int light_keys = 1;     // whether `encode` may be written out for each of them
+constexpr int each = 8;        // entries in a thread's registers
+constexpr int light_keys = 1;  // whether `encode` may be written out for each of them
 constexpr int assign_unroll = 4;
 Index Args::rows;
 Index Args::length;

@@ -67,7 +67,7 @@ INLINE void find_least(LeastList& list, int least, Index length, Index scramble,
 
 INLINE void assign_least(const Args& a, Index row, const LeastList& list) {
   NO_UNROLL for (int k = threadIdx.x; k < a.least; k += threads)
-    assign_if_wanted(a, row, reversed ? a.length - 1 - k : k, list.entries[k]);
+      assign_if_wanted(a, row, reversed ? a.length - 1 - k : k, list.entries[k]);
 }
 
 INLINE void select_least(const Args& a) {

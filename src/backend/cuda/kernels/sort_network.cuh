@@ -52,8 +52,8 @@ INLINE void exchange_between_threads(Entry (&entries)[each], int mask, bool less
     __syncthreads();
     UNROLL for (int k = 0; k < each; ++k) shared[k * threads + threadIdx.x] = entries[k];
     __syncthreads();
-    UNROLL for (int k = 0; k < each; ++k)
-      entries[k] = pick_entry(entries[k], shared[(mirrored ? each - 1 - k : k) * threads + partner], lesser);
+    UNROLL for (int k = 0; k < each; ++k) entries[k] =
+        pick_entry(entries[k], shared[(mirrored ? each - 1 - k : k) * threads + partner], lesser);
     return;
   }
   UNROLL for (int k = 0; k < each / 2; ++k) {
@@ -71,7 +71,7 @@ INLINE void sort_group(Entry (&entries)[each], Entry* shared) {
   NO_UNROLL for (int span = 2; span <= lanes; span *= 2) {
     exchange_between_threads<lanes, true>(entries, span - 1, (threadIdx.x & span / 2) == 0, shared);
     NO_UNROLL for (int gap = span / 4; gap > 0; gap /= 2)
-      exchange_between_threads<lanes, false>(entries, gap, (threadIdx.x & gap) == 0, shared);
+        exchange_between_threads<lanes, false>(entries, gap, (threadIdx.x & gap) == 0, shared);
     merge_in_thread<each / 2>(entries);
   }
 }

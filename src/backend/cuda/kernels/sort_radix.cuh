@@ -73,16 +73,18 @@ INLINE void clear_counts(const Args& a) {
 
 INLINE void count_digits(const Args& a) {
   __shared__ u32 counts[key_bytes * digits][count_copies];
-  for (int k = threadIdx.x; k < key_bytes * digits * count_copies; k += threads) counts[k / count_copies][k % count_copies] = 0;
+  for (int k = threadIdx.x; k < key_bytes * digits * count_copies; k += threads)
+    counts[k / count_copies][k % count_copies] = 0;
   __syncthreads();
   const Index row = blockIdx.x / u32(a.counters), batch = threads * count_batch;
-  NO_UNROLL for (Index first = blockIdx.x % u32(a.counters) * batch + threadIdx.x; first < a.length; first += a.counters * batch) {
+  NO_UNROLL for (Index first = blockIdx.x % u32(a.counters) * batch + threadIdx.x; first < a.length;
+                 first += a.counters * batch) {
     Entry entries[count_batch];
     read_entries(entries, first, threads, a.length, [&](Index at) { return entry_at(a, row, at); });
     UNROLL for (int k = 0; k < count_batch; ++k) {
       if (first + k * threads >= a.length) break;
       UNROLL for (int byte = 0; byte < key_bytes; ++byte)
-        atomicAdd(&counts[byte * digits + digit_of(entries[k], byte)][threadIdx.x % count_copies], 1U);
+          atomicAdd(&counts[byte * digits + digit_of(entries[k], byte)][threadIdx.x % count_copies], 1U);
     }
   }
   __syncthreads();
@@ -196,7 +198,8 @@ INLINE void move_entries(const Args& a) {
     ranked[__shfl_sync(whole_warp, place, leader) + before] = entry;
   }
   if (threadIdx.x < digits) {
-    const Tally before = tile != 0 ? tallies.before_tile() : memory.totals[(i64(row) * key_bytes + byte) * digits + threadIdx.x];
+    const Tally before =
+        tile != 0 ? tallies.before_tile() : memory.totals[(i64(row) * key_bytes + byte) * digits + threadIdx.x];
     tallies.publish(2, before + count);
     shifts[threadIdx.x] = Index(before) - Index(start);
   }

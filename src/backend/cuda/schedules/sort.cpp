@@ -26,17 +26,19 @@ int words_in(const SortEntries& entries) { return static_cast<int>(entries.word_
 int most_in_thread(const SortEntries& entries) { return power_of_2(network_words, network_words / words_in(entries)); }
 
 // What kernels/sort_entries.cuh needs. A skeleton may step `overshoot` past the end of a row.
-Generator sort_generator(const Problem& problem, const SortRows& found, const SortEntries& entries, int threads, int each,
-                         std::int64_t overshoot = 0) {
+Generator sort_generator(const Problem& problem, const SortRows& found, const SortEntries& entries, int threads,
+                         int each, std::int64_t overshoot = 0) {
   Graph& graph = problem.graph;
   Generator generator = problem.generator();
   const Variable row = generator.walking("row", problem.kept);
-  const Variable position = generator.walking("position", problem.folded), rank = generator.coordinate("rank", found.count);
+  const Variable position = generator.walking("position", problem.folded),
+                 rank = generator.coordinate("rank", found.count);
   generator.coordinate("end", found.length + overshoot);
   const Variable entry = generator.record("EntryWords", "entry", entries.word_types());
   const Exprs words = entries.encode();
   generator.function(Returns::record("EntryWords"), "encode", {row, position}, {words});
-  std::vector<Assignment> assignments = assignments_for(graph, problem.kernel, rank.value(), entries.decode(entry.parts));
+  std::vector<Assignment> assignments =
+      assignments_for(graph, problem.kernel, rank.value(), entries.decode(entry.parts));
   const bool is_light = schedule::operation_count(roots_of(assignments)) <= light_sort_operations;
   generator.function(Returns::nothing(), "assign", {row, rank, entry}, {.assignments = std::move(assignments)});
   generator.constant("threads", threads);
@@ -60,9 +62,11 @@ std::optional<LeastTuning> tune_sort_least(const Problem& problem, const SortRow
   const std::int64_t least = std::min(found.first + found.count, found.length - found.first);
   const int most = most_in_thread(SortEntries(problem.graph, problem.kernel, {}));
   const int each = power_of_2(std::max<std::int64_t>(ceil_div(least * least_list_slack, block_threads), 4), most);
-  if (2 * least > std::int64_t{each} * block_threads) return decline("{} ranks from an end are too many to hold", least);
-  if (unprofitable(found.length <= std::int64_t{2} * each * block_threads && found.length <= std::int64_t{most} * block_threads,
-                   "a row of {} is as quick to sort", found.length)) {
+  if (2 * least > std::int64_t{each} * block_threads)
+    return decline("{} ranks from an end are too many to hold", least);
+  if (unprofitable(
+          found.length <= std::int64_t{2} * each * block_threads && found.length <= std::int64_t{most} * block_threads,
+          "a row of {} is as quick to sort", found.length)) {
     return std::nullopt;
   }
   return LeastTuning{least, least != found.first + found.count, each};
@@ -73,8 +77,10 @@ LaunchPlan emit_sort_least(const Problem& problem, const SortRows& found, const 
   const std::int64_t stretches = ceil_div(found.length, std::int64_t{problem.chip.warp_size} * least_batch);
   std::int64_t scramble = std::max<std::int64_t>(stretches * 618 / 1000, 1);  // the golden section
   while (std::gcd(scramble, stretches) != 1) ++scramble;
-  const std::int64_t parts = std::max<std::int64_t>(
-      std::min(problem.resident_threads() / block_threads / found.rows, found.length / (least_lists_in_part * tuning.each * block_threads)), 1);
+  const std::int64_t parts =
+      std::max<std::int64_t>(std::min(problem.resident_threads() / block_threads / found.rows,
+                                      found.length / (least_lists_in_part * tuning.each * block_threads)),
+                             1);
 
   Generator generator = sort_generator(problem, found, entries, block_threads, tuning.each);
   generator.constant("batch", least_batch);
@@ -98,18 +104,21 @@ struct NetworkTuning {
 
 std::optional<NetworkTuning> tune_sort_rows(const Problem& problem, const SortRows& found) {
   const int most = most_in_thread(SortEntries(problem.graph, problem.kernel, {}));
-  if (found.length > std::int64_t{most} * block_threads) return decline("a row of {} does not fit on chip", found.length);
+  if (found.length > std::int64_t{most} * block_threads)
+    return decline("a row of {} does not fit on chip", found.length);
   const int each = power_of_2(std::max<std::int64_t>(ceil_div(found.length, problem.chip.warp_size), 4), most);
   return NetworkTuning{power_of_2(ceil_div(found.length, each), block_threads), each};
 }
 
 LaunchPlan emit_sort_rows(const Problem& problem, const SortRows& found, const NetworkTuning& tuning) {
   const int threads = std::max(tuning.lanes, network_threads);
-  Generator generator = sort_generator(problem, found, SortEntries(problem.graph, problem.kernel, {}), threads, tuning.each);
+  Generator generator =
+      sort_generator(problem, found, SortEntries(problem.graph, problem.kernel, {}), threads, tuning.each);
   generator.constant("lanes", tuning.lanes);
   generator.include("sort_rows");
   generator.launch({"sort_rows", threads}, ceil_div(found.rows, threads / tuning.lanes));
-  return generator.finish(fmt::format("bitonic sort on chip, {} threads to a row with {} entries each", tuning.lanes, tuning.each));
+  return generator.finish(
+      fmt::format("bitonic sort on chip, {} threads to a row with {} entries each", tuning.lanes, tuning.each));
 }
 
 int tune_sort_radix(const Problem& problem, const SortRows& /*found*/) {
@@ -125,8 +134,10 @@ LaunchPlan emit_sort_radix(const Problem& problem, const SortRows& found, int ea
   Generator generator = sort_generator(problem, found, entries, radix_threads, each, 1);
   generator.constant("key_bytes", bytes);
   generator.constant("count_batch", least_batch);
-  generator.constant("count_copies", power_of_2(radix_count_copies, std::max<std::int64_t>(radix_count_copies * 4 / bytes, 1)));
-  generator.constant("negative_zero", entries.untagged_zero() ? static_cast<std::int64_t>(*entries.untagged_zero()) + 1 : 0);
+  generator.constant("count_copies",
+                     power_of_2(radix_count_copies, std::max<std::int64_t>(radix_count_copies * 4 / bytes, 1)));
+  generator.constant("negative_zero",
+                     entries.untagged_zero() ? static_cast<std::int64_t>(*entries.untagged_zero()) + 1 : 0);
   generator.run_time_number("tiles", tiles);
   generator.run_time_number("counters", counters);
   generator.include("sort_radix");
