@@ -22,8 +22,9 @@ void check_index(const Script& script, const std::string& name) {
   for (const Statement& statement : script.statements) {
     for (const notation::Index& index : statement.indices) {
       names.push_back(index.name);
-      if (index.name == name && index.given &&
-          statement.ranges[*index.given].order != notation::GivenRange::Order::parallel) {
+      const bool is_serial =
+          index.given && statement.ranges[*index.given].order != notation::GivenRange::Order::parallel;
+      if (index.name == name && (index.of_block || is_serial)) {
         fail(ErrorKind::shape, "the program cannot be split along {}: it is serial, so each step needs the one before",
              name);
       }

@@ -26,6 +26,7 @@ std::string operation(const Node& node) {
       if (is_float(node.type)) return fmt::format("{}", to_double(node.bits, node.type));
       return is_signed(node.type) ? fmt::format("{}", node.integer()) : fmt::format("{}", node.bits);
     case Op::argument:
+    case Op::step:
     case Op::index:
     case Op::parameter:
     case Op::check: return fmt::format("{}#{}", to_string(node.op), node.position);

@@ -11,13 +11,24 @@
 namespace ricci::runtime {
 namespace {
 
+[[noreturn]] void refuse_local_output(const notation::Statement& statement) {
+  statement.excerpt.fail(ErrorKind::name, {statement.left.place},
+                         "{} is local to its block, so it cannot be an output: make it before the block, and update it "
+                         "there with =",
+                         statement.target());
+}
+
 void require_outputs(const notation::Script& script, const Names& outputs) {
   std::vector<std::string> targets;
-  for (const notation::Statement& statement : script.statements) targets.push_back(statement.target());
+  for (const notation::Statement& statement : script.statements) {
+    if (!statement.is_local) targets.push_back(statement.target());
+  }
   const std::unordered_set<std::string_view> known(targets.begin(), targets.end());
   for (const std::string& name : outputs) {
-    if (!known.contains(name))
-      fail(ErrorKind::name, "no statement makes or updates the output {}{}", name, suggestion(name, targets));
+    if (known.contains(name)) continue;
+    const auto local = std::ranges::find(script.statements, name, &notation::Statement::target);
+    if (local != script.statements.end()) refuse_local_output(*local);
+    fail(ErrorKind::name, "no statement makes or updates the output {}{}", name, suggestion(name, targets));
   }
 }
 
@@ -29,6 +40,7 @@ Signature checked_signature(const notation::Script& script, Signature signature)
          signature.inputs.size(), notation::max_arguments);
   }
   if (signature.outputs.empty()) {
+    if (script.statements.back().is_local) refuse_local_output(script.statements.back());
     signature.outputs = {script.statements.back().target()};
   } else {
     require_outputs(script, signature.outputs);

@@ -46,22 +46,23 @@ Array Emitter::run() {
   if (statement_.updates()) target_ = analysis_.left().arrays[0];
   sort_indices();
   const std::size_t first_kernel = program_.kernels.size();
-  const std::int64_t steps = begin_serial();
+  bind_steps();
   // Untouched elements of a new array pass through a finaliser only in a scatter.
   const bool by_data = std::any_of(left_.begin(), left_.end(),
                                    [](const Subscript& s) { return !s.affine || !s.affine->offsets.empty(); });
   const bool finalises_gaps = by_data && !statement_.updates() && !statement_.finalisers.empty();
   require_right_side_fits();
   each_point_has_its_own_target() && !finalises_gaps ? write() : scatter();
-  if (steps == 0) {
-    program_.kernels.resize(first_kernel);
-  } else if (!serial_.empty() && program_.kernels.size() > first_kernel) {
-    program_.loops.push_back({first_kernel, program_.kernels.size(), steps});
+  if (analysis_.volume(serial_) == 0) program_.kernels.resize(first_kernel);
+  for (std::size_t depth = statement_.blocks.size(); depth < serial_.size(); ++depth) {
+    if (program_.kernels.size() > first_kernel)
+      program_.loops.push_back({first_kernel, program_.kernels.size(), analysis_.range(serial_[depth]).extent});
   }
   return target_;
 }
 
 void Emitter::sort_indices() {
+  for (std::size_t id = 0; id < statement_.blocks.size(); ++id) serial_.push_back(id);
   for (std::size_t k = 0; k < statement_.ranges.size(); ++k) {
     if (statement_.ranges[k].order == GivenRange::Order::parallel) continue;
     const auto outer = std::find_if(statement_.indices.begin(), statement_.indices.end(),
@@ -122,18 +123,16 @@ bool Emitter::each_point_has_its_own_target() const {
 // Points that each have their own target reach all of it if there are as many of them.
 bool Emitter::covers_target() const { return analysis_.volume(free_) == ir::volume(target_shape()); }
 
-std::int64_t Emitter::begin_serial() {
-  const std::int64_t steps = analysis_.volume(serial_);
-  if (serial_.empty()) return steps;
-  ir::Expr rest = graph_.step(std::max<std::int64_t>(steps, 1));
-  for (auto id = serial_.rbegin(); id != serial_.rend(); ++id) {
-    const std::int64_t extent = std::max<std::int64_t>(analysis_.range(*id).extent, 1);
-    const ir::Expr position = *id == serial_[0] ? rest : graph_.prim(ir::Prim::rem, {rest, graph_.size(extent)});
-    rest = graph_.prim(ir::Prim::div, {rest, graph_.size(extent)});
-    const bool backward = statement_.ranges[*statement_.indices[*id].given].order == GivenRange::Order::backward;
-    evaluator_.bind_serial(*id, backward ? graph_.sub(graph_.size(extent - 1), position) : position);
+void Emitter::bind_steps() {
+  for (std::size_t depth = 0; depth < serial_.size(); ++depth) {
+    const std::size_t id = serial_[depth];
+    const Index& index = statement_.indices[id];
+    const std::int64_t extent = std::max<std::int64_t>(analysis_.range(id).extent, 1);
+    const bool backward = index.of_block ? symbols_.blocks()[id].reverse
+                                         : statement_.ranges[*index.given].order == GivenRange::Order::backward;
+    const ir::Expr step = graph_.step(extent, depth);
+    evaluator_.bind_serial(id, backward ? graph_.sub(graph_.size(extent - 1), step) : step);
   }
-  return steps;
 }
 
 Reducing Emitter::reducing() {

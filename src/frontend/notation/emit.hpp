@@ -23,7 +23,7 @@ class Emitter {
   bool are_digits(const Affine& sum, const IndexIds& ids) const;
   bool each_point_has_its_own_target() const;
   bool covers_target() const;
-  std::int64_t begin_serial();
+  void bind_steps();
   Reducing reducing();
 
   void require_right_side_fits();
@@ -52,7 +52,7 @@ class Emitter {
   Evaluator evaluator_;
   Storage storage_;
   bool aliased_;
-  /// The outer indices: those that run in order, those on the left, and the rest.
+  /// The outer indices: those that run in order (the blocks' first), those on the left, and the rest.
   IndexIds serial_, free_, reduced_;
   Array target_;
 };

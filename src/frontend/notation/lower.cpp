@@ -1,7 +1,9 @@
 #include "frontend/notation/lower.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "array/access.hpp"
 #include "base/count_bytes.hpp"
@@ -17,7 +19,9 @@ namespace {
 /// What the probes have found so far.
 struct Probes {
   /// For each statement, the answers to its questions.
-  std::unordered_map<std::size_t, std::vector<Extremes>> answers;
+  std::unordered_map<const Statement*, std::vector<Extremes>> answers;
+  /// The range of each block that has been opened.
+  std::unordered_map<std::size_t, Bounds> steps;
   /// The statements that some probe has run, and that the whole program must round alike.
   std::unordered_set<std::size_t> statements;
 };
@@ -86,25 +90,21 @@ class Lowering {
     return std::move(lowered_);
   }
 
-  /// `known` are the names as statement `last` finds them, which gives the shapes of results that need not be computed.
-  ir::Computation probe(std::size_t last, const Question& question, const Symbols& known) {
-    const NameSet asked = names_read(script_.statements[last], question);
-    NameSet needed = asked;
-    // An argument that no statement updates has no statement to look for.
-    std::erase_if(needed, [&](std::string_view name) { return is_untouched(std::string(name), known); });
-    std::vector<std::size_t> order{last};
-    for (std::size_t k = last; k-- > 0 && !needed.empty();) {
-      const Statement& earlier = script_.statements[k];
-      if (needed.erase(earlier.target()) == 0) continue;
-      needed.insert(earlier.reads.begin(), earlier.reads.end());
-      order.push_back(k);
-    }
+  /// `asker` is statement number `last`, or the header of a block that begins with it. `known` are the names as it
+  /// finds them, which gives the shapes of results that need not be computed.
+  ir::Computation probe(std::size_t last, const Statement& asker, const Question& question, const Symbols& known) {
+    const NameSet asked = names_read(asker, question);
+    const std::vector<std::size_t> order =
+        statements_behind(asked, asker.blocks.empty() ? last : script_.blocks[asker.blocks[0]].first, known);
     probes_.statements.insert(order.begin(), order.end());
+    probes_.statements.insert(last);
+    for (const std::size_t k : order) protect_target(script_.statements[k]);
+    for (const std::size_t k : order) lower_statement(k, false);
+    define_unread(asker, asked, known);
+    open_blocks(asker, last);
     try {
-      for (auto k = order.rbegin(); k != order.rend(); ++k) {
-        *k != last ? protect_target(script_.statements[*k]) : define_unread(script_.statements[last], asked, known);
-        lower_statement(*k, false);
-      }
+      Analysis analysis(asker, symbols_);
+      analyse(analysis, last);
     } catch (const ProbeComplete&) {
       settle_rounding([](std::size_t) { return true; });
       return std::move(lowered_);
@@ -113,13 +113,32 @@ class Lowering {
   }
 
  private:
+  // The statements before `end` that these names depend on, in order. A block counts as a whole.
+  std::vector<std::size_t> statements_behind(NameSet needed, std::size_t end, const Symbols& known) const {
+    // An argument that no statement updates has no statement to look for.
+    std::erase_if(needed, [&](std::string_view name) { return is_untouched(std::string(name), known); });
+    std::vector<std::size_t> order;
+    for (std::size_t first = 0; end > 0 && !needed.empty(); end = first) {
+      const std::vector<std::size_t>& blocks = script_.statements[end - 1].blocks;
+      first = blocks.empty() ? end - 1 : script_.blocks[blocks[0]].first;
+      const std::span group = std::span(script_.statements).subspan(first, end - first);
+      const auto is_needed = [&](const Statement& one) { return !one.is_local && needed.contains(one.target()); };
+      if (std::ranges::none_of(group, is_needed)) continue;
+      if (blocks.empty()) needed.erase(group[0].target());
+      for (const Statement& one : group) needed.insert(one.reads.begin(), one.reads.end());
+      for (std::size_t k = end; k-- > first;) order.push_back(k);
+    }
+    std::ranges::reverse(order);
+    return order;
+  }
+
   // The last statement that makes each output with `:=`.
   std::unordered_set<std::size_t> output_statements() const {
     std::unordered_set<std::string_view> wanted(signature_.outputs.begin(), signature_.outputs.end());
     std::unordered_set<std::size_t> found;
     for (std::size_t k = script_.statements.size(); k-- > 0;) {
       const Statement& statement = script_.statements[k];
-      if (!statement.updates() && wanted.erase(statement.target()) > 0) found.insert(k);
+      if (!statement.updates() && !statement.is_local && wanted.erase(statement.target()) > 0) found.insert(k);
     }
     return found;
   }
@@ -149,7 +168,7 @@ class Lowering {
   }
 
   void protect_target(const Statement& statement) {
-    Variable* variable = statement.updates() ? symbols_.use(statement.target()) : nullptr;
+    Variable* variable = statement.updates() && !statement.is_local ? symbols_.use(statement.target()) : nullptr;
     if (variable == nullptr || !variable->argument || std::exchange(variable->copied, true)) return;
     variable->arrays[0] = emit_copy(symbols_, variable->arrays[0], Storage::temporary);
   }
@@ -171,14 +190,29 @@ class Lowering {
     if (target.variable->argument) count_bytes(lowered_.bytes, target.arrays[0].size(), target.arrays[0].item_size());
   }
 
-  void lower_statement(std::size_t number, bool output) {
-    const Statement& statement = script_.statements[number];
-    Analysis analysis(statement, symbols_);
+  // A range is found once for all steps, so it cannot follow what they change.
+  void require_steady(const Statement& asker, const Question& question) const {
+    if (asker.blocks.empty()) return;
+    const NameSet asked = names_read(asker, question);
+    const StepBlock& block = script_.blocks[asker.blocks[0]];
+    for (std::size_t k = block.first; k < block.last; ++k) {
+      if (!asked.contains(script_.statements[k].target())) continue;
+      asker.excerpt.fail(ErrorKind::shape,
+                         {question.subscript != nullptr ? question.subscript->place : question.node->place},
+                         "a range would depend on {}, which changes from step to step: give one that does not, as in "
+                         "(i in 0:n) or y[p[i] in 0:n]",
+                         script_.statements[k].target());
+    }
+  }
+
+  // Gives the axes of the left side.
+  std::vector<Bounds> analyse(Analysis& analysis, std::size_t number) {
+    const Statement& statement = analysis.statement;
     check_names(analysis);
     match_axes(analysis);
     if (statement.updates()) check_target(analysis);
 
-    std::vector<Extremes>& answers = probes_.answers[number];
+    std::vector<Extremes>& answers = probes_.answers[&statement];
     std::size_t asked = 0;
     const auto ask = [&](const Question& question) {
       if (asked == answers.size()) {
@@ -186,18 +220,49 @@ class Lowering {
           emit_probe(analysis, question);
           throw ProbeComplete{};
         }
+        require_steady(statement, question);
         const Extremes answer = (*oracle_)([&] {
-          return Lowering(script_, signature_, request_, probes_, nullptr).probe(number, question, symbols_);
+          return Lowering(script_, signature_, request_, probes_, nullptr).probe(number, statement, question, symbols_);
         });
         answers.push_back(answer);
       }
       return answers[asked++];
     };
     // A probe sees neither what earlier steps of a recurrence write, nor writes made under another name.
-    const bool serial = std::any_of(statement.ranges.begin(), statement.ranges.end(),
-                                    [](const GivenRange& given) { return given.order != GivenRange::Order::parallel; });
-    std::vector<Bounds> axes =
-        infer_ranges(analysis, ask, oracle_ != nullptr && !serial && !wrote_argument_ && !recomputes(statement));
+    const auto is_serial = [](const GivenRange& given) { return given.order != GivenRange::Order::parallel; };
+    const bool serial = !statement.blocks.empty() || std::ranges::any_of(statement.ranges, is_serial);
+    return infer_ranges(analysis, ask, oracle_ != nullptr && !serial && !wrote_argument_ && !recomputes(statement));
+  }
+
+  void open_blocks(const Statement& statement, std::size_t number) {
+    for (std::size_t depth = starts_.size(); depth < statement.blocks.size(); ++depth) {
+      const std::size_t id = statement.blocks[depth];
+      if (!probes_.steps.contains(id)) {
+        Analysis analysis(script_.blocks[id].header, symbols_);
+        probes_.steps.emplace(id, analyse(analysis, number).front());
+      }
+      symbols_.open_block({probes_.steps.at(id), script_.blocks[id].reverse});
+      starts_.push_back({lowered_.program.kernels.size(), lowered_.program.loops.size()});
+    }
+  }
+
+  void close_blocks(const Statement& statement, std::size_t number) {
+    ir::Program& program = lowered_.program;
+    for (; !starts_.empty() && script_.blocks[statement.blocks[starts_.size() - 1]].last == number + 1;
+         starts_.pop_back()) {
+      const auto [kernel, loop] = starts_.back();
+      const ir::Loop steps{kernel, program.kernels.size(), value_of(symbols_.blocks().back().range).extent};
+      if (steps.first < steps.last)
+        program.loops.insert(program.loops.begin() + static_cast<std::ptrdiff_t>(loop), steps);
+      symbols_.close_block();
+    }
+  }
+
+  void lower_statement(std::size_t number, bool output) {
+    const Statement& statement = script_.statements[number];
+    open_blocks(statement, number);
+    Analysis analysis(statement, symbols_);
+    std::vector<Bounds> axes = analyse(analysis, number);
 
     const bool to_argument = statement.updates() && analysis.left().variable->argument;
     Emitter emitter(analysis, output, to_argument && request_.aliased);
@@ -206,11 +271,14 @@ class Lowering {
     attribute_kernels(first_kernel, statement.excerpt);
     if (!statement.updates()) symbols_.define(statement.target(), target, std::move(axes));
     if (output && emitter.is_unrounded()) rounded_outputs_.try_emplace(statement.target());
-    if (const auto copy = rounded_outputs_.find(statement.target());
-        copy != rounded_outputs_.end() && !statement.updated_later)
-      copy->second = emit_copy(symbols_, symbols_.peek(statement.target())->arrays[0], Storage::output);
+    if (rounded_outputs_.contains(statement.target()) && !statement.is_local && !statement.updated_later)
+      finished_.insert(statement.target());
     wrote_argument_ = wrote_argument_ || to_argument;
     lowered_.account += emitter.describe();
+    close_blocks(statement, number);
+    if (!starts_.empty()) return;
+    for (const std::string& name : std::exchange(finished_, {}))
+      rounded_outputs_[name] = emit_copy(symbols_, symbols_.peek(name)->arrays[0], Storage::output);
   }
 
   void attribute_kernels(std::size_t first, const Excerpt& excerpt) {
@@ -238,6 +306,13 @@ class Lowering {
   Symbols symbols_;
   /// Outputs of 16-bit floats that later statements read unrounded, so that the caller gets a copy.
   std::unordered_map<std::string, Array> rounded_outputs_;
+  /// Those of them that have had their last update, and are copied once no block is open.
+  std::set<std::string> finished_;
+  /// For each open block, how many kernels and loops came before it.
+  struct Start {
+    std::size_t kernels, loops;
+  };
+  std::vector<Start> starts_;
   bool wrote_argument_ = false;
 };
 

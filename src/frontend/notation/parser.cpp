@@ -23,7 +23,7 @@ class StatementParser {
     statement_.left = expressions_.element();
     sign(reducer_given);
     right_side();
-    while (in_.continues() && !in_.at(";")) {
+    while (in_.continues() && !in_.at(";") && !in_.peek().is_word("end")) {
       in_.accept(",");
       in_.at_ranges() ? ranges() : option();
     }
@@ -31,7 +31,31 @@ class StatementParser {
     return std::move(statement_);
   }
 
+  StepBlock parse_header() {
+    in_.begin_statement();
+    Node& left = statement_.left;
+    left.kind = Node::Kind::element;
+    left.place = statement_.right.place = statement_.reducer_place = statement_.sign_place = in_.take().begin;
+    left.name = "for";
+    GivenRange& given = statement_.ranges.emplace_back(given_range());
+    left.children.emplace_back().kind = Node::Kind::subscripts;
+    left.children[0].children.push_back(given.index);
+    const bool reverse = in_.accept_word("reverse");
+    if (in_.continues() && !in_.at(";") && in_.peek().kind != Token::Kind::end)
+      in_.expected("a new line or ';' after the range of a block");
+    statement_.excerpt = in_.statement();
+    return {std::move(statement_), 0, 0, reverse};
+  }
+
  private:
+  GivenRange given_range() {
+    GivenRange given;
+    given.index = expressions_.primed_name("an index");
+    if (!in_.accept_word("in")) in_.expected("'in'");
+    given.range = expressions_.range();
+    return given;
+  }
+
   bool reducer() {
     if (!in_.peek().is("(")) return false;
     Cursor::Bracket bracket(in_);
@@ -84,10 +108,7 @@ class StatementParser {
   void ranges() {
     Cursor::Bracket bracket(in_);
     do {
-      GivenRange given;
-      given.index = expressions_.primed_name("an index");
-      if (!in_.accept_word("in")) in_.expected("'in'");
-      given.range = expressions_.range();
+      GivenRange given = given_range();
       const Place place = in_.peek().begin;
       if (in_.accept_word("serial")) {
         if (!statement_.updates())
@@ -129,6 +150,40 @@ class StatementParser {
   Statement statement_;
 };
 
+void parse_statements(Cursor& in, Script& script) {
+  std::vector<std::size_t> open;
+  while (in.peek().kind != Token::Kind::end) {
+    if (in.peek().is(";")) {
+      in.take();
+    } else if (in.peek().is_word("for") && in.peek(1).kind == Token::Kind::name) {
+      StepBlock& block = script.blocks.emplace_back(StatementParser(in).parse_header());
+      block.first = script.statements.size();
+      block.header.blocks = open;
+      open.push_back(script.blocks.size() - 1);
+      if (open.size() > max_loop_depth) {
+        block.header.excerpt.fail(ErrorKind::limit, {block.header.left.place},
+                                  "blocks of steps nest over {} deep, the limit", max_loop_depth);
+      }
+    } else if (in.peek().is_word("end") && !open.empty()) {
+      in.begin_statement();
+      in.take();
+      if (in.continues() && !in.at(";") && !in.peek().is_word("end") && in.peek().kind != Token::Kind::end)
+        in.expected("a new line or ';' after end");
+      StepBlock& block = script.blocks[open.back()];
+      block.last = script.statements.size();
+      if (block.first == block.last)
+        block.header.excerpt.fail(ErrorKind::syntax, {block.header.left.place}, "this block has no statement");
+      open.pop_back();
+    } else {
+      script.statements.emplace_back(StatementParser(in).parse()).blocks = open;
+    }
+  }
+  if (open.empty()) return;
+  const Statement& header = script.blocks[open.back()].header;
+  header.excerpt.fail(ErrorKind::syntax, {header.left.place},
+                      "this block has no end: write end after its last statement");
+}
+
 }  // namespace
 
 Script parse(std::string_view text, std::vector<std::string> defined) {
@@ -139,16 +194,10 @@ Script parse(std::string_view text, std::vector<std::string> defined) {
   Script script;
   script.text = std::make_shared<const std::string>(text);
   Cursor in(script.text, std::move(defined));
-  while (in.peek().kind != Token::Kind::end) {
-    if (in.peek().is(";")) {
-      in.take();
-    } else {
-      script.statements.push_back(StatementParser(in).parse());
-    }
-  }
+  parse_statements(in, script);
   if (script.statements.empty()) fail(ErrorKind::syntax, "the program has no statement, such as s := x[i]");
   if (script.statements.size() > max_statements) {
-    fail(ErrorKind::limit, "the program has {} statements, and the limit is {}: split it, or use a serial range",
+    fail(ErrorKind::limit, "the program has {} statements, and the limit is {}: split it, or use a block of steps",
          script.statements.size(), max_statements);
   }
   script.keywords = in.keywords().claimed();

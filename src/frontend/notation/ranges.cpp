@@ -128,6 +128,10 @@ class Inference {
 
   void apply_given_ranges() {
     const Statement& statement = analysis_.statement;
+    for (std::size_t id = 0; id < statement.blocks.size(); ++id) {
+      set_range(id, analysis_.symbols.blocks()[id].range);
+      facts_[id].given = true;
+    }
     std::vector<Bounds> ranges;
     for (const GivenRange& given : statement.ranges) ranges.push_back(given_range(given.range));
     for (std::size_t id = 0; id < statement.indices.size(); ++id) {

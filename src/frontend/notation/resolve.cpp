@@ -53,6 +53,8 @@ struct NameList {
 struct Usage {
   NameList inputs, updated, shaping;
   std::unordered_set<std::string> made;
+  /// The locals of blocks that have ended.
+  std::unordered_set<std::string> expired;
 };
 
 // The tree is walked twice. The first walk settles locals, bound indices and subscripts, and so finds the outer
@@ -61,8 +63,12 @@ class Resolver {
  public:
   Resolver(Statement& statement, Usage& usage) : statement_(statement), usage_(usage) {}
 
-  void run() {
+  void run(const std::vector<StepBlock>& blocks) {
     check_left();
+    for (const std::size_t block : statement_.blocks) {
+      const Node& index = blocks[block].index();
+      statement_.indices[outer_index(with_primes(index, index.primes), statement_.left.place)].of_block = true;
+    }
     bind(statement_.left, {.left = true});
     bind(statement_.right, {});
     for (Node& finaliser : statement_.finalisers) bind(finaliser, {.finaliser = true});
@@ -80,6 +86,7 @@ class Resolver {
     if (statement_.pad) settle_fixed(*statement_.pad, false, "the padding value");
     for (GivenRange& given : statement_.ranges) settle_fixed(given.range, true, "a range");
     attach_ranges();
+    check_steps();
     check_padding();
     spread_subscript_use();
     statement_.reads = std::move(reads_.names);
@@ -106,6 +113,28 @@ class Resolver {
     if (statement_.updates() || selectors.empty()) return;
     if (selectors.size() > 1 || selectors[0].is(Kind::field)) {
       refuse(selectors.back(), ":= makes a whole array, with one list of subscripts: write = to update a part of one");
+    }
+  }
+
+  void check_steps() const {
+    std::size_t depth = statement_.blocks.size();
+    for (const Index& index : statement_.indices) {
+      if (!index.of_block || !index.given) continue;
+      refuse(
+          statement_.ranges[*index.given].index,
+          fmt::format("index {} counts the steps of a block, which gives it its range: use another name", index.name));
+    }
+    for (const GivenRange& given : statement_.ranges) {
+      if (given.order == GivenRange::Order::parallel || ++depth <= max_loop_depth) continue;
+      statement_.excerpt.fail(ErrorKind::limit, {given.index.place}, "steps nest over {} deep, the limit",
+                              max_loop_depth);
+    }
+    if (statement_.updates() || statement_.left.children.empty()) return;
+    for (const Node& subscript : statement_.left.children[0].children) {
+      if (!subscript.is(Kind::index) || !statement_.indices[subscript.id].of_block) continue;
+      refuse(subscript, fmt::format("what := makes in a block lasts for one step, so it has no axis for {}: make {} "
+                                    "before the block, and write = here",
+                                    statement_.indices[subscript.id].name, statement_.target()));
     }
   }
 
@@ -329,6 +358,12 @@ class Resolver {
   }
 
   void read(const Node& node, bool shaping) {
+    if (usage_.expired.contains(node.name) && !usage_.made.contains(node.name) &&
+        !usage_.inputs.seen.contains(node.name)) {
+      statement_.excerpt.fail(
+          ErrorKind::name, {node.place},
+          "{} is local to a block that has ended: make it before the block, and update it there with =", node.name);
+    }
     reads_.add(node.name);
     if (&node != &statement_.left && node.name == statement_.target()) statement_.reads_target = true;
     if (shaping) usage_.shaping.add(node.name);
@@ -403,36 +438,90 @@ bool has_computed_subscript(const Node& left) {
   });
 }
 
-void note_later_uses(std::vector<Statement>& statements) {
-  std::unordered_set<std::string_view> read, updated;
-  for (auto statement = statements.rbegin(); statement != statements.rend(); ++statement) {
-    const std::string& target = statement->target();
-    statement->updated_later = updated.contains(target);
-    statement->read_later = read.contains(target);
-    if (statement->updates()) {
+void note_later_uses(Script& script) {
+  using Names = std::unordered_set<std::string_view>;
+  Names read, updated;
+  std::vector<std::pair<Names, Names>> after_blocks;  // a local hides these only until its block ends
+  for (std::size_t k = script.statements.size(); k-- > 0;) {
+    Statement& statement = script.statements[k];
+    after_blocks.resize(statement.blocks.size(), {read, updated});
+    const std::string& target = statement.target();
+    statement.updated_later = updated.contains(target);
+    statement.read_later = read.contains(target);
+    if (statement.updates()) {
       updated.insert(target);
     } else {
       updated.erase(target);
       read.erase(target);
     }
-    read.insert(statement->reads.begin(), statement->reads.end());
+    read.insert(statement.reads.begin(), statement.reads.end());
+    for (; !after_blocks.empty() && script.blocks[statement.blocks[after_blocks.size() - 1]].first == k;
+         after_blocks.pop_back()) {
+      read.merge(after_blocks.back().first);
+      updated.merge(after_blocks.back().second);
+    }
   }
+}
+
+/// The names that the open blocks have made.
+class Locals {
+ public:
+  explicit Locals(Usage& usage) : usage_(usage) {}
+
+  std::size_t depth() const { return blocks_.size(); }
+  void open() { blocks_.push_back({usage_.made, {}}); }
+
+  void close() {
+    usage_.made = std::move(blocks_.back().made_before);
+    usage_.expired.merge(blocks_.back().own);
+    blocks_.pop_back();
+  }
+
+  void note(Statement& statement) {
+    if (!statement.updates() && !blocks_.empty()) blocks_.back().own.insert(statement.target());
+    statement.is_local =
+        std::ranges::any_of(blocks_, [&](const Open& one) { return one.own.contains(statement.target()); });
+  }
+
+ private:
+  struct Open {
+    std::unordered_set<std::string> made_before, own;
+  };
+  Usage& usage_;
+  std::vector<Open> blocks_;
+};
+
+void require_fixed_steps(const Statement& header, const Node& node) {
+  if (node.is(Kind::index) && !header.indices[node.id].inner) {
+    header.excerpt.fail(ErrorKind::name, {node.place}, "the range of a block cannot depend on index {}",
+                        header.indices[node.id].name);
+  }
+  for (const Node& child : node.children) require_fixed_steps(header, child);
 }
 
 }  // namespace
 
 void resolve(Script& script) {
   Usage usage;
-  for (Statement& statement : script.statements) {
-    Resolver(statement, usage).run();
+  Locals locals(usage);
+  for (std::size_t k = 0; k < script.statements.size(); ++k) {
+    Statement& statement = script.statements[k];
+    for (; locals.depth() < statement.blocks.size(); locals.open()) {
+      Statement& header = script.blocks[statement.blocks[locals.depth()]].header;
+      Resolver(header, usage).run(script.blocks);
+      require_fixed_steps(header, header.ranges[0].range);
+    }
+    Resolver(statement, usage).run(script.blocks);
+    locals.note(statement);
     if (!statement.updates()) {
       usage.made.insert(statement.target());
     } else if (!usage.made.contains(statement.target())) {
       usage.updated.add(statement.target());
       script.asks_about_aliases |= statement.mode == Statement::Mode::assign && has_computed_subscript(statement.left);
     }
+    while (locals.depth() > 0 && script.blocks[statement.blocks[locals.depth() - 1]].last == k + 1) locals.close();
   }
-  note_later_uses(script.statements);
+  note_later_uses(script);
   script.inputs = std::move(usage.inputs.names);
   script.updated = std::move(usage.updated.names);
   script.shaping = std::move(usage.shaping.names);

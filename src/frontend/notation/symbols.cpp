@@ -91,7 +91,22 @@ const Function* Symbols::function(const std::string& name) {
 }
 
 void Symbols::define(const std::string& name, Array stand_in, std::vector<Bounds> axes) {
+  if (!hidden_.empty()) hidden_.back().try_emplace(name, peek(name) ? std::optional(*peek(name)) : std::nullopt);
   variables_[name] = {.arrays = {std::move(stand_in)}, .axes = std::move(axes)};
+}
+
+void Symbols::open_block(OpenBlock block) {
+  blocks_.push_back(std::move(block));
+  hidden_.emplace_back();
+}
+
+void Symbols::close_block() {
+  for (auto& [name, outer] : hidden_.back()) {
+    variables_.erase(name);
+    if (outer) variables_.emplace(name, std::move(*outer));
+  }
+  hidden_.pop_back();
+  blocks_.pop_back();
 }
 
 Bounds Symbols::bounds(const Variable& variable, const Array& array, std::size_t k) const {

@@ -44,6 +44,12 @@ enum class Storage : std::uint8_t {
   unrounded,
 };
 
+/// A block of steps that is being lowered.
+struct OpenBlock {
+  Bounds range;
+  bool reverse = false;
+};
+
 class Symbols {
  public:
   /// Slots and scalars are added to `lowered` as they are first used.
@@ -55,6 +61,11 @@ class Symbols {
   /// An argument or one of the Kernel's own; null if there is none.
   const Function* function(const std::string& name);
   void define(const std::string& name, Array stand_in, std::vector<Bounds> axes = {});
+  /// What is defined until the block is closed is local to it.
+  void open_block(OpenBlock block);
+  void close_block();
+  /// From the outermost.
+  const std::vector<OpenBlock>& blocks() const { return blocks_; }
   /// Axis `k` of a variable's array, or of one of its fields.
   Bounds bounds(const Variable& variable, const Array& array, std::size_t k) const;
   /// The conditions under which formulas hold are added here.
@@ -106,6 +117,9 @@ class Symbols {
   const ir::Request& request_;
   ir::Computation& lowered_;
   std::unordered_map<std::string, Variable> variables_;
+  std::vector<OpenBlock> blocks_;
+  /// For each open block, what its locals' names stood for outside it.
+  std::vector<std::unordered_map<std::string, std::optional<Variable>>> hidden_;
   std::vector<bool> used_;
   std::deque<Leaf> leaves_;
   std::unordered_map<std::size_t, ir::Exprs> scalars_;

@@ -104,6 +104,8 @@ struct Index {
   bool inner = false;
   /// Its entry in the statement's `ranges`.
   std::optional<std::size_t> given{};
+  /// It counts the steps of an enclosing block. Such indices come first, from the outermost.
+  bool of_block = false;
 
   bool is_ellipsis() const { return name == "..."; }
 };
@@ -140,6 +142,11 @@ struct Statement {
   /// What later statements do with the target, before another `:=` takes its name. An update counts as a read too.
   bool read_later = false, updated_later = false;
 
+  /// The blocks of steps around it, from the outermost, as positions in Script::blocks.
+  std::vector<std::size_t> blocks;
+  /// Whether its target lasts only for one step.
+  bool is_local = false;
+
   const std::string& target() const { return left.name; }
   bool updates() const { return mode != Mode::define; }
   /// Every tree that it holds.
@@ -153,9 +160,21 @@ struct Statement {
   }
 };
 
+/// `for t in a:b`, then statements `first` up to `last`, then `end`.
+struct StepBlock {
+  /// Reads as `for[t] := 0 (t in a:b)`, so that its range is found as any other is.
+  Statement header;
+  std::size_t first = 0, last = 0;
+  bool reverse = false;
+
+  const Node& index() const { return header.ranges[0].index; }
+};
+
 struct Script {
   std::shared_ptr<const std::string> text;
   std::vector<Statement> statements;
+  /// In the order in which they open. None is empty.
+  std::vector<StepBlock> blocks;
   /// Names that no earlier statement makes and that are not the language's own, in order of appearance.
   std::vector<std::string> inputs;
   /// Those of them that it writes to.
