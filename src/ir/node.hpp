@@ -89,6 +89,7 @@ enum class Reducer : std::uint8_t {
   argmin,     // (value, position); the first of the least, or the first NaN
   argmax,
   variance,  // see ir/variance.hpp
+  affine,    // steps h ↦ gain × h + offset: see `ir/linear_steps.hpp`
 };
 
 struct MonoidTraits {

@@ -60,6 +60,7 @@ class Differentiation {
     // Results that are never stored must not be stored for the gradient's sake either.
     transform::drop_temporaries(program_);
     const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);
+    transform::prepare_scans(program_, backend_of(request_.device).traits(request_.device));
     for (Result& value : values) release(value, final_slots);
     derivative_.mode == Derivative::Mode::forward ? forward(values) : reverse(values);
     computation_.number_outputs();

@@ -22,6 +22,8 @@ struct Traits {
   bool has_fma = false;
   /// How many running totals one point can keep in registers.
   int accumulators = 16;
+  /// A linear recurrence of up to this many points runs faster as a scan than step by step.
+  int most_scanned_points = 0;
   /// Whether it would run a fold over products a tile at a time, with no product stored. Empty if it never does.
   std::function<bool(const Chain&)> tiles{};
 };

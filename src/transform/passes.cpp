@@ -81,8 +81,9 @@ void remove_dead_kernels(ir::Program& program, bool trusts_later_checks) {
     if (!live[k]) continue;
     // Under a guard, a check may miss points that an earlier kernel reaches.
     if (trusts_later_checks && !checking.empty()) trusted_sites.merge(check_sites(unconditional_nodes(kernel)));
-    if (auto* write = std::get_if<ir::Write>(&kernel.sink); write != nullptr && loop == nullptr) {
-      std::erase_if(write->assignments, [&](const ir::Assignment& one) {
+    if ((std::holds_alternative<ir::Write>(kernel.sink) || std::holds_alternative<ir::Scan>(kernel.sink)) &&
+        loop == nullptr) {
+      std::erase_if(*assignments(kernel), [&](const ir::Assignment& one) {
         return !needed[one.buffer->slot] && !contains({{}, ir::Write{{one}}}, Op::check);
       });
     }

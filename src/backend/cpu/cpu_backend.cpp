@@ -81,6 +81,7 @@ class CpuBackend final : public Backend {
             .fuses_rows = true,
             .repeats_column_work = true,
             .has_fma = host_isa().level != Isa::Level::sse2,
+            .most_scanned_points = 4,
             .tiles = [](const schedule::Chain& chain) {
               return schedule::attempt("chain", [&] { return tiles_chain(chain, host_isa()); });
             }};

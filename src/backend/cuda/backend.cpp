@@ -74,6 +74,7 @@ class CudaBackend final : public Backend, public detail::Memory {
             .scatters_in_turn = false,
             .has_fma = true,
             .accumulators = 64,
+            .most_scanned_points = 2048,
             .tiles = [chip](const Chain& chain) { return tiles_chain(chain, chip); }};
   }
 

@@ -4,6 +4,7 @@
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "ir/zeros.hpp"
+#include "transform/grad/scans.hpp"
 #include "transform/grad/scatters.hpp"
 #include "transform/grad/slopes.hpp"
 #include "transform/grad/sorts.hpp"
@@ -46,7 +47,7 @@ class ForwardMode {
           [&](ir::Scatter& scatter) {
             has_tangent_by_terms(scatter) ? add_by_terms(out, kernel.domain, scatter) : add_tangents(out, scatter);
           },
-          [&](ir::Scan& scan) { add_tangents(out, scan); },
+          [&](ir::Scan& scan) { add_tangents(out, kernel.domain, scan); },
           [](ir::OneOf<ir::Reduce, ir::Select, ir::Sort> auto&) { fail_sink(); });
     }
     out.add(std::move(kernel));
@@ -154,7 +155,21 @@ class ForwardMode {
     if (traits.reducer == ir::Reducer::sum) scatter.monoid.traits = traits;
   }
 
-  void add_tangents(const Builder& out, ir::Scan& scan) {
+  // The tangent of a linear step is another, whose gains are then kept from overflowing too.
+  void add_linear_tangents(const Builder& out, const Extents& domain, const ir::Scan& scan) {
+    const Exprs moves = forward_scan(out, domain, scan, [&](ExprSpan values) { return tangents_of(out, values); });
+    for (const ir::Assignment& one : scan.assignments) {
+      if (!activity_.ever(one.buffer->slot)) continue;
+      const Expr move = moves[one.value->position];
+      const Expr value = graph_.cast(move != nullptr ? move : graph_.integer(0), one.buffer->type);
+      out.add({domain, ir::Write{{{tangent_buffer(out, *one.buffer), one.subscripts, value}}}});
+    }
+  }
+
+  void add_tangents(const Builder& out, const Extents& domain, ir::Scan& scan) {
+    const ir::MonoidTraits traits = scan.monoid.traits;
+    if (traits.reducer == ir::Reducer::affine || traits.reducer == ir::Reducer::product)
+      return add_linear_tangents(out, domain, scan);
     const Exprs moves = tangents_of(out, scan.term);
     const std::vector<ir::Assignment> given = scan.assignments;
     for (std::size_t part = 0; part < moves.size(); ++part) {
@@ -167,6 +182,7 @@ class ForwardMode {
       }
     }
     scan.monoid = ir::with_tangents(program_, scan.monoid, [&](Expr leaf) { return seed(out, leaf); });
+    if (traits.reducer == ir::Reducer::sum) scan.monoid.traits = traits;
   }
 
   // The targets start from the identity, whose tangent is 0. Each gains that of its first winner, or of each factor.

@@ -29,6 +29,10 @@ struct Wanted {
 /// value. Both modes need this first.
 std::vector<std::uint32_t> protect_inputs(ir::Program& program);
 
+/// Makes Scans of what the back end would run as such, so that the derivatives are Scans too. It leaves each one
+/// assigning only parts of its state, as they are, at every point; Writes do the rest. Both modes need this next.
+void prepare_scans(ir::Program& program, const schedule::Traits& traits);
+
 /// Adds a last kernel that copies one slot to another.
 void copy_slot(ir::Program& program, std::uint32_t to, std::uint32_t from);
 

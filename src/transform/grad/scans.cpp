@@ -1,77 +1,153 @@
 #include "transform/grad/scans.hpp"
 
+#include <algorithm>
+#include <numeric>
+
+#include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
+#include "transform/grad/linear_systems.hpp"
+#include "transform/scans/passes.hpp"
 
 namespace ricci::transform::grad {
 namespace {
 
-// Maps λ ↦ v + Mλ on `n` numbers, held as v and then the rows of M. The left is applied first.
-ir::Monoid affine_maps(ir::Graph& graph, std::size_t n, ir::Type type) {
-  const std::vector<ir::Type> types(n + n * n, type);
-  const Exprs left = graph.parameters(1, types), right = graph.parameters(1, types, types.size());
-  const auto at = [n](std::size_t row, std::size_t column) { return n + row * n + column; };
-  Exprs identity(types.size(), graph.real(0, type)), composed(types.size());
-  for (std::size_t row = 0; row < n; ++row) {
-    identity[at(row, row)] = graph.real(1, type);
-    composed[row] = right[row];
-    for (std::size_t k = 0; k < n; ++k) {
-      composed[row] = graph.add(composed[row], graph.mul(right[at(row, k)], left[k]));
-      for (std::size_t column = 0; column < n; ++column) {
-        Expr& entry = composed[at(row, column)];
-        entry = ir::add_tangents(graph, entry, graph.mul(right[at(row, k)], left[at(k, column)]));
-      }
+// How far a load moves in memory along each axis of the domain; nothing unless it moves along all.
+Extents strides_along(const Extents& domain, Expr load) {
+  Extents strides(domain.size());
+  for (std::size_t k = 0; k < load->subscripts().size(); ++k) {
+    const ir::Linear form = ir::linear_form(load->subscripts()[k]);
+    for (std::size_t axis = 0; axis < domain.size(); ++axis)
+      strides[axis] += form.coefficient(0, axis) * load->buffer->strides[k];
+  }
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (strides[axis] == 0 && domain[axis] > 1) return {};
+  }
+  return strides;
+}
+
+/// Loads of new temporaries with an element for each point, which lie in memory as those that `models` read do.
+Exprs allocate_like(const Builder& out, const Extents& domain, std::span<const ir::Type> types, ExprSpan models) {
+  ir::Graph& graph = out.graph;
+  Extents strides;
+  for (const Expr node : ir::postorder(models)) {
+    if (node->op == ir::Op::load && strides.empty()) strides = strides_along(domain, node);
+  }
+  strides.resize(domain.size());
+  std::vector<std::size_t> axes(domain.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::stable_sort(axes, std::greater(), [&](std::size_t axis) { return std::abs(strides[axis]); });
+  Shape shape;
+  Exprs subscripts, loads;
+  for (const std::size_t axis : axes) {
+    shape.push_back(domain[axis]);
+    const Expr index = graph.index(0, axis, domain[axis]);
+    subscripts.push_back(strides[axis] < 0 ? graph.sub(graph.size(domain[axis] - 1), index) : index);
+  }
+  for (const ir::Type type : types)
+    loads.push_back(graph.load(out.program.buffer(out.program.add_temporary(ir::dtype_of(type), shape)), subscripts));
+  return loads;
+}
+
+/// Adds the Scan that leaves its states where `loads` read them.
+void add_scan(const Builder& out, const Extents& domain, ir::Scan scan, ExprSpan loads, Direction direction) {
+  ir::Graph& graph = out.graph;
+  for (std::size_t k = 0; k < loads.size(); ++k) {
+    const ExprSpan subscripts = loads[k]->subscripts();
+    scan.assignments.push_back(
+        {loads[k]->buffer, {subscripts.begin(), subscripts.end()}, graph.parameter(0, k, loads[k]->type)});
+  }
+  Exprs indices = graph.indices(0, domain);
+  for (std::size_t axis = domain.size() - scan.folded; axis < domain.size() && direction == Direction::backwards;
+       ++axis)
+    indices[axis] = graph.sub(graph.size(domain[axis] - 1), indices[axis]);
+  ir::Kernel kernel{domain, std::move(scan)};
+  ir::substitute_indices(graph, kernel, indices);
+  out.add(std::move(kernel));
+}
+
+bool only_stores_states(const ir::Program& program, const ir::Scan& scan) {
+  const auto is_fixed = [](Expr subscript) { return !subscript->contains(ir::Op::parameter); };
+  return std::ranges::all_of(scan.assignments, [&](const ir::Assignment& one) {
+    return one.value->op == ir::Op::parameter && one.mask == nullptr && std::ranges::all_of(one.subscripts, is_fixed) &&
+           program.slots[one.buffer->slot].role == ir::Slot::Role::temporary;
+  });
+}
+
+/// The state after each point, and how its parts move with those of the state before.
+struct Linearised {
+  Linearised(const Builder& out, const Extents& domain, const ir::Scan& scan) {
+    ir::Graph& graph = out.graph;
+    const Exprs met = store_scan(out, domain, scan.folded, scan.monoid, scan.term, Direction::forwards);
+    state = ir::append(graph, scan.monoid, met, scan.term);
+    for (std::size_t part = 0; part < met.size(); ++part) {
+      Exprs unit(met.size());
+      if (ir::is_float(met[part]->type)) unit[part] = graph.real(1, met[part]->type);
+      partials.push_back(ir::tangents(out.program, graph.tuple(state), met, unit));
     }
   }
-  return {{}, 1, graph.tuple(identity), graph.tuple(composed), graph.tuple(composed)};
-}
+
+  Exprs state;
+  /// For each part before, those of all the parts after.
+  std::vector<Exprs> partials;
+};
 
 }  // namespace
 
 Exprs store_scan(const Builder& out, const Extents& domain, std::size_t folded, const ir::Monoid& monoid, ExprSpan term,
                  Direction direction) {
-  ir::Graph& graph = out.graph;
-  Exprs subscripts = graph.indices(0, domain);
-  for (std::size_t axis = domain.size() - folded; axis < domain.size() && direction == Direction::backwards; ++axis)
-    subscripts[axis] = graph.sub(graph.size(domain[axis] - 1), subscripts[axis]);
-  ir::Scan scan{folded, ir::at_level(graph, monoid, 1), ir::substitute(graph, term, {0, subscripts}), {}};
-  Exprs loads;
-  for (const ir::Type type : monoid.identity->parts) {
-    const ir::Buffer* const buffer = out.program.buffer(out.program.add_temporary(ir::dtype_of(type), domain));
-    scan.assignments.push_back({buffer, subscripts, graph.parameter(0, loads.size(), type)});
-    loads.push_back(graph.load(buffer, graph.indices(0, domain)));
-  }
-  out.add({domain, std::move(scan)});
+  const Exprs loads = allocate_like(out, domain, monoid.identity->parts, term);
+  add_scan(out, domain, {folded, ir::at_level(out.graph, monoid, 1), {term.begin(), term.end()}, {}}, loads, direction);
   return loads;
 }
 
-// A state's adjoint is its own cotangent plus a linear map of the next state's, so all come from one scan backwards.
 ScanStep reverse_scan(const Builder& out, const Extents& domain, const ir::Scan& scan, const Adjoints& of_assignments) {
-  ir::Graph& graph = out.graph;
-  const Exprs met = store_scan(out, domain, scan.folded, scan.monoid, scan.term, Direction::forwards);
-  ScanStep step{ir::append(graph, scan.monoid, met, scan.term), Adjoints(met.size())};
+  Linearised step(out, domain, scan);
+  Exprs cotangents(step.state.size());
+  for (std::size_t k = 0; k < of_assignments.size(); ++k) {
+    const auto& [value, mask, is_steep] = of_assignments[k];
+    Expr& cotangent = cotangents[scan.assignments[k].value->position];
+    if (value != nullptr) cotangent = ir::add_tangents(out.graph, cotangent, guarded(out.graph, mask, value));
+  }
+  const bool is_steep = std::ranges::any_of(of_assignments, &Adjoint::is_steep);
+  Adjoints adjoints;
+  for (const Expr later : solve_recurrence(out, domain, scan.folded, step.partials, cotangents, Direction::backwards))
+    adjoints.push_back({later, nullptr, is_steep});
+  return {std::move(step.state), std::move(adjoints)};
+}
 
-  std::vector<std::size_t> floats;
-  ir::Type type = ir::Type::float32;
-  for (std::size_t part = 0; part < met.size(); ++part) {
-    if (ir::is_float(met[part]->type)) floats.push_back(part);
-    if (met[part]->type == ir::Type::float64) type = ir::Type::float64;
+Exprs forward_scan(const Builder& out, const Extents& domain, const ir::Scan& scan,
+                   FunctionRef<Exprs(ExprSpan)> tangents_of) {
+  const Linearised step(out, domain, scan);
+  const std::size_t size = step.state.size();
+  Exprs changes = tangents_of(step.state);
+  std::vector<Exprs> gains(size, Exprs(size));
+  for (std::size_t after = 0; after < size; ++after) {
+    if (changes[after] == out.graph.integer(0, changes[after]->type)) changes[after] = nullptr;
+    for (std::size_t before = 0; before < size; ++before) gains[after][before] = step.partials[before][after];
   }
-  const auto widened = [&](Expr value) { return value != nullptr ? graph.cast(value, type) : graph.real(0, type); };
-  Exprs cotangents(met.size()), map;
-  for (std::size_t k = 0; k < of_assignments.size(); ++k)
-    cotangents[scan.assignments[k].value->position] = of_assignments[k].value;
-  for (const std::size_t part : floats) map.push_back(widened(cotangents[part]));
-  for (const std::size_t part : floats) {
-    Exprs unit(met.size());
-    unit[part] = graph.real(1, met[part]->type);
-    const Exprs partials = ir::tangents(out.program, graph.tuple(step.state), met, unit);
-    for (const std::size_t next : floats) map.push_back(widened(partials[next]));
-  }
-  const Exprs later =
-      store_scan(out, domain, scan.folded, affine_maps(graph, floats.size(), type), map, Direction::backwards);
-  for (std::size_t k = 0; k < floats.size(); ++k) step.adjoints[floats[k]].value = later[k];
-  return step;
+  return solve_recurrence(out, domain, scan.folded, gains, changes, Direction::forwards);
 }
 
 }  // namespace ricci::transform::grad
+
+namespace ricci::transform {
+
+void prepare_scans(ir::Program& program, const Traits& traits) {
+  using namespace grad;
+  if (traits.optimises) {
+    scan_recurrences(program, traits);
+    scan_windows(program);
+  }
+  replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& kernels) {
+    auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
+    if (scan == nullptr || only_stores_states(program, *scan)) return kernels.push_back(std::move(kernel));
+    const Builder out(program, kernels);
+    ir::Kernel rest{kernel.domain, ir::Write{std::exchange(scan->assignments, {})}};
+    const Exprs before = store_scan(out, kernel.domain, scan->folded, scan->monoid, scan->term, Direction::forwards);
+    for (Expr* root : ir::roots(rest)) *root = ir::substitute(out.graph, *root, {0, {}, before});
+    out.add(std::move(rest));
+  });
+}
+
+}  // namespace ricci::transform

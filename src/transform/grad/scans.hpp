@@ -1,5 +1,5 @@
-// The scans that the gradient of a long reduction by a registered reducer needs, and their own derivatives. Each
-// assigns parts of its state, as they are, at every point.
+// Derivatives of Scans. The change in a state is linear in the change in the one before, so both modes come to
+// linear recurrences, which are scans again.
 #pragma once
 
 #include "transform/grad/masks.hpp"
@@ -12,11 +12,15 @@ enum class Direction : std::uint8_t { forwards, backwards };
 Exprs store_scan(const Builder& out, const Extents& domain, std::size_t folded, const ir::Monoid& monoid, ExprSpan term,
                  Direction direction);
 
-/// One step of a scan at each point: the state after it, in which only the term moves, and that state's adjoints.
+/// One step of a scan at each point: the state after it, in which the state before is fixed, and that state's adjoints.
 struct ScanStep {
   Exprs state;
   Adjoints adjoints;
 };
 ScanStep reverse_scan(const Builder& out, const Extents& domain, const ir::Scan& scan, const Adjoints& of_assignments);
+
+/// The tangents of a scan's state before each point; null for zero. `tangents_of` gives those of other values.
+Exprs forward_scan(const Builder& out, const Extents& domain, const ir::Scan& scan,
+                   FunctionRef<Exprs(ExprSpan)> tangents_of);
 
 }  // namespace ricci::transform::grad

@@ -1,0 +1,41 @@
+// Steps that are linear in their state compose into such steps, so a scan can run them in parallel.
+#pragma once
+
+#include "base/function_ref.hpp"
+#include "ir/graph.hpp"
+
+namespace ricci::ir {
+
+/// h ↦ gain × h + offset. Each has one part, or two for complex numbers.
+struct LinearStep {
+  Exprs gain, offset;
+  /// Null, or where the step is h ↦ offset. Unlike a gain of 0, that lets no NaN through.
+  Expr restarts = nullptr;
+};
+
+/// What a scan needs to run such steps. Its state begins with h's parts, which start from the semiring's zero.
+struct ScannedSteps {
+  Monoid monoid;
+  Exprs term;
+};
+
+/// Over + and ×. Unless it is a plain sum, the monoid is `Reducer::affine`: h, the gain, and perhaps a last part for
+/// `restarts`.
+ScannedSteps over_ring(Graph& graph, const LinearStep& step);
+
+/// With `plus` for +, whose identity is `zero`, and + for ×. `plus` is given the side that holds h first.
+ScannedSteps over_semiring(Graph& graph, const LinearStep& step, Expr zero, FunctionRef<Expr(Expr, Expr)> plus);
+
+/// The same steps, but for forgetting the state where `restarts` holds. It may be null.
+ScannedSteps with_restarts(Graph& graph, ScannedSteps steps, Expr restarts);
+
+/// The product of two real or complex numbers.
+Exprs times(Graph& graph, ExprSpan a, ExprSpan b);
+
+/// The same operation with its sides exchanged, for a scan from the other end.
+Monoid mirrored(Graph& graph, Monoid monoid);
+
+/// The same operation with a last, boolean part. A state in which that is true forgets those to its left.
+Monoid restarting(Graph& graph, const Monoid& monoid);
+
+}  // namespace ricci::ir

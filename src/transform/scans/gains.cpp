@@ -1,0 +1,132 @@
+// A scan multiplies runs of gains that the steps themselves never multiply. Such a product may overflow or underflow
+// though no state does, and with a steady gain its rounding errors add up. So it is kept in float64, as a fraction
+// between 1/4 and 1 and a power of 4. The same goes for the factors of a running product.
+#include "ir/linear_steps.hpp"
+#include "ir/rewrite.hpp"
+#include "transform/scans/passes.hpp"
+
+namespace ricci::transform {
+namespace {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::ExprSpan;
+using ir::Prim;
+using ir::Type;
+
+/// A real or complex gain is held as its fraction's parts and then its exponent.
+class WideGains {
+ public:
+  explicit WideGains(ir::Graph& graph) : graph_(graph) {}
+
+  Exprs from(ExprSpan gain) const {
+    Exprs wide;
+    Expr largest = nullptr;
+    for (const Expr part : gain) {
+      const Expr size = graph_.prim(Prim::abs, {wide.emplace_back(graph_.cast(part, Type::float64))});
+      largest = largest != nullptr ? graph_.prim(Prim::max, {largest, size}) : size;
+    }
+    // A complex number's parts are brought under 1/2, so that its size is under 1.
+    const Expr biased =
+        graph_.cast(shifted(Prim::shr, graph_.bitcast(largest, Type::uint64), fraction_bits), Type::int32);
+    const Expr exponent = graph_.cast(
+        shifted(Prim::shr, graph_.sub(biased, graph_.integer(gain.size() == 1 ? 1021 : 1020, Type::int32)), 1),
+        Type::float64);
+    const Expr inverse = two_to_the(graph_.prim(Prim::neg, {exponent}));
+    for (Expr& part : wide) part = graph_.mul(graph_.mul(part, inverse), inverse);
+    wide.push_back(exponent);
+    return gain.size() == 1 ? wide : normalised(wide);
+  }
+
+  Exprs product(ExprSpan a, ExprSpan b) const {
+    Exprs wide = times(graph_, a.first(a.size() - 1), b.first(b.size() - 1));
+    wide.push_back(graph_.add(a.back(), b.back()));
+    return normalised(wide);
+  }
+
+  /// The power of 2 is finite and not 0, so a state of 0 or an infinite one stays so.
+  Exprs applied(ExprSpan wide, ExprSpan state) const {
+    const Expr held = graph_.prim(Prim::min, {graph_.prim(Prim::max, {wide.back(), number(-1020)}), number(1023)});
+    const Expr root = two_to_the(held);
+    Exprs scaled;
+    for (const Expr part : wide.first(wide.size() - 1)) scaled.push_back(graph_.mul(part, root));
+    if (!state.empty()) scaled = times(graph_, state, scaled);
+    for (Expr& part : scaled) part = graph_.mul(part, root);
+    return scaled;
+  }
+
+  Expr number(double value) const { return graph_.real(value, Type::float64); }
+
+ private:
+  static constexpr int fraction_bits = 52;
+
+  Expr shifted(Prim way, Expr value, int count) const {
+    return graph_.prim(way, {value, graph_.integer(count, value->type)});
+  }
+
+  // The sum leaves the biased exponent in the lowest bits.
+  Expr two_to_the(Expr exponent) const {
+    const Expr bits = graph_.bitcast(graph_.add(exponent, number(0x1p52 + 1023)), Type::uint64);
+    return graph_.bitcast(shifted(Prim::shl, bits, fraction_bits), Type::float64);
+  }
+
+  Exprs normalised(Exprs wide) const {
+    const Expr is_small =
+        wide.size() == 2
+            ? graph_.lt(graph_.prim(Prim::abs, {wide[0]}), number(0.25))
+            : graph_.lt(graph_.add(graph_.mul(wide[0], wide[0]), graph_.mul(wide[1], wide[1])), number(0.0625));
+    for (Expr& part : wide)
+      part = graph_.where(is_small, &part == &wide.back() ? graph_.sub(part, number(1)) : graph_.mul(part, number(4)),
+                          part);
+    return wide;
+  }
+
+  ir::Graph& graph_;
+};
+
+void widen(ir::Graph& graph, ir::Scan& scan) {
+  const WideGains gains(graph);
+  const std::span<const Type> types = scan.monoid.identity->parts;
+  const bool restarts = types.back() == Type::boolean;
+  const std::size_t states = scan.monoid.traits.reducer == ir::Reducer::affine ? types.size() / 2 : 0;
+  const std::size_t parts = states != 0 ? states : types.size(), size = states + parts + 1;
+
+  Exprs identity(size, gains.number(0));
+  identity[states] = gains.number(1);
+  const Expr empty = graph.tuple(identity);
+  const Exprs left = graph.parameters(1, empty->parts), right = graph.parameters(1, empty->parts, size);
+  const auto gain_in = [&](const Exprs& state) { return ExprSpan(state).subspan(states, parts + 1); };
+  Exprs composed = states != 0 ? gains.applied(gain_in(right), ExprSpan(left).first(states)) : Exprs();
+  for (std::size_t k = 0; k < states; ++k) composed[k] = graph.add(composed[k], right[k]);
+  for (const Expr part : gains.product(gain_in(left), gain_in(right))) composed.push_back(part);
+  const ir::Monoid wide{{}, 1, empty, graph.tuple(composed), graph.tuple(composed)};
+
+  Exprs term, before = graph.parameters(0, empty->parts);
+  for (std::size_t k = 0; k < states; ++k) term.push_back(graph.cast(scan.term[k], Type::float64));
+  for (const Expr part : gains.from(ExprSpan(scan.term).subspan(states, parts))) term.push_back(part);
+  const Exprs gain = gains.applied(gain_in(before), {});
+  before.resize(states);
+  before.insert(before.end(), gain.begin(), gain.end());
+  if (restarts) {
+    term.push_back(scan.term.back());
+    before.push_back(graph.parameter(0, size, Type::boolean));
+  }
+  for (std::size_t k = 0; k < before.size(); ++k) before[k] = graph.cast(before[k], types[k]);
+
+  ir::Kernel assigning{{}, ir::Write{std::move(scan.assignments)}};
+  for (Expr* root : roots(assigning)) *root = substitute(graph, *root, {0, {}, before});
+  scan = {scan.folded, restarts ? restarting(graph, wide) : wide, term, *assignments(assigning)};
+}
+
+}  // namespace
+
+void widen_gains(ir::Program& program) {
+  for (ir::Kernel& kernel : program.kernels) {
+    auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
+    if (scan == nullptr || !is_float(scan->monoid.identity->parts[0])) continue;
+    const ir::Reducer reducer = scan->monoid.traits.reducer;
+    if (reducer == ir::Reducer::affine || reducer == ir::Reducer::product) widen(*program.graph, *scan);
+  }
+}
+
+}  // namespace ricci::transform
