@@ -78,7 +78,9 @@ Plan::Plan(ir::Program program, Device device, const Options& options, bool all_
   const auto is_input = [](const ir::Slot& slot) { return slot.role == Role::input; };
   const auto argument_count =
       static_cast<std::size_t>(std::ranges::count_if(program_.slots, is_input)) - program_.inputs.size();
-  transform::run_passes(program_, {device.target(), options.overrides, backend_.math()}, backend_.traits(device));
+  schedule::Traits traits = backend_.traits(device);
+  traits.scatters_atomically = traits.scatters_atomically && !options.deterministic;
+  transform::run_passes(program_, {device.target(), options.overrides, backend_.math()}, traits);
   for (const Array& captured : program_.inputs) {
     if (captured.device() != device) {
       fail(ErrorKind::device, "a function reads an array on {}, but the work is on {}; move it with .to(device)",

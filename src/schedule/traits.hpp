@@ -18,12 +18,16 @@ struct Traits {
   bool repeats_column_work = false;
   /// A bin of a scatter takes its terms one after another, and not as a tree.
   bool scatters_in_turn = true;
+  /// A scatter's terms may meet in any order, by atomics.
+  bool scatters_atomically = false;
   /// It multiplies and adds with one rounding, in one instruction.
   bool has_fma = false;
   /// How many running totals one point can keep in registers.
   int accumulators = 16;
   /// A linear recurrence of up to this many points runs faster as a scan than step by step.
   int most_scanned_points = 0;
+  /// How many terms of a ragged row are the most that one worker should take.
+  int terms_in_a_piece = 1 << 16;
   /// Whether it would run a fold over products a tile at a time, with no product stored. Empty if it never does.
   std::function<bool(const Chain&)> tiles{};
 };

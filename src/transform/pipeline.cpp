@@ -7,6 +7,7 @@
 #include "ir/rounding.hpp"
 #include "transform/order/order.hpp"
 #include "transform/passes.hpp"
+#include "transform/ragged/passes.hpp"
 #include "transform/sums/passes.hpp"
 
 namespace ricci::transform {
@@ -34,11 +35,13 @@ void remove_dead(ir::Program& program) { remove_dead_kernels(program); }
 constexpr bool Traits::* always = nullptr;
 
 constexpr Pass pass_table[] = {
+    {"narrow_to_ranges", always, with_traits<narrow_to_ranges>},
     {"invert_scatters", &Traits::optimises, plain<invert_scatters>},
     {"fuse_sorts", &Traits::optimises, plain<fuse_sorts>},
     {"lower_sorts", &Traits::optimises, plain<lower_sorts>},
     {"tile_products", &Traits::optimises, with_traits<tile_products>},
     {"join_tiled_kernels", &Traits::optimises, with_traits<join_tiled_kernels>},
+    {"narrow_to_masks", &Traits::optimises, with_traits<narrow_to_masks>},
     {"store_margins", &Traits::optimises, plain<store_margins>},
     {"unroll_short_axes", &Traits::optimises, with_traits<unroll_short_axes>},
     {"factor_sums", &Traits::optimises, plain<factor_sums>},
@@ -55,6 +58,8 @@ constexpr Pass pass_table[] = {
     {"drop_guarded_checks", &Traits::optimises, plain<drop_guarded_checks>},
     {"simplify", &Traits::optimises, plain<simplify>},
     {"expose_reductions", &Traits::optimises, with_traits<expose_reductions>},
+    {"balance_ragged_folds", &Traits::optimises, with_traits<balance_ragged_folds>},
+    {"guard_ragged_folds", always, plain<guard_ragged_folds>},
     {"round_stored_factors", &Traits::optimises, with_traits<round_stored_factors>},
     {"fuse_multiply_adds", &Traits::has_fma, plain<ir::fuse_multiply_adds>},
     {"store_column_work", &Traits::repeats_column_work, plain<store_column_work>},

@@ -72,9 +72,11 @@ class CudaBackend final : public Backend, public detail::Memory {
             .fuses_rows = true,
             .fuses_columns = true,
             .scatters_in_turn = false,
+            .scatters_atomically = true,
             .has_fma = true,
             .accumulators = 64,
             .most_scanned_points = 2048,
+            .terms_in_a_piece = 1024,
             .tiles = [chip](const Chain& chain) { return tiles_chain(chain, chip); }};
   }
 

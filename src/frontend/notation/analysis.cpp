@@ -1,5 +1,6 @@
 #include "frontend/notation/analysis.hpp"
 
+#include <algorithm>
 #include <limits>
 
 namespace ricci::notation {
@@ -15,7 +16,7 @@ std::vector<std::int64_t> Analysis::extents(const IndexIds& ids) const {
 std::int64_t Analysis::volume(const IndexIds& ids) const {
   constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
   const std::int64_t points = ir::volume(extents(ids));
-  if (points < most) return points;
+  if (points < most || any_ragged(ids)) return points;
   double count = 1;
   for (const std::size_t id : ids) count *= static_cast<double>(range(id).extent);
   fail(ErrorKind::limit, {indices[ids.back()].place}, "these ranges hold {:.3g} points, and the limit is {}", count,
@@ -32,6 +33,32 @@ void Analysis::add_free_indices(const Node& node, IndexIds& ids) const {
   for (const Node& child : picks_by_binders ? node.children[0].children : node.children) add_free_indices(child, ids);
   if (!node.is(Node::Kind::reduction)) return;
   for (const std::size_t bound : binders_of(node)) std::erase(ids, bound);
+}
+
+bool Analysis::any_ragged(const IndexIds& ids) const {
+  return std::ranges::any_of(ids, [&](std::size_t id) { return indices[id].is_ragged; });
+}
+
+IndexIds Analysis::with_dependencies(const IndexIds& ids) const {
+  IndexIds all;
+  const auto add = [&](const auto& self, std::size_t id) -> void {
+    if (holds(all, id)) return;
+    for (const std::size_t earlier : indices[id].depends) self(self, earlier);
+    all.push_back(id);
+  };
+  for (const std::size_t id : ids) add(add, id);
+  return all;
+}
+
+IndexIds Analysis::in_dependency_order(const IndexIds& ids) const {
+  IndexIds all = with_dependencies(ids);
+  std::erase_if(all, [&](std::size_t id) { return !holds(ids, id); });
+  return all;
+}
+
+bool Analysis::has_span(const Affine& form) const {
+  return std::ranges::all_of(
+      form.indices, [&](const auto& term) { return !indices[term.atom].is_ragged || indices[term.atom].is_enclosed; });
 }
 
 IndexIds Analysis::binders_of(const Node& reduction) const {

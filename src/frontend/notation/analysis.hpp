@@ -85,7 +85,15 @@ struct Access {
 struct IndexRange {
   std::string name;
   Place place = 0;
+  /// A ragged index's holds every value that it takes if `is_enclosed`, and otherwise only sets an origin.
   std::optional<Interval> range{};
+  /// The range or axes that the text gives it, if any, and the indices that those use.
+  const Node* given = nullptr;
+  IndexIds depends{};
+  /// Its range depends on indices or locals.
+  bool is_ragged = false, is_enclosed = false;
+  /// The subscripts that set the ends of a ragged index's `range`, if any do. Each row is checked against them.
+  const Subscript *limits_start = nullptr, *limits_end = nullptr;
 };
 
 /// Integers whose extremes depend on data: `affine`, if it is given, else `node`, over all values of their indices.
@@ -116,10 +124,16 @@ struct Analysis {
   const Access& left() const { return accesses.at(&statement.left); }
   const Interval& range(std::size_t index) const { return *indices[index].range; }
   std::vector<std::int64_t> extents(const IndexIds& ids) const;
-  /// The number of points; too many to count are a `limit` error.
+  /// The number of points, or the most if some are ragged; too many to count are a `limit` error.
   std::int64_t volume(const IndexIds& ids) const;
   /// The indices that are free in `node`, in order of appearance and with no repeats, added to `ids`.
   void add_free_indices(const Node& node, IndexIds& ids) const;
+  bool any_ragged(const IndexIds& ids) const;
+  /// These and all that their ranges depend on, each after those that it depends on.
+  IndexIds with_dependencies(const IndexIds& ids) const;
+  IndexIds in_dependency_order(const IndexIds& ids) const;
+  /// Whether the ranges of its indices are known to hold their values, as `span` needs.
+  bool has_span(const Affine& form) const;
   IndexIds binders_of(const Node& reduction) const;
   IndexIds indices_of(const Subscript& subscript) const;
   IndexIds indices_of(const Question& question) const;

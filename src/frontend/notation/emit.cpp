@@ -50,7 +50,11 @@ Array Emitter::run() {
   // Untouched elements of a new array pass through a finaliser only in a scatter.
   const bool by_data = std::any_of(left_.begin(), left_.end(),
                                    [](const Subscript& s) { return !s.affine || !s.affine->offsets.empty(); });
-  const bool finalises_gaps = by_data && !statement_.updates() && !statement_.finalisers.empty();
+  const bool is_ragged = analysis_.any_ragged(free_);
+  const bool finalises_gaps =
+      !statement_.updates() &&
+      (((by_data || is_ragged) && !statement_.finalisers.empty()) ||
+       (is_ragged && !evaluator_.reducing(statement_.reducer, statement_.reducer_place).is_plain()));
   require_right_side_fits();
   each_point_has_its_own_target() && !finalises_gaps ? write() : scatter();
   if (analysis_.volume(serial_) == 0) program_.kernels.resize(first_kernel);
@@ -70,7 +74,7 @@ void Emitter::sort_indices() {
     serial_.push_back(static_cast<std::size_t>(outer - statement_.indices.begin()));
   }
   for (const Subscript& subscript : left_) {
-    for (const std::size_t id : analysis_.indices_of(subscript)) {
+    for (const std::size_t id : analysis_.with_dependencies(analysis_.indices_of(subscript))) {
       if (!holds(serial_, id) && !holds(free_, id)) free_.push_back(id);
     }
   }
@@ -113,7 +117,7 @@ bool Emitter::each_point_has_its_own_target() const {
       const Affine offsets{.offsets = subscript.affine->offsets};
       const IndexIds in_offsets = analysis_.indices_of(Question{.affine = &offsets});
       if (std::ranges::any_of(open, [&](std::size_t id) { return holds(in_offsets, id); })) continue;
-      if (open.size() == 1 || (may_be_digits && are_digits(*subscript.affine, open)))
+      if (open.size() == 1 || (may_be_digits && !analysis_.any_ragged(open) && are_digits(*subscript.affine, open)))
         found.insert(found.end(), open.begin(), open.end());
     }
   }
@@ -121,7 +125,9 @@ bool Emitter::each_point_has_its_own_target() const {
 }
 
 // Points that each have their own target reach all of it if there are as many of them.
-bool Emitter::covers_target() const { return analysis_.volume(free_) == ir::volume(target_shape()); }
+bool Emitter::covers_target() const {
+  return !analysis_.any_ragged(free_) && analysis_.volume(free_) == ir::volume(target_shape());
+}
 
 void Emitter::bind_steps() {
   for (std::size_t depth = 0; depth < serial_.size(); ++depth) {
@@ -226,16 +232,24 @@ Value Emitter::fitted_to_target(const Value& term) const {
 }
 
 void Emitter::write() {
-  evaluator_.enter_kernel(free_);
+  const Points points = evaluator_.enter_kernel(free_);
   const ir::Exprs positions = target_positions();
   Reducing how = reducing();
   how.over_indices = !reduced_.empty();
   const Value total = evaluator_.reduce(how, statement_.right, reduced_);
   if (statement_.init) evaluator_.fitted(*how.init, trace::type_of(total), statement_.init->place);
   const Value result = finished(reduced_.empty() && how.is_plain() ? fitted_to_target(total) : total);
+  // Combining with nothing changes nothing, even for a reducer that has no identity.
+  const bool may_change_nothing = how.updates && !how.init && statement_.finalisers.empty();
+  ir::Expr mask = points.mask;
+  if (may_change_nothing && how.reducer.kind == ReducerKind::custom && analysis_.any_ragged(reduced_)) {
+    const ir::Expr has_terms = graph_.lt(graph_.integer(0), Loops(evaluator_, reduced_).count());
+    mask = mask != nullptr ? graph_.if_(mask, has_terms, graph_.boolean(false)) : has_terms;
+  }
   if (!statement_.updates()) make_target(trace::type_of(result), is_rounded(result));
   if (!statement_.updates() && !covers_target()) {
     const bool diagonal =
+        !analysis_.any_ragged(free_) &&
         std::all_of(left_.begin(), left_.end(), [](const Subscript& s) { return s.bare || s.axis->extent == 1; });
     const trace::ValueType type = trace::element_type(target_);
     evaluator_.enter_kernel({});
@@ -249,9 +263,8 @@ void Emitter::write() {
     evaluator_.at(statement_.sign_place,
                   [&] { fill(target_, zero ? zero_of(type) : cast(how.init ? *how.init : identity(), type.dtype)); });
   }
-  store(analysis_.extents(free_), positions, result);
-  // Combining with nothing changes nothing, even for a reducer that has no identity.
-  if (how.updates && !how.init && statement_.finalisers.empty() && ir::volume(analysis_.extents(reduced_)) == 0)
+  store(points.domain, positions, result, mask);
+  if (may_change_nothing && !analysis_.any_ragged(reduced_) && ir::volume(analysis_.extents(reduced_)) == 0)
     program_.kernels.pop_back();
 }
 
@@ -261,7 +274,11 @@ std::string Emitter::describe() const {
   for (std::size_t own = 0; own < statement_.indices.size(); ++own) {
     for (const std::size_t id : analysis_.expansion[own]) {
       const std::string_view role = holds(free_, id) ? "" : holds(serial_, id) ? " (serial)" : " (reduced)";
-      ranges.push_back(fmt::format("{} in {}{}", analysis_.indices[id].name, to_string(analysis_.range(id)), role));
+      const IndexRange& index = analysis_.indices[id];
+      const std::string range = !index.is_ragged    ? to_string(*index.range)
+                                : index.is_enclosed ? "a ragged part of " + to_string(*index.range)
+                                                    : "a ragged range";
+      ranges.push_back(fmt::format("{} in {}{}", index.name, range, role));
     }
   }
   return fmt::format("{}\n  ranges: {}\n  result: {}, shape {}, origin {}\n{}",
@@ -274,20 +291,13 @@ void emit_probe(const Analysis& analysis, const Question& question) {
   trace::Context& context = trace::Context::current();
   ir::Graph& graph = context.graph;
   Evaluator evaluator(analysis);
-  const trace::Binder binder;
-  ir::Exprs extents;
-  for (const std::size_t id : analysis.indices_of(question)) {
-    evaluator.bind(id, graph.index(binder.level(), extents.size(), analysis.range(id).extent));
-    extents.push_back(graph.size(analysis.range(id).extent));
-  }
-  ir::Exprs pair(2, evaluator.integer(question));
-  if (!extents.empty()) {
-    const auto monoid = [&](ir::Prim prim) {
-      return ir::primitive_monoid(graph, prim, std::array{ir::Type::int64}, binder.level());
-    };
-    pair = graph.parts(graph.fold(
-        ir::product_monoid(graph, monoid(ir::Prim::min), monoid(ir::Prim::max), binder.level()), extents, pair));
-  }
+  const Loops loops(evaluator, analysis.with_dependencies(analysis.indices_of(question)));
+  const auto monoid = [&](ir::Prim prim) {
+    return ir::primitive_monoid(graph, prim, std::array{ir::Type::int64}, loops.level());
+  };
+  const ir::Exprs pair =
+      loops.fold(ir::product_monoid(graph, monoid(ir::Prim::min), monoid(ir::Prim::max), loops.level()),
+                 ir::Exprs(2, evaluator.integer(question)));
   const ir::Buffer* answer = context.program.buffer(context.program.add_output(int64, {2}));
   context.program.kernels.push_back(
       {{}, ir::Write{{{answer, {graph.integer(0)}, pair[0]}, {answer, {graph.integer(1)}, pair[1]}}}});

@@ -30,8 +30,9 @@ class Emitter {
   Value fitted_to_target(const Value& term) const;
   void write();
   void scatter();
-  bool scatter_in_place(const Reducing& reducing, const IndexIds& domain, const Value& term, ir::ExprSpan positions);
-  void scatter_through_states(Reducing reducing, const IndexIds& domain, const Value& term, ir::ExprSpan positions);
+  bool scatter_in_place(const Reducing& reducing, const Points& points, const Value& term, ir::ExprSpan positions);
+  void scatter_through_states(Reducing reducing, const IndexIds& domain, const Points& points, const Value& term,
+                              ir::ExprSpan positions);
 
   ir::Exprs target_positions();
   Shape target_shape() const;

@@ -261,12 +261,12 @@ bool Evaluator::any_empty(const IndexIds& ids) const { return ir::volume(analysi
 
 void Evaluator::bind_serial(std::size_t index, ir::Expr position) { serial_positions_[index] = position; }
 
-void Evaluator::enter_kernel(const IndexIds& ids) {
+Points Evaluator::enter_kernel(const IndexIds& ids) {
   positions_ = serial_positions_;
-  for (std::size_t k = 0; k < ids.size(); ++k) bind(ids[k], graph_.index(0, k, analysis_.range(ids[k]).extent));
   perhaps_unreached_ = false;
   for (const auto& [id, position] : positions_)
     perhaps_unreached_ = perhaps_unreached_ || analysis_.range(id).extent == 0;
+  return open_indices(ids, 0);
 }
 
 }  // namespace ricci::notation

@@ -1,8 +1,9 @@
 // Turns a statement's expressions into IR, by evaluating them with Values in the current trace.
 // Its parts are in evaluator.cpp (values), narrow_integers.cpp, subscripts.cpp (elements and exact integers),
-// reductions.cpp, pairwise.cpp and vectors.cpp.
+// reductions.cpp, ragged.cpp, pairwise.cpp and vectors.cpp.
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "frontend/notation/analysis.hpp"
@@ -33,6 +34,20 @@ struct Reducing {
 
 struct VectorOperator;
 struct Vectors;
+
+/// The range of a ragged index in one row. It is empty if `length` is below 1.
+struct RaggedRange {
+  /// As a position in the index's `range`.
+  ir::Expr start, length;
+};
+
+/// Indices that are the axes of one kernel or fold.
+struct Points {
+  /// A box that holds them, and where in it they are; null for everywhere.
+  std::vector<std::int64_t> domain;
+  ir::Expr mask = nullptr;
+  ir::Exprs extents;
+};
 
 class Evaluator {
  public:
@@ -65,7 +80,8 @@ class Evaluator {
   /// Gives indices their values, as positions in their ranges.
   void bind(std::size_t index, ir::Expr position) { positions_[index] = position; }
   /// Makes these indices the axes of a new kernel, in place of the last one's.
-  void enter_kernel(const IndexIds& ids);
+  /// Each comes after those that its range depends on.
+  Points enter_kernel(const IndexIds& ids);
   /// Binds an index for all kernels to come.
   void bind_serial(std::size_t index, ir::Expr position);
 
@@ -85,6 +101,10 @@ class Evaluator {
   std::string notes;
 
  private:
+  friend class Loops;
+  /// Each ragged index that has a value here, as the IR counts it from 0, with its length.
+  using OpenRanges = std::vector<std::pair<ir::Expr, ir::Expr>>;
+
   struct Local {
     Value plain, exact;
   };
@@ -131,6 +151,9 @@ class Evaluator {
   std::optional<Value> contract(const Reducing& reducing, const Node& body, const IndexIds& over);
   bool any_empty(const IndexIds& ids) const;
 
+  RaggedRange ragged_range(std::size_t id);
+  Points open_indices(const IndexIds& ids, unsigned level);
+
   Value pick(const Node& node);
   /// With no rank, the element at the binders' present values.
   Value softmax(const Node& node, Reducing logsumexp, ir::Expr rank);
@@ -144,6 +167,8 @@ class Evaluator {
   std::unordered_map<std::size_t, ir::Expr> positions_, serial_positions_;
   std::unordered_map<std::uint32_t, Local> locals_;
   std::map<std::tuple<ir::Expr, std::int64_t, std::int64_t>, ir::Expr> checked_;
+  std::map<std::pair<std::size_t, ir::Exprs>, RaggedRange> ragged_ranges_;
+  OpenRanges open_ranges_;
   /// What `_` stands for.
   Value blank_;
   /// Inside a subscript, where integers never wrap; and that subscript's axis.
@@ -155,6 +180,29 @@ class Evaluator {
   std::vector<std::pair<Value, bool>> guards_;
   /// The value will be dropped, so its loops are neither contracted pairwise nor held to the limit on points.
   bool only_for_type_ = false;
+};
+
+/// Binds indices to nested folds for as long as it lasts: one for each ragged index, and one for each run of others.
+class Loops {
+ public:
+  Loops(Evaluator& evaluator, const IndexIds& ids);
+  Loops(const Loops&) = delete;
+  Loops& operator=(const Loops&) = delete;
+  ~Loops();
+
+  /// The innermost's.
+  unsigned level() const { return binders_.back().level(); }
+  ir::Exprs fold(const ir::Monoid& monoid, ir::Exprs term) const;
+  /// The number of points.
+  ir::Expr count() const;
+
+ private:
+  Evaluator& evaluator_;
+  IndexIds ids_;
+  trace::Setting<bool> unreached_;
+  trace::Setting<Evaluator::OpenRanges> open_ranges_;
+  std::deque<trace::Binder> binders_;
+  std::vector<ir::Exprs> extents_;
 };
 
 /// The operators other than `&&` and `||`, by the tracer's rules.

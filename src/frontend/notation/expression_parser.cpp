@@ -365,7 +365,8 @@ Node ExpressionParser::reduction(Node head) {
   const Node& list = head.children[0];
   const bool binds = head.children.size() == 1 && list.is(Kind::subscripts) && !list.children.empty() &&
                      std::all_of(list.children.begin(), list.children.end(), [](const Node& index) {
-                       return (index.is(Kind::name) || index.is(Kind::ellipsis)) && index.label.empty();
+                       const bool has_range = index.is(Kind::within) && index.children[0].is(Kind::name);
+                       return (index.is(Kind::name) || index.is(Kind::ellipsis) || has_range) && index.label.empty();
                      });
   if (!binds) in_.refuse(in_.peek().begin, "expected an operator before '(', or a reduction such as sum[k](…)");
   Node node = leaf(Kind::reduction, head.place, head.name);
@@ -374,7 +375,10 @@ Node ExpressionParser::reduction(Node head) {
   while (in_.accept(",")) terms.children.push_back(pipeline());
   bracket.close(")");
   node.children.push_back(terms.children.size() > 1 ? std::move(terms) : std::move(terms.children[0]));
-  node.children.insert(node.children.end(), list.children.begin(), list.children.end());
+  for (const Node& index : list.children) {
+    Node& binder = node.children.emplace_back(index.is(Kind::within) ? index.children[0] : index);
+    if (index.is(Kind::within)) binder.children.push_back(index.children[1]);
+  }
   return node;
 }
 

@@ -30,6 +30,7 @@ using NameSet = std::unordered_set<std::string_view>;
 
 // Those of the statement's reads whose values the answer may depend on.
 NameSet names_read(const Statement& statement, const Question& question) {
+  if (statement.has_ragged_ranges) return {statement.reads.begin(), statement.reads.end()};
   std::vector<const Node*> waiting;
   if (question.affine == nullptr) {
     waiting.push_back(question.node);

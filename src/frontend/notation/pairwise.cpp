@@ -85,7 +85,7 @@ std::optional<Value> Evaluator::contract(const Reducing& reducing, const Node& b
     return {};
   std::vector<const Node*> factors;
   add_factors(body, factors);
-  if (factors.size() < 2 || any_empty(over) || !stands_alone(body)) return {};
+  if (factors.size() < 2 || analysis_.any_ragged(over) || any_empty(over) || !stands_alone(body)) return {};
 
   IndexIds ids;
   analysis_.add_free_indices(body, ids);

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "frontend/notation/evaluator.hpp"
+#include "frontend/notation/ragged.hpp"
 
 namespace ricci::notation {
 namespace {
@@ -55,10 +56,10 @@ class Inference {
     collect_uses();
     for (const Subscript* use : single_) narrow_by_single(*use);
     picks_ = analysis_.picks;
-    while (admit_pick(false) || advance() || admit_pick(true) || admit_guarded()) {
+    while (admit_pick(false) || advance() || admit_ragged() || admit_pick(true) || admit_guarded()) {
     }
     for (const IndexRange& index : analysis_.indices) {
-      if (index.range) continue;
+      if (index.range || index.is_ragged) continue;
       analysis_.fail(ErrorKind::shape, {index.place},
                      "cannot infer the range of index {0}: use it alone in a subscript, or give it, as in ({0} in 0:n)",
                      index.name);
@@ -76,7 +77,7 @@ class Inference {
 
  private:
   struct Facts {
-    bool given = false, shifted = false, on_left = false;
+    bool given = false, admitted = false, shifted = false, on_left = false;
     /// Its first bare use.
     const Subscript* bare = nullptr;
     /// Rises with each subscript of several indices that is solved. The index solved last gives way first.
@@ -84,7 +85,10 @@ class Inference {
   };
 
   std::vector<Subscript>& left() const { return analysis_.accesses.at(&analysis_.statement.left).subscripts; }
-  bool known(std::size_t id) const { return analysis_.indices[id].range.has_value(); }
+  bool is_ragged(std::size_t id) const { return analysis_.indices[id].is_ragged; }
+  bool known(std::size_t id) const {
+    return is_ragged(id) ? facts_[id].admitted : analysis_.indices[id].range.has_value();
+  }
 
   void set_range(std::size_t id, Bounds bounds) {
     analysis_.indices[id].range = value_of(bounds);
@@ -132,12 +136,14 @@ class Inference {
       set_range(id, analysis_.symbols.blocks()[id].range);
       facts_[id].given = true;
     }
-    std::vector<Bounds> ranges;
-    for (const GivenRange& given : statement.ranges) ranges.push_back(given_range(given.range));
-    for (std::size_t id = 0; id < statement.indices.size(); ++id) {
-      if (!statement.indices[id].given) continue;
-      set_range(id, ranges[*statement.indices[id].given]);
-      facts_[id].given = true;
+    find_given_ranges(analysis_);
+    std::unordered_map<const Node*, Bounds> ranges;
+    for (std::size_t id = 0; id < analysis_.indices.size(); ++id) {
+      const Node* const given = analysis_.indices[id].given;
+      facts_[id].given = facts_[id].given || given != nullptr;
+      if (given == nullptr || is_ragged(id)) continue;
+      if (!ranges.contains(given)) ranges.emplace(given, given_range(*given));
+      set_range(id, ranges.at(given));
     }
     for (Subscript& subscript : left()) {
       if (subscript.node != nullptr && subscript.node->is(Node::Kind::within)) {
@@ -157,6 +163,10 @@ class Inference {
 
   void collect(Subscript& use) {
     if (!use.affine || use.affine->indices.empty()) return;
+    if (const std::size_t id = use.affine->indices[0].atom; use.bare && is_ragged(id)) {
+      if (use.axis && facts_[id].bare == nullptr) facts_[id].bare = &use;
+      return;
+    }
     const bool constrains = use.axis && (use.bare || !use.guarded);
     if (!use.bare && !use.guarded && !use.shifted && use.axis) {
       for (const auto& term : use.affine->indices) facts_[term.atom].shifted = true;
@@ -209,7 +219,7 @@ class Inference {
   // How many indices keep a use from being solved; more than one if its offsets cannot be read yet.
   std::size_t unknowns(const Subscript& use) const {
     std::size_t count = 0;
-    for (const auto& term : use.affine->indices) count += known(term.atom) ? 0 : 1;
+    for (const auto& term : use.affine->indices) count += known(term.atom) ? 0 : is_ragged(term.atom) ? 2 : 1;
     for (const std::size_t id : offset_indices(use)) count += known(id) ? 0 : 2;
     return count;
   }
@@ -235,11 +245,12 @@ class Inference {
   }
 
   // Subscripts that differ only by a constant share one probe.
-  Span measure(const Subscript& subscript, std::optional<Affine> form) {
+  // None if there are no points.
+  std::optional<Span> measure(const Subscript& subscript, std::optional<Affine> form) {
     const Int128 constant = form ? std::exchange(form->constant, 0) : 0;
     const Question question{&subscript, form ? &*form : nullptr, subscript.node};
-    const IndexIds ids = analysis_.indices_of(question);
-    if (analysis_.volume(ids) == 0) return {Formula::unknown(constant), Formula::unknown(constant)};
+    const IndexIds ids = analysis_.with_dependencies(analysis_.indices_of(question));
+    if (!analysis_.any_ragged(ids) && analysis_.volume(ids) == 0) return std::nullopt;
     Digest key;
     for (const std::size_t id : ids) key.mix(id).mix(analysis_.range(id).first).mix(analysis_.range(id).extent);
     if (form) {
@@ -252,19 +263,24 @@ class Inference {
       key.mix(subscript.place);
     }
     if (!measured_.contains(key)) measured_[key] = ask_(question);
-    return {Formula::unknown(constant + measured_[key].least), Formula::unknown(constant + measured_[key].greatest)};
+    const auto [least, greatest] = measured_[key];
+    if (least > greatest) return std::nullopt;
+    return Span{Formula::unknown(constant + least), Formula::unknown(constant + greatest)};
   }
 
   // A use that nothing can give way for is left to be checked.
   void solve(Subscript& use) {
     const Affine& form = *use.affine;
     const Affine::Term<std::size_t>* term = yielding(use);
-    if (term == nullptr) return;
+    // What a ragged index adds to a subscript may depend on the very index that would give way.
+    const bool has_ragged = analysis_.any_ragged(analysis_.indices_of(use));
+    if (term == nullptr || (has_ragged && known(term->atom))) return;
     if (!known(term->atom)) facts_[term->atom].solved_at = ++solved_;
-    if (form.offsets.empty()) return narrow(use, *term, span(form, term->atom));
+    if (form.offsets.empty() && !has_ragged) return narrow(use, *term, span(form, term->atom));
     Affine rest = form;
     std::erase_if(rest.indices, [&](const auto& other) { return other.atom == term->atom; });
-    narrow(use, *term, measure(use, std::move(rest)));
+    const Formula constant = Formula::unknown(form.constant);
+    narrow(use, *term, measure(use, std::move(rest)).value_or(Span{constant, constant}));
     use.proven = trust_answers_ && repeats_exactly(form);
   }
 
@@ -282,6 +298,41 @@ class Inference {
       }
     }
     return false;
+  }
+
+  bool admit_ragged() {
+    for (std::size_t id = 0; id < facts_.size(); ++id) {
+      const IndexIds& depends = analysis_.indices[id].depends;
+      if (!is_ragged(id) || known(id) || !std::ranges::all_of(depends, [&](std::size_t other) { return known(other); }))
+        continue;
+      enclose_ragged_range(analysis_, id);
+      bounds_[id] = {Formula::unknown(analysis_.range(id).first), Formula::unknown(analysis_.range(id).extent)};
+      return facts_[id].admitted = true;
+    }
+    return false;
+  }
+
+  // The least and greatest of a ragged range's bound, over all the rows.
+  std::optional<Span> extremes_of(const Node& bound, const IndexIds& rows) {
+    const std::optional<Affine> form = affine_form(analysis_, bound, std::nullopt);
+    if (form && form->offsets.empty() && !analysis_.any_ragged(rows)) {
+      rely_on(analysis_, *form);
+      return analysis_.volume(rows) > 0 ? std::optional(span(*form)) : std::nullopt;
+    }
+    return measure({.node = &bound, .place = bound.place}, std::nullopt);
+  }
+
+  void make_ragged_axis(Subscript& subscript, std::size_t id) {
+    IndexRange& index = analysis_.indices[id];
+    if (facts_[id].bare != nullptr) {
+      subscript.set_axis(*facts_[id].bare->axis_bounds);
+    } else {
+      const std::optional<Span> first = extremes_of(index.given->children[0], index.depends);
+      const std::optional<Span> end = extremes_of(index.given->children[1], index.depends);
+      subscript.set_axis(first && end ? between(first->low, end->high, subscript.place)
+                                      : Bounds{0, Formula::unknown(0)});
+    }
+    confine(index, subscript);
   }
 
   // A vector's subscript is a use like an array's, once its binders have their ranges. These then no longer give way.
@@ -314,7 +365,7 @@ class Inference {
     if (needed == guarded_.end()) return false;
     // Only indices that have no range yet may give way to these.
     std::vector<Facts> before = facts_;
-    for (std::size_t id = 0; id < facts_.size(); ++id) facts_[id].given = known(id);
+    for (std::size_t id = 0; id < facts_.size(); ++id) facts_[id].given = known(id) || is_ragged(id);
     for (auto use = needed; use != guarded_.end(); ++use) solve(**use);
     for (std::size_t id = 0; id < facts_.size(); ++id) facts_[id].given = before[id].given;
     guarded_.erase(needed, guarded_.end());
@@ -324,12 +375,16 @@ class Inference {
   void make_axis(Subscript& subscript) {
     const std::optional<Affine>& form = subscript.affine;
     const IndexIds ids = analysis_.indices_of(subscript);
-    if (subscript.bare) return subscript.set_axis(bounds_[ids[0]]);
+    if (subscript.bare)
+      return is_ragged(ids[0]) ? make_ragged_axis(subscript, ids[0]) : subscript.set_axis(bounds_[ids[0]]);
+    const bool has_ragged = analysis_.any_ragged(ids), fixed = form && form->offsets.empty() && !has_ragged;
+    if (fixed) rely_on(analysis_, *form);
+    const std::optional<Span> found = fixed ? span(*form) : measure(subscript, form);
+    const auto [low, high] = found.value_or(Span{Formula::unknown(0), Formula::unknown(0)});
+    const bool is_empty = has_ragged ? !found : analysis_.volume(ids) == 0;
     Formula any_point = 1;  // or else 0, and so is the axis
     for (const std::size_t id : ids) any_point = least(any_point, bounds_[id].extent);
-    const bool is_empty = analysis_.volume(ids) == 0, fixed = form && form->offsets.empty();
-    if (fixed) rely_on(analysis_, *form);
-    const auto [low, high] = fixed ? span(*form) : measure(subscript, form);
+    if (has_ragged) any_point = Formula::unknown(is_empty ? 0 : 1);
     if (!is_empty && low.value() < 0 && !subscript.shifted) {
       analysis_.fail(
           ErrorKind::bounds, {subscript.place},

@@ -1,5 +1,6 @@
 // Reductions as Folds.
 #include <algorithm>
+#include <set>
 
 #include "frontend/notation/evaluator.hpp"
 #include "frontend/trace/numbers.hpp"
@@ -65,28 +66,20 @@ Expr Evaluator::rank_among(const IndexIds& ids) const {
 
 Value Evaluator::fold(const Reducing& reducing, const IndexIds& over, FunctionRef<Value()> make_term) {
   const std::int64_t count = only_for_type_ ? ir::volume(analysis_.extents(over)) : analysis_.volume(over);
-  std::optional<trace::Binder> binder;
-  at(reducing.place, [&] { binder.emplace(); });
-  ir::Exprs extents;
-  for (const std::size_t id : over) {
-    const std::int64_t extent = analysis_.range(id).extent;
-    bind(id, extent == 1 ? graph_.integer(0) : graph_.index(binder->level(), extents.size(), extent));
-    extents.push_back(graph_.size(extent));
-  }
-  const Setting unreached(perhaps_unreached_, perhaps_unreached_ || count == 0);
+  const bool is_ragged = analysis_.any_ragged(over), is_empty = count == 0 && !is_ragged;
+  if (context_.level >= ir::max_level) at(reducing.place, [] { const trace::Binder too_deep; });
+  const Loops loops(*this, over);
   const Value each = make_term();
   const Expr rank = gives_position(reducing) ? rank_among(over) : nullptr;
-  for (const std::size_t id : over) positions_.erase(id);
   if (over.empty() && !reducing.init && reducing.reducer.kind == ReducerKind::sum) return each;
 
   return at(reducing.place, [&] {
     const ValueType type = reducing.accumulator(trace::type_of(each));
-    const trace::Reduction reduction(reducing.reducer, type, binder->level());
-    ir::Exprs state = count == 0 ? reduction.identity() : reduction.lift(each, rank);
-    if (count > 0 && !over.empty()) state = graph_.parts(graph_.fold(reduction.monoid(), extents, state));
+    const trace::Reduction reduction(reducing.reducer, type, loops.level());
+    ir::Exprs state = is_empty ? reduction.identity() : loops.fold(reduction.monoid(), reduction.lift(each, rank));
     if (reducing.init) {
       state = reduction.append(reduction.lift(*reducing.init), state);
-    } else if (count == 0 && !reduction.has_identity() && !reducing.updates) {
+    } else if (is_empty && !reduction.has_identity() && !reducing.updates) {
       const std::size_t id =
           *std::find_if(over.begin(), over.end(), [&](std::size_t k) { return analysis_.range(k).extent == 0; });
       const std::string message =
@@ -97,7 +90,7 @@ Value Evaluator::fold(const Reducing& reducing, const IndexIds& over, FunctionRe
       for (Expr& part : state) part = require(graph_.boolean(false), part, graph_.integer(0), site, reducing.place);
     }
     if (reducing.state != nullptr) *reducing.state = state;
-    const Value total = reduction.finish(state, graph_.size(count));
+    const Value total = reduction.finish(state, is_ragged ? loops.count() : graph_.size(count));
     if (!type.weak || !trace::is_number(total)) return total;
     return trace::wrap(trace::number_type(total.dtype(), true), trace::flatten(total));
   });
@@ -110,6 +103,7 @@ Value Evaluator::reduce(const Reducing& reducing, const Node& body, const IndexI
 
 unsigned Evaluator::deepest_level_used(const Node& root) const {
   ir::Exprs outer;
+  std::set<std::size_t> seen;
   const auto add = [&](const Value& value) { trace::flatten(value, trace::type_of(value), outer); };
   for (std::vector<const Node*> waiting{&root}; !waiting.empty();) {
     const Node& node = *waiting.back();
@@ -117,6 +111,8 @@ unsigned Evaluator::deepest_level_used(const Node& root) const {
     if (node.is(Node::Kind::index) || node.is(Node::Kind::ellipsis)) {
       for (const std::size_t id : analysis_.expansion[node.id]) {
         if (positions_.contains(id)) outer.push_back(positions_.at(id));
+        if (!positions_.contains(id) && analysis_.indices[id].is_ragged && seen.insert(id).second)
+          waiting.push_back(analysis_.indices[id].given);
       }
     }
     if (node.is(Node::Kind::local) && locals_.contains(node.id)) {

@@ -42,6 +42,26 @@ void wrap_in_pick(Node& node) {
   node.children.push_back(std::move(vector));
 }
 
+// Every name that stands in a subscript or as a binder.
+void add_index_names(const Node& node, bool in_subscript, std::unordered_set<std::string>& names) {
+  if (node.is(Kind::name) && in_subscript) names.insert(with_primes(node, node.primes));
+  for (const Node& child : node.children) {
+    const bool is_binder = node.is(Kind::reduction) && &child != node.children.data();
+    const bool is_apart = node.is(Kind::size) || node.is(Kind::range) || node.is(Kind::axes);
+    add_index_names(child, is_binder || node.is(Kind::subscripts) || (in_subscript && !is_apart), names);
+  }
+}
+
+bool names_any(const Node& node, const std::unordered_set<std::string>& names) {
+  return (node.is(Kind::name) && names.contains(with_primes(node, node.primes))) ||
+         std::ranges::any_of(node.children, [&](const Node& child) { return names_any(child, names); });
+}
+
+bool holds_index_or_local(const Node& node) {
+  return node.is(Kind::index) || node.is(Kind::ellipsis) || node.is(Kind::local) ||
+         std::ranges::any_of(node.children, holds_index_or_local);
+}
+
 struct NameList {
   void add(const std::string& name) {
     if (seen.insert(name).second) names.push_back(name);
@@ -69,14 +89,15 @@ class Resolver {
       const Node& index = blocks[block].index();
       statement_.indices[outer_index(with_primes(index, index.primes), statement_.left.place)].of_block = true;
     }
+    find_ragged_ranges();
     bind(statement_.left, {.left = true});
     bind(statement_.right, {});
     for (Node& finaliser : statement_.finalisers) bind(finaliser, {.finaliser = true});
     for (std::optional<Node>* option : {&statement_.init, &statement_.pad}) {
       if (*option) bind(**option, {});
     }
-    for (GivenRange& given : statement_.ranges) bind_range(given.range);
     collect_ranges();
+    bind_ranges();
 
     if (statement_.updates()) read(statement_.left, false);
     for (Node& selector : statement_.left.children) settle(selector, false);
@@ -84,7 +105,7 @@ class Resolver {
     for (Node& finaliser : statement_.finalisers) settle(finaliser, false);
     if (statement_.init) settle(*statement_.init, false);
     if (statement_.pad) settle_fixed(*statement_.pad, false, "the padding value");
-    for (GivenRange& given : statement_.ranges) settle_fixed(given.range, true, "a range");
+    settle_ranges();
     attach_ranges();
     check_steps();
     check_padding();
@@ -94,7 +115,7 @@ class Resolver {
 
  private:
   struct Where {
-    bool left = false, finaliser = false, subscript = false;
+    bool left = false, finaliser = false, subscript = false, bound = false;
     /// Under nothing but sums and products since the subscript began.
     bool linear = false;
     std::optional<std::uint32_t> defining{};
@@ -191,7 +212,7 @@ class Resolver {
     if (bound != nullptr) {
       become(*named, *bound);
       if (bound->kind != Kind::local) return;
-      if (where.subscript) statement_.local_in_subscript[bound->id] = true;
+      if (where.subscript || where.bound) statement_.local_in_subscript[bound->id] = true;
       if (where.defining) local_uses_.emplace_back(*where.defining, bound->id);
     } else if (where.subscript && (where.linear || !is_constant(name))) {
       become(node, {Kind::index, outer_index(name, node.place)});
@@ -228,8 +249,51 @@ class Resolver {
     }
   }
 
-  void bind_range(Node& range) {
-    for (Node& child : range.children) bind(child, {});
+  void bind_range(Node& range, std::optional<std::uint32_t> defining = {}) {
+    for (Node& child : range.children) bind(child, {.bound = true, .defining = defining});
+  }
+
+  // The statement's ranges that name an index. A binder takes a copy, so that the names are those of its own scope.
+  void find_ragged_ranges() {
+    std::unordered_set<std::string> indices = index_names_;
+    for (const Node* part : statement_.parts()) add_index_names(*part, false, indices);
+    for (const GivenRange& given : statement_.ranges) indices.insert(with_primes(given.index, given.index.primes));
+    for (const GivenRange& given : statement_.ranges) {
+      if (names_any(given.range, indices))
+        ragged_.try_emplace(with_primes(given.index, given.index.primes), given.range);
+    }
+  }
+
+  // A range that only binders have taken is never bound itself. Gives whether it bound any.
+  bool bind_ranges() {
+    const std::size_t before = bound_ranges_.size();
+    for (std::size_t count = SIZE_MAX; count != bound_ranges_.size();) {
+      count = bound_ranges_.size();
+      for (std::size_t k = 0; k < statement_.ranges.size(); ++k) {
+        const Node& index = statement_.ranges[k].index;
+        const std::string name = with_primes(index, index.primes);
+        if (std::ranges::count(bound_ranges_, k) != 0 || (ragged_.contains(name) && !outer_.contains(name))) continue;
+        bound_ranges_.push_back(k);
+        bind_range(statement_.ranges[k].range);
+      }
+    }
+    return bound_ranges_.size() != before;
+  }
+
+  void settle_ranges() {
+    for (std::size_t next = 0; next < bound_ranges_.size() || bind_ranges(); ++next) {
+      GivenRange& given = statement_.ranges[bound_ranges_[next]];
+      given.order == GivenRange::Order::parallel ? settle_bounds(given.range)
+                                                 : settle_fixed(given.range, true, "a serial range");
+    }
+    for (std::size_t k = 0; k < statement_.ranges.size(); ++k) {
+      if (std::ranges::count(bound_ranges_, k) == 0) statement_.ranges[k].range = Node();
+    }
+  }
+
+  void settle_bounds(Node& range) {
+    settle(range, true);
+    statement_.has_ragged_ranges = statement_.has_ragged_ranges || holds_index_or_local(range);
   }
 
   void bind_pick(Node& node, Where where) {
@@ -247,7 +311,7 @@ class Resolver {
       refuse(body.children[1], fmt::format("{} takes one term", vector.name));
     where.left = false;
     if (node.children.size() == 1) {
-      bind_enclosing_indices(vector);
+      bind_enclosing_indices(vector, where);
       return bind(body, where);
     }
     bind_reduction(vector, where);
@@ -257,9 +321,12 @@ class Resolver {
     bind_subscript(subscripts[0], where);
   }
 
-  void bind_enclosing_indices(Node& vector) {
+  void bind_enclosing_indices(Node& vector, const Where& where) {
     for (auto index = vector.children.begin() + 1; index != vector.children.end(); ++index) {
+      std::vector<Node> range = std::exchange(index->children, {});
+      for (Node& own : range) bind_range(own, where.defining);
       bind_subscript(*index, {});
+      if (index->is(Kind::index)) index->children = std::move(range);
       if (index->is(Kind::local)) refuse(*index, fmt::format("{} is a local here, not an index", index->name));
       if (std::any_of(vector.children.begin() + 1, index, [&](const Node& other) { return other.id == index->id; }))
         refuse(*index, fmt::format("index {} is bound twice", statement_.indices[index->id].name));
@@ -274,6 +341,7 @@ class Resolver {
       become(*index, {Kind::index, add_index(name, index->place, true)});
       scopes_[name].push_back({Kind::index, index->id});
     }
+    for (auto index = node.children.begin() + 1; index != node.children.end(); ++index) bind_own_range(*index, where);
     if (Node& body = node.children[0]; body.is(Kind::pipeline)) {
       bind(body.children[0], where);
     } else {
@@ -284,6 +352,19 @@ class Resolver {
     Where after = where;
     after.finaliser = true;
     for (std::size_t k = 1; k < node.children[0].children.size(); ++k) bind(node.children[0].children[k], after);
+  }
+
+  // It sees the reduction's other binders, but not its own.
+  void bind_own_range(Node& binder, const Where& where) {
+    const std::string name = statement_.indices[binder.id].name;
+    const bool copies = binder.children.empty() && ragged_.contains(name) && copying_.insert(name).second;
+    if (copies) binder.children.push_back(ragged_.at(name));
+    if (binder.children.empty()) return;
+    with_own_range_.insert(binder.id);
+    scopes_[name].pop_back();
+    bind_range(binder.children[0], where.defining);
+    scopes_[name].push_back({Kind::index, binder.id});
+    if (copies) copying_.erase(name);
   }
 
   void bind_block(Node& node, const Where& where) {
@@ -342,8 +423,11 @@ class Resolver {
   }
 
   void attach_ranges() {
-    for (Index& index : statement_.indices) {
-      if (const auto entry = given_.find(index.name); entry != given_.end()) index.given = entry->second;
+    for (std::uint32_t id = 0; id < statement_.indices.size(); ++id) {
+      Index& index = statement_.indices[id];
+      const auto entry = given_.find(index.name);
+      if (entry != given_.end() && !with_own_range_.contains(id) && !(index.inner && ragged_.contains(index.name)))
+        index.given = entry->second;
     }
     for (const auto& [name, k] : given_) {
       if (statement_.ranges[k].order != GivenRange::Order::parallel && !outer_.contains(name)) {
@@ -387,9 +471,10 @@ class Resolver {
         return usage_.shaping.add(axis.name);
       }
     }
+    if (node.is(Kind::index) && !node.children.empty()) return settle_bounds(node.children[0]);
     if (node.is(Kind::within)) {
       settle(node.children[0], true);
-      return settle_fixed(node.children[1], true, "a range");
+      return settle_fixed(node.children[1], true, "a new axis's range");
     }
     shaping = shaping || node.is(Kind::subscripts) || node.is(Kind::size);
     // Inputs count in the text's order, and `a if c else b` holds `c` first.
@@ -425,7 +510,10 @@ class Resolver {
   std::unordered_map<std::string, std::vector<Bound>> scopes_;
   std::unordered_map<std::string, std::uint32_t> outer_;
   std::unordered_map<std::string, std::size_t> given_;
-  std::unordered_set<std::string> index_names_;
+  std::unordered_set<std::string> index_names_, copying_;
+  std::unordered_map<std::string, Node> ragged_;
+  std::unordered_set<std::uint32_t> with_own_range_;
+  std::vector<std::size_t> bound_ranges_;
   std::vector<std::pair<std::uint32_t, std::uint32_t>> local_uses_;  // (a local, one that its definition uses)
   NameList reads_;
   bool pads_ = false;

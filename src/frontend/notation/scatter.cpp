@@ -34,25 +34,31 @@ void Emitter::scatter() {
   Reducing how = evaluator_.reducing(statement_.reducer, statement_.reducer_place);
   how.dtype = statement_.dtype;
   const std::int64_t inner_points = ir::volume(analysis_.extents(reduced_));
-  const bool folds_first = !reduced_.empty() && inner_points > 0 && how.is_plain() &&
-                           analysis_.volume(free_) >= std::min(inner_points, ample_points);
+  // An empty ragged range must leave its target untouched, as a fold's identity does only if it is combined.
+  const bool is_ragged = analysis_.any_ragged(reduced_);
+  const bool folds_first =
+      !reduced_.empty() && how.is_plain() &&
+      (is_ragged ? how.reducer.kind != ReducerKind::custom && statement_.mode != Mode::assign &&
+                       !(statement_.updates() && (statement_.init || !statement_.finalisers.empty()))
+                 : inner_points > 0 && analysis_.volume(free_) >= std::min(inner_points, ample_points));
   IndexIds domain = free_;
   if (!folds_first) domain.insert(domain.end(), reduced_.begin(), reduced_.end());
-  evaluator_.enter_kernel(domain);
+  domain = analysis_.in_dependency_order(domain);
+  const Points points = evaluator_.enter_kernel(domain);
   const ir::Exprs positions = target_positions();
   const Value term = folds_first ? evaluator_.reduce(how, statement_.right, reduced_)
                                  : fitted_to_target(evaluator_.term(statement_.right, how));
-  if (!scatter_in_place(how, domain, term, positions)) scatter_through_states(how, domain, term, positions);
+  if (!scatter_in_place(how, points, term, positions)) scatter_through_states(how, domain, points, term, positions);
 }
 
-bool Emitter::scatter_in_place(const Reducing& how, const IndexIds& domain, const Value& term, ir::ExprSpan positions) {
+bool Emitter::scatter_in_place(const Reducing& how, const Points& points, const Value& term, ir::ExprSpan positions) {
   if (!how.is_plain() || !statement_.finalisers.empty() || statement_.init || !trace::is_number(term)) return false;
   // `=` clears its targets first, which the right side must not see.
-  if (statement_.mode == Mode::assign && (statement_.reads_target || aliased_)) return false;
+  if (statement_.mode == Mode::assign && (statement_.reads_target || aliased_ || points.mask != nullptr)) return false;
   const ValueType natural = evaluator_.at(how.place, [&] { return how.accumulator(trace::type_of(term)); });
   if (statement_.dtype && *statement_.dtype != natural.dtype) return false;
   const DType dtype = statement_.updates() ? target_.dtype() : natural.dtype;
-  if (dtype == DType::record || !converts_early(how, natural, dtype, analysis_.volume(domain))) return false;
+  if (dtype == DType::record || !converts_early(how, natural, dtype, ir::volume(points.domain))) return false;
 
   const trace::Binder binder;
   const ValueType type = trace::number_type(dtype);
@@ -65,7 +71,7 @@ bool Emitter::scatter_in_place(const Reducing& how, const IndexIds& domain, cons
     make_target(trace::number_type(dtype, natural.weak && !statement_.dtype));
     fill(target_, reduction.finish(reduction.identity()));
   }
-  ir::Scatter sink{reduction.monoid(), {}, {}, {positions.begin(), positions.end()}};
+  ir::Scatter sink{reduction.monoid(), {}, {}, {positions.begin(), positions.end()}, points.mask};
   for (std::size_t part = 0; part < parts.size(); ++part)
     sink.targets.push_back(program_.buffer(symbols_.slot(target_), static_cast<int>(part)));
   sink.term = evaluator_.at(statement_.sign_place, [&] {
@@ -77,14 +83,15 @@ bool Emitter::scatter_in_place(const Reducing& how, const IndexIds& domain, cons
     for (std::size_t part = 0; part < parts.size(); ++part) {
       cleared = graph_.store(cleared, sink.targets[part], positions, reduction.identity()[part]);
     }
-    program_.kernels.push_back({analysis_.extents(domain), ir::Write{{}, cleared}});
+    program_.kernels.push_back({points.domain, ir::Write{{}, cleared}});
   }
-  program_.kernels.push_back({analysis_.extents(domain), std::move(sink)});
+  program_.kernels.push_back({points.domain, std::move(sink)});
   return true;
 }
 
 // Each target's state gathers in temporaries, and a last kernel finishes them.
-void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const Value& term, ir::ExprSpan positions) {
+void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const Points& points, const Value& term,
+                                     ir::ExprSpan positions) {
   IndexIds ranked = domain;
   for (const Subscript& subscript : left_) {
     if (subscript.bare) std::erase(ranked, subscript.affine->indices[0].atom);
@@ -97,7 +104,18 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
   for (std::size_t k = 0; k < left_.size(); ++k) {
     if (!left_[k].bare) continue;
     const std::size_t id = left_[k].affine->indices[0].atom;
-    evaluator_.bind(id, graph_.sub(each[k], graph_.size(analysis_.range(id).first - left_[k].axis->first)));
+    const Interval range = analysis_.range(id), axis = *left_[k].axis;
+    ir::Expr position = graph_.sub(each[k], graph_.size(range.first - axis.first));
+    // A finaliser sees every element of a new array, and its subscripts are proved only within a ragged index's range.
+    if (analysis_.indices[id].is_ragged && !range.holds(axis.first, axis.last())) {
+      const auto message = [name = analysis_.indices[id].name, range](std::int64_t culprit) {
+        return fmt::format("a finaliser needs {} = {}, but its subscripts allow only {}", name, culprit,
+                           to_string(range));
+      };
+      position = graph_.checked_subscript(graph_.add(position, graph_.size(range.first)), range.first, range.extent,
+                                          program_.add_check({ErrorKind::bounds, message}));
+    }
+    evaluator_.bind(id, position);
   }
   how = reducing();
   if (how.init) how.init = evaluator_.fitted(*how.init, trace::type_of(term), statement_.init->place);
@@ -108,7 +126,8 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
   ir::Scatter sink{reduction.monoid(),
                    evaluator_.at(how.place, [&] { return reduction.lift(term, rank); }),
                    {},
-                   {positions.begin(), positions.end()}};
+                   {positions.begin(), positions.end()},
+                   points.mask};
   const auto scatter_afresh = [&](ir::Scatter scatter) {
     ir::Exprs totals;
     for (const ir::Expr identity : scatter.monoid.identity->operands) {
@@ -118,14 +137,14 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
       scatter.targets.push_back(program_.buffer(symbols_.slot(part)));
       totals.push_back(graph_.load(scatter.targets.back(), each));
     }
-    program_.kernels.push_back({analysis_.extents(domain), std::move(scatter)});
+    program_.kernels.push_back({points.domain, std::move(scatter)});
     return totals;
   };
   // The count is a scatter of its own, so that schedules and gradients still know what the reducer is.
   ir::Expr count = nullptr;
   if (statement_.updates() || how.reducer.kind == ReducerKind::mean) {
     const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, std::array{ir::Type::int64}, level);
-    count = scatter_afresh({sum, {graph_.integer(1)}, {}, sink.subscripts}).front();
+    count = scatter_afresh({sum, {graph_.integer(1)}, {}, sink.subscripts, points.mask}).front();
   }
   const ir::Exprs state = scatter_afresh(std::move(sink));
   const Value result = finished(evaluator_.at(how.place, [&] {

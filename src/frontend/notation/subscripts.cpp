@@ -162,7 +162,7 @@ Expr Evaluator::wrapped_position(const Node& node, const Interval& axis) {
 Expr Evaluator::position(const Subscript& subscript) {
   const Interval axis = *subscript.axis, allowed = subscript.allowed;
   const std::optional<Affine>& form = subscript.affine;
-  if (form && form->offsets.empty()) {
+  if (form && form->offsets.empty() && analysis_.has_span(*form)) {
     const auto [low, high] = analysis_.span(*form);
     if (allowed.holds(low, high) || any_empty(analysis_.indices_of(subscript)))
       return affine_position(subscript, axis.first);

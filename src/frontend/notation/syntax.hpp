@@ -43,7 +43,7 @@ struct Node {
     real,         // `real`
     name,         // an argument, an earlier result or a constant
     argument,     // `$name`
-    index,        // the statement's index number `id`
+    index,        // the statement's index number `id`; as a binder, perhaps with (range or axes)
     local,        // the statement's local number `id`
     blank,        // `_`
     last,         // `end`
@@ -139,6 +139,8 @@ struct Statement {
   std::vector<std::string> reads;
   /// Whether anything but the left side's head names the target.
   bool reads_target = false;
+  /// Whether a bound holds an index or a local.
+  bool has_ragged_ranges = false;
   /// What later statements do with the target, before another `:=` takes its name. An update counts as a read too.
   bool read_later = false, updated_later = false;
 

@@ -96,6 +96,8 @@ Expr Evaluator::position_among(const IndexIds& ids, Place place) const {
 
 Vectors Evaluator::vectors(const Node& node, const Reducing* reducing) {
   const IndexIds binders = analysis_.binders_of(node);
+  if (analysis_.any_ragged(binders) || !open_ranges_.empty())
+    analysis_.fail(ErrorKind::limit, {node.place}, "{} does not take a range that depends on indices", node.name);
   const std::int64_t length = analysis_.volume(binders);
   const Setting outer_positions(positions_, positions_);
   const Setting unreached(perhaps_unreached_, perhaps_unreached_ || length == 0);
@@ -156,12 +158,14 @@ Vectors Evaluator::vectors(const Node& node, const Reducing* reducing) {
 Value Evaluator::softmax(const Node& node, Reducing logsumexp, Expr rank) {
   const Node& body = node.children[0];
   const IndexIds binders = analysis_.binders_of(node);
+  if (rank != nullptr && analysis_.any_ragged(binders))
+    analysis_.fail(ErrorKind::limit, {node.place}, "{} does not take a range that depends on indices", node.name);
   Exprs state;
   logsumexp.state = &state;
   const trace::ValueType type = [&] {
     const Setting outer_positions(positions_, positions_);
     for (const std::size_t id : binders) positions_.erase(id);
-    const Setting lowest(context_.level, deepest_level_used(body));
+    const Setting lowest(context_.level, deepest_level_used(node));
     return trace::type_of(fold(logsumexp, binders, [&] { return term(body, logsumexp); }));
   }();
   const Setting outer_positions(positions_, positions_);

@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/fail.hpp"
+#include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/segments.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/pullback.hpp"
 #include "transform/grad/reducers.hpp"
@@ -71,20 +72,26 @@ void Pullback::enter_shared(const Extents& domain, std::span<const std::pair<Exp
 void Pullback::enter(const Extents& outer, Expr fold, const Adjoints& adjoints) {
   const Total total = gather_adjoints(outer, fold, adjoints);
   Extents domain = total.domain;
+  // Where the terms are: a ragged fold's axis is as long as it can be.
+  Expr mask = total.mask;
   for (const Expr extent : fold->extents()) {
-    if (!extent->is_constant()) internal_error("a gradient of a fold whose length is known only at run time");
-    domain.push_back(extent->integer());
+    domain.push_back(extent->is_constant() ? extent->integer() : ir::most_trips(extent));
+    if (!extent->is_constant())
+      mask = masks.narrowed(mask, graph_.lt(graph_.index(0, domain.size() - 1, domain.back()), extent));
   }
+  const bool is_ragged = !ir::has_fixed_extents(fold);
   const ir::Reducer reducer = fold->traits.reducer;
-  if (picks_a_winner(reducer) && (!fits(outer, fold->axes) || ir::volume(domain) / most_visits > budget_))
+  if (picks_a_winner(reducer) && (is_ragged || !fits(outer, fold->axes) || ir::volume(domain) / most_visits > budget_))
     return enter_winner(fold, total);
 
   const Exprs indices = last_indices(graph_, domain, fold->extents().size());
   const Exprs term = ir::substitute(graph_, fold->operands[0]->operands, {fold->level, indices});
-  if (reducer == ir::Reducer::custom) return enter_custom(fold, total, domain, term);
+  if (reducer == ir::Reducer::custom)
+    return enter_custom(fold, {total.domain, total.adjoints, mask, total.is_steep}, domain, term);
 
   const auto total_of = [&](const ir::Monoid& monoid, ExprSpan other) {
-    const Exprs parts = fold_axes(graph_, monoid, other, domain, axes_of(indices));
+    const Exprs parts = fold_axes(graph_, monoid, terms_where(graph_, monoid, is_ragged ? mask : nullptr, other),
+                                  domain, axes_of(indices));
     return stored_if_small(terms_where(graph_, monoid, certain_.contains(fold) ? nullptr : total.mask, parts),
                            total.domain);
   };
@@ -93,8 +100,8 @@ void Pullback::enter(const Extents& outer, Expr fold, const Adjoints& adjoints) 
   };
   const Groups groups{ir::monoid_of(fold), term, ir::position_of(graph_, indices, fold->extents()), total_of,
                       own_total,           fold};
-  run(domain, term, share_among_terms(graph_, masks, groups, total.adjoints, total.mask, total.is_steep),
-      certain_.contains(fold));
+  run(domain, term, share_among_terms(graph_, masks, groups, total.adjoints, mask, total.is_steep),
+      certain_.contains(fold) && !is_ragged);
 }
 
 // Only the winning term is visited, so the reads that it is owed to depend on data.
@@ -102,7 +109,12 @@ void Pullback::enter_winner(Expr fold, const Total& total) {
   const Expr winner = guarded(graph_, total.mask, ir::winning_position(graph_, fold));
   const Exprs indices = ir::indices_at(graph_, stored_if_small({&winner, 1}, total.domain).front(), fold->extents());
   const Expr term = ir::substitute(graph_, fold->operands[0]->operands[0], {fold->level, indices});
-  run(total.domain, {&term, 1}, {{total.adjoints[0], total.mask, total.is_steep}}, certain_.contains(fold));
+  Expr mask = total.mask;
+  for (const Expr extent : fold->extents()) {
+    if (!extent->is_constant()) mask = masks.narrowed(mask, graph_.lt(graph_.integer(0), extent));
+  }
+  run(total.domain, {&term, 1}, {{total.adjoints[0], mask, total.is_steep}},
+      certain_.contains(fold) && mask == total.mask);
 }
 
 // The total is (those before) ∘ term ∘ (those after), which is differentiated with the other two held fixed.
@@ -119,7 +131,7 @@ Exprs Pullback::terms_beside(Expr fold, const Total& total, const Extents& domai
   const ExprSpan extents = fold->extents();
   const Exprs indices = last_indices(graph_, domain, extents.size());
   ir::Monoid monoid = ir::monoid_of(fold);
-  if (ir::volume(std::span(domain).last(extents.size())) <= most_refolded) {
+  if (!ir::has_fixed_extents(fold) || ir::volume(std::span(domain).last(extents.size())) <= most_refolded) {
     const Expr own = ir::position_of(graph_, indices, extents),
                other = ir::position_of(graph_, ir::indices_of(graph_, fold), extents);
     const Expr beside = graph_.fold(monoid, extents,

@@ -228,8 +228,8 @@ void Pullback::find_certain_folds(ExprSpan roots) {
 }
 
 bool Pullback::can_store(Expr node, const Extents& domain) const {
-  return node->op == Op::fold && in_kernel_indices(node) && has_fixed_extents(node) &&
-         (node->speculatable || certain_.contains(node)) && fits(domain, node->axes);
+  return node->op == Op::fold && in_kernel_indices(node) && (node->speculatable || certain_.contains(node)) &&
+         fits(domain, node->axes);
 }
 
 Exprs Pullback::with_stored_folds(ExprSpan values, const Extents& domain) {

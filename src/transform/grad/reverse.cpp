@@ -169,7 +169,7 @@ class ReverseMode {
     for (const ir::Assignment& written : writes_of(graph_, kernel)) {
       const Extents& shape = written.buffer->shape;
       const Extents places = restricted(kernel.domain, axes_of(written.subscripts) | axes_of({&written.mask, 1}));
-      if (!ir::reads_targets(kernel)) {
+      if (!ir::reads_targets(kernel) && (written.mask == nullptr || ir::volume(kernel.domain) <= budget_)) {
         // The assignments that clear a scatter's targets may share an element.
         const bool clears = written.value->axes == 0 && !ir::is_half(written.buffer->type);
         save(kernel.domain, written, clears && may_repeat(kernel.domain, written.subscripts));
@@ -194,14 +194,30 @@ class ReverseMode {
   // Where the old contents count too, the adjoints are about to change: they are copied first, and those of the
   // elements that are overwritten are cleared.
   void detach(const Builder& out, const ir::Kernel& kernel, const ir::Assignment& written, Adjoint& adjoint) {
-    const Expr value = guarded(graph_, adjoint.mask, adjoint.value);
-    adjoint.value = out.store({&value, 1}, kernel.domain).front();
-    if (adjoint.mask != written.mask) adjoint.mask = out.store({&adjoint.mask, 1}, kernel.domain).front();
+    if (written.mask != nullptr && ir::volume(kernel.domain) > budget_) {
+      detach_whole(out, written, adjoint);
+    } else {
+      const Expr value = guarded(graph_, adjoint.mask, adjoint.value);
+      adjoint.value = out.store({&value, 1}, kernel.domain).front();
+      if (adjoint.mask != written.mask) adjoint.mask = out.store({&adjoint.mask, 1}, kernel.domain).front();
+    }
     if (ir::reads_targets(kernel)) return;
     settle(out, {written.buffer->slot});
     const ir::Buffer* const storage = out.same_part(*written.buffer, *accounts[written.buffer->slot].storage);
     out.add(
         {kernel.domain, ir::Write{{{storage, written.subscripts, graph_.integer(0, storage->type), written.mask}}}});
+  }
+
+  // The box around a ragged kernel's points is far larger than the array that it writes.
+  void detach_whole(const Builder& out, const ir::Assignment& written, Adjoint& adjoint) {
+    const Extents& shape = written.buffer->shape;
+    const ir::Assignment each{written.buffer, graph_.indices(0, shape)};
+    const auto from_copy = [&](Expr value) {
+      return ir::substitute(graph_, out.store({&value, 1}, shape).front(), {0, written.subscripts});
+    };
+    adjoint.value = from_copy(adjoint_at(out, *written.buffer, each.subscripts));
+    if (adjoint.mask != written.mask)
+      adjoint.mask = graph_.if_(written.mask, from_copy(readers.is_read(each)), graph_.boolean(false));
   }
 
   void post(const ir::Kernel& kernel, std::vector<Contribution> contributions) {

@@ -1,0 +1,189 @@
+"""Ranges that depend on indices, against loops in NumPy and against the same programs written with masks."""
+
+import numpy as np
+import pytest
+
+import ricci
+
+ROW = "(k in lo[i]:hi[i])"
+INSIDE = "lo[i] <= k && k < hi[i]"
+INF, NAN = np.inf, np.nan
+
+
+@pytest.fixture(params=["reference", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def anywhere(request):
+    return request.param
+
+
+def placed(device, text, arguments):
+    inputs = ricci.Kernel(text).inputs
+    return {name: ricci.asarray(value).to(device) for name, value in arguments.items() if name in inputs}
+
+
+def host(result):
+    return np.asarray(result.to("cpu")) if isinstance(result, ricci.Array) else np.asarray(result)
+
+
+def run(device, text, options=None, **arguments):
+    arguments = {name: np.array(value) for name, value in arguments.items()}
+    return host(ricci.eval(text, placed(device, text, arguments), **(options or {})))
+
+
+def same(got, want, tolerance=1e-11):
+    assert got.shape == np.shape(want)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+
+
+def graph(seed, rows, entries, layout, features=3):
+    """Elements that no range holds are NaN, and their columns are out of bounds."""
+    rng = np.random.default_rng(seed)
+    if layout == "overlapping":
+        lo = rng.integers(0, entries - 2, rows)
+        hi = np.minimum(lo + rng.integers(-20, 60, rows), entries - 2)
+    else:
+        cuts = np.sort(
+            rng.integers(1, entries // 2, rows + 1) // (1 if layout == "even" else 40) * (1 if layout == "even" else 40)
+        )
+        cuts[rows // 2 :] += entries // 2 - 2 if layout == "skewed" else 0
+        order = rng.permutation(rows)
+        lo, hi = cuts[:-1][order], cuts[1:][order]
+    held = np.zeros(entries, bool)
+    for first, end in zip(lo, hi, strict=True):
+        held[first : max(first, end)] = True
+    return {
+        "lo": lo.astype(np.int32),
+        "hi": hi.astype(np.int32),
+        "c": np.where(held, rng.integers(0, rows, entries), -1),
+        "v": np.where(held, rng.normal(size=entries), NAN),
+        "x": rng.normal(size=rows),
+        "X": rng.normal(size=(rows, features)) / np.sqrt(features),
+    }
+
+
+def ranges(a):
+    return [np.arange(first, end) for first, end in zip(a["lo"], a["hi"], strict=True)]
+
+
+def by_row(function, empty=0.0):
+    return lambda a: np.array([function(a, i, k) if len(k) else empty for i, k in enumerate(ranges(a))])
+
+
+def by_features(function):
+    return lambda a: np.array(
+        [function(a, i, k) if len(k) else np.zeros(a["X"].shape[1]) for i, k in enumerate(ranges(a))]
+    )
+
+
+def scattered(start, place, term, combine=np.add):
+    def oracle(a):
+        total = start(a).copy()
+        for i, k in enumerate(ranges(a)):
+            if len(k):
+                combine.at(total, place(a, i, k), term(a, i, k))
+        return total
+
+    return oracle
+
+
+def softmax(scores):
+    weights = np.exp(scores - scores.max())
+    return weights / weights.sum()
+
+
+def terms(a, i, k):
+    return a["v"][k] * a["x"][a["c"][k]]
+
+
+def zeros_like(name):
+    return lambda a: np.zeros_like(a[name])
+
+
+def pairs(a, i, k):
+    return np.triu(np.sin(a["v"][k][:, None] - 2 * a["v"][k])).sum()
+
+
+TERM = "v[k] * x[c[k]]"
+PROGRAMS = {
+    "sum": (f"y[i] := {TERM} {ROW}", by_row(lambda *at: terms(*at).sum())),
+    "total": (f"s := {TERM} * x[i] {ROW}", lambda a: by_row(lambda *at: terms(*at).sum())(a) @ a["x"]),
+    "max": (f"y[i] := max[k in lo[i]:hi[i]]({TERM})", by_row(lambda *at: terms(*at).max(), -INF)),
+    "min with init": (f"(min) y[i] := {TERM} {ROW} init=0.25", by_row(lambda *at: terms(*at).min(initial=0.25), 0.25)),
+    "product": (f"(*) y[i] := 1 + {TERM} / 64 {ROW}", by_row(lambda *at: (1 + terms(*at) / 64).prod(), 1.0)),
+    "mean": (f"(mean) y[i] := {TERM} {ROW}", by_row(lambda *at: terms(*at).mean(), NAN)),
+    "variance": (f"y[i] := var[k]({TERM}) {ROW}", by_row(lambda *at: terms(*at).var(), NAN)),
+    "logsumexp": (f"(logsumexp) y[i] := {TERM} {ROW}", by_row(lambda *at: np.logaddexp.reduce(terms(*at)), -INF)),
+    "finaliser": (
+        f"y[i] := {TERM} |> sin(_) * x[i] {ROW}",
+        by_row(lambda a, i, k: np.sin(terms(a, i, k).sum()) * a["x"][i]),
+    ),
+    "in an arm": (
+        f"y[i] := x[i] > 0 ? sum[k](softmax[k](v[k]) * x[c[k]]) : 0 {ROW}",
+        by_row(lambda a, i, k: softmax(a["v"][k]) @ a["x"][a["c"][k]] * (a["x"][i] > 0)),
+    ),
+    "nested": ("y[i] := sin(v[k] - 2v[m]) (m in k:hi[i], k in lo[i]:hi[i])", by_row(pairs)),
+    "features": (f"y[i,f] := v[k] * X[c[k],f] {ROW}", by_features(lambda a, i, k: a["v"][k] @ a["X"][a["c"][k]])),
+    "attention": (
+        f"y[i,f] := softmax[k](sum[d](X[i,d] * X[c[k],d]) + v[k]) * X[c[k],f] {ROW}",
+        by_features(lambda a, i, k: softmax(a["X"][a["c"][k]] @ a["X"][i] + a["v"][k]) @ a["X"][a["c"][k]]),
+    ),
+    "on the left": (
+        f"w[k] := softmax[k](v[k]) * x[i] {ROW}",
+        scattered(zeros_like("v"), lambda a, i, k: k, lambda a, i, k: softmax(a["v"][k]) * a["x"][i]),
+    ),
+    "transpose": (
+        f"y[c[k] in axes(x,0), f] := v[k] * X[i,f] {ROW}",
+        scattered(zeros_like("X"), lambda a, i, k: a["c"][k], lambda a, i, k: a["v"][k][:, None] * a["X"][i]),
+    ),
+    "update": (
+        f"z[j] := x[j]^2; z[c[k]] -= v[k] * z[i] {ROW}",
+        scattered(lambda a: a["x"] ** 2, lambda a, i, k: a["c"][k], lambda a, i, k: -a["v"][k] * a["x"][i] ** 2),
+    ),
+    "max scatter": (
+        f"(max) y[c[k] in axes(x,0)] := v[k] * x[i] {ROW}",
+        scattered(lambda a: a["x"] - INF, lambda a, i, k: a["c"][k], lambda a, i, k: a["v"][k] * a["x"][i], np.maximum),
+    ),
+    "logsumexp scatter": (
+        f"(logsumexp) y[c[k] in axes(x,0)] := v[k] * x[i] {ROW}",
+        scattered(
+            lambda a: a["x"] - INF, lambda a, i, k: a["c"][k], lambda a, i, k: a["v"][k] * a["x"][i], np.logaddexp
+        ),
+    ),
+}
+
+
+def check_with_derivatives(device, text, oracle, arguments, seed, **options):
+    rng = np.random.default_rng(seed)
+    given = placed(device, text, arguments)
+    want = oracle(arguments)
+    same(host(ricci.eval(text, given, **options)), want)
+
+    finite = np.isfinite(want)
+    steps = {name: rng.normal(size=arguments[name].shape) for name in given if arguments[name].dtype.kind == "f"}
+    ahead, behind = (
+        oracle(arguments | {n: arguments[n] + h * step for n, step in steps.items()}) for h in (1e-6, -1e-6)
+    )
+    with np.errstate(invalid="ignore"):
+        slope = np.where(finite, ahead - behind, 0) / 2e-6
+    scale = 1 + np.abs(slope).max()
+    tangent = host(ricci.jvp(text, given, placed(device, text, steps), **options))
+    same(np.where(finite, tangent, 0) / scale, slope / scale, 1e-6)
+
+    cotangent = np.where(finite, rng.normal(size=want.shape), 0)
+    gradients = ricci.vjp(text, given, ricci.asarray(cotangent).to(device), list(steps), **options)
+    got = sum((host(gradients[name]) * step).sum() for name, step in steps.items())
+    assert got == pytest.approx((slope * cotangent).sum(), abs=1e-6 * np.abs(slope).sum() + 1e-8)
+    if "v" in steps:
+        assert not host(gradients["v"])[np.isnan(arguments["v"])].any()
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_small_programs_and_their_derivatives(name):
+    text, oracle = PROGRAMS[name]
+    check_with_derivatives("reference", text, oracle, graph(1, 5, 44, "even"), 2)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_rows_of_any_layout(device, name):
+    text, oracle = PROGRAMS[name]
+    for seed, layout in enumerate(["even", "skewed", "overlapping"]):
+        check_with_derivatives(device, text, oracle, graph(seed, 400, 700, layout), seed)
