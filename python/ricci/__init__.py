@@ -20,6 +20,7 @@ from ricci._core import (
     clear_cache,
     compile,
     doctor,
+    eval_shape,
     explain,
     fast_math,
     filter,
@@ -47,11 +48,14 @@ from ricci._errors import (
     TraceError,
     TypeError,
 )
+from ricci._specs import ArraySpec
+from ricci._tensordot import tensordot, transpose
 from ricci._traceable import einsum, eval
 
 __all__ = [
     "ArithmeticError",
     "Array",
+    "ArraySpec",
     "BoundsError",
     "DeviceError",
     "Error",
@@ -75,6 +79,7 @@ __all__ = [
     "doctor",
     "einsum",
     "eval",
+    "eval_shape",
     "explain",
     "fast_math",
     "filter",
@@ -85,6 +90,8 @@ __all__ = [
     "release_memory",
     "scan",
     "synchronize",
+    "tensordot",
+    "transpose",
     "value_and_grad",
     "vjp",
     "while_loop",

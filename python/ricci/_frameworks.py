@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ricci import _core
 from ricci._errors import error
+from ricci._specs import ArraySpec
 
 Hook = Callable[..., Any]
 
@@ -26,6 +27,13 @@ class Autograd(NamedTuple):
     """Whether a tracer such as make_fx is at work, which would take a result for a constant."""
     compiler: str
     """The module of torch.compile. Once it is loaded, it is told to keep out of the Python hooks."""
+    is_autocasting: Callable[[], bool]
+    is_profiling: Callable[[], bool]
+    """These two are called on every call too."""
+    autocast: Hook
+    """A Kernel's arguments in the types that autocasting gives them, or None if none changes."""
+    begin_event: Callable[[str, str], Any]
+    """Opens the profiler's event for a text and a suffix. What it gives has `close`."""
     has_tangent: Callable[[Any], bool]
     is_zero: Callable[[Any], bool]
     resolve: Hook
@@ -35,9 +43,6 @@ class Autograd(NamedTuple):
     apply: Hook
     evaluate: Hook
     trace: Hook
-    vjp: Hook
-    jvp: Hook
-    value_and_grad: Hook
 
 
 class Allocator(NamedTuple):
@@ -72,13 +77,17 @@ class Framework(NamedTuple):
     autograd: Autograd | None = None
     refusal: str | None = None
     """Why these arrays cannot be taken."""
+    stage: Hook | None = None
+    """Makes a call of a Kernel in Ricci's place. It gets updates, and the calls that the next two pick."""
+    stand_in: Callable[[Any], _core.Array | None] | None = None
+    """The like of an array whose memory cannot be seen, or else None."""
+    is_weak: Callable[[Any], bool] | None = None
 
 
 Classifier = Callable[[type], Framework | None]
 
 _modules: dict[str, str] = {}
 _classifiers: dict[str, Classifier] = {}
-_remedies: dict[str, str] = {}
 
 
 def load_on_sight(module: str, *packages: str) -> None:
@@ -86,10 +95,8 @@ def load_on_sight(module: str, *packages: str) -> None:
     _modules.update(dict.fromkeys(packages, module))
 
 
-def register(module: str, classifier: Classifier, remedies: dict[str, str] | None = None) -> None:
-    """`remedies` replace those of the library's error messages that hold their keys."""
+def register(module: str, classifier: Classifier) -> None:
     _classifiers[module] = classifier
-    _remedies.update(remedies or {})
 
 
 def export(array: Any, stream: int | None = None) -> Any:
@@ -103,10 +110,21 @@ _BUILT_IN = {kind: Framework(kind) for kind in ("scalar", "function", "sequence"
 _OTHER_DLPACK = Framework("dlpack", export=export, adopt=lambda array: array)
 
 
+def refuse_specs(*_: Any) -> None:
+    raise error("type", "an argument is only a shape and a type, with no elements; ricci.eval_shape takes those")
+
+
+_SPEC = Framework(
+    "dlpack", stage=refuse_specs, stand_in=lambda spec: _core.stand_in(spec.dtype, spec.shape, origin=spec.origin)
+)
+
+
 def classify(kind: type) -> Framework:
     """How to treat the instances of a type."""
     if issubclass(kind, _core.Array):
         return _BUILT_IN["ricci"]
+    if issubclass(kind, ArraySpec):
+        return _SPEC
     if issubclass(kind, numbers.Number):
         return _BUILT_IN["scalar"]
     if issubclass(kind, list | tuple):
@@ -123,8 +141,7 @@ def classify(kind: type) -> Framework:
 
 def refusal(cause: Exception) -> str:
     """Why an argument could not be taken."""
-    text = str(cause).removeprefix("ricci: type error: ")
-    return next((remedy for fragment, remedy in _remedies.items() if fragment in text), text)
+    return str(cause).removeprefix("ricci: type error: ")
 
 
 def require_constant(array: Any, use: str, remedy: str) -> None:
@@ -132,6 +149,8 @@ def require_constant(array: Any, use: str, remedy: str) -> None:
     framework = classify(type(array))
     if framework.refusal:
         raise error("type", framework.refusal)
+    if framework.stand_in and framework.stand_in(array) is not None:
+        raise error("type", f"{use} an array that JAX is tracing, whose elements are not known yet; {remedy}")
     if (autograd := framework.autograd) and (
         array.requires_grad or autograd.has_tangent(array) or autograd.is_traced()
     ):

@@ -1,5 +1,6 @@
 """A Kernel as plain data, from which it can be made again: by pickle, or inside a compiled graph."""
 
+import enum
 import functools
 import itertools
 from typing import Any
@@ -7,8 +8,21 @@ from typing import Any
 from ricci import _core
 
 Names = tuple[str, ...]
-Recipe = tuple[str, Names, Names, tuple[tuple[bool, Names], ...]]
-"""The text, inputs and outputs; then for each derivative taken, whether it is in reverse mode, and its `wrt`."""
+Recipe = tuple[Any, Names, Names, tuple[tuple[bool | str, Names], ...]]
+"""The text, inputs and outputs; then each Step that has been taken from there, with the names that it applies to."""
+
+
+class Step(enum.Enum):
+    """The transforms of a Kernel. Pickles and exported graphs hold the values, and none is a number,
+    which torch.compile might make symbolic."""
+
+    JVP = False
+    VJP = True
+    VMAP = "vmap"
+    OUTPUTS = "outputs"
+    NO_UPDATES = "no updates"
+    WEAK = "weak"
+    NARROW = "narrow"
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -16,28 +30,34 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
+def as_result(results: Any) -> Any:
+    """The inverse, for any sequence."""
+    return results[0] if len(results) == 1 else tuple(results)
+
+
 def build(recipe: Recipe) -> _core.Kernel:
-    text, inputs, outputs, derivatives = recipe
+    text, inputs, outputs, steps = recipe
     kernel = _core.Kernel(text, inputs, outputs)
-    for reverse, wrt in derivatives:
-        kernel = kernel.vjp_kernel(wrt) if reverse else kernel.jvp_kernel(wrt)
+    for step, names in steps:
+        kernel = kernel._transformed(Step(step).name, names)
     return kernel
 
 
-def derived(recipe: Recipe, reverse: bool, wrt: Names) -> Recipe:
-    text, inputs, outputs, derivatives = recipe
-    return text, inputs, outputs, (*derivatives, (reverse, wrt))
+def extended(recipe: Recipe, step: str, names: Names) -> Recipe:
+    text, inputs, outputs, steps = recipe
+    return text, inputs, outputs, (*steps, (Step[step].value, names))
 
 
-def _narrowed(recipe: Recipe, wanted: tuple[bool, ...]) -> Recipe:
-    """With the same inputs, and only some outputs. The last reverse-mode derivative names them, if there is one."""
-    text, inputs, outputs, derivatives = recipe
-    if not derivatives:
-        return text, inputs, tuple(itertools.compress(outputs, wanted)), ()
-    base, (reverse, wrt) = (text, inputs, outputs, derivatives[:-1]), derivatives[-1]
-    if reverse:
-        return derived(base, True, tuple(itertools.compress(wrt, wanted)))
-    return derived(_narrowed(base, wanted), False, wrt)
+@functools.lru_cache(maxsize=512)
+def transformed(kernel: _core.Kernel, step: Step, names: Names = ()) -> _core.Kernel:
+    return kernel._transformed(step.name, names)
+
+
+def only(kernel: _core.Kernel, wanted: tuple[bool, ...]) -> _core.Kernel:
+    """With the same inputs, and some of the outputs."""
+    if all(wanted):
+        return kernel
+    return transformed(kernel, Step.OUTPUTS, tuple(itertools.compress(kernel.outputs, wanted)))
 
 
 @functools.lru_cache(maxsize=256)
@@ -46,12 +66,11 @@ def backward(kernel: _core.Kernel, wrt: Names, used: tuple[bool, ...] = ()) -> t
 
     The others are left out, since a cotangent of 0 times an infinite slope would be NaN.
     """
-    program = (kernel if all(used) else build(_narrowed(kernel._recipe, used))).vjp_kernel(wrt)
+    program = transformed(only(kernel, used), Step.VJP, wrt)
     return program, program.inputs[len(kernel.inputs) :]
 
 
-@functools.lru_cache(maxsize=256)
 def forward(kernel: _core.Kernel, wrt: Names) -> tuple[_core.Kernel, Names]:
     """The forward-mode program, and the names of its tangents."""
-    program = kernel.jvp_kernel(wrt)
+    program = transformed(kernel, Step.JVP, wrt)
     return program, program.inputs[len(kernel.inputs) :]

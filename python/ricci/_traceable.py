@@ -1,7 +1,6 @@
 """`eval`, `einsum` and `Kernel.__call__` as torch.compile reads them.
 
-Any other caller goes straight to the extension. Nothing is registered with PyTorch until it traces one of these, so
-the order of imports does not matter.
+Any other caller goes straight to the extension.
 """
 
 import sys

@@ -71,6 +71,11 @@ PyArray asarray(nb::handle data, const std::optional<Integers>& origin, const st
                 nb::handle dtype, nb::handle device) {
   Call call;
   PyArray result = call.lasting_array("data", data);
+  if (call.staging() != nullptr) {
+    throw Error(ErrorKind::type,
+                "a ricci.Array needs elements on one device, which a tracer, a spec or a sharded array lacks; pass the "
+                "array itself");
+  }
   if (call.needs_gradient()) {
     throw Error(ErrorKind::type, "a ricci.Array is outside autograd; pass the tensor itself, or detach() it");
   }

@@ -110,6 +110,7 @@ Argument Call::convert(nb::handle value) {
   const Framework& framework = framework_of(value);
   if (framework.kind == Kind::scalar) return with_number(value, [](auto number) { return Argument(number); });
   if (framework.kind == Kind::function) return borrowed_function(value);
+  if (framework.is_weak.is_valid() && framework.is_weak(value).is(Py_True)) staging_ = &framework;
   if (framework.kind != Kind::sequence || !is_list_of_arrays(value)) return convert_array(value, framework, false);
   std::vector<Array> list;
   for (const nb::handle item : value) list.push_back(convert_array(item, framework_of(item), true));
@@ -130,6 +131,12 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
       options_.deterministic |= framework_of(lent).autograd->is_deterministic().is(Py_True);
     return own.array;
   }
+  if (framework.stand_in.is_valid()) {
+    if (const nb::object stand_in = framework.stand_in(value); !stand_in.is_none()) {
+      staging_ = &framework;
+      return nb::cast<const PyArray&>(stand_in).array;
+    }
+  }
   return framework.is_torch() ? convert_tensor(value, framework, host, keep_alive)
                               : view_foreign(value, framework, host, keep_alive);
 }
@@ -141,6 +148,7 @@ Array Call::convert_tensor(nb::handle tensor, const Framework& framework, Device
     torch_ = &framework;
     traced_ = hooks.is_traced();
     in_forward_mode_ = hooks.in_forward_mode();
+    autocasting_ = hooks.is_autocasting().is(Py_True);
     options_.deterministic |= hooks.is_deterministic().is(Py_True);
   }
   try {
@@ -151,8 +159,9 @@ Array Call::convert_tensor(nb::handle tensor, const Framework& framework, Device
   } catch (const std::exception&) {
     const nb::object stand_in = hooks.hook("stand_in")(tensor, traced_);
     if (stand_in.is_none()) throw;
-    // A tensor of a type that Ricci takes has then been wrapped by torch.func.
+    // A tensor of a type that Ricci takes has then been wrapped by a transform, or is on the meta device.
     needs_gradient_ = needs_gradient_ || framework.refusal.empty();
+    has_stand_in_ = true;
     return nb::cast<const PyArray&>(stand_in).array;
   }
 }
@@ -193,6 +202,8 @@ void Call::wait_for_both_frameworks() const {
 }
 
 Call::Running::Running(Call& call) {
+  if (call.torch_ != nullptr && call.autograd().is_profiling().is(Py_True))
+    event = call.autograd().hook("begin_event")(call.label_.first, call.label_.second);
   Options& options = call.options_;
   const bool follows_home = call.home_ != nullptr && !call.stream_is_callers_;
   if (follows_home) options.stream = call.home_->stream_on(*call.gpu_);
@@ -201,6 +212,12 @@ Call::Running::Running(Call& call) {
   if (call.results_as_ == nullptr || !call.results_as_->allocator) return;
   FrameworkMemory& memory = call.memory_.emplace(*call.results_as_, follows_home && call.home_ == call.results_as_);
   options.allocator = [&memory](const Allocation& wanted) { return memory.allocate(wanted); };
+}
+
+Call::Running::~Running() {
+  if (event.is_valid() && !nb::steal(PyObject_CallMethod(event.ptr(), "close", nullptr)).is_valid())
+    PyErr_WriteUnraisable(event.ptr());
+  release_held();
 }
 
 nb::object Call::result(std::string_view name, const Array& array) {

@@ -40,8 +40,17 @@ class Call {
   bool needs_gradient() const { return needs_gradient_; }
   /// Whether a tracer such as make_fx is at work, and an argument is a tensor.
   bool is_traced() const { return traced_; }
-  /// If either, the call must go through PyTorch, and an argument's Array may be only a stand-in.
-  bool is_recorded() const { return needs_gradient_ || traced_; }
+  /// Whether the memory of a tensor among the arguments cannot be seen.
+  bool has_stand_in() const { return has_stand_in_; }
+  /// The framework, such as JAX, whose own compiler must make this call; or null.
+  const Framework* staging() const { return staging_; }
+  /// If any of those, the call must go through the framework, and an argument's Array may be only a stand-in.
+  bool is_recorded() const { return needs_gradient_ || traced_ || staging_ != nullptr; }
+  /// Whether `torch.autocast` is on, and is yet to see the arguments.
+  bool is_autocasting() const { return autocasting_; }
+  void skip_autocast() { autocasting_ = false; }
+  /// Names the call in `torch.profiler`. Both must outlive it.
+  void label(std::string_view text, std::string_view suffix = {}) { label_ = {text, suffix}; }
   /// For a call with a tensor.
   const Autograd& autograd() const { return *torch_->autograd; }
   void give_tensors() { results_as_ = torch_; }
@@ -63,7 +72,8 @@ class Call {
  private:
   struct Running {
     explicit Running(Call& call);
-    ~Running() { release_held(); }
+    ~Running();
+    nb::object event;  // the profiler's
   };
 
   void set_option(std::string_view name, nb::handle value);
@@ -84,7 +94,9 @@ class Call {
   const Framework* mixed_ = nullptr;  // the second
   Stream mixed_stream_;
   bool stream_is_callers_ = false;
-  bool needs_gradient_ = false, traced_ = false, in_forward_mode_ = false;
+  bool needs_gradient_ = false, traced_ = false, in_forward_mode_ = false, autocasting_ = false, has_stand_in_ = false;
+  const Framework* staging_ = nullptr;
+  std::pair<std::string_view, std::string_view> label_{"a fold or a copy", {}};
   std::vector<nb::object> capsules_;
   ExitGuard guard_;  // converting arguments and results runs Python code
 };

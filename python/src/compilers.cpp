@@ -1,11 +1,14 @@
-// What torch.compile needs: calls that it can read, and results' shapes with no data.
+// What torch.compile and jax.jit need: calls that it can read, and results' shapes with no data.
 #include <array>
+#include <optional>
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include <ricci/detail/einsum.hpp>
 #include <ricci/detail/forecast.hpp>
+#include <ricci/detail/tape.hpp>
 
 #include "kernel.hpp"
 #include "values.hpp"
@@ -63,17 +66,42 @@ void spell_out_kernel_call(const nb::callable& method) {
   reinterpret_cast<PyTypeObject*>(type.ptr())->tp_call = call_kernel;
 }
 
-nb::tuple forecast(const Kernel& kernel, nb::handle arguments) {
-  const detail::Forecast known = KernelCall(kernel, arguments, {}).run(detail::forecast);
-  nb::list types, steps;
-  for (const ArraySpec& result : known.results) types.append(to_string(result.dtype));
-  for (const auto& [op, a, b, name] : known.steps) steps.append(nb::make_tuple(op, a, b, name));
-  return nb::make_tuple(types, steps, known.extents, known.zeros);
+nb::list to_specs(const std::vector<ArraySpec>& specs) {
+  nb::list all;
+  for (const ArraySpec& spec : specs) all.append(to_python(spec));
+  return all;
 }
 
-PyArray stand_in(nb::handle dtype, const Integers& shape) {
-  alignas(16) static std::array<std::byte, 16> zero{};
-  return {view(zero.data(), to_dtype(dtype), shape, Integers(shape.size()), cpu(), true)};
+/// Gives `ask(kernel, arguments)`, which reads no element.
+template <class Ask>
+auto asking(const Kernel& kernel, nb::handle arguments, const Ask& ask) {
+  const KernelCall given(kernel, arguments, {});
+  return without_gil([&] { return ask(kernel, given.arguments()); });
+}
+
+nb::object forecast(const Kernel& kernel, nb::handle arguments) {
+  const detail::Forecast known = asking(kernel, arguments, detail::forecast);
+  nb::list steps;
+  for (const auto& [op, a, b, name] : known.steps) steps.append(nb::make_tuple(op, a, b, name));
+  return from_package("_specs", "Forecast")(to_specs(known.results), known.has_checks, known.asks_about_data, steps,
+                                            known.extents, known.zeros);
+}
+
+nb::tuple contraction_factors(const Kernel& kernel, nb::handle arguments) {
+  return to_tuple(asking(kernel, arguments, detail::contraction_factors));
+}
+
+nb::list residual_specs(const Kernel& backward, nb::handle arguments, std::string_view device) {
+  return to_specs(asking(backward, arguments, [&](const Kernel& kernel, const Arguments& all) {
+    return detail::residual_specs(kernel, all, parse_device(device));
+  }));
+}
+
+PyArray stand_in(nb::handle dtype, const Integers& shape, const std::optional<Integers>& strides,
+                 const std::optional<Integers>& origin) {
+  Array array = placeholder(shape, to_dtype(dtype));
+  if (strides) array = view(array.data(), array.dtype(), shape, *strides, cpu(), true);
+  return {origin ? array.with_origin(*origin) : array};
 }
 
 std::string einsum_notation(std::string_view subscripts, const std::vector<PyArray>& operands) {
@@ -88,8 +116,11 @@ void bind_compilers(nb::module_& module) {
   module.attr("Forwarder") = make_forwarder_type();
   module.def("forwarder", forwarder, "The one instance of a subclass of Forwarder. Calling it calls the function.");
   module.def("spell_out_kernel_call", spell_out_kernel_call, "Sets Kernel.__call__ to the like of Kernel._run.");
-  module.def("forecast", forecast, "Each result's dtype, and the steps, extents and zeros of their formulas.");
-  module.def("stand_in", stand_in, "Zeros that take no memory.");
+  module.def("forecast", forecast, "What is known of a call before there is any data.");
+  module.def("contraction_factors", contraction_factors, "The arguments that autocasting narrows.");
+  module.def("residual_specs", residual_specs, "What the forward run of a vjp_kernel would save on a device.");
+  module.def("stand_in", stand_in, nb::arg("dtype"), nb::arg("shape"), nb::arg("strides") = nb::none(),
+             nb::arg("origin") = nb::none(), "Zeros that take no memory. Given strides, they must never be read.");
   module.def("einsum_notation", einsum_notation, "The program of an einsum. It names the operands x0, x1 and so on.");
 }
 

@@ -56,6 +56,8 @@ Autograd read_autograd(nb::handle hooks) {
                     member("is_zero"),
                     member("apply"),
                     member("compiler"),
+                    member("is_autocasting"),
+                    member("is_profiling"),
                     {}};
   for (const nb::handle watcher : member("watchers")) autograd.watchers.push_back(watcher);
   return autograd;
@@ -78,6 +80,9 @@ Framework read_framework(nb::handle described) {
                       member("current_stream"),
                       member("before_update"),
                       find_describe(member("exchange"))};
+  framework.stand_in = member("stand_in");
+  framework.is_weak = member("is_weak");
+  framework.stage = member("stage");
   if (const nb::handle hooks = member("autograd")) framework.autograd = read_autograd(hooks);
   if (const nb::handle reason = member("refusal")) framework.refusal = nb::cast<std::string_view>(reason);
   if (const nb::handle hooks = member("allocator")) {

@@ -15,7 +15,8 @@ namespace ricci::python {
 // A handle is null where the framework has no such thing.
 
 struct Autograd {
-  nb::handle hooks, is_grad_enabled, dual_level, inside_func, is_deterministic, is_zero, apply, compiler;
+  nb::handle hooks, is_grad_enabled, dual_level, inside_func, is_deterministic, is_zero, apply, compiler, is_autocasting,
+      is_profiling;
   std::vector<nb::handle> watchers;
 
   /// One of the hooks that are Python, which torch.compile will not trace.
@@ -42,6 +43,7 @@ struct Framework {
   std::optional<FrameworkAllocator> allocator{};
   std::optional<Autograd> autograd{};
   std::string refusal{};
+  nb::handle stand_in{}, is_weak{}, stage{};
 
   bool is_torch() const { return autograd.has_value(); }
   /// Not given, if it has no current stream.

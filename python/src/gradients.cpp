@@ -31,6 +31,12 @@ struct GradientCall {
   Names spelt;
 };
 
+/// The like of a function here, made of plain calls that a framework can record.
+nb::object through_calls(const Call& call, const char* name) {
+  const nb::object function = from_package("_derivatives", name);
+  return call.staging() != nullptr ? function : call.autograd().untraced(function);
+}
+
 nb::object vjp(nb::handle program, nb::handle arguments, nb::handle cotangent, nb::handle wrt,
                const nb::kwargs& options) {
   GradientCall gradient(program, arguments, wrt, options);
@@ -41,7 +47,7 @@ nb::object vjp(nb::handle program, nb::handle arguments, nb::handle cotangent, n
   std::vector<Array> cotangents;
   for (const nb::handle each : given) cotangents.push_back(call.array("cotangent", each));
   if (call.is_recorded()) {
-    return call.autograd().hook("vjp")(gradient.kernel, arguments, given, gradient.wrt, options);
+    return through_calls(call, "vjp")(gradient.kernel, arguments, given, gradient.wrt, options);
   }
   return gradient.to_dict(gradient.inner.run(
       [&](const Kernel& ready, const Arguments& all) { return ready.vjp(all, cotangents, gradient.spelt); }));
@@ -55,7 +61,7 @@ nb::object jvp(nb::handle program, nb::handle arguments, nb::handle tangents, co
     const std::string& spelt = gradient.spelt[changes.size()];
     changes.emplace_back(spelt, call.argument(spelt, nb::object(tangents[name])));
   }
-  if (call.is_recorded()) return call.autograd().hook("jvp")(gradient.kernel, arguments, tangents, options);
+  if (call.is_recorded()) return through_calls(call, "jvp")(gradient.kernel, arguments, tangents, options);
   return call.result("tangent", gradient.inner.run([&](const Kernel& ready, const Arguments& all) {
     return ready.jvp(all, changes);
   }));
@@ -68,22 +74,12 @@ nb::object value_and_grad(nb::handle program, nb::handle arguments, nb::handle w
   std::optional<Array> weights;
   if (!cotangent.is_none()) weights = call.array("cotangent", cotangent);
   if (call.is_recorded()) {
-    return call.autograd().hook("value_and_grad")(gradient.kernel, arguments, gradient.wrt, cotangent, options);
+    return through_calls(call, "value_and_grad")(gradient.kernel, arguments, gradient.wrt, cotangent, options);
   }
   const ValueAndGrad both = gradient.inner.run([&](const Kernel& ready, const Arguments& all) {
     return weights ? ready.value_and_grad(all, *weights, gradient.spelt) : ready.value_and_grad(all, gradient.spelt);
   });
   return nb::make_tuple(call.result("value", both.value), gradient.to_dict(both.gradients));
-}
-
-template <bool reverse>
-nb::object derived_kernel(nb::pointer_and_handle<Kernel> self, const std::vector<std::string>& wrt) {
-  nb::object derived = nb::cast([&] {
-    const Unlocked unlocked;
-    return reverse ? self.p->vjp_kernel(wrt) : self.p->jvp_kernel(wrt);
-  }());
-  derived.attr("_recipe") = from_package("_recipes", "derived")(self.h.attr("_recipe"), reverse, to_tuple(wrt));
-  return derived;
 }
 
 /// For the module, which takes a text first, and for the class.
@@ -104,11 +100,6 @@ void bind_gradients(nb::module_& module) {
   auto kernel = nb::borrow<nb::class_<Kernel>>(nb::type<Kernel>());
   define_all(module, "text"_a);
   define_all(kernel);
-  kernel
-      .def("vjp_kernel", derived_kernel<true>, "wrt"_a,
-           "The backward program. Its inputs are this one's, and then a cotangent for each output.")
-      .def("jvp_kernel", derived_kernel<false>, "wrt"_a,
-           "The forward-mode program. Its inputs are this one's, and then a tangent for each of `wrt`.");
 }
 
 }  // namespace ricci::python

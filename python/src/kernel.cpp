@@ -11,6 +11,7 @@
 #include <ricci/detail/einsum.hpp>
 
 #include "recording.hpp"
+#include "values.hpp"
 
 namespace ricci::python {
 namespace {
@@ -42,7 +43,22 @@ Kernel parse(std::string_view text, const std::optional<Strings>& inputs, const 
 }
 
 nb::object evaluate(nb::handle kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords) {
-  return KernelCall(*nb::inst_ptr<Kernel>(kernel), positional, first, keywords).evaluate(kernel);
+  static const nb::handle out_name = PyUnicode_InternFromString("out");
+  const Kernel& program = *nb::inst_ptr<Kernel>(kernel);
+  nb::object out;
+  // Unless the arguments come as a mapping, a keyword that names one is that argument.
+  if (PyDict_Contains(keywords.ptr(), out_name.ptr()) == 1 &&
+      (is_one_mapping(positional, first) || !holds(program.inputs(), "out"))) {
+    out = keywords.attr("pop")(out_name);
+  }
+  return KernelCall(program, positional, first, keywords).evaluate(kernel, out.is_none() ? nb::handle() : out);
+}
+
+nb::object eval_shape(const Kernel& kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords) {
+  const KernelCall given(kernel, positional, first, keywords);
+  nb::list specs;
+  for (const ArraySpec& spec : without_gil([&] { return kernel.eval_shape(given.arguments()); })) specs.append(to_python(spec));
+  return specs.size() == 1 ? nb::object(specs[0]) : nb::tuple(specs);
 }
 
 std::string explain(const Kernel& kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords) {
@@ -64,24 +80,39 @@ nb::object leading_kernel(const nb::args& positional) {
   return kernel_for(positional[0]);
 }
 
+bool is_python_number(nb::handle value) {
+  return PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr()) || PyComplex_CheckExact(value.ptr());
+}
+
 nb::object einsum_call(nb::handle first, const nb::args& operands, const nb::kwargs& keywords) {
   const auto has = [&](const char* name) { return keywords.contains(name); };
-  if (!PyUnicode_Check(first.ptr()) || (!keywords.empty() && (has("out") || has("dtype") || has("casting")))) {
+  if (!PyUnicode_Check(first.ptr()) || (!keywords.empty() && (has("out") || has("dtype") || has("casting") || has("order")))) {
     return from_package("_einsum", "einsum")(from_package("_core", "eval"), from_package("_core", "einsum"), first,
                                              *operands, **keywords);
   }
-  const auto subscripts = nb::cast<std::string_view>(first);
+  std::string_view subscripts;
+  if (!nb::try_cast(first, subscripts)) throw Error(ErrorKind::syntax, "einsum's subscripts are not valid Unicode");
   // Ricci always chooses the order of contraction.
   if (keywords.contains("optimize")) nb::del(keywords["optimize"]);
   Call call(keywords);
   std::vector<Array> arrays;
-  for (const nb::handle operand : operands) arrays.push_back(call.array(std::to_string(arrays.size()), operand));
-  if (call.is_recorded()) {
+  bool has_number = false;
+  for (const nb::handle operand : operands) {
+    has_number |= is_python_number(operand);
+    arrays.push_back(is_python_number(operand) ? placeholder({}, float64) : call.array(std::to_string(arrays.size()), operand));
+  }
+  if (has_number || call.is_recorded() || call.is_autocasting()) {
     const nb::object kernel = kernel_for(nb::cast(detail::einsum_to_notation(subscripts, arrays)));
     nb::dict named;
-    for (const nb::handle operand : operands) named[("x" + std::to_string(named.size())).c_str()] = operand;
-    return record(call, kernel, named, keywords);
+    for (const nb::handle operand : operands) {
+      // NumPy's own numbers keep their types here, as they do in its einsum.
+      const bool is_typed = !is_python_number(operand) && framework_of(operand).kind == Framework::Kind::scalar;
+      named[("x" + std::to_string(named.size())).c_str()] =
+          is_typed ? from_package("interop.numpy", "from_other")(operand) : nb::borrow(operand);
+    }
+    return KernelCall(nb::cast<const Kernel&>(kernel), named, keywords).evaluate(kernel);
   }
+  call.label(subscripts);
   return call.result("einsum", call.run([&](const Options& options) { return einsum(subscripts, arrays, options); }));
 }
 
@@ -113,6 +144,12 @@ void bind_kernel_class(nb::module_& module) {
           },
           "The kernels that a call with these arguments would run. ir=True and code=True add listings.")
       .def(
+          "eval_shape",
+          [](const Kernel& self, const nb::args& positional, const nb::kwargs& keywords) {
+            return eval_shape(self, positional, 0, keywords);
+          },
+          "An ArraySpec for each result that a call would give. It reads no element and compiles nothing.")
+      .def(
           "compile",
           [](const Kernel& self, const nb::args& positional, const nb::kwargs& keywords) {
             KernelCall(self, positional, 0, keywords).run([](const Kernel& ready, const Arguments& arguments) {
@@ -129,6 +166,10 @@ void bind_kernel_class(nb::module_& module) {
 
 }  // namespace
 
+nb::object to_python(const ArraySpec& spec) {
+  return from_package("_specs", "ArraySpec")(to_tuple(spec.shape), from_dtype(spec.dtype), to_tuple(spec.origin));
+}
+
 nb::object kernel_for(nb::handle program) {
   static auto& by_text = *new nb::dict;
   if (!PyUnicode_Check(program.ptr())) {
@@ -144,11 +185,13 @@ nb::object kernel_for(nb::handle program) {
 
 KernelCall::KernelCall(const Kernel& kernel, nb::handle mapping, nb::handle options)
     : call(options), kernel_(kernel), options_(options) {
+  call.label(kernel.text());
   add_all(mapping);
 }
 
 KernelCall::KernelCall(const Kernel& kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords)
     : call(is_one_mapping(positional, first) ? nb::handle(keywords) : nb::handle()), kernel_(kernel) {
+  call.label(kernel.text());
   if (is_one_mapping(positional, first)) {
     options_ = keywords;
     add_all(positional[first]);
@@ -193,7 +236,34 @@ nb::dict KernelCall::all_given() const {
   return named;
 }
 
-nb::object KernelCall::given_options() const { return options_.is_valid() ? nb::borrow(options_) : nb::dict(); }
+nb::object KernelCall::given_options(nb::handle out) const {
+  nb::object options = options_.is_valid() ? nb::borrow(options_) : nb::dict();
+  if (!out.is_valid()) return options;
+  options = nb::steal(PyDict_Copy(options.ptr()));
+  options["out"] = out;
+  return options;
+}
+
+// A framework whose arrays never change gives a new one for an update.
+const Framework* KernelCall::staging() const {
+  for (const std::string& name : kernel_.updated()) {
+    if (const nb::handle target = given(name); target.is_valid() && framework_of(target).stage.is_valid())
+      return &framework_of(target);
+  }
+  return call.staging();
+}
+
+std::vector<Array> KernelCall::destinations(nb::handle out) {
+  const bool several = nb::isinstance<nb::tuple>(out) || nb::isinstance<nb::list>(out);
+  std::vector<Array> arrays;
+  for (const nb::handle target : several ? nb::tuple(out) : nb::make_tuple(out)) {
+    if (framework_of(target).kind < Framework::Kind::numpy)
+      throw Error(ErrorKind::type, std::string("out must be an array, or one for each output, not a ") + nb::inst_name(target).c_str());
+    announce_update("out", target);
+    arrays.push_back(call.array("out", target));
+  }
+  return arrays;
+}
 
 nb::list KernelCall::copied_targets() const {
   nb::list names;
@@ -207,25 +277,39 @@ nb::list KernelCall::copied_targets() const {
   return names;
 }
 
-nb::object KernelCall::evaluate(nb::handle self) {
+nb::object KernelCall::evaluate(nb::handle self, nb::handle out) {
+  if (const Framework* framework = staging()) return framework->stage(self, all_given(), given_options(out));
+  if (call.is_autocasting() && !out.is_valid()) {
+    if (const nb::object narrowed = call.autograd().hook("autocast")(self, all_given()); !narrowed.is_none()) {
+      KernelCall again(kernel_, narrowed, options_);
+      again.call.skip_autocast();
+      return again.evaluate(self);
+    }
+  }
+  const std::vector<Array> buffers = out.is_valid() ? destinations(out) : std::vector<Array>();
   for (const std::string& name : kernel_.updated()) {
     if (const nb::handle target = given(name); target.is_valid()) announce_update(name, target);
   }
-  if (call.is_recorded()) return record(call, self, all_given(), given_options());
+  if (call.is_recorded()) return record(call, self, all_given(), given_options(out));
   if (!kernel_.updated().empty()) {
     if (const nb::list copied = copied_targets(); !copied.empty())
-      return from_package("interop.numpy", "update_through_copies")(self, all_given(), copied, given_options());
+      return from_package("interop.numpy", "update_through_copies")(self, all_given(), copied, given_options(out));
+  }
+  if (out.is_valid()) {
+    run([&](const Kernel& ready, const Arguments& arguments) { return ready.run_into(arguments, buffers), true; });
+    const bool is_listed = nb::isinstance<nb::tuple>(out) || nb::isinstance<nb::list>(out);
+    return !is_listed ? nb::borrow(out) : buffers.size() == 1 ? nb::object(out[0]) : nb::tuple(out);
   }
 
   const Results results = run([](const Kernel& ready, const Arguments& arguments) { return ready.run(arguments); });
-  const auto to_python = [&](const std::pair<std::string, Array>& result) {
+  const auto adopted = [&](const std::pair<std::string, Array>& result) {
     const auto& [name, array] = result;
     const bool in_place = holds(kernel_.updated(), name) && framework_of(given(name)).kind >= Framework::Kind::numpy;
     return in_place ? nb::borrow(given(name)) : call.result(name, array);
   };
-  if (results.size() == 1) return to_python(results.front());
+  if (results.size() == 1) return adopted(results.front());
   nb::list all;
-  for (const auto& result : results) all.append(to_python(result));
+  for (const auto& result : results) all.append(adopted(result));
   return nb::tuple(all);
 }
 
@@ -251,6 +335,13 @@ void bind_kernels(nb::module_& module) {
       nb::sig("def explain(text: str, arguments: Mapping[str, Any] = ..., /, **keywords: Any) -> str"),
       "The kernels that `eval` would run. ir=True and code=True add listings. device='cuda' needs no GPU.\n\n"
       "In place of a text it takes a function with no arguments, and describes the folds that this calls.");
+  module.def(
+      "eval_shape",
+      [](const nb::args& positional, const nb::kwargs& keywords) {
+        return eval_shape(nb::cast<const Kernel&>(leading_kernel(positional)), positional, 1, keywords);
+      },
+      nb::sig("def eval_shape(text: str, arguments: Mapping[str, Any] = ..., /, **keywords: Any) -> ArraySpec"),
+      "The ArraySpec of what `eval` would give. An ArraySpec can also stand for an argument.");
   module.def("einsum", einsum_call, "subscripts"_a, "operands"_a, "options"_a,
              "As numpy.einsum. The result is never a view of an operand.");
 }

@@ -9,6 +9,14 @@ namespace ricci::python {
 /// The parsed program of a text or a `ricci.Kernel`. A text seen lately is not parsed again.
 nb::object kernel_for(nb::handle program);
 
+nb::object to_python(const ArraySpec& spec);
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const Unlocked unlocked;
+  return work();
+}
+
 /// One call of a Kernel. Its arguments come by position and by keyword, or else as one mapping, and then the keywords
 /// are options.
 class KernelCall {
@@ -23,8 +31,10 @@ class KernelCall {
     return call.run([&](const Options& options) { return work(kernel_.with(options), arguments_); });
   }
 
-  /// One array, or a tuple if the program has several outputs.
-  nb::object evaluate(nb::handle self);
+  /// One array, or a tuple if the program has several outputs. So is `out`, unless it is null.
+  nb::object evaluate(nb::handle self, nb::handle out = {});
+  /// They may be stand-ins.
+  const Arguments& arguments() const { return arguments_; }
   /// Python normalises keywords, so `ϵ=` arrives as `ε`: this is the name as the program spells it.
   std::string spelling(nb::handle name) const;
 
@@ -35,7 +45,11 @@ class KernelCall {
   void add_all(nb::handle mapping);
   nb::handle given(std::string_view name) const;
   nb::dict all_given() const;
-  nb::object given_options() const;
+  nb::object given_options(nb::handle out) const;
+  /// The framework that must make this call, or null.
+  const Framework* staging() const;
+  /// The caller's arrays for the outputs.
+  std::vector<Array> destinations(nb::handle out);
   /// The NumPy arrays that the program updates but sees only copies of.
   nb::list copied_targets() const;
 

@@ -10,8 +10,6 @@
 namespace ricci::python {
 namespace {
 
-// A smaller temporary is not worth a call into Python, which takes as long as a launch.
-constexpr std::size_t least_temporary_bytes = 1 << 20;
 // Past this, Ricci's host pool gives huge pages that are already mapped. Fresh ones cost more than most kernels do.
 constexpr std::size_t most_host_bytes = 4 << 20;
 
@@ -31,14 +29,14 @@ nb::tuple shape_tuple(const Shape& shape) {
   return tuple;
 }
 
+}  // namespace
+
 Shape row_major_strides(const Shape& shape) {
   Shape strides = shape;
   std::int64_t stride = 1;
   for (std::size_t k = shape.size(); k-- > 0; stride *= std::max<std::int64_t>(shape[k], 1)) strides[k] = stride;
   return strides;
 }
-
-}  // namespace
 
 void share_gpus_with(nb::handle empty_cache) {
   std::vector<nb::handle>& caches = framework_caches();

@@ -7,6 +7,11 @@
 
 namespace ricci::python {
 
+/// A smaller temporary is not worth asking a framework for, which takes as long as a launch.
+inline constexpr std::size_t least_temporary_bytes = 1 << 20;
+
+Shape row_major_strides(const Shape& shape);
+
 /// Has Ricci call `empty_cache` before it reports a shortage of GPU memory.
 void share_gpus_with(nb::handle empty_cache);
 

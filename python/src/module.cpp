@@ -93,6 +93,8 @@ NB_MODULE(_core, module) {
   bind_values(module);
   bind_kernels(module);
   bind_gradients(module);
+  bind_transforms(module);
+  bind_xla(module);
   bind_recording(module);
   bind_compilers(module);
   bind_folds(module);

@@ -33,6 +33,8 @@ void bind_arrays(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_gradients(nb::module_& module);
+void bind_transforms(nb::module_& module);
+void bind_xla(nb::module_& module);
 void bind_recording(nb::module_& module);
 void bind_compilers(nb::module_& module);
 void bind_folds(nb::module_& module);

@@ -54,6 +54,7 @@ struct Recorded {
 
 void prepare_inner(Call& call) {
   call.give_tensors();
+  call.skip_autocast();
   if (call.needs_gradient())
     throw Error(ErrorKind::type, "a tensor has escaped from torch.vmap; return it from the mapped function instead");
 }
@@ -110,6 +111,8 @@ nb::object pull_back(nb::handle kernel, const nb::dict& arguments, nb::handle op
   std::vector<Array> totals;
   for (const nb::handle total : residuals) totals.push_back(inner.call.array("total", total));
   inner.call.give_tensors();
+  inner.call.skip_autocast();
+  inner.call.label(backward.text(), " (backward)");
   if (inner.call.is_recorded()) return inner.evaluate(kernel);
   const std::vector<Array> gradients = inner.run([&](const Kernel& ready, const Arguments& all) {
     // The forward pass has made the same checks, so a GPU need not be waited for.
@@ -162,7 +165,7 @@ nb::object record(const Call& call, nb::handle kernel, const nb::dict& arguments
   if (!call.needs_gradient()) return autograd.hook("trace")(kernel, arguments, options);
   nb::list names, tensors;
   const nb::dict others;
-  bool is_plain = nb::inst_ptr<Kernel>(kernel)->updated().empty();
+  bool is_plain = nb::inst_ptr<Kernel>(kernel)->updated().empty() && !nb::borrow<nb::dict>(options).contains("out");
   for (const auto [name, value] : arguments) {
     if (is_tensor(value)) {
       names.append(name);
@@ -172,7 +175,7 @@ nb::object record(const Call& call, nb::handle kernel, const nb::dict& arguments
       others[name] = value;
     }
   }
-  if (!is_plain || call.is_traced() || autograd.in_forward_mode() || autograd.inside_func().is(Py_True))
+  if (!is_plain || call.has_stand_in() || call.is_traced() || autograd.in_forward_mode() || autograd.inside_func().is(Py_True))
     return autograd.hook("evaluate")(kernel, arguments, options);
   return autograd.apply(nb::make_tuple(kernel, nb::tuple(names), others, options), *tensors);
 }

@@ -37,30 +37,13 @@ def test_bfloat16_in_numpy():
     assert y.dtype == x.dtype and y.tolist() == [2, 5]
 
 
-def test_what_jax_cannot_do(raises):
-    x = jax.numpy.ones(2)
-    for target in (x, ricci.asarray(x)):
-        with raises("type", "'y'", "JAX"):
-            ricci.eval("y[i] += 1", y=target)
-    for transform in (jax.jit, jax.grad, jax.vmap):
-        for function in (
-            lambda v: ricci.eval("s := x[...]", x=v),
-            lambda v: ricci.einsum("...->", v),
-            lambda v: ricci.reduce(lambda a, b: a + b, v),
-            lambda v: ricci.vjp("s := x[i]", {"x": x}, v.sum(), "x"),
-            lambda v: ricci.eval("s := f(x[i])", x=x, f=lambda u: u * v.sum()),
-        ):
-            with raises("type", "jax.jit", "pure_callback"):
-                transform(function)(x)
-
-
-def test_jax_differentiates_through_callbacks():
-    kernel = ricci.Kernel("y[i] := x[i]^3")
-
-    @jax.custom_vjp
-    def cube(x):
-        return jax.pure_callback(kernel, x, x)
-
-    backward = kernel.vjp_kernel(["x"])
-    cube.defvjp(lambda x: (cube(x), x), lambda x, cotangent: (jax.pure_callback(backward, x, x, cotangent),))
-    assert jax.jit(jax.grad(lambda x: cube(x).sum()))(jax.numpy.arange(3.0)).tolist() == [0, 3, 12]
+def test_an_update_gives_a_new_array(device, raises):
+    x = jax.device_put(np.ones(3, "float32"), jax.devices(device)[0])
+    for wrap in (lambda f: f, jax.jit):
+        assert wrap(lambda v: ricci.eval("y[i] += i", y=v))(x).tolist() == [1, 2, 3]
+        assert wrap(lambda v: ricci.eval("y[i] = y[i-1] + y[i] (i in 1:3 serial)", y=v))(x).tolist() == [1, 2, 3]
+        assert x.tolist() == [1, 1, 1]
+    with raises("type", "'y'", "JAX"):
+        ricci.eval("y[i] += 1", y=ricci.asarray(x))
+    with raises("type", "'out'", "JAX"):
+        ricci.eval("y[i] := x[i]", x=x, out=x)

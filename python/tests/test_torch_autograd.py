@@ -108,7 +108,7 @@ def test_checkpointing(operands, reentrant):
 
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
-def test_autocast_leaves_types_to_the_arguments(device, half):
+def test_autocast_leaves_other_types_to_the_arguments(device, half):
     w = torch.eye(2, device=device, requires_grad=True)
     with torch.autocast(device, half):
         h = w @ w
@@ -179,8 +179,6 @@ def test_no_derivative_is_lost_in_silence(operands, raises):
     torch.vmap(lambda row: escaped.append(row) or row)(a)
     with raises("type", "escaped"):
         ours(a, escaped[0])
-    with raises("type", "torch.func.jacrev"):
-        torch.autograd.functional.jacobian(ours, (a, x), vectorize=True)
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])

@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 STATS = ricci.Kernel(
     "m[i] := max[j](A[i,j]); z[i] := exp(A[i,j] - m[i]); (argmin) at[i] := A[i,j]", None, ["m", "z", "at"]
 )
+SCALE = torch.tensor(2.0)
 
 
 @pytest.fixture(autouse=True)
@@ -153,7 +154,7 @@ def test_an_extent_that_depends_on_data(randn, device, fullgraph):
 @pytest.mark.parametrize(
     ("step", "remedy"),
     [
-        (lambda x: ricci.eval("y[i] := f(x[i])", x=2 * x, f=lambda v: v * v) + 1, "register_function"),
+        (lambda x: ricci.eval("y[i] := f(x[i])", x=x, f=lambda v, c=SCALE: v * c) + 1, "capture a tensor"),
         (lambda x: ricci.eval("y[i] := exp(x[i])", {"x": x}, device="cpu") + 1, "options"),
         (lambda x: ricci.eval("y[i] += 1; s := y[i]", y=x.detach() + 1) * x, ":="),
         (lambda x: ricci.eval("H[p[n]] := 1; s := H[i] * x[i]", p=torch.arange(3), x=x) + 1, "give the range"),
@@ -166,6 +167,81 @@ def test_what_breaks_the_graph_says_why(step, remedy):
         Compiled(step).compiled(x)
     torch.compiler.reset()
     Compiled(step, fullgraph=False).check(x)
+
+
+def scaling(c):
+    return lambda v: c * v if v > 0 else ricci.math.exp(v)
+
+
+def test_a_function_joins_the_graph_with_its_captures(randn):
+    def step(x, f, n):
+        return ricci.eval("y[i] := f(x[i]) + g(x[i])", x=x, f=f, g=lambda v, k=2: v**k + n)
+
+    compiled = Compiled(step)
+    square = ricci.Function(lambda v: v * v)
+    for f, n in ((scaling(2.0), 1), (scaling(3.0), 1), (scaling(3.0), 4), (square, 4), (ricci.math.tanh, 4)):
+        compiled.compiled(x := randn(5), f, n).sum().backward()
+        torch.testing.assert_close(compiled.compiled(x, f, n), step(x, f, n))
+        torch.testing.assert_close(x.grad, torch.autograd.grad(step(x, f, n).sum(), x)[0])
+
+
+def test_a_method_sees_its_object_as_it_is_now(randn):
+    class Layer(torch.nn.Module):
+        slope = 2.0
+
+        def act(self, v):
+            return self.slope * v
+
+        def forward(self, x):
+            return ricci.eval("y[i] := f(x[i])", x=x, f=self.act)
+
+    compiled = Compiled(layer := Layer())
+    for layer.slope in (2.0, 5.0):
+        compiled.check(randn(3))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_backward_pass_uses_saved_totals(randn, dynamic):
+    def step(q, k, v):
+        return ricci.eval("O[i,e] := softmax[j](sum[d](Q[i,d] * K[j,d]) / 4) * V[j,e]", Q=q, K=k, V=v)
+
+    compiled = torch.compile(step, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+    for rows, columns in ((128, 256), (192, 320), (3, 2)):
+        arguments = randn(rows, 32), randn(columns, 32), randn(columns, 32)
+        found, wanted = compiled(*arguments), step(*arguments)
+        if rows > 100:
+            assert len(found.grad_fn.saved_tensors) == len(wanted.grad_fn.saved_tensors) > 3
+        torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), arguments) for y in (found, wanted)))
+
+
+def test_a_parameter_is_updated_under_no_grad(randn):
+    def step(w, g):
+        with torch.no_grad():
+            ricci.eval("w[i] -= 0.5g[i]", w=w, g=g)
+
+    for function in (step, Compiled(step).compiled):
+        w, g = torch.nn.Parameter(randn(3)), randn(3)
+        wanted, version = w - 0.5 * g, w._version
+        function(w, g)
+        torch.testing.assert_close(w, wanted)
+        assert w._version > version and w.is_leaf
+
+
+def test_out_and_batches_in_a_graph(randn):
+    rows = ricci.Kernel("s := x[i] * w[i]").vmap_kernel(["x"])
+    compiled = Compiled(lambda x, y: ricci.eval("y[i] := 2s[i]", s=rows(x, x[0]), out=y) + y)
+    for n in (2, 5):
+        compiled.check(randn(n, 3, requires_grad=False), randn(n, requires_grad=False))
+
+
+def test_autocast_in_a_graph(randn, device):
+    def step(a, b):
+        with torch.autocast(device, torch.bfloat16):
+            return ricci.einsum("ij,jk->ik", a, b)
+
+    compiled = Compiled(step)
+    compiled.check(randn(3, 4), randn(4, 2))
+    assert compiled.compiled(randn(3, 4), randn(4, 2)).dtype == torch.bfloat16
 
 
 def test_a_transform_around_a_compiled_function():
@@ -182,6 +258,52 @@ def test_export():
     for strict in (False, True):
         exported = torch.export.export(Layer(), (a,), strict=strict).module()
         torch.testing.assert_close(exported(2 * a), STATS(2 * a)[1])
+
+
+def test_an_exported_graph_loads_in_another_process(tmp_path):
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.w = torch.nn.Parameter(torch.tensor([1.0, 2.0]))
+
+        def forward(self, a):
+            return ricci.eval("y[i] := c * a[i,j] * w[j]", a=a, w=self.w, c=2)
+
+    for strict in (False, True):
+        shapes = [{0: torch.export.Dim("rows")}]
+        exported = torch.export.export(Layer(), (torch.ones(3, 2),), dynamic_shapes=shapes, strict=strict)
+        torch.export.save(exported, tmp_path / f"{strict}.pt2")
+    script = """
+import sys, ricci, torch
+for path in sys.argv[1:]:
+    layer = torch.export.load(path).module()
+    y = layer(torch.ones(4, 2))
+    y.sum().backward()
+    print(y.tolist(), layer.w.grad.tolist())
+"""
+    done = subprocess.run([sys.executable, "-c", script, *tmp_path.iterdir()], capture_output=True, text=True)
+    assert done.stdout == "[6.0, 6.0, 6.0, 6.0] [8.0, 8.0]\n" * 2, done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("gathers", [False, True])
+def test_reduce_overhead_replays_calls(gathers, raises):
+    def step(x, p):
+        y = ricci.eval("y[i,j] := softmax[j](x[i,j])", x=x.sin())
+        return (ricci.eval("z[i] := y[i,p[i]]", y=y, p=p) if gathers else y).square().sum()
+
+    compiled, p = torch.compile(step, mode="reduce-overhead", fullgraph=True), torch.arange(8, device="cuda")
+    for _ in range(5):
+        x = torch.randn(8, 300, device="cuda", requires_grad=True)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            value = compiled(x, p)
+            slopes = torch.autograd.grad(value, x)
+        torch.testing.assert_close((value, slopes), (step(x, p), torch.autograd.grad(step(x, p), x)))
+    if gathers:
+        with raises("bounds"):
+            compiled(x, p + 300)
+    else:
+        assert not any(event.name.startswith("ricci: ") for event in profile.events())
 
 
 def test_errors_are_those_of_the_eager_call(raises):

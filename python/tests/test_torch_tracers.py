@@ -28,6 +28,7 @@ USES = [
     update,
     slopes,
     lambda x: ricci.einsum("i,j->ij", x, x),
+    lambda x: ricci.eval("y[i] := f(x[i])", x=x, f=lambda v: v + 1),
     lambda x: ricci.value_and_grad("s := x[i]^3", {"x": x}, "x")[1]["x"],
     lambda x: torch.func.grad(lambda v: cubes(v).sum())(x),
 ]
@@ -69,7 +70,6 @@ def test_jit_trace_is_refused(raises):
     "use",
     [
         lambda x: ricci.map(lambda v: v + 1, x),
-        lambda x: ricci.eval("y[i] := f(x[i])", x=x, f=lambda v: v + 1),
         lambda x: ricci.eval("y[i] := x[i] * a[i]", x=x, a=[1.0, 2.0]),
         ricci.asarray,
     ],

@@ -17,14 +17,17 @@ struct SumFactor {
 };
 
 void collect_factors(ir::Expr term, std::vector<SumFactor>& factors) {
+  std::set<ir::Expr> seen;
   for (ir::Exprs waiting{term}; !waiting.empty();) {
     const ir::Expr node = waiting.back();
     waiting.pop_back();
-    if (std::ranges::count(factors, node, &SumFactor::value) != 0) continue;
-    if (node->is(ir::Prim::mul) || node->op == ir::Op::cast) {
-      // A square is followed once, so that a tower of them takes no longer than its height.
+    if (!seen.insert(node).second) continue;
+    if (node->is(ir::Prim::div) || node->is(ir::Prim::neg) || node->op == ir::Op::cast) {
       waiting.push_back(node->operands.front());
-      if (node->operands.back() != node->operands.front()) waiting.push_back(node->operands.back());
+      continue;
+    }
+    if (node->is(ir::Prim::mul)) {
+      waiting.insert(waiting.end(), node->operands.begin(), node->operands.end());
       continue;
     }
     SumFactor& factor = factors.emplace_back(SumFactor{node});

@@ -50,7 +50,9 @@ void Kernel::run_positional(Views arguments, std::span<Array> results) const {
 Results Kernel::run(const Arguments& arguments) const {
   Scratch<Array, 4> arrays(outputs().size());
   runtime::with_call(arguments, [&](const Call& call) {
-    state_->runner_for(call, options_, Purpose::run)->run(call.arguments, options_, arrays.span());
+    const auto runner = state_->runner_for(call, options_, Purpose::run);
+    if (runner->result_count() != outputs().size()) internal_error("a computation and its Kernel differ in their outputs");
+    runner->run(call.arguments, options_, arrays.span());
   });
   Results results;
   results.reserve(outputs().size());

@@ -5,7 +5,7 @@
 
 namespace ricci::detail {
 
-/// The statement that does what `numpy.einsum` would with these operands, which it names x0, x1, … in order.
+/// The program that does what `numpy.einsum` would with these operands, which it names x0, x1, … in order.
 /// Axes of length 1 that NumPy would stretch are written `_`.
 std::string einsum_to_notation(std::string_view subscripts, std::span<const Array> operands);
 

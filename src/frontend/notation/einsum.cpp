@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "frontend/notation/diagnostics.hpp"
+#include "frontend/notation/einsum_statements.hpp"
 #include "frontend/notation/limits.hpp"
 #include "frontend/notation/unicode.hpp"
 
@@ -12,9 +13,11 @@ namespace ricci::notation {
 namespace {
 
 struct Label {
-  /// A letter; or for an axis of the ellipsis, "e" and its distance from the last.
+  /// An ASCII letter; "u" and the code of any other character; or for an axis of the ellipsis, "e" and its distance
+  /// from the last.
   std::string name;
   Place place;
+  char32_t code = 0;  // 0 for an axis of the ellipsis
 };
 
 struct Term {
@@ -36,11 +39,12 @@ class Translator {
     }
     for (std::size_t k = 0; k < terms_.size(); ++k) match_operand(k);
     output_ ? check_output() : imply_output();
-    std::string statement = "y" + subscripts_of(*output_, nullptr) + " :=";
-    for (std::size_t k = 0; k < terms_.size(); ++k) {
-      statement += (k == 0 ? " x" : " * x") + std::to_string(k) + subscripts_of(terms_[k], &operands_[k]);
-    }
-    return statement;
+    std::vector<EinsumFactor> factors;
+    for (std::size_t k = 0; k < terms_.size(); ++k)
+      factors.push_back({"x" + std::to_string(k), indices_of(terms_[k], &operands_[k])});
+    std::map<std::string, std::int64_t> extents;
+    for (const auto& [name, axis] : axes_) extents[name] = axis.extent;
+    return einsum_statements({"y", indices_of(*output_, nullptr)}, std::move(factors), extents);
   }
 
  private:
@@ -49,6 +53,7 @@ class Translator {
     std::size_t operand;
     Place place;
     int uses = 0;
+    char32_t code = 0;
   };
 
   [[noreturn]] void refuse(ErrorKind kind, const Places& carets, std::string_view why) const {
@@ -64,7 +69,10 @@ class Translator {
     for (Place at = 0; at < text_.size(); ++at) {
       const char c = text_[at];
       if ((c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z')) {
-        term->labels.push_back({std::string(1, c), at});
+        term->labels.push_back({std::string(1, c), at, static_cast<char32_t>(c)});
+      } else if (const auto [code, bytes] = decode(text_.substr(at)); bytes > 1 && code != Character::invalid) {
+        term->labels.push_back({fmt::format("u{:x}", static_cast<std::uint32_t>(code)), at, code});
+        at += static_cast<Place>(bytes - 1);
       } else if (c == ',' && !output_) {
         term = &terms_.emplace_back(Term{at + 1});
       } else if (text_.substr(at).starts_with("->") && !output_) {
@@ -106,21 +114,27 @@ class Translator {
       if (axis.extent == 1) axis = {here.extent, k, label.place, axis.uses};
       if (here.extent != axis.extent && here.extent != 1) disagree(label, axis, here);
       ++axis.uses;
+      axis.code = label.code;
     }
+  }
+
+  std::string spelling(const Label& label) const {
+    return std::string(text_.substr(label.place, decode(text_.substr(label.place)).bytes));
   }
 
   [[noreturn]] void disagree(const Label& label, const Axis& a, const Axis& b) const {
     refuse(ErrorKind::shape, {a.place, b.place},
            fmt::format("{} has length {} in operand {} but {} in operand {}",
-                       label.name.size() == 1 ? "index " + label.name : "an axis of ...", a.extent, a.operand, b.extent,
+                       label.code != 0 ? "index " + spelling(label) : "an axis of ...", a.extent, a.operand, b.extent,
                        b.operand));
   }
 
   void imply_output() {
     output_ = Term{.ellipsis = 0};
     for (const auto& [name, axis] : axes_) {
-      if (name.size() == 1 && axis.uses == 1) output_->labels.push_back({name, axis.place});
+      if (axis.code != 0 && axis.uses == 1) output_->labels.push_back({name, axis.place, axis.code});
     }
+    std::ranges::sort(output_->labels, {}, &Label::code);
     expand_ellipsis(*output_, widest_);
   }
 
@@ -128,27 +142,22 @@ class Translator {
     std::map<std::string_view, Place> seen;
     for (const Label& label : output_->labels) {
       if (!axes_.contains(label.name))
-        refuse(ErrorKind::shape, {label.place}, "no operand has the output's index " + label.name);
+        refuse(ErrorKind::shape, {label.place}, "no operand has the output's index " + spelling(label));
       if (!seen.try_emplace(label.name, label.place).second) {
         refuse(ErrorKind::syntax, {seen[label.name], label.place},
                "einsum's output repeats an index: eval can write a diagonal, as D[i,i] := v[i]");
       }
     }
-    if (widest_ > 0 && !output_->ellipsis) {
-      refuse(ErrorKind::shape, {output_->place},
-             fmt::format("... stands for {}, so the output needs it too", count_of(widest_, "axis", "axes")));
-    }
-    expand_ellipsis(*output_, widest_);
+    if (output_->ellipsis) expand_ellipsis(*output_, widest_);
   }
 
-  std::string subscripts_of(const Term& term, const Array* operand) const {
-    std::string text = "[";
+  std::vector<std::string> indices_of(const Term& term, const Array* operand) const {
+    std::vector<std::string> indices;
     for (std::size_t m = 0; m < term.labels.size(); ++m) {
       const std::string& name = term.labels[m].name;
-      if (m > 0) text += ',';
-      text += operand != nullptr && operand->shape()[m] != axes_.at(name).extent ? "_" : name;
+      indices.push_back(operand != nullptr && operand->shape()[m] != axes_.at(name).extent ? "_" : name);
     }
-    return text + "]";
+    return indices;
   }
 
   std::string_view text_;

@@ -1,1 +1,2 @@
-"""PyTorch: `tensors` registers it, `autograd` records calls, and `graphs` and `operators` put them into graphs."""
+"""PyTorch: `tensors` registers it, `autograd` records calls, and `graphs`, `library` and `operators` put them into
+graphs."""

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -13,7 +13,8 @@ from torch.autograd import forward_ad
 
 from ricci import _core, _frameworks, _recipes
 from ricci._errors import error
-from ricci._recipes import as_tuple
+from ricci._recipes import Step, as_result, as_tuple
+from ricci._specs import ArraySpec
 from ricci.interop.torch import private
 from ricci.interop.torch.streams import on_stream
 
@@ -71,6 +72,10 @@ class Program(torch.autograd.Function):
         return _core.backward_pass(ctx, *cotangents)
 
 
+def _on_meta(spec: ArraySpec) -> Tensor:
+    return torch.empty(spec.shape, dtype=getattr(torch, str(spec.dtype)), device="meta")
+
+
 class _TransformedProgram(torch.autograd.Function):
     """The form that torch.func, forward mode and tracers need. PyTorch takes several times as long to call it."""
 
@@ -78,6 +83,11 @@ class _TransformedProgram(torch.autograd.Function):
 
     @staticmethod
     def forward(call: Call, *tensors: Tensor) -> Any:
+        if any(tensor.is_meta for tensor in tensors):
+            if not all(tensor.is_meta or (tensor.is_cpu and tensor.ndim == 0) for tensor in tensors):
+                raise error("device", "some tensors are on the meta device, and others are not")
+            specs = call.kernel.eval_shape(dict(zip(call.names, tensors, strict=True)) | call.others)
+            return as_result([_on_meta(spec) for spec in as_tuple(specs)])
         stored = [torch.zeros_like(tensor) if private.is_zero(tensor) else tensor for tensor in tensors]
         return _core.run_recorded(call, *stored)
 
@@ -99,26 +109,48 @@ class _TransformedProgram(torch.autograd.Function):
         with private.enable_tangents(True):
             primals = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
             pushing = call._replace(kernel=program, names=call.names + seeds)
-            results = as_tuple(_TransformedProgram.apply(pushing, *primals, *compress(tangents, moving)))
+            results = as_tuple(_apply(pushing, *primals, *compress(tangents, moving)))
         return tuple(result if inexact else None for result, inexact in zip(results, ctx.inexact, strict=True))
 
     @staticmethod
     def vmap(info: Any, axes: tuple[int | None, ...], call: Call, *tensors: Tensor) -> Any:
-        if info.batch_size == 0:
-            raise error("shape", "torch.vmap has an empty batch; write the batch as an index instead")
         members = [
-            [tensor] * info.batch_size if axis is None else tensor.unbind(axis)
-            for tensor, axis in zip(tensors, axes[1:], strict=True)
+            tensor if axis is None else tensor.movedim(axis, 0) for tensor, axis in zip(tensors, axes[1:], strict=True)
         ]
-        results = [_TransformedProgram.apply(call, *member) for member in zip(*members, strict=True)]
-        if isinstance(results[0], tuple):
-            return tuple(map(torch.stack, zip(*results, strict=True))), 0
-        return torch.stack(results), 0
+        return _apply(_batched(call, [axis is not None for axis in axes[1:]]), *members), 0
+
+
+def _batched(call: Call, mapped: Sequence[bool]) -> Call:
+    return call._replace(kernel=_recipes.transformed(call.kernel, Step.VMAP, tuple(compress(call.names, mapped))))
+
+
+def _apply(call: Call, *tensors: Tensor) -> Any:
+    """`is_grads_batched` and `vectorize=True` use an older vmap, which knows nothing of a Function's rule."""
+    if level := max(map(private.old_vmap_level, tensors)):
+        batches = [private.unwrap_old_vmap(tensor, level) for tensor in tensors]
+        members = [tensor if batch is None else batch for tensor, batch in zip(tensors, batches, strict=True)]
+        results = _apply(_batched(call, [batch is not None for batch in batches]), *members)
+        return as_result([private.wrap_old_vmap(result, level) for result in as_tuple(results)])
+    if private.is_transformed() or private.is_traced() or any(tensor.is_meta for tensor in tensors):
+        return _TransformedProgram.apply(call, *tensors)
+    return Program.apply(call, *tensors)
+
+
+def _update_on_meta(kernel: _core.Kernel, arguments: Named) -> Any:
+    specs = zip(kernel.outputs, as_tuple(kernel.eval_shape(arguments)), strict=True)
+    return as_result([arguments[name] if name in kernel.updated else _on_meta(spec) for name, spec in specs])
 
 
 def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
     if kernel.updated:
+        if all(getattr(arguments.get(name), "is_meta", False) for name in kernel.updated):
+            return _update_on_meta(kernel, arguments)
         raise error("type", f"autograd cannot record an update of '{kernel.updated[0]}'; use := to make a new tensor")
+    if "out" in options:
+        if all(getattr(target, "is_meta", False) for target in as_tuple(options["out"])):
+            kernel.eval_shape(arguments)
+            return options["out"]
+        raise error("type", "autograd and torch.func cannot record a call with out=; use the result that it gives")
     tensors, others, functions = {}, {}, []
     for name, value in arguments.items():
         if isinstance(value, Tensor):
@@ -132,39 +164,4 @@ def evaluate(kernel: _core.Kernel, arguments: Named, options: Named) -> Any:
             others[name] = _core.Function(weakref.proxy(functions[-1]))
         else:
             others[name] = _snapshot(value, options)
-    call = Call(kernel, tuple(tensors), others, options, functions)
-    is_plain = not private.is_transformed() and not private.is_traced()
-    return (Program if is_plain else _TransformedProgram).apply(call, *tensors.values())
-
-
-def _with_seeds(arguments: Named, names: _recipes.Names, seeds: Iterable[Any]) -> Named:
-    for name in names:
-        if name in arguments:
-            raise error("name", f"the program never uses the argument {name}: leave it out")
-    return {**arguments, **dict(zip(names, seeds, strict=True))}
-
-
-def vjp(kernel: _core.Kernel, arguments: Named, cotangents: Sequence[Any], wrt: list[str], options: Named) -> Named:
-    count = len(kernel.outputs)
-    if len(cotangents) != count:
-        raise error("name", f"this Kernel has {count} outputs, so it needs as many cotangents, not {len(cotangents)}")
-    program, seeds = _recipes.backward(kernel, tuple(wrt), (True,) * count)
-    gradients = program(_with_seeds(arguments, seeds, cotangents), **options)
-    return dict(zip(wrt, as_tuple(gradients), strict=True))
-
-
-def jvp(kernel: _core.Kernel, arguments: Named, tangents: Named, options: Named) -> Any:
-    program, seeds = _recipes.forward(kernel, tuple(tangents))
-    return program(_with_seeds(arguments, seeds, tangents.values()), **options)
-
-
-def value_and_grad(
-    kernel: _core.Kernel, arguments: Named, wrt: list[str], cotangent: Any, options: Named
-) -> tuple[Any, Named]:
-    gradients = vjp(kernel, arguments, [1.0 if cotangent is None else cotangent], wrt, options)
-    value = kernel(arguments, **options)
-    if cotangent is None and value.ndim != 0:
-        raise error(
-            "shape", f"the result has the shape {list(value.shape)}; reduce it to a scalar, or give a cotangent"
-        )
-    return value, gradients
+    return _apply(Call(kernel, tuple(tensors), others, options, functions), *tensors.values())

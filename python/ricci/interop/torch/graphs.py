@@ -13,19 +13,20 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from ricci import _core, _einsum, _names, _recipes
 from ricci._errors import Error, error
-from ricci.interop.torch import operators, private
+from ricci.interop.torch import functions, operators, private
 
 _PLAIN_OPTIONS = ("threads", "deterministic", "checks", "precision")
 
 _OTHER_ARGUMENT = (
-    "a graph takes only tensors, lists of tensors and Python numbers as arguments, and at least one tensor. Write a "
-    "function in the notation, or make it known by name with ricci.register_function"
+    "a graph takes only tensors, lists of tensors, Python numbers and functions as arguments, and at least one tensor"
 )
-_OTHER_OPTION = f"a graph takes only the options {', '.join(_PLAIN_OPTIONS)}"
+_OTHER_CAPTURE = "a function in a graph may not capture a tensor or a container; pass it as an argument"
+_OTHER_OPTION = f"a graph takes only the options out, {', '.join(_PLAIN_OPTIONS)}"
 _OTHER_UPDATE = (
     "a graph takes an update only if no tensor requires grad and the program gives no new array; use := throughout"
 )
 _TRANSFORMED = "inside torch.func or forward-mode AD a call cannot join a graph; use Kernel.vjp_kernel"
+_FOLD = "a fold cannot join a graph; write it in the notation"
 _FAULTY = "this call has an error; run it outside torch.compile or the tracer to see which"
 
 
@@ -37,7 +38,8 @@ def _graph_break(reason: str) -> Callable[..., Any]:
 
 
 _BREAKS = {
-    reason: _graph_break(reason) for reason in (_OTHER_ARGUMENT, _OTHER_OPTION, _OTHER_UPDATE, _TRANSFORMED, _FAULTY)
+    reason: _graph_break(reason)
+    for reason in (_OTHER_ARGUMENT, _OTHER_CAPTURE, _OTHER_OPTION, _OTHER_UPDATE, _TRANSFORMED, _FOLD, _FAULTY)
 }
 
 
@@ -71,6 +73,11 @@ def _einsum_recipe(subscripts: str, stretched: tuple[tuple[bool, ...], ...]) -> 
 
 
 @_constant
+def _has_input(recipe: _recipes.Recipe, name: str) -> bool:
+    return name in operators.kernel_of(recipe).inputs
+
+
+@_constant
 def _signature(recipe: _recipes.Recipe, count: int, keywords: _recipes.Names) -> Any:
     """The names of all the arguments as the program spells them, its outputs, and what it updates."""
     kernel = operators.kernel_of(recipe)
@@ -81,12 +88,18 @@ def _signature(recipe: _recipes.Recipe, count: int, keywords: _recipes.Names) ->
 
 
 @_constant
-def _describe(recipe: _recipes.Recipe, tensors: Any, boxed: Any, numbers: Any, flags: Any, options: Any) -> str:
-    return operators.Description(recipe, tensors, boxed, numbers, dict(flags), dict(options)).text()
+def _describe(recipe: _recipes.Recipe, tensors: Any, boxed: Any, numbers: Any, constants: Any, options: Any) -> str:
+    return operators.Description(recipe, tensors, boxed, numbers, dict(constants), dict(options)).text()
 
 
 def _is_list_of_tensors(value: Any) -> bool:
     return isinstance(value, (list, tuple)) and len(value) > 0 and all(isinstance(item, Tensor) for item in value)
+
+
+def _can_take(target: Any, result: Tensor) -> bool:
+    if not isinstance(target, Tensor):
+        return False
+    return target.dtype == result.dtype and target.device == result.device and target.shape == result.shape
 
 
 def _record(recipe: _recipes.Recipe | None, positional: Any, keywords: Any) -> tuple[str | None, Any]:
@@ -95,6 +108,12 @@ def _record(recipe: _recipes.Recipe | None, positional: Any, keywords: Any) -> t
     if len(positional) == 1 and isinstance(positional[0], Mapping):
         options = {name: value for name, value in keywords.items() if value is not None}
         positional, keywords = (), positional[0]
+    elif recipe is not None and "out" in keywords and not _has_input(recipe, "out"):
+        options = {"out": keywords["out"]}
+        keywords = {name: value for name, value in keywords.items() if name != "out"}
+    if recipe is not None and not isinstance(recipe[0], str):
+        return _FOLD, None
+    out = options.pop("out", None)
     signature = None if recipe is None else _signature(recipe, len(positional), tuple(keywords))
     if signature is None:
         return _FAULTY, None
@@ -104,39 +123,49 @@ def _record(recipe: _recipes.Recipe | None, positional: Any, keywords: Any) -> t
     names, outputs, updated = signature
     targets: dict[str, Tensor] = {}
     tensors: dict[str, Tensor] = {}
-    boxed, numbers, flags = [], {}, {}
+    constants: dict[str, Any] = {}
+    boxed, numbers = [], {}
     for name, value in zip(names, (*positional, *keywords.values()), strict=True):
         if isinstance(value, Tensor):
             (targets if name in updated else tensors)[name] = value
         elif _is_list_of_tensors(value):
             tensors[name] = torch.stack(list(value))
         elif isinstance(value, bool):
-            flags[name] = value
+            constants[name] = value
         elif isinstance(value, float) and not has_static_value(value):
             # As a number, each new value would be compiled again.
             tensors[name] = torch.ones((), dtype=torch.float64, device="cpu") * value
             boxed.append(name)
         elif isinstance(value, (int, float, complex)):
             numbers[name] = value
+        elif callable(value):
+            constants[name] = functions.token_for(value)
+            if constants[name] is None:
+                return _OTHER_CAPTURE, None
         else:
             return _OTHER_ARGUMENT, None
     if len(targets) != len(updated) or len(targets) + len(tensors) == len(boxed):
         return _OTHER_ARGUMENT, None
 
     call = _describe(
-        recipe, (*targets, *tensors), tuple(boxed), tuple(numbers), tuple(flags.items()), tuple(options.items())
+        recipe, (*targets, *tensors), tuple(boxed), tuple(numbers), tuple(constants.items()), tuple(options.items())
     )
+    if out is not None and (updated or (torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values()))):
+        return _OTHER_UPDATE, None
     if not updated:
         results = torch.ops.ricci.run(call, list(tensors.values()), list(numbers.values()))
-    elif (
-        any(name not in updated for name in outputs)
-        or any(target.requires_grad for target in targets.values())
-        or (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors.values()))
+    elif any(name not in updated for name in outputs) or (
+        torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*targets.values(), *tensors.values()))
     ):
         return _OTHER_UPDATE, None
     else:
         torch.ops.ricci.update(call, list(targets.values()), list(tensors.values()), list(numbers.values()))
         results = [targets[name] for name in outputs]
+    if out is not None:
+        given = list(out) if isinstance(out, (tuple, list)) else [out]
+        if len(given) != len(results) or not all(map(_can_take, given, results)):
+            return _FAULTY, None
+        results = [target.copy_(result) for target, result in zip(given, results, strict=True)]
     return None, results[0] if len(outputs) == 1 else tuple(results)
 
 
@@ -165,12 +194,13 @@ def eval(text: str | _core.Kernel, /, *positional: Any, **keywords: Any) -> Any:
 
 
 def einsum(subscripts: Any, *operands: Any, **keywords: Any) -> Any:
-    if not isinstance(subscripts, str) or "out" in keywords or "dtype" in keywords or "casting" in keywords:
+    if not isinstance(subscripts, str) or any(name in keywords for name in ("out", "dtype", "casting", "order")):
         return _einsum.einsum(eval, einsum, subscripts, *operands, **keywords)
     refusal: str | None = _OTHER_ARGUMENT
-    if all(isinstance(operand, Tensor) for operand in operands):
+    if all(isinstance(operand, (Tensor, int, float, complex)) for operand in operands):
+        shapes = [operand.shape if isinstance(operand, Tensor) else () for operand in operands]
         # Each test of a symbolic size must be a branch, to give a constant.
-        stretched = tuple(tuple(True if size == 1 else False for size in operand.shape) for operand in operands)
+        stretched = tuple(tuple(True if size == 1 else False for size in shape) for shape in shapes)
         arguments = {f"x{k}": operand for k, operand in enumerate(operands)}
         options = {name: value for name, value in keywords.items() if name != "optimize"}
         refusal, results = _compile(_einsum_recipe(subscripts, stretched), (arguments,), options)

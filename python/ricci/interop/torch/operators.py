@@ -1,4 +1,4 @@
-"""The operators ricci::run and ricci::update, which stand for a call in a graph of PyTorch's."""
+"""What the operators of `library` do: with real tensors, with fake ones, and in the backward pass."""
 
 import ast
 import functools
@@ -11,25 +11,39 @@ from torch import Tensor
 
 from ricci import _core, _recipes
 from ricci._errors import Error
-from ricci.interop.torch import shapes
+from ricci._recipes import Names
+from ricci.interop.torch import autocast, functions, private, residuals, shapes
 
 
 class Description(NamedTuple):
     """A call but for its operands. A graph holds it as text, so a cached graph means the same in every process."""
 
     recipe: _recipes.Recipe
-    tensors: _recipes.Names
-    boxed: _recipes.Names
+    tensors: Names
+    boxed: Names
     """Those of `tensors` that stand for a Python float."""
-    numbers: _recipes.Names
-    flags: dict[str, bool]
+    numbers: Names
+    constants: dict[str, bool | str]
+    """A string is a function's token."""
     options: dict[str, Any]
+    wrt: Names = ()
+    room: residuals.Room = ()
+    """A forward pass gives these residuals after its results, for the gradient with respect to `wrt`."""
+    resumes: int = 0
+    """In that backward pass, which takes them after its tensors, the number of cotangents."""
 
     def text(self) -> str:
         return repr(tuple(self))
 
     def arguments(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> dict[str, Any]:
-        return dict(zip(self.tensors + self.numbers, (*tensors, *numbers), strict=True), **self.flags)
+        given = dict(zip(self.tensors + self.numbers, (*tensors[: len(self.tensors)], *numbers), strict=True))
+        for name, value in self.constants.items():
+            given[name] = functions.value_of(value) if isinstance(value, str) else value
+        return given
+
+    def examples(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> dict[str, Any]:
+        """For tensors that may have no data."""
+        return self.arguments(tensors, numbers) | dict.fromkeys(self.boxed, 1.0)
 
 
 kernel_of = functools.lru_cache(maxsize=256)(_recipes.build)
@@ -41,64 +55,146 @@ def _read(text: str) -> tuple[_core.Kernel, Description]:
     return kernel_of(description.recipe), description
 
 
-def _run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+def _device_of(tensors: Sequence[Tensor]) -> torch.device:
+    """A 0-d tensor on the host may join work on a GPU."""
+    return next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), tensors[0].device)
+
+
+def _may_wait(kernel: _core.Kernel, description: Description, tensors: Sequence[Tensor], numbers: list[Any]) -> bool:
+    """Or read the host's memory. Only a graph that is being traced needs to know."""
+    if not private.is_traced() or any(tensor.device.type != "cuda" for tensor in tensors):
+        return True
+    # A function is traced again on every call, and may then give another kernel.
+    if any(isinstance(value, str) for value in description.constants.values()):
+        return True
+    try:
+        forecast = _core.forecast(kernel, shapes.stand_ins(description.examples(tensors, numbers)))
+    except Error:
+        return True
+    return forecast.asks_about_data or (forecast.has_checks and description.options.get("checks") != "deferred")
+
+
+def _launch(kernel: _core.Kernel, description: Description, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+    waits = _may_wait(kernel, description, tensors, numbers)
+    operator = torch.ops.ricci.run_awaited if waits else torch.ops.ricci.run_queued
+    results: list[Tensor] = operator(description.text(), tensors, numbers)
+    return results
+
+
+def _autocast(
+    kernel: _core.Kernel, description: Description, tensors: list[Tensor], numbers: list[Any]
+) -> list[Tensor]:
+    narrowed = autocast.narrowed(kernel, description.examples(tensors, numbers)) if private.is_autocasting() else None
+    if narrowed is None:
+        return tensors
+    return [
+        tensor if name in description.boxed else narrowed[name]
+        for name, tensor in zip(description.tensors, tensors, strict=True)
+    ]
+
+
+def run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
-    arguments = description.arguments(tensors, numbers)
+    tensors = _autocast(kernel, description, tensors, numbers)
+    wrt = tuple(compress(description.tensors, (tensor.requires_grad for tensor in tensors)))
+    device = _device_of(tensors)
+    arrays = [
+        tensor for name, tensor in zip(description.tensors, tensors, strict=True) if name not in description.boxed
+    ]
+    if wrt and torch.is_grad_enabled() and all(tensor.device == device for tensor in arrays):
+        room = residuals.room_for(_recipes.backward(kernel, wrt)[0], description.examples(tensors, numbers), device)
+        description = description._replace(wrt=wrt, room=room) if room else description
+    return _launch(kernel, description, tensors, numbers)[: len(kernel.outputs)]
+
+
+def update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: list[Any]) -> None:
+    kernel, description = _read(text)
+    tensors = _autocast(kernel, description, targets + tensors, numbers)[len(targets) :]
+    waits = _may_wait(kernel, description, targets + tensors, numbers)
+    (torch.ops.ricci.update_awaited if waits else torch.ops.ricci.update_queued)(text, targets, tensors, numbers)
+
+
+def _call(kernel: _core.Kernel, arguments: dict[str, Any], options: dict[str, Any]) -> list[Tensor]:
+    """Autocasting and autograd have had their turn."""
+    return list(_recipes.as_tuple(_core.run_recorded((kernel, (), arguments, options))))
+
+
+def real_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+    kernel, description = _read(text)
+    arguments, options, room = description.arguments(tensors, numbers), description.options, description.room
     for name in description.boxed:
         arguments[name] = arguments[name].item()
-    return list(_recipes.as_tuple(kernel(arguments, **description.options)))
+    if not room:
+        return _call(kernel, arguments, options)
+
+    device = _device_of(tensors)
+    if description.resumes:
+        seeds = description.tensors[-description.resumes :]
+        primals = {name: value for name, value in arguments.items() if name not in seeds}
+        if not residuals.fit(kernel, primals, room, device):
+            return _call(kernel, arguments, options)
+        half = _core.backward_half(kernel, len(room))
+        return _call(
+            half, arguments | dict(zip(half.inputs[-len(room) :], tensors[-len(room) :], strict=True)), options
+        )
+    gradient = _recipes.backward(kernel, description.wrt)[0]
+    if residuals.fit(gradient, arguments, room, device):
+        return _call(_core.forward_half(gradient, len(room)), arguments, options)
+    return _call(kernel, arguments, options) + residuals.empty(room, arguments, device)
 
 
-def _update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: list[Any]) -> None:
-    _run(text, targets + tensors, numbers)
+def real_update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: list[Any]) -> None:
+    with torch.no_grad():
+        real_run(text, targets + tensors, numbers)
 
 
-def _fake_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+def fake_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
-    # A 0-d tensor on the host may join work on a GPU.
-    device = next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), tensors[0].device)
-    arguments = description.arguments(tensors, numbers) | dict.fromkeys(description.boxed, 1.0)
+    device, arguments = _device_of(tensors), description.examples(tensors, numbers)
     try:
         layouts = shapes.result_layouts(kernel, arguments)
     except Error:
         # This breaks the graph where that is allowed, and the call then runs, or fails, as it would outside.
         torch.library.get_ctx().new_dynamic_size()
         raise
-    return [torch.empty(shape, dtype=dtype, device=device) for dtype, shape in layouts]
+    results = [torch.empty(shape, dtype=dtype, device=device) for dtype, shape in layouts]
+    return results if description.resumes else results + residuals.empty(description.room, arguments, device)
 
 
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+def fake_update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: list[Any]) -> None:
+    pass
+
+
+def save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.text, tensors, ctx.numbers = inputs
-    ctx.save_for_backward(*tensors)
+    kernel, description = _read(ctx.text)
+    saved = output[len(kernel.outputs) :]
+    ctx.save_for_backward(*tensors[: len(description.tensors)], *saved)
+    ctx.mark_non_differentiable(*saved)
     ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, cotangents: list[Tensor | None]) -> Any:
-    (kernel, description), tensors, needed = _read(ctx.text), ctx.saved_tensors, ctx.needs_input_grad[1]
-    used = tuple(cotangent is not None for cotangent in cotangents)
-    gradients: list[Tensor | None] = [None] * len(tensors)
+def backward(ctx: Any, cotangents: list[Tensor | None]) -> Any:
+    kernel, description = _read(ctx.text)
+    count, needed, saved = len(description.tensors), ctx.needs_input_grad[1], list(ctx.saved_tensors)
+    used = tuple(cotangent is not None for cotangent in cotangents[: len(kernel.outputs)])
+    gradients: list[Tensor | None] = [None] * len(needed)
     if any(used):
-        program, seeds = _recipes.backward(kernel, tuple(compress(description.tensors, needed)), used)
-        text = description._replace(recipe=program._recipe, tensors=description.tensors + seeds).text()
-        results = torch.ops.ricci.run(text, [*tensors, *compress(cotangents, used)], ctx.numbers)
-        for k, gradient in zip(compress(range(len(tensors)), needed), results, strict=True):
-            gradients[k] = gradient.to(tensors[k].device)
+        wrt = tuple(compress(description.tensors, needed))
+        program, seeds = _recipes.backward(kernel, wrt, used)
+        # Residuals are constants, so they cannot serve a pass that is being differentiated in its turn.
+        resumes = len(saved) > count and all(used) and wrt == description.wrt and not torch.is_grad_enabled()
+        pulling = description._replace(
+            recipe=program._recipe,
+            tensors=description.tensors + seeds,
+            # The forward pass has made the same checks, so a GPU need not be waited for.
+            options=description.options | {"checks": "deferred"},
+            room=description.room if resumes else (),
+            resumes=len(seeds) if resumes else 0,
+        )
+        given = [*saved[:count], *compress(cotangents, used), *(saved[count:] if resumes else ())]
+        results = _launch(program, pulling, given, ctx.numbers)
+        for k, gradient in zip(compress(range(count), needed), results, strict=True):
+            gradients[k] = gradient.to(saved[k].device)
     # To PyTorch, an empty list is a list of tensors.
     return None, gradients, None if ctx.numbers else []
-
-
-def _define(name: str, schema: str, real: Any, fake: Any) -> None:
-    # A call with a run-time check waits for the GPU, which a CUDA graph cannot.
-    torch.library.define(name, schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe])
-    torch.library.impl(name, "default", torch.compiler.disable(real))
-    torch.library.register_fake(name, fake)
-
-
-_define("ricci::run", "(str call, Tensor[] tensors, Scalar[] numbers) -> Tensor[]", _run, _fake_run)
-_define(
-    "ricci::update",
-    "(str call, Tensor(a!)[] targets, Tensor[] tensors, Scalar[] numbers) -> ()",
-    _update,
-    lambda *_: None,
-)
-torch.library.register_autograd("ricci::run", _backward, setup_context=_setup_context)

@@ -25,6 +25,7 @@ def _perhaps() -> bool:
 
 
 COMPILER = "torch._dynamo"
+_SOME_SIZE = 1009
 
 current_stream = _find("_C._cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream)
 current_device = _find("_C._cuda_getDevice", torch.cuda.current_device)
@@ -37,6 +38,15 @@ inside_func = _find("_C._are_functorch_transforms_active", _perhaps)
 is_zero = _find("Tensor._is_zerotensor", lambda tensor: False)
 are_tangents_enabled = _find("_C._is_fwd_grad_enabled", _perhaps)
 enable_tangents = _find("autograd.forward_ad._set_fwd_grad_enabled", contextlib.nullcontext)
+
+is_autocasting = _find("_C._is_any_autocast_enabled", _perhaps)
+is_profiling = _find("_C._autograd._profiler_enabled", lambda: False)
+profiler_event = _find("_C._profiler._RecordFunctionFast", torch.profiler.record_function)
+
+_is_in_old_vmap = _find("_C._functorch.is_legacy_batchedtensor", lambda tensor: False)
+_remove_batch_axis = _find("_remove_batch_dim")
+_add_batch_axis = _find("_add_batch_dim")
+_OLD_VMAP_LEVELS = 64
 
 is_jit_tracing = _find("_C._is_tracing", lambda: False)
 _dispatch_mode = _find("_C._get_dispatch_mode")
@@ -63,16 +73,41 @@ def is_transformed() -> bool:
     return dual_level() >= 0 or bool(inside_func())
 
 
+def unwrap_old_vmap(tensor: torch.Tensor, level: int) -> torch.Tensor | None:
+    """The whole batch, along a first axis; or None if the vmap at this level does not map over the tensor."""
+    if not _is_in_old_vmap(tensor):
+        return None
+    batch: torch.Tensor = _remove_batch_axis(tensor, level, 0, 0)  # any other is expanded to the size given
+    return batch if batch.shape[0] != 0 else None
+
+
+def wrap_old_vmap(batch: torch.Tensor, level: int) -> torch.Tensor:
+    member: torch.Tensor = _add_batch_axis(batch, 0, level)
+    return member
+
+
+def old_vmap_level(tensor: torch.Tensor) -> int:
+    """That of the innermost vmap of the kind that `is_grads_batched` uses, or 0 if none maps over the tensor."""
+    for level in range(1, _OLD_VMAP_LEVELS) if _is_in_old_vmap(tensor) else ():
+        batch = unwrap_old_vmap(tensor, level)
+        if batch is not None:
+            return max(level, old_vmap_level(batch))
+    return 0
+
+
 def is_tracers_own(kind: type) -> bool:
     """Whether these are the tensors with no data that PyTorch traces with."""
     return kind.__module__.startswith("torch._subclasses.")
 
 
-def hint(size: torch.SymInt) -> int | None:
-    """A symbolic size's value in the call that is being traced. One that comes from data has none."""
-    if not hasattr(getattr(size, "node", None), "hint"):
-        return int(size)  # which ties the graph to this value
-    return None if size.node.hint is None else int(size.node.hint)
+def example(value: Any) -> Any:
+    """A symbolic size's value in the call that is being traced; anything else as it is."""
+    if not isinstance(value, torch.SymInt):
+        return value
+    if not hasattr(getattr(value, "node", None), "hint"):
+        return int(value)  # which ties the graph to this value
+    # One that comes from data has no value yet. Any will do, since what the formulas assume is checked.
+    return _SOME_SIZE if value.node.hint is None else int(value.node.hint)
 
 
 def require(condition: Any) -> None:

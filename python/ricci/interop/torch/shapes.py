@@ -1,7 +1,7 @@
 """The types and symbolic shapes of a call's results, from the formulas of Ricci's range inference."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -9,9 +9,8 @@ from torch import SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ricci import _core
+from ricci._recipes import Step, as_tuple
 from ricci.interop.torch import private
-
-_SOME_SIZE = 1009
 
 
 def _min(a: Any, b: Any) -> Any:
@@ -29,14 +28,6 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "min": _min,
     "max": _max,
 }
-
-
-def _example(number: Any) -> Any:
-    """A size that comes from data has no value yet. Any will do, since what the formulas assume is checked."""
-    if not isinstance(number, SymInt):
-        return number
-    hint = private.hint(number)
-    return _SOME_SIZE if hint is None else hint
 
 
 class _Formulas:
@@ -60,35 +51,60 @@ class _Formulas:
         if op == "argument":
             return self.arguments[name]
         if op == "frozen":
-            for value in self.arguments.values():
-                for size in value.shape if isinstance(value, Tensor) else [value]:
-                    if isinstance(size, SymInt):
-                        private.require(size == _example(size))
+            _freeze(self.arguments)
         return None if op == "unknown" else a
+
+
+def outline(argument: tuple[str, Any]) -> tuple[Any, ...]:
+    """An argument's name, and all that a program depends on, with the sizes of the call that is being traced."""
+    name, value = argument
+    if not isinstance(value, Tensor):
+        return name, type(value), 1.0 if isinstance(value, float | torch.SymFloat) else private.example(value)
+    return name, value.dtype, tuple(map(private.example, value.shape)), tuple(map(private.example, value.stride()))
+
+
+def from_outlines(outlines: Iterable[tuple[Any, ...]]) -> dict[str, Any]:
+    return {
+        name: _core.stand_in(kind, *rest) if isinstance(kind, torch.dtype) else rest[0]
+        for name, kind, *rest in outlines
+    }
+
+
+def stand_ins(arguments: dict[str, Any]) -> dict[str, Any]:
+    return from_outlines(map(outline, arguments.items()))
+
+
+def _freeze(arguments: dict[str, Any]) -> None:
+    for value in arguments.values():
+        for size in value.shape if isinstance(value, Tensor) else [value]:
+            if isinstance(size, SymInt):
+                private.require(size == private.example(size))
 
 
 def result_layouts(kernel: _core.Kernel, arguments: dict[str, Any]) -> list[tuple[torch.dtype, list[Any]]]:
     """The formulas' conditions become guards of the graph."""
-    derivatives = kernel._recipe[3]
+    steps = [Step(step) for step, _ in kernel._recipe[3]]
     # A gradient, and any tangent of it, is like the argument that it is named after.
-    likes = [arguments[name] for name in kernel.outputs] if any(reverse for reverse, _ in derivatives) else []
-    if likes and all(isinstance(like, Tensor) for like in likes) and derivatives[-1][0]:
+    is_gradient = Step.VJP in steps and Step.VMAP not in steps[steps.index(Step.VJP) :]
+    likes = [arguments[name] for name in kernel.outputs] if is_gradient else []
+    if likes and all(isinstance(like, Tensor) for like in likes) and steps[-1] == Step.VJP:
         return [(like.dtype, list(like.shape)) for like in likes]
 
-    examples = {
-        name: _core.stand_in(value.dtype, [_example(size) for size in value.shape])
-        if isinstance(value, Tensor)
-        else _example(value)
-        for name, value in arguments.items()
-    }
-    types, steps, extents, zeros = _core.forecast(kernel, examples)
-    formulas = _Formulas(steps, arguments)
-    for zero in zeros:
+    forecast = _core.forecast(kernel, stand_ins(arguments))
+    types = [getattr(torch, str(result.dtype)) for result in forecast.results]
+    if Step.VMAP in steps:  # which has no formulas
+        _freeze(arguments)
+        specs = as_tuple(kernel.eval_shape(stand_ins(arguments)))
+        return [(dtype, list(spec.shape)) for dtype, spec in zip(types, specs, strict=True)]
+    formulas = _Formulas(forecast.steps, arguments)
+    for zero in forecast.zeros:
         if formulas[zero] is not None:
             private.require(formulas[zero] == 0)
 
     def size(step: int) -> Any:
         return torch.library.get_ctx().new_dynamic_size() if formulas[step] is None else formulas[step]
 
-    shapes = [list(getattr(like, "shape", ())) for like in likes] or [list(map(size, each)) for each in extents]
-    return [(getattr(torch, dtype), shape) for dtype, shape in zip(types, shapes, strict=True)]
+    shapes = [list(getattr(like, "shape", ())) for like in likes] or [
+        list(map(size, each)) for each in forecast.extents
+    ]
+    return list(zip(types, shapes, strict=True))

@@ -1,6 +1,8 @@
 """PyTorch's tensors and memory."""
 
+import contextlib
 import functools
+import textwrap
 from typing import Any
 
 import torch
@@ -8,7 +10,7 @@ from torch import Tensor
 
 from ricci import _core, _frameworks
 from ricci._errors import error
-from ricci.interop.torch import autograd, private
+from ricci.interop.torch import autocast, autograd, private
 from ricci.interop.torch.streams import on_stream
 
 
@@ -29,8 +31,11 @@ def _resolve(tensor: Tensor, stream: int | None) -> Tensor:
 
 
 def _before_update(name: str, tensor: Tensor) -> None:
-    if tensor.requires_grad:
-        raise error("type", f"'{name}' requires grad, so it cannot be updated; use := to make a new tensor")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise error(
+            "type",
+            f"'{name}' requires grad, so it can be updated only under torch.no_grad(); use := to make a new tensor",
+        )
     if tensor.is_conj() or tensor.is_neg():
         raise error("type", f"'{name}' is a lazily conjugated view, so it cannot be updated; resolve_conj() it")
     if not tensor.is_inference():
@@ -38,11 +43,17 @@ def _before_update(name: str, tensor: Tensor) -> None:
 
 
 def _stand_in(tensor: Tensor, traced: bool) -> _core.Array | None:
-    if not (traced and private.is_tracers_own(type(tensor))):
+    if not (tensor.is_meta or private.old_vmap_level(tensor) or (traced and private.is_tracers_own(type(tensor)))):
         if torch.func.debug_unwrap(tensor, recurse=False) is tensor:
             return None
     # Reading a symbolic size would tie the graph to it. It is never 0 or 1, and nothing else about it matters here.
     return _core.stand_in(tensor.dtype, [size if isinstance(size, int) else 2 for size in tensor.shape])
+
+
+def _begin_event(text: str, suffix: str) -> contextlib.ExitStack:
+    event = contextlib.ExitStack()
+    event.enter_context(private.profiler_event(f"ricci: {textwrap.shorten(text, 120, placeholder=' …')}{suffix}"))
+    return event
 
 
 def _trace(kernel: _core.Kernel, arguments: dict[str, Any], options: dict[str, Any]) -> Any:
@@ -76,6 +87,10 @@ _TORCH = _frameworks.Framework(
         watchers=private.WATCHERS,
         is_traced=private.is_traced,
         compiler=private.COMPILER,
+        is_autocasting=private.is_autocasting,
+        is_profiling=private.is_profiling,
+        autocast=autocast.narrowed,
+        begin_event=_begin_event,
         has_tangent=autograd.has_tangent,
         is_zero=private.is_zero,
         resolve=_resolve,
@@ -83,9 +98,6 @@ _TORCH = _frameworks.Framework(
         apply=autograd.Program.apply,
         evaluate=autograd.evaluate,
         trace=_trace,
-        vjp=autograd.vjp,
-        jvp=autograd.jvp,
-        value_and_grad=autograd.value_and_grad,
     ),
 )
 
@@ -101,11 +113,4 @@ def _classify(kind: type) -> _frameworks.Framework | None:
     )
 
 
-_frameworks.register(
-    __name__,
-    _classify,
-    {
-        "doesn't have storage": "it has no memory of its own; for is_grads_batched or vectorize=True, use "
-        "torch.func.jacrev instead"
-    },
-)
+_frameworks.register(__name__, _classify)

@@ -6,6 +6,7 @@ import jax
 
 from ricci import _core, _frameworks
 from ricci._errors import error
+from ricci.interop.jax import primitive
 
 _BEYOND_FLOAT32 = "(isfinite({0}) && !isfinite(float32({0})))"
 _IS_CUT = {
@@ -30,22 +31,34 @@ def _adopt(array: _core.Array) -> Any:
 
 
 def _before_update(name: str, _: Any) -> None:
-    raise error("type", f"'{name}' is a JAX array, which cannot be updated; use := to make a new one")
+    raise error("type", f"'{name}' is a JAX array's memory, which never changes; use the array that the call gives")
 
 
-_JAX = _frameworks.Framework("dlpack", export=_frameworks.export, adopt=_adopt, before_update=_before_update)
-_TRACER = _frameworks.Framework(
+def _stand_in(array: Any) -> _core.Array | None:
+    if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer) and len(array.devices()) == 1:
+        return None
+    if not all(isinstance(extent, int) for extent in array.shape):
+        raise error("shape", "a symbolic extent is not supported; export the function for each shape")
+    return _core.stand_in(array.dtype, array.shape)
+
+
+_JAX = _frameworks.Framework(
     "dlpack",
-    refusal="Ricci cannot run inside jax.jit, jax.grad or jax.vmap; call it outside them or through "
-    "jax.pure_callback, and take gradients with ricci.vjp",
+    export=_frameworks.export,
+    adopt=_adopt,
+    before_update=_before_update,
+    stage=primitive.evaluate,
+    stand_in=_stand_in,
+    is_weak=primitive.is_weak,
 )
+_SPEC = _frameworks.Framework("dlpack", stage=_frameworks.refuse_specs, stand_in=_stand_in)
 
 
 def _classify(kind: type) -> _frameworks.Framework | None:
-    if issubclass(kind, jax.core.Tracer):
-        return _TRACER
-    is_array = issubclass(kind, jax.Array) or (kind.__module__.startswith("jaxlib.") and hasattr(kind, "__dlpack__"))
-    return _JAX if is_array else None
+    if issubclass(kind, jax.ShapeDtypeStruct):
+        return _SPEC
+    from_jaxlib = kind.__module__.startswith("jaxlib.") and hasattr(kind, "__dlpack__")
+    return _JAX if from_jaxlib or issubclass(kind, (jax.Array, jax.core.Tracer)) else None
 
 
 _frameworks.register(__name__, _classify)

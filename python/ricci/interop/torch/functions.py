@@ -1,0 +1,103 @@
+"""Functions as arguments of a call in a graph, which holds a token for each.
+
+torch.compile reuses a graph for any function with the same code. So `token_for` reads, in code that it traces, all
+that a closure holds, and each value becomes a guard. Globals and attributes are read when the graph runs, as they are
+by a plain call.
+"""
+
+import functools
+import sys
+import types
+import uuid
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from ricci._errors import error
+
+Maker = Callable[[], Any]
+_makers: dict[str, Maker] = {}
+_DEEPEST = 8  # which also ends a function that captures itself
+
+
+def value_of(token: str) -> Any:
+    if token not in _makers:
+        raise error(
+            "name",
+            "this graph was made in another process, with a Python function as an argument; write the function in the "
+            "notation, or make it known in both with ricci.register_function",
+        )
+    return _makers[token]()
+
+
+def _issue(maker: Maker) -> str:
+    token = uuid.uuid4().hex
+    _makers[token] = maker
+    return token
+
+
+@torch.compiler.assume_constant_result
+def _object_token(value: Any, identity: int = 0) -> str:
+    """It must not keep a model alive. A graph that is guarded on one's identity never outlives it."""
+    return _issue(weakref.ref(value) if isinstance(value, torch.nn.Module) else lambda: value)
+
+
+@torch.compiler.assume_constant_result
+def _tuple_token(items: tuple[str, ...]) -> str:
+    return _issue(lambda: tuple(map(value_of, items)))
+
+
+@torch.compiler.assume_constant_result
+def _partial_token(function: str, positional: str, names: tuple[str, ...], values: str) -> str:
+    def make() -> Any:
+        keywords = dict(zip(names, value_of(values), strict=True))
+        return functools.partial(value_of(function), *value_of(positional), **keywords)
+
+    return _issue(make)
+
+
+@torch.compiler.assume_constant_result
+def _function_token(code: types.CodeType, home: Any, defaults: str, cells: str) -> str | None:
+    """`home` is a function with the same globals, or the name of their module."""
+    if isinstance(home, types.FunctionType):
+        names = home.__globals__
+    elif home in sys.modules:
+        names = vars(sys.modules[home])
+    else:
+        return None
+    return _issue(
+        lambda: types.FunctionType(code, names, None, value_of(defaults), tuple(map(types.CellType, value_of(cells))))
+    )
+
+
+def token_for(value: Any, depth: int = 0) -> Any:
+    """None if a graph cannot hold the value."""
+    if depth > _DEEPEST or isinstance(value, (torch.Tensor, list, dict, set)):
+        return None
+    if isinstance(value, (bool, int, float, torch.SymInt, torch.SymFloat)):
+        return _object_token(guard_scalar(value))
+    if value is None or isinstance(value, (str, complex)):
+        return _object_token(value)
+    if isinstance(value, tuple):
+        items = tuple([token_for(item, depth + 1) for item in value])
+        return None if None in items or hasattr(value, "_fields") else _tuple_token(items)
+    if isinstance(value, types.MethodType):
+        parts = token_for(value.__func__, depth + 1), token_for((value.__self__,), depth + 1)
+        return None if None in parts else _partial_token(*parts, (), _tuple_token(()))
+    if isinstance(value, functools.partial):
+        function, positional = token_for(value.func, depth + 1), token_for(value.args, depth + 1)
+        values = token_for(tuple(value.keywords.values()), depth + 1)
+        if None in (function, positional, values):
+            return None
+        return _partial_token(function, positional, tuple(value.keywords), values)
+    if not isinstance(value, types.FunctionType):
+        return _object_token(value, id(value))
+    defaults = token_for(value.__defaults__, depth + 1)
+    cells = token_for(tuple([cell.cell_contents for cell in value.__closure__ or ()]), depth + 1)
+    if defaults is None or cells is None or value.__kwdefaults__:
+        return None
+    holds_values = value.__closure__ or value.__defaults__
+    return _function_token(value.__code__, value.__module__ if holds_values else value, defaults, cells)

@@ -1,0 +1,48 @@
+"""Makes Ricci's operators known to PyTorch. It runs whenever both are imported, so it loads nothing until one is used.
+
+A graph at first holds `run` and `update`. Each stands for one of two others, according to whether it may wait for the
+GPU, which a CUDA graph cannot.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_GIVES_RESULTS = "(str call, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
+_UPDATES = "(str call, Tensor(a!)[] targets, Tensor[] tensors, Scalar[] numbers) -> ()"
+
+
+def _later(name: str, untraced: bool = False) -> Callable[..., Any]:
+    """That function of `operators`."""
+
+    @functools.cache
+    def load() -> Any:
+        from ricci.interop.torch import operators
+
+        return torch.compiler.disable(getattr(operators, name)) if untraced else getattr(operators, name)
+
+    return lambda *arguments, **keywords: load()(*arguments, **keywords)
+
+
+def _define(name: str, schema: str, *tags: str) -> None:
+    known = [getattr(torch.Tag, tag) for tag in ("pt2_compliant_tag", *tags) if hasattr(torch.Tag, tag)]
+    torch.library.define(f"ricci::{name}", schema, tags=known)
+
+
+def _define_all() -> None:
+    for name, schema in (("run", _GIVES_RESULTS), ("update", _UPDATES)):
+        _define(name, schema)
+        torch.library.impl(f"ricci::{name}", "CompositeImplicitAutograd", _later(name, untraced=True))
+        for suffix, tags in (("queued", ()), ("awaited", ("cudagraph_unsafe",))):
+            _define(f"{name}_{suffix}", schema, "needs_exact_strides", *tags)
+            torch.library.impl(f"ricci::{name}_{suffix}", "default", _later(f"real_{name}", untraced=True))
+            torch.library.register_fake(f"ricci::{name}_{suffix}", _later(f"fake_{name}"))
+    for suffix in ("queued", "awaited"):
+        torch.library.register_autograd(f"ricci::run_{suffix}", _later("backward"), setup_context=_later("save"))
+
+
+# Importing Ricci must not fail beside a PyTorch that is too old for its graphs.
+if hasattr(torch.library, "register_autograd"):
+    _define_all()
