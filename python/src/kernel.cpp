@@ -57,7 +57,8 @@ nb::object evaluate(nb::handle kernel, const nb::args& positional, std::size_t f
 nb::object eval_shape(const Kernel& kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords) {
   const KernelCall given(kernel, positional, first, keywords);
   nb::list specs;
-  for (const ArraySpec& spec : without_gil([&] { return kernel.eval_shape(given.arguments()); })) specs.append(to_python(spec));
+  for (const ArraySpec& spec : without_gil([&] { return kernel.eval_shape(given.arguments()); }))
+    specs.append(to_python(spec));
   return specs.size() == 1 ? nb::object(specs[0]) : nb::tuple(specs);
 }
 
@@ -86,7 +87,8 @@ bool is_python_number(nb::handle value) {
 
 nb::object einsum_call(nb::handle first, const nb::args& operands, const nb::kwargs& keywords) {
   const auto has = [&](const char* name) { return keywords.contains(name); };
-  if (!PyUnicode_Check(first.ptr()) || (!keywords.empty() && (has("out") || has("dtype") || has("casting") || has("order")))) {
+  if (!PyUnicode_Check(first.ptr()) ||
+      (!keywords.empty() && (has("out") || has("dtype") || has("casting") || has("order")))) {
     return from_package("_einsum", "einsum")(from_package("_core", "eval"), from_package("_core", "einsum"), first,
                                              *operands, **keywords);
   }
@@ -99,7 +101,8 @@ nb::object einsum_call(nb::handle first, const nb::args& operands, const nb::kwa
   bool has_number = false;
   for (const nb::handle operand : operands) {
     has_number |= is_python_number(operand);
-    arrays.push_back(is_python_number(operand) ? placeholder({}, float64) : call.array(std::to_string(arrays.size()), operand));
+    arrays.push_back(is_python_number(operand) ? placeholder({}, float64)
+                                               : call.array(std::to_string(arrays.size()), operand));
   }
   if (has_number || call.is_recorded() || call.is_autocasting()) {
     const nb::object kernel = kernel_for(nb::cast(detail::einsum_to_notation(subscripts, arrays)));
@@ -258,7 +261,8 @@ std::vector<Array> KernelCall::destinations(nb::handle out) {
   std::vector<Array> arrays;
   for (const nb::handle target : several ? nb::tuple(out) : nb::make_tuple(out)) {
     if (framework_of(target).kind < Framework::Kind::numpy)
-      throw Error(ErrorKind::type, std::string("out must be an array, or one for each output, not a ") + nb::inst_name(target).c_str());
+      throw Error(ErrorKind::type,
+                  std::string("out must be an array, or one for each output, not a ") + nb::inst_name(target).c_str());
     announce_update("out", target);
     arrays.push_back(call.array("out", target));
   }

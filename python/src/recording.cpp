@@ -175,7 +175,8 @@ nb::object record(const Call& call, nb::handle kernel, const nb::dict& arguments
       others[name] = value;
     }
   }
-  if (!is_plain || call.has_stand_in() || call.is_traced() || autograd.in_forward_mode() || autograd.inside_func().is(Py_True))
+  if (!is_plain || call.has_stand_in() || call.is_traced() || autograd.in_forward_mode() ||
+      autograd.inside_func().is(Py_True))
     return autograd.hook("evaluate")(kernel, arguments, options);
   return autograd.apply(nb::make_tuple(kernel, nb::tuple(names), others, options), *tensors);
 }

@@ -161,11 +161,12 @@ void stage_call(std::int64_t key, const Kernel& kernel, const std::vector<std::s
 void bind_xla(nb::module_& module) {
   module.def(
       "xla_handler",
-      [](bool on_gpu) { return nb::capsule(reinterpret_cast<void*>(on_gpu ? handle_frame<true> : handle_frame<false>)); },
+      [](bool on_gpu) {
+        return nb::capsule(reinterpret_cast<void*>(on_gpu ? handle_frame<true> : handle_frame<false>));
+      },
       "For jax.ffi.register_ffi_target.");
   module.def("stage_call", stage_call, "Tells the handler what a key means. The constants are numbers and Functions.");
-  module.def(
-      "forget_call", [](std::int64_t key) { StagedCalls::all().set(key, nullptr); }, "Undoes stage_call.");
+  module.def("forget_call", [](std::int64_t key) { StagedCalls::all().set(key, nullptr); }, "Undoes stage_call.");
 }
 
 }  // namespace ricci::python

@@ -86,7 +86,9 @@ def test_check_grads(wide):
     attention = jax.jit(lambda q, k, v: ricci.eval(ATTENTION, Q=q, K=k, V=v, c=0.5))
     check_grads(attention, (normal(3, 2), normal(4, 2), normal(4, 3)), order=2)
     z = normal(3) + 1j * normal(3, seed=1)
-    check_grads(jax.jit(lambda z, x: ricci.eval("y[i] := exp(z[i]) * conj(z[j]) * x[j]", z=z, x=x)), (z, z.real), order=2)
+    check_grads(
+        jax.jit(lambda z, x: ricci.eval("y[i] := exp(z[i]) * conj(z[j]) * x[j]", z=z, x=x)), (z, z.real), order=2
+    )
 
 
 def test_a_model_trains_like_its_twin():
@@ -108,7 +110,9 @@ def test_a_model_trains_like_its_twin():
 
 
 def test_every_kind_of_call_and_argument():
-    kernel = ricci.Kernel("m := max[i](f(x[i])); (argmax) at := x[i]; z[i] := log(x[i] - x[i])", outputs=["m", "at", "z"])
+    kernel = ricci.Kernel(
+        "m := max[i](f(x[i])); (argmax) at := x[i]; z[i] := log(x[i] - x[i])", outputs=["m", "at", "z"]
+    )
 
     def step(x, a):
         m, at, _ = kernel(x=x, f=lambda v: v * v)  # the slope of z is infinite, and must not reach the gradient

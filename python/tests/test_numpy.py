@@ -208,8 +208,8 @@ def test_einsum_takes_sublists_out_and_dtype(raises):
     out = np.zeros(2)
     assert ricci.einsum("ij,j", a, b, out=out, optimize=True) is out and out.tolist() == [5, 14]
     assert ricci.einsum("ij,j", a, b, dtype=np.int32, casting="same_kind").dtype == np.int32
-    with raises("syntax", "52"):
-        ricci.einsum(b, [52])
+    with raises("syntax", "-1"):
+        ricci.einsum(b, [-1])
 
 
 @pytest.mark.parametrize("source", ["int8", "uint8", "int64", "float32", "float64"])

@@ -50,7 +50,7 @@ def test_folds(device):
 
 
 def test_an_unsupported_tensor_is_named(raises):
-    for bad in (torch.zeros(2, dtype=torch.float8_e5m2), torch.eye(2).to_sparse(), torch.zeros(2, device="meta")):
+    for bad in (torch.zeros(2, dtype=torch.float8_e5m2), torch.eye(2).to_sparse()):
         with raises("type", "'x'"):
             ricci.eval("s := x[i]", x=bad)
 

@@ -51,7 +51,8 @@ Results Kernel::run(const Arguments& arguments) const {
   Scratch<Array, 4> arrays(outputs().size());
   runtime::with_call(arguments, [&](const Call& call) {
     const auto runner = state_->runner_for(call, options_, Purpose::run);
-    if (runner->result_count() != outputs().size()) internal_error("a computation and its Kernel differ in their outputs");
+    if (runner->result_count() != outputs().size())
+      internal_error("a computation and its Kernel differ in their outputs");
     runner->run(call.arguments, options_, arrays.span());
   });
   Results results;

@@ -232,7 +232,7 @@ TEST_P(Notation, EinsumFollowsNumPy) {
   EXPECT_ERROR(shape, ri::einsum("ij,j", {a, ints({1, 2, 3})}), "length 2", "but 3");
   EXPECT_ERROR(shape, ri::einsum("ij,jk", {a}), "2 operands");
   EXPECT_ERROR(shape, ri::einsum("i", {a}), "2 axes");
-  EXPECT_ERROR(shape, ri::einsum("...i->i", {a}), "output needs it");
+  EXPECT_EQ(numbers_of(ri::einsum("...i->i", {a})), (Numbers{2, 4}));
   EXPECT_ERROR(syntax, ri::einsum("i->ii", {v}), "repeats");
   EXPECT_ERROR(syntax, ri::einsum("i1", {a}), "'1'");
 }

@@ -42,8 +42,9 @@ class TensorNetwork {
       best = pair;
     }
     EinsumFactor product{fmt::format("t{}", next_), remaining(best)};
-    std::string statement = fmt::format("{} := {} * {}\n", einsum_access(product), einsum_access(factors_.at(best.first)),
-                                        einsum_access(factors_.at(best.second)));
+    std::string statement =
+        fmt::format("{} := {} * {}\n", einsum_access(product), einsum_access(factors_.at(best.first)),
+                    einsum_access(factors_.at(best.second)));
     remove(best.first);
     remove(best.second);
     add(std::move(product));
