@@ -37,6 +37,7 @@ Recipe::Interface derived_interface(Recipe::Interface interface, const Derivativ
     interface.outputs.insert(interface.outputs.end(), derivative.wrt.begin(), derivative.wrt.end());
   interface.updated.clear();
   interface.asks_about_aliases = false;
+  interface.asks_about_signs = true;
   return interface;
 }
 

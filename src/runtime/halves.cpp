@@ -57,6 +57,7 @@ Names with_residual_names(Names names, std::size_t count) {
 
 Recipe::Interface half_interface(const DerivedRecipe& gradient, Half half, std::size_t residuals) {
   Recipe::Interface interface = half == Half::forward ? gradient.primal()->interface() : gradient.interface();
+  interface.asks_about_signs = true;
   Names& extended = half == Half::forward ? interface.outputs : interface.inputs;
   extended = with_residual_names(std::move(extended), residuals);
   return interface;

@@ -9,6 +9,7 @@
 #include "base/fork.hpp"
 #include "base/phrases.hpp"
 #include "ir/callee.hpp"
+#include "ir/evaluate.hpp"
 
 namespace ricci::detail {
 namespace {
@@ -36,6 +37,15 @@ void mix_array(Digest& key, const Array& array) {
   if (!layout.record) return;
   key.mix_all(layout.record->names);
   for (const Array& field : layout.record->arrays) mix_array(key, field);
+}
+
+bool is_negative_float(const ArgumentView& argument) {
+  if (argument.kind != Kind::array) return argument.kind == Kind::scalar && argument.real < 0;
+  const Array& array = *argument.arrays;
+  if (array.rank() > 0 || !is_float(array.dtype()) || !array.device().is_host() || array.data() == nullptr)
+    return false;
+  const ir::Type type = ir::type_of(array.dtype());
+  return ir::to_double(ir::read_scalar(static_cast<const std::byte*>(array.data()), type), type) < 0;
 }
 
 }  // namespace
@@ -77,6 +87,7 @@ Digest KernelState::signature_of(const Call& call, const Options& options) const
       key.mix(reinterpret_cast<std::uintptr_t>(argument.function->detail_definition().get()));
     if (is_integer(argument.type) && !interface.shaping.empty() && interface.shaping.contains(name_of(call, k)))
       key.mix(argument.integer);
+    if (interface.asks_about_signs && is_negative_float(argument)) key.mix(k);
   }
   return key;
 }

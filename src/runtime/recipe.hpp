@@ -23,6 +23,8 @@ class Recipe {
     std::unordered_set<std::string> shaping;
     /// Whether the computation depends on `Request::aliased`.
     bool asks_about_aliases = false;
+    /// Whether it depends on which host floats are negative.
+    bool asks_about_signs = false;
   };
 
   explicit Recipe(Interface interface) : interface_(std::move(interface)) {}

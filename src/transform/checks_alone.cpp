@@ -16,6 +16,8 @@ namespace {
 constexpr double traffic_of_a_copy = 3;
 // With vectors, about so many operations take as long as moving a byte.
 constexpr double operations_in_a_byte = 4;
+// A gather touches no more of a large array than a cache line for each load.
+constexpr double most_bytes_for_an_operation = 64;
 
 ir::Exprs checking_nodes(ir::ExprSpan roots) {
   return ir::postorder(roots, [](ir::Expr node) { return node->contains(ir::Op::check); });
@@ -168,8 +170,11 @@ std::optional<ir::Program> checks_alone(ir::Program program, double overhead_byt
   }
   remove_dead_kernels(program);
   drop_temporaries(program);
-  for (const ir::Kernel& kernel : program.kernels)
-    saving -= (ir::bytes_touched(kernel) + ir::operations(kernel) / operations_in_a_byte) / traffic_of_a_copy;
+  for (const ir::Kernel& kernel : program.kernels) {
+    const double operations = ir::operations(kernel);
+    const double bytes = std::min(ir::bytes_touched(kernel), operations * most_bytes_for_an_operation);
+    saving -= (bytes + operations / operations_in_a_byte) / traffic_of_a_copy;
+  }
   return saving > 0 ? std::optional(std::move(program)) : std::nullopt;
 }
 

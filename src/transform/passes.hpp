@@ -25,6 +25,8 @@ void inline_calls(ir::Program& program, const ir::Dispatch& dispatch);
 void remove_dead_kernels(ir::Program& program, bool trusts_later_checks = false);
 void fuse(ir::Program& program, const Traits& traits);
 void protect_reads(ir::Program& program);
+/// Comes after `protect_reads`, since it makes two kernels of one.
+void split_periods(ir::Program& program);
 void drop_guarded_checks(ir::Program& program);
 void simplify(ir::Program& program);
 void expose_reductions(ir::Program& program, const Traits& traits);

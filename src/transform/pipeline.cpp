@@ -8,6 +8,7 @@
 #include "transform/order/order.hpp"
 #include "transform/passes.hpp"
 #include "transform/ragged/passes.hpp"
+#include "transform/scans/passes.hpp"
 #include "transform/sums/passes.hpp"
 
 namespace ricci::transform {
@@ -36,9 +37,11 @@ constexpr bool Traits::* always = nullptr;
 
 constexpr Pass pass_table[] = {
     {"narrow_to_ranges", always, with_traits<narrow_to_ranges>},
+    {"scan_recurrences", &Traits::optimises, with_traits<scan_recurrences>},
     {"invert_scatters", &Traits::optimises, plain<invert_scatters>},
     {"fuse_sorts", &Traits::optimises, plain<fuse_sorts>},
     {"lower_sorts", &Traits::optimises, plain<lower_sorts>},
+    {"scan_windows", &Traits::optimises, plain<scan_windows>},
     {"tile_products", &Traits::optimises, with_traits<tile_products>},
     {"join_tiled_kernels", &Traits::optimises, with_traits<join_tiled_kernels>},
     {"narrow_to_masks", &Traits::optimises, with_traits<narrow_to_masks>},
@@ -54,8 +57,11 @@ constexpr Pass pass_table[] = {
     {"round_shared_products", &Traits::has_fma, plain<ir::round_shared_products>},
     {"remove_dead_kernels", always, plain<remove_dead>},
     {"fuse", &Traits::optimises, with_traits<fuse>},
+    {"fuse_scan_readers", &Traits::optimises, plain<fuse_scan_readers>},
+    {"widen_gains", &Traits::optimises, plain<widen_gains>},
     {"protect_reads", always, plain<protect_reads>},
     {"drop_guarded_checks", &Traits::optimises, plain<drop_guarded_checks>},
+    {"split_periods", &Traits::optimises, plain<split_periods>},
     {"simplify", &Traits::optimises, plain<simplify>},
     {"expose_reductions", &Traits::optimises, with_traits<expose_reductions>},
     {"balance_ragged_folds", &Traits::optimises, with_traits<balance_ragged_folds>},

@@ -89,7 +89,7 @@ void delay_results(ir::Program& program, ir::Kernel kernel, std::vector<ir::Kern
   ir::Kernel write_back = kernel;
   for (std::size_t k = 0; k < assignments(kernel)->size(); ++k) {
     ir::Assignment& early = (*assignments(kernel))[k];
-    early = {new_buffer(program, early.buffer->type, kernel.domain), at, early.value};
+    early = {new_buffer(program, early.buffer->type, kernel.domain), at, early.value, early.mask};
     (*assignments(write_back))[k].value = graph.load(early.buffer, at);
   }
   out.push_back(std::move(kernel));
@@ -114,12 +114,14 @@ bool store_terms(ir::Program& program, const ir::Kernel& kernel, std::vector<ir:
   return true;
 }
 
-bool can_delay(const ir::Kernel& kernel) {
-  const auto reads = [](Expr value) { return value->contains(ir::Op::load); };
-  return std::holds_alternative<ir::Write>(kernel.sink) &&
-         std::ranges::none_of(*assignments(kernel), [&](const ir::Assignment& assignment) {
-           return !assignment.is_at_every_point() || std::ranges::any_of(assignment.subscripts, reads);
-         });
+// The places must not depend on what is written.
+bool can_delay(const ir::Program& program, ir::Kernel kernel) {
+  if (!std::holds_alternative<ir::Write>(kernel.sink)) return false;
+  for (ir::Assignment& assignment : *assignments(kernel)) {
+    if (assignment.per_row) return false;
+    assignment.value = program.graph->integer(0, assignment.buffer->type);
+  }
+  return endangered_buffers(program, kernel).empty();
 }
 
 }  // namespace
@@ -131,7 +133,7 @@ void protect_reads(ir::Program& program) {
     if (endangered.empty()) return out.push_back(std::move(kernel));
     std::int64_t operand_elements = 0;
     for (const ir::Buffer* buffer : endangered) operand_elements += ir::volume(buffer->shape);
-    if (can_delay(kernel) && ir::volume(kernel.domain) < operand_elements / std::ssize(*assignments(kernel))) {
+    if (can_delay(program, kernel) && ir::volume(kernel.domain) < operand_elements / std::ssize(*assignments(kernel))) {
       return delay_results(program, std::move(kernel), out);
     }
     const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);

@@ -121,6 +121,21 @@ TEST_P(SingularGradients, AProductUnderALogarithmStaysPlainAndRight) {
   EXPECT_EQ(numbers(kernel.value_and_grad(factors, {"B"}).gradients.at("B")), Numbers(64 * 128, 2));
 }
 
+TEST_P(SingularGradients, InfiniteChangesCancel) {
+  check("t := sqrt(x[0]); s := cbrt(t - t)", {0}, {0});
+  check("t[i] := sqrt(x[i]); s := cbrt(t[i] - t[j])", {0}, {0});
+  check("s := cbrt(sqrt(x[0]) - cbrt(x[0]))", {0}, {NAN});
+}
+
+TEST_P(SingularGradients, AScalarMayTurnNegative) {
+  const ri::Kernel kernel("s := sqrt(sum[i](x[i]^2) + c)");
+  const auto gradient = [&](double c) {
+    return numbers(kernel.value_and_grad({{"x", on_device({1, 0})}, {"c", c}}, {"x"}).gradients.at("x"));
+  };
+  EXPECT_EQ(gradient(3), (Numbers{0.5, 0}));
+  EXPECT_EQ(gradient(-1), (Numbers{inf, 0}));
+}
+
 TEST_P(SingularGradients, OfAProductDoNotDependOnHowManyFactorsItHas) {
   for (const std::size_t count : {4U, 9U}) {
     const auto padded = [&](Numbers first, double rest) {

@@ -4,6 +4,7 @@
 
 #include "array/access.hpp"
 #include "frontend/trace/memory.hpp"
+#include "frontend/trace/numbers.hpp"
 
 namespace ricci::notation {
 
@@ -206,6 +207,9 @@ void Emitter::store(std::vector<std::int64_t> domain, const ir::Exprs& positions
     const Value change = wraps ? cast(value, old.dtype()) : value;
     if (statement_.mode == Mode::subtract) return old - change;
     if (kind == ReducerKind::sum) return old + change;
+    // As one call, a recurrence can be told to be linear in it.
+    if (kind == ReducerKind::logsumexp && is_float(old.dtype()))
+      return detail::call_library("logaddexp", {old, change});
     const trace::Binder binder;
     const trace::Reduction reduction(how.reducer, trace::promote(trace::type_of(old), trace::type_of(change)),
                                      binder.level());

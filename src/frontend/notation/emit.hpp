@@ -31,6 +31,7 @@ class Emitter {
   void write();
   void scatter();
   bool scatter_in_place(const Reducing& reducing, const Points& points, const Value& term, ir::ExprSpan positions);
+  ir::Expr first_point_at(const Points& points, ir::ExprSpan positions, ir::Expr number);
   void scatter_through_states(Reducing reducing, const IndexIds& domain, const Points& points, const Value& term,
                               ir::ExprSpan positions);
 

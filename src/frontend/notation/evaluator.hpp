@@ -138,6 +138,8 @@ class Evaluator {
   ir::Expr affine_position(const Subscript& subscript, std::int64_t origin);
   ir::Expr sum_of(const Affine& form, const std::optional<Interval>& axis, Place place, bool checked);
   ir::Expr wrapped_position(const Node& node, const Interval& axis);
+  /// The same for `mod` of indices that stay in the axis plus a shift from an array; null for any other sum.
+  ir::Expr turned_position(const Node& sum, const Interval& axis);
   Value exact_value(const Node& node, const std::optional<Interval>& axis);
   ir::Expr as_int64(const Value& value, Place place) const;
   ir::Expr exactly(ir::Prim prim, ir::Expr a, ir::Expr b, Place place) const;

@@ -3,6 +3,7 @@
 
 #include "frontend/notation/emit.hpp"
 #include "frontend/trace/memory.hpp"
+#include "ir/tangent.hpp"
 
 namespace ricci::notation {
 namespace {
@@ -13,6 +14,8 @@ using trace::ValueType;
 
 // With this many points on the left, there is parallel work enough to fold the other indices within each.
 constexpr std::int64_t ample_points = 1 << 16;
+// An update with fewer points than this share of a large target's elements keeps a state for each point instead.
+constexpr std::int64_t sparse_share = 16, large_target = 1 << 14;
 // Counting by ones in a float32 stalls here.
 constexpr std::int64_t exact_in_float32 = 1 << 24;
 
@@ -89,6 +92,24 @@ bool Emitter::scatter_in_place(const Reducing& how, const Points& points, const 
   return true;
 }
 
+// The row-major number of the first point that has the same target. The table is as large as the target, but only the
+// entries that points name are ever touched.
+ir::Expr Emitter::first_point_at(const Points& points, ir::ExprSpan positions, ir::Expr number) {
+  const Array table = evaluator_.at(statement_.left.place, [&] {
+    return symbols_.make_temporary(number->range.high < INT32_MAX ? int32 : int64, target_shape());
+  });
+  const ir::Buffer* const firsts = program_.buffer(symbols_.slot(table));
+  const ir::Monoid least = ir::primitive_monoid(graph_, ir::Prim::min, {&firsts->type, 1}, 1);
+  program_.kernels.push_back(
+      {points.domain, ir::Write{{}, graph_.store(graph_.start(), firsts, positions, least.identity->operands[0])}});
+  program_.kernels.push_back(
+      {points.domain,
+       ir::Scatter{least, {graph_.cast(number, firsts->type)}, {firsts}, {positions.begin(), positions.end()}}});
+  const ir::Expr first = graph_.cast(graph_.load(firsts, positions), ir::Type::int64);
+  return graph_.prim(ir::Prim::min, {graph_.prim(ir::Prim::max, {first, graph_.integer(0)}),
+                                     graph_.size(ir::volume(points.domain) - 1)});
+}
+
 // Each target's state gathers in temporaries, and a last kernel finishes them.
 void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const Points& points, const Value& term,
                                      ir::ExprSpan positions) {
@@ -98,8 +119,17 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
   }
   const ir::Expr rank = evaluator_.rank_among(ranked);
 
-  const Shape shape = target_shape();
-  const ir::Exprs each = graph_.indices(0, shape);
+  const std::int64_t elements = ir::volume(target_shape()), point_count = ir::volume(points.domain);
+  const bool sparse = statement_.updates() && points.mask == nullptr && point_count > 0 && elements >= large_target &&
+                      point_count < elements / sparse_share;
+  ir::Exprs extents;
+  for (const std::int64_t extent : points.domain) extents.push_back(graph_.size(extent));
+  const ir::Expr number = sparse ? ir::position_of(graph_, graph_.indices(0, points.domain), extents) : nullptr;
+  const Shape shape = sparse ? Shape{point_count} : target_shape();
+  const ir::Exprs given(positions.begin(), positions.end());
+  // Which state each term goes to; and for the last kernel, the element and its state.
+  const ir::Exprs bins = sparse ? ir::Exprs{first_point_at(points, positions, number)} : given;
+  const ir::Exprs each = sparse ? given : graph_.indices(0, shape), own_bin = sparse ? ir::Exprs{number} : each;
   evaluator_.enter_kernel({});
   for (std::size_t k = 0; k < left_.size(); ++k) {
     if (!left_[k].bare) continue;
@@ -123,11 +153,8 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
   const unsigned level = 1;
   const auto reduction = evaluator_.at(
       how.place, [&] { return trace::Reduction(how.reducer, how.accumulator(trace::type_of(term)), level); });
-  ir::Scatter sink{reduction.monoid(),
-                   evaluator_.at(how.place, [&] { return reduction.lift(term, rank); }),
-                   {},
-                   {positions.begin(), positions.end()},
-                   points.mask};
+  ir::Scatter sink{
+      reduction.monoid(), evaluator_.at(how.place, [&] { return reduction.lift(term, rank); }), {}, bins, points.mask};
   const auto scatter_afresh = [&](ir::Scatter scatter) {
     ir::Exprs totals;
     for (const ir::Expr identity : scatter.monoid.identity->operands) {
@@ -135,14 +162,14 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
                                        [&] { return symbols_.make_temporary(ir::dtype_of(identity->type), shape); });
       fill(part, trace::wrap(identity));
       scatter.targets.push_back(program_.buffer(symbols_.slot(part)));
-      totals.push_back(graph_.load(scatter.targets.back(), each));
+      totals.push_back(graph_.load(scatter.targets.back(), own_bin));
     }
     program_.kernels.push_back({points.domain, std::move(scatter)});
     return totals;
   };
   // The count is a scatter of its own, so that schedules and gradients still know what the reducer is.
   ir::Expr count = nullptr;
-  if (statement_.updates() || how.reducer.kind == ReducerKind::mean) {
+  if ((statement_.updates() && !sparse) || how.reducer.kind == ReducerKind::mean) {
     const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, std::array{ir::Type::int64}, level);
     count = scatter_afresh({sum, {graph_.integer(1)}, {}, sink.subscripts, points.mask}).front();
   }
@@ -155,6 +182,7 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
     type.weak = how.accumulator(trace::type_of(term)).weak && statement_.finalisers.empty() && !statement_.dtype;
     make_target(type, statement_.dtype.has_value());
   }
+  if (sparse) return store(points.domain, each, result, graph_.eq(bins[0], number));
   store(shape, each, result, statement_.updates() ? graph_.lt(graph_.integer(0), count) : nullptr);
 }
 

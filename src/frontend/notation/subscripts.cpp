@@ -35,6 +35,21 @@ bool may_overflow(Prim prim, const ir::Range& a, const ir::Range& b) {
   return false;
 }
 
+Expr wrapped(ir::Graph& graph, Expr position, std::int64_t length) {
+  const Expr zero = graph.integer(0), extent = graph.size(length);
+  // A stencil strays by less than one turn, which needs no division.
+  if (position->range.within(-Int128{length}, 2 * Int128{length} - 1)) {
+    const Expr lowered = graph.where(graph.lt(position, extent), position, graph.sub(position, extent));
+    return graph.where(graph.lt(position, zero), graph.add(position, extent), lowered);
+  }
+  // Whole turns that keep it from being negative save mending the remainder's sign.
+  const Int128 turns = position->range.low < 0 ? (length - 1 - position->range.low) / length * length : 0;
+  if (std::max<Int128>(position->range.high, 0) + turns <= Limits::max())
+    position = graph.add(position, graph.size(static_cast<std::int64_t>(turns)));
+  position = graph.prim(Prim::rem, {position, extent});
+  return graph.where(graph.lt(position, zero), graph.add(position, extent), position);
+}
+
 }  // namespace
 
 Expr Evaluator::require(Expr ok, Expr value, Expr culprit, ir::CheckSite site, Place place) const {
@@ -132,6 +147,8 @@ Expr Evaluator::affine_position(const Subscript& subscript, std::int64_t origin)
 
 Expr Evaluator::wrapped_position(const Node& node, const Interval& axis) {
   const Expr zero = graph_.integer(0), extent = graph_.size(axis.extent);
+  if (const Expr turned = node.name == "mod" && axis.extent > 0 ? turned_position(node.children[0], axis) : nullptr)
+    return turned;
   Value given = exact_value(node.children[0], axis);
   if (given.dtype() == uint64 && axis.extent > 0) {
     given = node.name == "mod" ? rem(given, trace::wrap(extent, true)) : min(given, Limits::max());
@@ -149,14 +166,21 @@ Expr Evaluator::wrapped_position(const Node& node, const Interval& axis) {
     const Expr last = graph_.size(static_cast<std::int64_t>(axis.last()));
     return graph_.sub(graph_.prim(Prim::min, {graph_.prim(Prim::max, {subscript, first}), last}), first);
   }
-  Expr position = exactly(Prim::sub, subscript, first, node.place);
-  // A stencil strays by less than one turn, which needs no division.
-  if (position->range.within(-Int128{axis.extent}, 2 * Int128{axis.extent} - 1)) {
-    const Expr lowered = graph_.where(graph_.lt(position, extent), position, graph_.sub(position, extent));
-    return graph_.where(graph_.lt(position, zero), graph_.add(position, extent), lowered);
-  }
-  position = graph_.prim(Prim::rem, {position, extent});
-  return graph_.where(graph_.lt(position, zero), graph_.add(position, extent), position);
+  return wrapped(graph_, exactly(Prim::sub, subscript, first, node.place), axis.extent);
+}
+
+// In `x[mod(i - c[q])]` the shift is wrapped by itself, once for all `i`, and the sum then strays by less than a turn.
+Expr Evaluator::turned_position(const Node& sum, const Interval& axis) {
+  std::optional<Affine> form = affine_form(analysis_, sum, Bounds{axis.first, axis.extent});
+  if (!form || form->indices.empty() || form->offsets.size() != 1 || axis.extent > Limits::max() / 4) return nullptr;
+  const auto [node, sign] = std::exchange(form->offsets, {}).front();
+  const auto [low, high] = analysis_.span(*form);
+  if ((sign != 1 && sign != -1) || !axis.holds(low, high)) return nullptr;
+  const Expr shift = wrapped(graph_, integer(*node, axis), axis.extent);
+  const Expr held =
+      graph_.prim(Prim::min, {graph_.prim(Prim::max, {shift, graph_.integer(0)}), graph_.size(axis.extent - 1)});
+  const Expr position = graph_.sub(sum_of(*form, axis, sum.place, false), graph_.size(axis.first));
+  return wrapped(graph_, graph_.prim(sign > 0 ? Prim::add : Prim::sub, {position, held}), axis.extent);
 }
 
 Expr Evaluator::position(const Subscript& subscript) {

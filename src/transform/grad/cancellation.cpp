@@ -3,8 +3,10 @@
 // reverse mode asks forward mode whether the argument moves at all, along a direction that favours no element.
 #include <algorithm>
 
+#include "ir/callee.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
+#include "ir/zeros.hpp"
 #include "transform/grad/slopes.hpp"
 
 namespace ricci::transform::grad {
@@ -76,7 +78,26 @@ Expr Slopes::generic_tangent(Expr value, int depth) {
     if (tangent == nullptr) return nullptr;
     return ir::substitute(graph_, tangent, {0, {leaf->subscripts().begin(), leaf->subscripts().end()}});
   };
-  return ir::tangents(program_, {&value, 1}, seed).front();
+  // An infinite slope counts as some number that is the function's own, so that it can cancel against itself.
+  const auto with_finite_slopes = [&](Expr node, const Exprs& given) {
+    Exprs changes = node->op == Op::call ? node->callee->tangents(program_, node->operands, given) : Exprs(1);
+    Expr sum = nullptr;
+    for (std::size_t k = 0; k < given.size(); ++k) {
+      if (given[k] == nullptr) continue;
+      if (node->op == Op::prim)
+        changes[0] = ir::add_tangents(graph_, changes[0], ir::scale_by_partial(graph_, node, k, given[k]));
+      sum = ir::add_tangents(graph_, sum, graph_.cast(given[k], ir::Type::float32));
+    }
+    if (node->op != Op::call || kind_of(node) < Kind::contained) return changes;
+    const double slope = 1 + static_cast<double>(Digest::Hash()(Digest().mix(node->callee->name())) % 1021) / 1021;
+    for (Expr& change : changes) {
+      if (change == nullptr || ir::is_half(change->type)) continue;
+      const Expr stand_in = graph_.cast(graph_.mul(sum, graph_.real(slope, sum->type)), change->type);
+      change = graph_.where(ir::is_not_finite(graph_, change), stand_in, change);
+    }
+    return changes;
+  };
+  return ir::tangents(program_, {&value, 1}, seed, with_finite_slopes).front();
 }
 
 // A fold that many points share is computed once. Any other has no terms unless it is asked for, so that no pass moves
@@ -92,6 +113,15 @@ Expr Slopes::changes_cancel(Expr value, Expr asked) {
               return graph_.rebuild(node, changed);
             }).front();
   return graph_.eq(tangent, graph_.real(0, tangent->type));
+}
+
+Expr Slopes::unless_cancelled(Expr sum, Expr tangent) {
+  const bool adds = sum->is(Prim::add) || sum->is(Prim::sub);
+  if (!adds || !std::ranges::all_of(sum->operands, [&](Expr operand) { return has_steep_tangent(operand); }))
+    return tangent;
+  const Expr asked = graph_.ne(tangent, tangent), cancel = changes_cancel(sum, asked);
+  if (cancel == nullptr) return tangent;
+  return graph_.where(graph_.if_(asked, cancel, graph_.boolean(false)), graph_.real(0, tangent->type), tangent);
 }
 
 }  // namespace ricci::transform::grad

@@ -103,7 +103,7 @@ class ForwardMode {
         given[k] = nullptr;
       }
     }
-    if (node->op == ir::Op::prim) return total;
+    if (node->op == ir::Op::prim) return {total[0] != nullptr ? slopes_.unless_cancelled(node, total[0]) : nullptr};
     const Exprs rest = std::ranges::any_of(given, std::identity())
                            ? node->callee->tangents(program_, node->operands, given)
                            : Exprs(total.size());

@@ -37,7 +37,7 @@ Sign sign_of_total(ir::Reducer reducer, std::size_t part, Sign term, std::size_t
 
 // A slot's sign is that of all that is ever written to it, so it is known only after its last writer.
 Signs::Signs(ir::Program& program, const std::vector<Run>& runs, const Activity& activity)
-    : graph_(*program.graph), activity_(activity) {
+    : graph_(*program.graph), activity_(activity), given_(program.scalars) {
   std::map<std::uint32_t, const ir::Kernel*> last_writers;
   for (const Run& run : runs) {
     for (const ir::Kernel& kernel : run.kernels) {
@@ -113,7 +113,8 @@ Sign Signs::derive(Expr node) const {
   switch (node->op) {
     case Op::constant: return sign_of_number(ir::to_double(node->bits, node->type));
     case Op::argument:
-      return activity_.of_scalar(node->position) || ir::is_half(node->type) ? Sign::unknown : Sign::flat_at_zero;
+      if (activity_.of_scalar(node->position) || ir::is_half(node->type)) return Sign::unknown;
+      return ir::to_double(given_[node->position], node->type) < 0 ? Sign::unknown : Sign::flat_at_zero;
     case Op::load: return slots_.contains(node->buffer->slot) ? slots_.at(node->buffer->slot) : Sign::unknown;
     case Op::cast:
       return ir::is_float(node->operands[0]->type) ? operand(0)

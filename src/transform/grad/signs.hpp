@@ -33,6 +33,8 @@ class Signs {
 
   ir::Graph& graph_;
   const Activity& activity_;
+  /// The scalars of the call that the derivative is planned for. It is planned anew if one of them turns negative.
+  const std::vector<ir::Bits>& given_;
   std::map<std::uint32_t, Sign> slots_;
   /// The scalar arguments under each slot of `slots_`.
   std::map<std::uint32_t, Exprs> scalars_;

@@ -34,6 +34,9 @@ class Slopes {
   /// `ir::scale_by_partial`, where a zero wins over infinities. `is_steep` says that `change` may hold one.
   Expr scale_by_partial(Expr prim, std::size_t k, Expr change, bool is_steep);
 
+  /// The tangent of a primitive, or 0 where that is a difference of infinite changes that are one and the same.
+  Expr unless_cancelled(Expr sum, Expr tangent);
+
   /// Whether a steep slope lies between a slot and the results.
   bool has_steep_adjoint(std::uint32_t slot) const { return before_steep_.contains(slot); }
   /// Whether one lies between the variables and a value.

@@ -49,20 +49,19 @@ std::vector<Sliding> ways_to_slide(ir::Graph& graph, Expr fold) {
   const bool any_axis = fold->traits.commutative && !fold->traits.exact;
   const Exprs own = ir::indices_of(graph, fold);
   std::vector<Sliding> ways;
-  for (const Expr load :
+  for (const Expr sum :
        ir::postorder(fold->operands.first(1), [&](Expr node) { return node->uses_level(fold->level); })) {
-    for (const Expr subscript : load->op == ir::Op::load ? load->subscripts() : ir::ExprSpan()) {
-      const ir::Linear form = ir::linear_form(subscript);
-      for (std::size_t axis = 0; axis < (any_axis ? own.size() : 1); ++axis) {
-        const std::int64_t step = form.coefficient(own[axis]);
-        for (const auto& [atom, coefficient] : form.terms) {
-          const auto is_same = [&, slider = atom](const Sliding& way) {
-            return way.axis == axis && way.slider == slider;
-          };
-          if (step != 0 && coefficient % step == 0 && atom->op == ir::Op::index && atom->level < fold->level &&
-              std::ranges::none_of(ways, is_same))
-            ways.push_back({axis, atom, coefficient / step});
-        }
+    if (sum->type != ir::Type::int64 || (!sum->is(ir::Prim::add) && !sum->is(ir::Prim::sub))) continue;
+    const ir::Linear form = ir::linear_form(sum);
+    for (std::size_t axis = 0; axis < (any_axis ? own.size() : 1); ++axis) {
+      const std::int64_t step = form.coefficient(own[axis]);
+      for (const auto& [atom, coefficient] : form.terms) {
+        const auto is_same = [&, slider = atom](const Sliding& way) {
+          return way.axis == axis && way.slider == slider;
+        };
+        if (step != 0 && coefficient % step == 0 && atom->op == ir::Op::index && atom->level < fold->level &&
+            std::ranges::none_of(ways, is_same))
+          ways.push_back({axis, atom, coefficient / step});
       }
     }
   }
@@ -236,10 +235,11 @@ void scan_windows_of(ir::Program& program, ir::Kernel kernel, std::vector<ir::Ke
   std::vector<ir::Kernel> added;
   if (effects_of(kernel) == nullptr && has_effect(kernel)) {
     ir::postorder(roots(std::as_const(kernel)), [&](Expr node) {
-      if (node->op != ir::Op::fold || !has_fixed_extents(node) || node->extents().empty()) return holds_fold(node);
+      const auto is_long = [](Expr extent) { return static_cast<double>(extent->integer()) >= least_overlap; };
+      if (node->op != ir::Op::fold || !has_fixed_extents(node) || std::ranges::none_of(node->extents(), is_long))
+        return holds_fold(node);
       for (const Sliding& way : ways_to_slide(graph, node)) {
-        if (static_cast<double>(node->extents()[way.axis]->integer()) < least_overlap || !may_be_scanned(kernel, node))
-          continue;
+        if (!is_long(node->extents()[way.axis]) || !may_be_scanned(kernel, node)) continue;
         if (const Expr value = WindowScans(program, node, way).run(builder::Builder(program, added))) {
           scanned[node] = value;
           return false;

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/thresholds.hpp"
 #include "ir/evaluate.hpp"
+#include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/generic.hpp"
 
@@ -54,6 +55,31 @@ Expr with_narrow_indices(ir::Graph& graph, Expr node) {
                                                                      : graph.cast(operand, Type::int32));
   }
   return graph.rebuild(node, operands);
+}
+
+// A read that wraps around at a place known only at run time is contiguous on either side of it, so as two loads it
+// needs no gather. Where the place is fixed, `split_interior` does better.
+Expr split_at_wrap(ir::Graph& graph, Expr load) {
+  const ir::Linear form = ir::linear_form(load->subscripts()[0]);
+  for (const auto& [choice, coefficient] : form.terms) {
+    if (coefficient != 1 || choice->op != Op::where || !choice->operands[0]->contains(Op::load)) continue;
+    const ir::Linear first = ir::linear_form(choice->operands[1]), second = ir::linear_form(choice->operands[2]);
+    const std::uint64_t irregular = first.irregular_axes();
+    const auto walks = [&](const ir::Linear::Term& term) {
+      return term.atom->op == Op::index && term.atom->level == 0 && (term.atom->axes & irregular) == 0;
+    };
+    if (first.terms != second.terms || std::ranges::none_of(first.terms, walks)) continue;
+    const auto side = [&, wrap = choice](const ir::Linear& arm) {
+      ir::Linear offset = form;
+      offset.add({0, {{wrap, 1}}}, -1);
+      offset.add(arm);
+      ir::Node read = *graph.load(load->buffer, Exprs{build(graph, offset)}, load->operands[0]);
+      read.proven = false;
+      return graph.intern(read);
+    };
+    return graph.if_(choice->operands[0], side(first), side(second));
+  }
+  return load;
 }
 
 void narrow_sink_position(ir::Graph& graph, ir::Reduce& reduce) {
@@ -113,6 +139,7 @@ void prepare_for_scheduling(schedule::Nest& nest) {
   const std::int64_t longest = std::min(longest_unrolled, schedule::worthwhile_constant(kernel));
   ir::rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) {
     const Expr rebuilt = graph.rebuild(node, operands);
+    if (rebuilt->op == Op::load && rebuilt->subscripts().size() == 1) return split_at_wrap(graph, rebuilt);
     return rebuilt->op == Op::fold ? improved_fold(graph, rebuilt, longest) : with_narrow_indices(graph, rebuilt);
   });
   if (auto* assignments = ir::assignments(kernel)) join_fields(graph, *assignments);

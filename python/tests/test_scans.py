@@ -1,0 +1,270 @@
+"""Linear recurrences and rolling windows that run as scans, against plain loops; and their derivatives."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import ricci
+
+STEPS = 700
+FROM_U = "h[b,t] := u[b,t]; "
+SERIAL = " (t in 1:size(u,1) serial)"
+
+
+class On:
+    """Runs programs on a device, with NumPy arrays on both sides."""
+
+    def __init__(self, device):
+        self.device = device
+
+    def moved(self, arrays):
+        return {name: ricci.asarray(array).to(self.device) for name, array in arrays.items()}
+
+    def run(self, kernel, arguments):
+        kernel = ricci.Kernel(kernel) if isinstance(kernel, str) else kernel
+        result = kernel(**self.moved(arguments))
+        return (
+            [np.asarray(one.to("cpu")) for one in result] if isinstance(result, tuple) else np.asarray(result.to("cpu"))
+        )
+
+    def gradients(self, text, arguments, cotangent, wrt):
+        found = ricci.vjp(text, self.moved(arguments), ricci.asarray(cotangent).to(self.device), list(wrt))
+        return {name: np.asarray(array.to("cpu")) for name, array in found.items()}
+
+    def tangent(self, text, arguments, tangents):
+        return np.asarray(ricci.jvp(text, self.moved(arguments), self.moved(tangents)).to("cpu"))
+
+
+@pytest.fixture
+def on(device):
+    return On(device)
+
+
+def is_scanned(text, arguments):
+    """As a GPU would run it, where steps cost most."""
+    plan = str(ricci.explain(text, arguments, ir=True, device="cuda"))
+    return "scan" in plan and "step" not in plan
+
+
+def stepped(step, h, *series, backwards=False):
+    h = h.copy()
+    for t in range(h.shape[1] - 2, -1, -1) if backwards else range(1, h.shape[1]):
+        h[:, t] = step(h[:, t + 1 if backwards else t - 1], h[:, t], *(one[:, t] for one in series))
+    return h
+
+
+def check_derivatives(on, text, arguments, plain, seed):
+    """Both modes, along one random direction, against a central difference."""
+    rng = np.random.default_rng(seed)
+
+    def like(array):
+        real = rng.normal(size=array.shape)
+        return real + 1j * rng.normal(size=array.shape) if np.iscomplexobj(array) else real
+
+    direction = {name: like(array) for name, array in arguments.items()}
+    ahead, behind = (plain(**{k: v + h * direction[k] for k, v in arguments.items()}) for h in (1e-7, -1e-7))
+    slope = (ahead - behind) / 2e-7
+    np.testing.assert_allclose(on.tangent(text, arguments, direction), slope, rtol=1e-5, atol=1e-5)
+    cotangent = like(slope)
+    gradients = on.gradients(text, arguments, cotangent, arguments)
+    total = sum(np.vdot(gradients[name], direction[name]).real for name in arguments)
+    np.testing.assert_allclose(total, np.vdot(cotangent, slope).real, rtol=1e-5, atol=1e-4)
+
+
+RECURRENCES = {
+    "h[b,t] += a[b,t] * h[b,t-1]": lambda h, u, a: u + a * h,
+    "h[b,t] += h[b,t-1] + a[b,t]": lambda h, u, a: u + h + a,
+    "h[b,t] = h[b,t-1] + a[b,t]^2 * (u[b,t] - h[b,t-1])": lambda h, u, a: h + a * a * (u - h),
+    "h[b,t] = (u[b,t] - h[b,t-1]) / (2 + a[b,t])": lambda h, u, a: (u - h) / (2 + a),
+    "h[b,t] += a[b,t] > 0.8 ? 0 : a[b,t] * h[b,t-1]": lambda h, u, a: u + np.where(a > 0.8, 0, a * h),
+    "(max) h[b,t] ^= h[b,t-1] + a[b,t]": lambda h, u, a: np.maximum(u, h + a),
+    "h[b,t] = min(h[b,t-1], u[b,t]) - a[b,t]": lambda h, u, a: np.minimum(h, u) - a,
+    "h[b,t] = logaddexp(h[b,t-1] + a[b,t], u[b,t])": lambda h, u, a: np.logaddexp(h + a, u),
+    "(logsumexp) h[b,t] ^= h[b,t-1] + a[b,t]": lambda h, u, a: np.logaddexp(h + a, u),
+}
+
+
+@pytest.mark.parametrize("update", RECURRENCES)
+def test_linear_recurrences_agree_with_their_steps(on, update):
+    rng = np.random.default_rng(len(update))
+    arguments = {"u": rng.normal(size=(3, STEPS)), "a": rng.uniform(-1, 1, (3, STEPS))}
+    text = FROM_U + update + SERIAL
+
+    def plain(u, a):
+        return stepped(RECURRENCES[update], u, a)
+
+    assert is_scanned(text, arguments)
+    np.testing.assert_allclose(on.run(text, arguments), plain(**arguments), rtol=1e-11, atol=1e-11)
+    check_derivatives(on, text, arguments, plain, 1)
+
+
+def decay(h, u, a):
+    return u + a * h
+
+
+SPELLINGS = {
+    "guarded": "h[b,t] := 0u[b,t]; h[b,t] = u[b,t] + (t > 0 ? a[b,t] * h[b,t-1] : 0) (t in axes(u,1) serial)",
+    "padded": "h[b,t] := u[b,t]; h[b,t] += a[b,t] * h[b,pad(t-1,1)] (t in axes(u,1) serial)",
+    "ahead": "h[b,t] := u[b,t]; h[b,t+1] += a[b,t+1] * h[b,t] (t in 0:size(u,1)-1 serial)",
+    "time first": "g[t,b] := u[b,t]; g[t,b] += a[b,t] * g[t-1,b] (t in 1:size(u,1) serial); h[b,t] := g[t,b]",
+    "reversed": "g[b,t] := u[b,end-t]; g[b,t] += a[b,end-t] * g[b,t+1] (t in 0:size(u,1)-1 serial reverse)\n"
+    "h[b,t] := g[b,end-t]",
+    "block": "h[b,t] := 0u[b,t]; s[b] := 0u[b,0]\n"
+    "for t in axes(u,1)\n kept[b] := a[b,t] * s[b]\n s[b] = kept[b] + u[b,t]\n h[b,t] = s[b]\nend",
+    "two updates": "h[b,t] := 0u[b,t]; s[b] := 0u[b,0]\n"
+    "for t in axes(u,1)\n s[b] *= a[b,t]\n s[b] += u[b,t]\n h[b,t] = s[b]\nend",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spelling_changes_nothing(on, spelling):
+    rng = np.random.default_rng(2)
+    arguments = {"u": rng.normal(size=(2, STEPS)), "a": rng.uniform(-1, 1, (2, STEPS))}
+    assert is_scanned(SPELLINGS[spelling], arguments)
+    np.testing.assert_allclose(on.run(SPELLINGS[spelling], arguments), stepped(decay, *arguments.values()), atol=1e-12)
+    check_derivatives(on, SPELLINGS[spelling], arguments, lambda u, a: stepped(decay, u, a), 3)
+
+
+DECAY = FROM_U + "h[b,t] += a[b,t] * h[b,t-1]" + SERIAL
+
+
+def test_complex_and_integer_states(on):
+    rng = np.random.default_rng(4)
+    turns = {"u": rng.normal(size=(2, STEPS)) + 0j, "a": 0.99 * np.exp(1j * rng.normal(size=(2, STEPS)))}
+    assert is_scanned(DECAY, turns)
+    np.testing.assert_allclose(on.run(DECAY, turns), stepped(decay, *turns.values()), atol=1e-11)
+    check_derivatives(on, DECAY, turns, lambda u, a: stepped(decay, u, a), 5)
+    wrapping = {name: rng.integers(-1000, 1000, (2, STEPS), np.int32) | 1 for name in "ua"}
+    assert is_scanned(DECAY, wrapping)
+    np.testing.assert_array_equal(on.run(DECAY, wrapping), stepped(decay, *wrapping.values()))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_of_gains_may_leave_the_floats(on, dtype):
+    huge, n = np.finfo(dtype).max ** 0.4, 6000
+    a, u = np.ones((4, n), dtype), np.zeros((4, n), dtype)
+    a[0], u[0, -2] = 4, 1  # the state is 0 while the gains grow
+    a[1, 3000:], a[1, 2999], u[1, 0] = 4, 0, 1000  # a gain of 0 comes first
+    a[2, 1:], u[2, 0] = np.resize([huge] * 4 + [1 / huge] * 4, n - 1), huge**-2  # the state spans the floats
+    a[3], u[3, 10], a[3, 0] = 0.5, np.inf, np.nan  # an infinite state stays so; the first gain is never used
+    with np.errstate(under="ignore"):
+        want = stepped(decay, u, a)
+    np.testing.assert_allclose(on.run(DECAY, {"u": u, "a": a}), want, rtol=n * np.finfo(dtype).eps)
+    cotangent = np.zeros((1, n), dtype)
+    cotangent[0, 2] = 1
+    found = on.gradients(DECAY, {"u": u[:1], "a": a[:1]}, cotangent, "ua")
+    np.testing.assert_array_equal(found["u"][0], [16, 4, 1] + [0] * (n - 3))
+    assert not found["a"].any()
+    tangent = on.tangent(DECAY, {"u": u[:1], "a": a[:1]}, {"u": u[:1], "a": a[:1]})
+    np.testing.assert_array_equal(tangent[0], [0] * (n - 2) + [1, 8])
+
+
+def test_a_steady_gain_loses_no_accuracy(on):
+    n = 60000
+    arguments = {"u": np.ones((1, n), np.float32), "a": np.full((1, n), 0.9999, np.float32)}
+    gain = float(arguments["a"][0, 0])
+    exact = (1 - gain ** np.arange(1, n + 1)) / (1 - gain)
+    np.testing.assert_allclose(on.run(DECAY, arguments)[0], exact, rtol=1e-6)
+
+
+def test_a_restart_lets_no_nan_through(on):
+    text = FROM_U + "h[b,t] += t % 100 == 0 ? 0 : a[b,t] * h[b,t-1]" + SERIAL
+    arguments = {"u": np.ones((1, 300)), "a": np.full((1, 300), 0.5)}
+    arguments["a"][0, 150] = np.nan
+    outside = np.r_[0:100, 200:300]
+    assert np.isfinite(on.run(text, arguments)[0, outside]).all()
+    for gradient in on.gradients(text, arguments, np.ones((1, 300)), "ua").values():
+        assert np.isfinite(gradient[0, outside]).all()
+
+
+def test_what_is_not_linear_keeps_its_steps(on):
+    u = np.random.default_rng(6).uniform(size=(2, STEPS))
+    for update, step in {
+        "h[b,t] += sin(h[b,t-1])": lambda h, u: u + np.sin(h),
+        "h[b,t] = max(0.5h[b,t-1], u[b,t])": lambda h, u: np.maximum(h / 2, u),
+        "h[b,t] += 0.5h[1-b,t-1]": lambda h, u: u + h[::-1] / 2,
+    }.items():
+        np.testing.assert_allclose(on.run(FROM_U + update + SERIAL, {"u": u}), stepped(step, u), rtol=1e-12)
+
+
+RUNNING = {
+    "cumsum": np.cumsum,
+    "cumprod": np.cumprod,
+    "cummin": np.minimum.accumulate,
+    "cummax": np.maximum.accumulate,
+    "cumlogsumexp": np.logaddexp.accumulate,
+}
+
+
+@pytest.mark.parametrize("name", RUNNING)
+def test_running_reductions_have_two_derivatives(on, name):
+    rng = np.random.default_rng(7)
+    x, w = 1 + rng.normal(size=(2, 90, 3)) / 9
+    if name == "cumprod":
+        x[40, 1] = 0
+    text = f"y[i,j] := {name}[i](x[i,j])"
+    check_derivatives(on, text, {"x": x}, lambda x: RUNNING[name](x, axis=0), 8)
+
+    loss = ricci.Kernel(f"s := w[i,j] * {name}[i](x[i,j])^2")
+    gradient = loss.vjp_kernel(["x"])
+    seed = next(k for k in gradient.inputs if k not in "xw")
+    arguments, v = {"x": x, "w": w, seed: np.ones(())}, rng.normal(size=x.shape)
+    ahead, behind = (on.run(gradient, arguments | {"x": x + h * v}) for h in (1e-7, -1e-7))
+    moved = on.moved(arguments)
+    along = ricci.asarray(v).to(on.device)
+    for product in gradient.jvp(moved, {"x": along}), gradient.vjp(moved, along, ["x"])["x"]:
+        np.testing.assert_allclose(np.asarray(product.to("cpu")), (ahead - behind) / 2e-7, rtol=1e-5, atol=1e-4)
+
+
+def test_ties_and_infinities_in_running_gradients(on):
+    def gradient(name, x):
+        return on.gradients(f"y[i] := {name}[i](x[i])", {"x": np.array(x)}, np.ones(len(x)), "x")["x"].tolist()
+
+    assert gradient("cummax", [1.0, 1, 3, 2, 3]) == [2, 0, 3, 0, 0]
+    assert gradient("cumprod", [2.0, 0, 3]) == [1, 8, 0]
+    assert gradient("cumlogsumexp", [0, -np.inf, 0]) == [2.5, 0, 0.5]
+    x = np.r_[0, np.full(3000, 4)].astype(np.float32)
+    assert not on.run("y[i] := cumprod[i](x[i])", {"x": x}).any()
+
+
+WINDOWS = {"sum": np.sum, "mean": np.mean, "max": np.max, "min": np.min, "logsumexp": np.logaddexp.reduce}
+
+
+@pytest.mark.parametrize("reducer", WINDOWS)
+def test_long_windows(on, reducer):
+    x, width = np.random.default_rng(9).normal(size=(2, 1500)), 300
+
+    def plain(x):
+        return WINDOWS[reducer](sliding_window_view(x, width, 1), axis=-1)
+
+    for subscript in "i+a", "i-a":
+        text = f"y[b,i] := {reducer}[a](x[b,{subscript}]) (a in 0:{width})"
+        assert is_scanned(text, {"x": x})
+        np.testing.assert_allclose(on.run(text, {"x": x}), plain(x), atol=1e-11)
+        check_derivatives(on, text, {"x": x}, plain, 10)
+
+
+def test_windows_of_other_forms(on):
+    rng = np.random.default_rng(11)
+    x, ties, image = rng.normal(size=2000), rng.integers(0, 200, 2000), rng.normal(size=(500, 450))
+    windows = sliding_window_view(x, 400)
+    box = sliding_window_view(sliding_window_view(image, 200, 0).max(-1), 300, 1).max(-1)
+    for text, given, want in [
+        ("y[i] := x[3i+a]^2 (a in 0:400)", x, (windows**2).sum(1)[::3]),
+        ("y[i] := x[pad(i-a,399,0)] (a in 0:400)", x, sliding_window_view(np.r_[np.zeros(399), x], 400).sum(1)),
+        ("y[i] := x[mod(i+a)] (a in 0:400, i in axes(x,0))", x, sliding_window_view(np.r_[x, x[:399]], 400).sum(1)),
+        ("y[i] := argmax[a](x[i+a]) (a in -5:395)", ties, sliding_window_view(ties, 400).argmax(1) - 5),
+        ("y := sum[i](min[a](x[i+a])) (a in 0:400)", x, windows.min(1).sum()),
+        ("(max) y[i,j] := x[i+a,j+b] (a in 0:200, b in 0:300)", image, box),
+    ]:
+        assert is_scanned(text, {"x": given}), text
+        np.testing.assert_allclose(on.run(text, {"x": given}), want, atol=1e-10, err_msg=text)
+
+
+def test_a_window_forgets_what_has_left_it(on):
+    x = np.full(3000, 0.25, np.float32)
+    x[[100, 1200]] = 1e30, np.nan
+    y = on.run("y[i] := x[i+a] (a in 0:500)", {"x": x})
+    np.testing.assert_array_equal(y, sliding_window_view(x, 500).sum(1))
+    first = on.gradients("y[i] := max[a](x[i+a]) (a in 0:500)", {"x": np.ones(3000)}, np.ones(2501), "x")["x"]
+    np.testing.assert_array_equal(first, np.r_[np.ones(2501), np.zeros(499)])
