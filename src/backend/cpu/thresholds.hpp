@@ -214,6 +214,8 @@ inline constexpr std::int64_t sort_piece = 1 << 15;
 inline constexpr std::int64_t sort_blocks = 32, longest_unshared_row = 1 << 20;
 /// A task takes this many rows if it can, since they may lie side by side in memory.
 inline constexpr std::int64_t rows_in_cache_line = 16;
+/// Up to here a network on interleaved rows took under half the time of Highway's quicksort, and they fit a cache.
+inline constexpr std::int64_t longest_row_in_a_lane = 1 << 14;
 /// A sample pays only in a row this long, of which at most one part in `selection_share` is wanted.
 inline constexpr std::int64_t shortest_selection = 512, selection_share = 8;
 /// A pivot from so many entries splits the threads' work evenly, to about 2%.

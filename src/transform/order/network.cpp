@@ -9,8 +9,8 @@
 namespace ricci::transform::order {
 namespace {
 
-// Enough for the median of 9 × 9, or for an argsort of 32.
-constexpr double most_network_operations = 3000;
+// Enough for the median of 9 × 9. With many results, a back end's own sort is nearly as fast and compiles sooner.
+constexpr double most_network_operations = 3000, most_for_many_ranks = 1200;
 
 void exchange_entries(ir::Graph& graph, Exprs& low, Exprs& high) {
   const Expr swaps = keys_precede(graph, high, low);
@@ -60,7 +60,7 @@ std::optional<ir::Kernel> as_network(ir::Graph& graph, const ir::Kernel& kernel)
     std::ranges::move(assignments_for(graph, kernel, graph.integer(rank), point),
                       std::back_inserter(write.assignments));
   }
-  if (ir::operation_count(roots_of(write.assignments)) > most_network_operations) return std::nullopt;
+  if (ir::operation_count(roots_of(write.assignments)) > (sort.count > 2 ? most_for_many_ranks : most_network_operations)) return std::nullopt;
   return ir::Kernel{row_extents(kernel), std::move(write)};
 }
 

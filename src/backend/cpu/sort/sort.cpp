@@ -15,7 +15,7 @@
 #include "array/memory.hpp"
 #include "backend/cpu/cpu_backend.hpp"
 #include "backend/cpu/kernel/task.hpp"
-#include "backend/cpu/sort/ranks.hpp"
+#include "backend/cpu/sort/lanes.hpp"
 #include "schedule/sort_entries.hpp"
 
 namespace ricci::backend::cpu {
@@ -31,6 +31,10 @@ struct SortTuning {
   Ranks ranks{};
   /// What one call of the encoder covers.
   std::int64_t block_rows = 1, piece = 1;
+  /// The entries of so many rows are interleaved.
+  std::int64_t lanes = 1;
+
+  bool selects() const { return length >= shortest_selection && ranks.count <= length / selection_share; }
 };
 
 SortTuning tune_sort(const ir::Kernel& kernel) {
@@ -50,6 +54,13 @@ SortTuning tune_sort(const ir::Kernel& kernel) {
   tuning.method = from_an_end <= sort_piece / 16 ? SortTuning::Method::pieces_of_rows : SortTuning::Method::shared_rows;
   tuning.piece = sort_piece;
   return tuning;
+}
+
+void interleave_short_rows(SortTuning& tuning, std::int64_t entry_bytes, const Isa& isa) {
+  const std::int64_t lanes = isa.vector_bytes() / entry_bytes;
+  if (entry_bytes > 8 || tuning.length > longest_row_in_a_lane || tuning.rows < lanes || tuning.selects()) return;
+  tuning.lanes = lanes;
+  tuning.block_rows = std::max<std::int64_t>(tuning.block_rows / lanes, 1) * lanes;
 }
 
 // The zeros of a row in their first order, for entries that do not hold it.
@@ -75,12 +86,13 @@ class ZeroOrder {
 class SortExecutable final : public Executable {
  public:
   SortExecutable(const ir::Program& program, const schedule::Nest& nest, const Isa& isa)
-      : tuning_(tune_sort(nest.kernel)), slots_(program.slots.size()), scalars_(program.scalars.size()) {
+      : isa_(isa), tuning_(tune_sort(nest.kernel)), slots_(program.slots.size()), scalars_(program.scalars.size()) {
     const schedule::SortEntries entries(
         *nest.graph, nest.kernel,
         {.word = ir::Type::uint64, .sorter_keeps_zeros = tuning_.method == Method::shared_rows});
     const std::vector<ir::Type> words = entries.word_types();
     entry_bytes_ = words.size() * static_cast<std::size_t>(size_of(words[0]));
+    interleave_short_rows(tuning_, static_cast<std::int64_t>(entry_bytes_), isa);
     untagged_zero_ = entries.untagged_zero();
     encoder_ = prepare_for(isa, program, encoding_kernel(*nest.graph, nest.kernel, entries));
     decoder_ = prepare_for(isa, program, decoding_kernel(*nest.graph, nest.kernel, entries));
@@ -112,10 +124,7 @@ class SortExecutable final : public Executable {
   }
 
   std::string schedule() const override {
-    const std::string_view work =
-        tuning_.ranks.count <= tuning_.length / selection_share && tuning_.length >= shortest_selection
-            ? "selection by sampling"
-            : "vector quicksort";
+    const std::string_view work = tuning_.lanes > 1 ? "bitonic sort, a row to a lane," : tuning_.selects() ? "selection by sampling" : "vector quicksort";
     const std::string shares = tuning_.method == Method::blocks_of_rows
                                    ? fmt::format("{} rows to a task", tuning_.block_rows)
                                : tuning_.method == Method::shared_rows ? "each row partitioned among the threads"
@@ -139,33 +148,32 @@ class SortExecutable final : public Executable {
     return known_below(graph, graph.argument(ir::Type::int64, scalars_ + which), greatest + 1);
   }
 
+  // The first two axes of both kernels.
+  std::vector<std::int64_t> block() const { return {tuning_.block_rows / tuning_.lanes, tuning_.lanes}; }
+
   Exprs row_indices(ir::Graph& graph, const ir::Kernel& kernel) const {
-    const Expr row =
-        graph.add(graph.index(0, 0, tuning_.block_rows), start(graph, 0, tuning_.rows - tuning_.block_rows));
+    const Expr row = graph.add(flat_position(graph, block(), graph.indices(0, block())), start(graph, 0, tuning_.rows - tuning_.block_rows));
     return indices_at(graph, row_extents(kernel), row);
   }
 
   // Word `k` of each entry, counted from the most significant.
   const ir::Buffer* word_buffer(ir::Graph& graph, ir::Type word, std::size_t k, std::int64_t length) const {
-    const std::int64_t words = static_cast<std::int64_t>(entry_bytes_) / size_of(word);
-    return graph.buffer({static_cast<std::uint32_t>(slots_),
-                         word,
-                         (words - 1 - static_cast<std::int64_t>(k)) * size_of(word),
-                         {tuning_.block_rows, length},
-                         {tuning_.piece * words, words}});
+    const std::int64_t words = static_cast<std::int64_t>(entry_bytes_) / size_of(word), step = tuning_.lanes * words;
+    const std::int64_t offset = (words - 1 - static_cast<std::int64_t>(k)) * size_of(word);
+    return graph.buffer({static_cast<std::uint32_t>(slots_), word, offset, {block()[0], block()[1], length}, {tuning_.piece * step, words, step}});
   }
 
   ir::Kernel encoding_kernel(ir::Graph& graph, const ir::Kernel& kernel, const schedule::SortEntries& entries) const {
     const bool whole_rows = tuning_.piece == tuning_.length;
     const std::vector<std::int64_t> extents = whole_rows ? folded_extents(kernel) : std::vector{tuning_.piece};
-    std::vector<std::int64_t> domain{tuning_.block_rows};
+    std::vector<std::int64_t> domain = block();
     domain.insert(domain.end(), extents.begin(), extents.end());
     const Exprs own = graph.indices(0, domain);
-    Exprs along(own.begin() + 1, own.end()), indices = row_indices(graph, kernel);
-    const Exprs place{own[0], flat_position(graph, extents, along)};
+    Exprs along(own.begin() + 2, own.end()), indices = row_indices(graph, kernel);
+    const Exprs place{own[0], own[1], flat_position(graph, extents, along)};
     if (!whole_rows)
       along =
-          indices_at(graph, folded_extents(kernel), graph.add(own[1], start(graph, 1, tuning_.length - tuning_.piece)));
+          indices_at(graph, folded_extents(kernel), graph.add(own[2], start(graph, 1, tuning_.length - tuning_.piece)));
     indices.insert(indices.end(), along.begin(), along.end());
     ir::Write write;
     for (const Expr word : ir::substitute(graph, entries.encode(), {0, indices}))
@@ -175,14 +183,14 @@ class SortExecutable final : public Executable {
   }
 
   ir::Kernel decoding_kernel(ir::Graph& graph, const ir::Kernel& kernel, const schedule::SortEntries& entries) const {
-    const std::vector<std::int64_t> domain{tuning_.block_rows, tuning_.ranks.count};
+    const std::vector<std::int64_t> domain{block()[0], block()[1], tuning_.ranks.count};
     const std::vector<ir::Type> types = entries.word_types();
     const std::vector<ir::Assignment> in_parameters =
         assignments_for(graph, kernel, rank_parameter(graph), entries.decode(graph.parameters(0, types, 1)));
     const Exprs place = graph.indices(0, domain);
-    Exprs parameters{place[1]};
+    Exprs parameters{place[2]};
     for (std::size_t k = 0; k < types.size(); ++k)
-      parameters.push_back(graph.load(word_buffer(graph, types[k], k, domain[1]), place));
+      parameters.push_back(graph.load(word_buffer(graph, types[k], k, domain[2]), place));
     return {domain, ir::Write{substitute(graph, in_parameters, {0, row_indices(graph, kernel), parameters})}};
   }
 
@@ -219,8 +227,8 @@ class SortExecutable final : public Executable {
       const EntrySpan entries{scratch, tuning_.block_rows * length, entry_bytes_};
       call(*encoder_, launch, scratch, row, 0);
       if (has_failed(launch.status)) return;
-      place_ranks(entries, length, tuning_.ranks);
-      call(*decoder_, launch, entries.at(tuning_.ranks.first), row, 0);
+      tuning_.lanes > 1 ? sort_lanes(entries, length, isa_) : place_ranks(entries, length, tuning_.ranks);
+      call(*decoder_, launch, entries.at(tuning_.ranks.first * tuning_.lanes), row, 0);
     });
   }
 
@@ -268,6 +276,7 @@ class SortExecutable final : public Executable {
   std::int64_t candidates() const { return (tuning_.length / tuning_.piece + 1) * from_an_end(); }
   std::size_t bytes_of(std::int64_t entries) const { return static_cast<std::size_t>(entries) * entry_bytes_; }
 
+  const Isa& isa_;
   SortTuning tuning_;
   std::size_t slots_, scalars_, entry_bytes_ = 0;
   std::optional<ir::Bits> untagged_zero_;
