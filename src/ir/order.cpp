@@ -147,6 +147,15 @@ std::vector<Assignment> substitute(Graph& graph, std::vector<Assignment> assignm
   return std::move(std::get<Write>(holder.sink).assignments);
 }
 
+Expr append_guard(Graph& graph, const Monoid& monoid) {
+  const Expr first = monoid.append->operands.front();
+  const Expr choice = first->op == Op::get ? first->operands[0] : nullptr;
+  if (choice == nullptr || choice->op != Op::if_ || graph.tuple(graph.parts(choice)) != monoid.append) return nullptr;
+  const Expr left = graph.tuple(graph.parameters(monoid.level, monoid.identity->parts)),
+             condition = choice->operands[0];
+  return choice->operands[2] == left ? condition : choice->operands[1] == left ? graph.negation(condition) : nullptr;
+}
+
 // The span shrinks at one rate whatever is found, so the lanes of a vector stay together.
 Expr partition_point(Graph& graph, unsigned level, Expr length, FunctionRef<Expr(Expr position)> is_before) {
   const Expr zero = graph.integer(0), one = graph.integer(1);

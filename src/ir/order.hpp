@@ -52,6 +52,9 @@ Exprs keys_at(Graph& graph, const Kernel& kernel, Expr position);
 std::vector<Assignment> assignments_for(Graph& graph, const Kernel& kernel, Expr rank, const Ranked& point);
 std::vector<Assignment> substitute(Graph& graph, std::vector<Assignment> assignments, const Binding& binding);
 
+/// For a monoid whose `append` leaves its left state as it is unless a condition holds, that condition; else null.
+Expr append_guard(Graph& graph, const Monoid& monoid);
+
 /// A binary search for the first position in `0 : length` where `is_before` fails, or else `length`. It binds `level`.
 Expr partition_point(Graph& graph, unsigned level, Expr length, FunctionRef<Expr(Expr position)> is_before);
 

@@ -60,7 +60,9 @@ std::optional<ir::Kernel> as_network(ir::Graph& graph, const ir::Kernel& kernel)
     std::ranges::move(assignments_for(graph, kernel, graph.integer(rank), point),
                       std::back_inserter(write.assignments));
   }
-  if (ir::operation_count(roots_of(write.assignments)) > (sort.count > 2 ? most_for_many_ranks : most_network_operations)) return std::nullopt;
+  if (ir::operation_count(roots_of(write.assignments)) >
+      (sort.count > 2 ? most_for_many_ranks : most_network_operations))
+    return std::nullopt;
   return ir::Kernel{row_extents(kernel), std::move(write)};
 }
 

@@ -61,7 +61,8 @@ struct LaneSorter {
   [[gnu::always_inline]] void sort() const {
     for (std::int64_t first = 0; first < length; first += 8) {
       pass<1, 3, 1, 7, 2, 1>(first, first + 4, 1);
-      for (std::int64_t size = 16; size / 2 < length && (((first + 8) & (size - 1)) == 0 || first + 8 >= length); size *= 2) {
+      for (std::int64_t size = 16; size / 2 < length && (((first + 8) & (size - 1)) == 0 || first + 8 >= length);
+           size *= 2) {
         const std::int64_t start = first & -size;
         if (start + size / 2 < length) merge(start, size);
       }
@@ -85,8 +86,12 @@ template <int bytes>
   }
 }
 
-[[gnu::target("avx2")]] void sort_with_avx2(EntrySpan entries, std::int64_t length) { sort_groups<32>(entries, length); }
-[[gnu::target("avx512f")]] void sort_with_avx512(EntrySpan entries, std::int64_t length) { sort_groups<64>(entries, length); }
+[[gnu::target("avx2")]] void sort_with_avx2(EntrySpan entries, std::int64_t length) {
+  sort_groups<32>(entries, length);
+}
+[[gnu::target("avx512f")]] void sort_with_avx512(EntrySpan entries, std::int64_t length) {
+  sort_groups<64>(entries, length);
+}
 
 }  // namespace
 

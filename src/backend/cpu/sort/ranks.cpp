@@ -79,12 +79,30 @@ bool select_by_sample(std::span<Entry> entries, Ranks ranks) {
   const Scratch room(entries.size_bytes());
   auto* const between = reinterpret_cast<Entry*>(room.data());
   std::int64_t below = 0, found = 0;
-  for (const Entry entry : entries) {
-    const int is_below = entry < least, is_above = greatest < entry;
-    between[found] = entry;
-    found += 1 - is_below - is_above;
-    below += is_below;
+  const auto sift = [&](std::span<const Entry> some) {
+    for (const Entry entry : some) {
+      const int is_below = entry < least, is_above = greatest < entry;
+      between[found] = entry;
+      found += 1 - is_below - is_above;
+      below += is_below;
+    }
+  };
+  // If the bracket is narrow, most groups have no entry in it, which vector instructions can tell.
+  constexpr std::size_t group = 16;
+  std::size_t first = 0;
+  for (; (high - low) * group < static_cast<double>(count) && first + group <= entries.size(); first += group) {
+    int are_below = 0, are_above = 0;
+    for (std::size_t k = 0; k < group; ++k) {
+      are_below += entries[first + k] < least ? 1 : 0;
+      are_above += greatest < entries[first + k] ? 1 : 0;
+    }
+    if (are_below + are_above == int{group}) {
+      below += are_below;
+    } else {
+      sift(entries.subspan(first, group));
+    }
   }
+  sift(entries.subspan(first));
   if (below > ranks.first || below + found < ranks.first + ranks.count) return false;
   sort_entries(std::span(between, static_cast<std::size_t>(found)));
   std::copy_n(between + (ranks.first - below), ranks.count, entries.begin() + ranks.first);

@@ -124,7 +124,9 @@ class SortExecutable final : public Executable {
   }
 
   std::string schedule() const override {
-    const std::string_view work = tuning_.lanes > 1 ? "bitonic sort, a row to a lane," : tuning_.selects() ? "selection by sampling" : "vector quicksort";
+    const std::string_view work = tuning_.lanes > 1   ? "bitonic sort, a row to a lane,"
+                                  : tuning_.selects() ? "selection by sampling"
+                                                      : "vector quicksort";
     const std::string shares = tuning_.method == Method::blocks_of_rows
                                    ? fmt::format("{} rows to a task", tuning_.block_rows)
                                : tuning_.method == Method::shared_rows ? "each row partitioned among the threads"
@@ -152,7 +154,8 @@ class SortExecutable final : public Executable {
   std::vector<std::int64_t> block() const { return {tuning_.block_rows / tuning_.lanes, tuning_.lanes}; }
 
   Exprs row_indices(ir::Graph& graph, const ir::Kernel& kernel) const {
-    const Expr row = graph.add(flat_position(graph, block(), graph.indices(0, block())), start(graph, 0, tuning_.rows - tuning_.block_rows));
+    const Expr row = graph.add(flat_position(graph, block(), graph.indices(0, block())),
+                               start(graph, 0, tuning_.rows - tuning_.block_rows));
     return indices_at(graph, row_extents(kernel), row);
   }
 
@@ -160,7 +163,11 @@ class SortExecutable final : public Executable {
   const ir::Buffer* word_buffer(ir::Graph& graph, ir::Type word, std::size_t k, std::int64_t length) const {
     const std::int64_t words = static_cast<std::int64_t>(entry_bytes_) / size_of(word), step = tuning_.lanes * words;
     const std::int64_t offset = (words - 1 - static_cast<std::int64_t>(k)) * size_of(word);
-    return graph.buffer({static_cast<std::uint32_t>(slots_), word, offset, {block()[0], block()[1], length}, {tuning_.piece * step, words, step}});
+    return graph.buffer({static_cast<std::uint32_t>(slots_),
+                         word,
+                         offset,
+                         {block()[0], block()[1], length},
+                         {tuning_.piece * step, words, step}});
   }
 
   ir::Kernel encoding_kernel(ir::Graph& graph, const ir::Kernel& kernel, const schedule::SortEntries& entries) const {

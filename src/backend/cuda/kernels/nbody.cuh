@@ -7,6 +7,7 @@ constexpr int threads = 128;
 constexpr int each = 4;
 constexpr int tile = 128;  // steps
 constexpr int step_unroll = 4;
+constexpr int guarded = 1;  // whether `may_change` is ever false
 Index Args::rows;
 Index Args::steps;
 Index Args::run;  // of steps, for a block
@@ -15,11 +16,14 @@ struct Shared;
 Own read_own(const Args& a, Index batch, Index row);
 Shared read_shared(const Args& a, Index batch, Index step);
 State term(const Args& a, Index batch, Index row, Index step, const Own& own, const Shared& shared);
+bool may_change(const Args& a, const State& left, const State& right);  // true if `append` may not give `left`
 #endif
 
 struct alignas(sizeof(Shared) > 8 ? 16 : alignof(Shared)) Member {
   Shared values;
 };
+
+constexpr int marked_steps = 32, mark_unroll = step_unroll >= 8 ? marked_steps : step_unroll;
 
 INLINE void nbody(const Args& a) {
   __shared__ Member members[2][tile];
@@ -43,11 +47,35 @@ INLINE void nbody(const Args& a) {
     // A monoid that rounds gathers each tile apart.
     State states[each];
     UNROLL for (int k = 0; k < each; ++k) states[k] = exact ? totals[k] : identity(a);
+    if constexpr (guarded) {
+      const auto term_at = [&](int k, int step) {
+        const Member member = members[buffer][step];
+        return term(a, batch, row(k), first + step, own[k], member.values);
+      };
+      // Steps are only marked at first. Each thread then visits its own marks, so lanes seldom wait for each other.
+      NO_UNROLL for (int start = 0; start < count; start += marked_steps) {
+        u32 marks[each];
+        UNROLL for (int k = 0; k < each; ++k) marks[k] = count - start < marked_steps ? (1U << (count - start)) - 1 : 0;
+        if (count - start >= marked_steps) {
+#pragma unroll mark_unroll
+          for (int step = 0; step < marked_steps; ++step) {
+            UNROLL for (int k = 0; k < each; ++k) {
+              if (may_change(a, states[k], term_at(k, start + step))) marks[k] |= 1U << step;
+            }
+          }
+        }
+        UNROLL for (int k = 0; k < each; ++k) {
+          NO_UNROLL for (u32 rest = marks[k]; rest != 0; rest &= rest - 1) states[k] =
+              append(a, states[k], term_at(k, start + __ffs(rest) - 1));
+        }
+      }
+    } else {
 #pragma unroll step_unroll
-    for (int step = 0; step < count; ++step) {
-      const Member member = members[buffer][step];
-      UNROLL for (int k = 0; k < each; ++k) {
-        states[k] = append(a, states[k], term(a, batch, row(k), first + step, own[k], member.values));
+      for (int step = 0; step < count; ++step) {
+        const Member member = members[buffer][step];
+        UNROLL for (int k = 0; k < each; ++k) {
+          states[k] = append(a, states[k], term(a, batch, row(k), first + step, own[k], member.values));
+        }
       }
     }
     UNROLL for (int k = 0; k < each; ++k) totals[k] = exact ? states[k] : append(a, totals[k], states[k]);

@@ -2,6 +2,7 @@
 #include "backend/cuda/schedules/reduction.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
 #include "backend/cuda/schedules/unroll.hpp"
+#include "ir/order.hpp"
 #include "schedule/patterns/contraction.hpp"
 
 namespace ricci::backend::cuda {
@@ -9,10 +10,14 @@ namespace {
 
 using namespace ir;
 
+// A fold with a guard makes do with threads for one part in this many of the GPU.
+constexpr int nbody_guarded_fill = 5;
+
 struct NBody {
   Axes batch_axes, row_axes;
   Exprs term;         // with its inner folds written out
   Exprs own, shared;  // what it reads of an output, and of a member of the set
+  Expr guard;         // null, or what must hold for a term to change the state, as in a search for the least few
 };
 
 std::optional<NBody> match_nbody(const Problem& problem) {
@@ -22,7 +27,7 @@ std::optional<NBody> match_nbody(const Problem& problem) {
     if (access.in_term && (access.axes() & folded) != 0) shared_axes |= access.axes();
   }
   const schedule::Contraction groups = schedule::contraction_of(problem.kernel, schedule::every_axis, shared_axes);
-  NBody found{groups.batch, groups.rows, {}, {}, {}};
+  NBody found{groups.batch, groups.rows, {}, {}, {}, nullptr};
   if (shared_axes == 0) return decline("it reads nothing along the folded axes");
   if (unprofitable(problem.points(found.row_axes) < nbody_threads / 2, "too few outputs share their reads"))
     return std::nullopt;
@@ -36,6 +41,8 @@ std::optional<NBody> match_nbody(const Problem& problem) {
     ((value->axes & folded) == 0 ? found.own : found.shared).push_back(value);
   }
   if (found.shared.empty()) return decline("no shared operand can be read ahead of time");
+  const Monoid& monoid = std::get<Reduce>(problem.kernel.sink).monoid;
+  if (monoid.traits.exact && monoid.traits.commutative) found.guard = append_guard(problem.graph, monoid);
   return found;
 }
 
@@ -52,14 +59,19 @@ std::optional<NBodyTuning> tune_nbody(const Problem& problem, const NBody& found
   const std::int64_t steps = problem.points(problem.folded);
   if (steps == 0) return decline("it has no terms");
   const double term_operations = operations_after_staging(problem.graph, found.term, {found.own, found.shared});
-  const auto operations = static_cast<std::int64_t>(term_operations + reduction.operations) + 1;
+  const double append_operations = found.guard != nullptr ? operation_count({&found.guard, 1}) : reduction.operations;
+  const auto operations = static_cast<std::int64_t>(term_operations + append_operations) + 1;
   const std::int64_t tile = power_of_2(steps, std::min<std::int64_t>(nbody_threads, shared_bytes / 2 / member_bytes));
   const std::int64_t tiles = ceil_div(steps, tile);
-  const std::int64_t spare_rows = batches * rows * tiles / (problem.resident_threads() / 2);
+  // Each part of a split starts with an empty state, which many terms pass a guard for. So it is split only if need be.
+  const std::int64_t wanted_threads = found.guard != nullptr ? problem.resident_threads() / nbody_guarded_fill
+                                                             : nbody_waves * problem.resident_threads();
+  const std::int64_t spare_rows = found.guard != nullptr ? batches * rows / wanted_threads
+                                                         : batches * rows * tiles / (problem.resident_threads() / 2);
   const int each = power_of_2(nbody_rows, std::min({nbody_register_bytes / (own_bytes + reduction.state_bytes),
                                                     nbody_operations / operations, spare_rows, rows / nbody_threads}));
   const std::int64_t blocks = batches * ceil_div(rows, std::int64_t{nbody_threads} * each);
-  const std::int64_t wanted = std::min(nbody_waves * problem.resident_threads() / nbody_threads / blocks, tiles);
+  const std::int64_t wanted = std::min(wanted_threads / nbody_threads / blocks, tiles);
   const bool is_small = rows * steps * batches < nbody_least_split_points;
   const std::int64_t run = ceil_div(tiles, reduction.affordable_splits(is_small ? 1 : wanted));
   const int step_unroll = power_of_2(nbody_step_unroll, 2 * nbody_operations / (operations * each));
@@ -78,6 +90,15 @@ LaunchPlan emit_nbody(const Problem& problem, const NBody& found, const NBodyTun
   generator.function(Returns::record("Own"), "read_own", {batch, row}, {found.own});
   generator.function(Returns::record("Shared"), "read_shared", {batch, step}, {found.shared});
   generator.function(Returns::record("State"), "term", {batch, row, step, staged[0].record, staged[1].record}, {term});
+  const Monoid& monoid = reduction.sink.monoid;
+  const Variable left = generator.record("State", "left", monoid.identity->parts);
+  const Variable right = generator.record("State", "right", monoid.identity->parts);
+  Exprs both = left.parts;
+  both.insert(both.end(), right.parts.begin(), right.parts.end());
+  const Expr guard = found.guard != nullptr ? found.guard : problem.graph.boolean(true);
+  generator.function(Returns::scalar(Type::boolean), "may_change", {left, right},
+                     {{substitute(problem.graph, guard, {monoid.level, {}, both})}});
+  generator.constant("guarded", found.guard != nullptr);
   generator.constant("threads", nbody_threads);
   generator.constant("each", tuning.each);
   generator.constant("tile", tuning.tile);
