@@ -45,6 +45,7 @@ constexpr Pass pass_table[] = {
     {"tile_products", &Traits::optimises, with_traits<tile_products>},
     {"join_tiled_kernels", &Traits::optimises, with_traits<join_tiled_kernels>},
     {"narrow_to_masks", &Traits::optimises, with_traits<narrow_to_masks>},
+    {"join_ragged_softmaxes", &Traits::optimises, plain<join_ragged_softmaxes>},
     {"store_margins", &Traits::optimises, plain<store_margins>},
     {"unroll_short_axes", &Traits::optimises, with_traits<unroll_short_axes>},
     {"factor_sums", &Traits::optimises, plain<factor_sums>},

@@ -12,20 +12,19 @@ namespace ricci::transform {
 namespace ragged {
 namespace {
 
-using ir::Op;
 using ir::Prim;
 
 // Cutting costs two kernels, which rows with fewer operations than this between them cannot repay.
 constexpr double least_work_to_cut = 1 << 20;
 // No fewer terms make a piece, however much work each is.
-constexpr std::int64_t shortest_piece = 128;
+constexpr std::int64_t shortest_piece = 256;
 
 class Balancer {
  public:
   Balancer(ir::Program& program, const Traits& traits) : program_(program), graph_(*program.graph), traits_(traits) {}
 
   void balance(ir::Kernel kernel, std::vector<ir::Kernel>& out) {
-    if (ir::is_tiled(kernel) || !contains(kernel, Op::fold)) return out.push_back(std::move(kernel));
+    if (ir::is_tiled(kernel) || !has_ragged_fold(kernel)) return out.push_back(std::move(kernel));
     for (Exprs tried; const Expr fold = next_to_store(kernel, tried);) {
       tried.push_back(fold);
       std::vector<ir::Kernel> stores;
@@ -118,8 +117,7 @@ class Balancer {
   Expr piece_length(Expr length, std::int64_t least) const {
     const Expr zeros = graph_.prim(Prim::leading_zeros, {length});
     const Expr half_width = graph_.prim(Prim::shr, {graph_.sub(graph_.integer(63), zeros), graph_.integer(1)});
-    const Expr root =
-        graph_.prim(Prim::min, {graph_.prim(Prim::shl, {graph_.integer(1), half_width}), graph_.integer(1 << 20)});
+    const Expr root = graph_.prim(Prim::shl, {graph_.integer(1), half_width});
     return graph_.prim(Prim::max, {root, graph_.integer(least)});
   }
 

@@ -1,8 +1,5 @@
 // What may fail or read out of bounds leaves a loop only if the loop is sure to run. So a ragged fold is entered under
 // a test for an empty range, and what its terms share, such as a softmax's total, is then computed once.
-#include <algorithm>
-#include <utility>
-
 #include "ir/rewrite.hpp"
 #include "transform/ragged/ragged.hpp"
 
@@ -19,9 +16,7 @@ void guard_ragged_folds(ir::Program& program) {
     return found;
   };
   for (ir::Kernel& kernel : program.kernels) {
-    if (!contains(kernel, ir::Op::fold) ||
-        std::ranges::none_of(postorder(roots(std::as_const(kernel)), holds_fold), ir::is_ragged))
-      continue;
+    if (!ragged::has_ragged_fold(kernel)) continue;
     rewrite(graph, kernel, [&](ir::Expr node, ir::ExprSpan operands) -> ir::Expr {
       if (!ir::is_ragged(node) || operands.back()->range.low > 0 || !shares_unsafe_work(node)) return nullptr;
       ir::Exprs entered(operands.begin(), operands.end());

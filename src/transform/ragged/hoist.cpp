@@ -78,6 +78,10 @@ bool needs_the_kernel(Expr condition) {
 
 }  // namespace
 
+bool has_ragged_fold(const ir::Kernel& kernel) {
+  return std::ranges::any_of(ir::postorder(roots(kernel), holds_fold), ir::is_ragged);
+}
+
 Exprs standing_folds(const ir::Kernel& kernel) {
   Exprs folds = ir::postorder(roots(kernel), holds_fold);
   std::erase_if(folds, [](Expr node) { return !stands_alone(node); });

@@ -29,6 +29,7 @@ Expr length_of(ir::Graph& graph, const schedule::Support& support);
 /// Gives each masked fold under `roots` the range that its mask leaves.
 Exprs narrow_folds(ir::Graph& graph, ExprSpan roots, Narrowing narrowing);
 
+bool has_ragged_fold(const ir::Kernel& kernel);
 /// The folds of a kernel that stand alone, outermost first.
 Exprs standing_folds(const ir::Kernel& kernel);
 /// Adds a kernel that stores a fold wherever `kernel` would evaluate it, and gives the tuple of loads. Null if that

@@ -90,6 +90,8 @@ class Generator {
   void run_time_number(std::string_view name, std::int64_t value);
   /// Gives its position in `a.tensor_maps`.
   std::size_t tensor_map(const TensorMap& map);
+  /// Tells the compiler which pointers lie on 16-byte boundaries, so that it can join neighbouring loads itself.
+  void declare_alignment() { declares_alignment_ = true; }
   void declare(std::string_view text) { plan_.source.declarations += text; }
 
   struct Body {
@@ -136,6 +138,7 @@ class Generator {
   std::vector<Coordinate> coordinates_;
   std::vector<std::pair<Need::Kind, std::string>> defined_;
   ir::Exprs roots_;
+  bool declares_alignment_ = false;
   LaunchPlan plan_;
 };
 

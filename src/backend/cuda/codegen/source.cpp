@@ -9,7 +9,7 @@ namespace {
 
 struct Word {
   std::string type, name;
-  bool unaliased = false;
+  bool unaliased = false, aligned = false;
 };
 
 std::vector<Word> words_of(const Source& source) {
@@ -17,7 +17,7 @@ std::vector<Word> words_of(const Source& source) {
   for (std::size_t k = 0; k < source.generic.pointers.size(); ++k) {
     const bool constant = source.constant_pointers[k];
     words.push_back({fmt::format("{}{}*", constant ? "const " : "", type_name(source.generic.pointers[k].type)),
-                     fmt::format("p{}", k), constant});
+                     fmt::format("p{}", k), constant, source.aligned_pointers[k]});
   }
   for (std::size_t k = 0; k < source.generic.arguments.size(); ++k) {
     words.push_back({std::string(type_name(source.generic.arguments[k].type)), fmt::format("s{}", k)});
@@ -64,10 +64,10 @@ std::string entry_text(const Source::Entry& entry, const std::vector<Word>& word
   if (words.size() <= most_parameters) {
     std::string names;
     parameters.clear();
-    for (const auto& [type, name, unaliased] : words) {
+    for (const auto& [type, name, unaliased, aligned] : words) {
       const char* const comma = names.empty() ? "" : ", ";
       parameters += fmt::format("{}{}{} {}", comma, type, unaliased ? " __restrict__" : "", name);
-      names += comma + name;
+      names += comma + (aligned ? fmt::format("({})__builtin_assume_aligned({}, 16)", type, name) : name);
     }
     if (tensor_maps != 0) {
       parameters += fmt::format(", const __grid_constant__ Pack<TensorMap, {}> maps", tensor_maps);
@@ -87,6 +87,7 @@ Digest Source::key() const {
   digest.mix(declarations).mix(constant_numbers).mix_all(numbers).mix_all(leaves).mix_all(skeletons).mix(target_suffix);
   digest.mix(early_skeletons).mix(tensor_maps);
   for (const bool constant : constant_pointers) digest.mix(constant);
+  for (const bool aligned : aligned_pointers) digest.mix(aligned);
   for (const Function& function : functions) {
     digest.mix(function.header)
         .mix(function.mover)

@@ -31,6 +31,7 @@ struct Source {
   /// Its kernel's `effects` is a tuple of all the functions' roots.
   schedule::Generic generic;
   std::vector<bool> constant_pointers;  // nothing that the kernel writes overlaps them
+  std::vector<bool> aligned_pointers;   // the compiler is told that they lie on 16-byte boundaries
   std::string declarations;
   std::vector<std::string> numbers;  // members of Args that are given at each launch
   std::string constant_numbers;      // its static members

@@ -95,6 +95,7 @@ constexpr Row schedule_table[] = {
     {reduces, &cublas_schedule, always},
     {reduces, &wgmma_schedule, is_large_and_narrow},
     {reduces, &mma_sync_schedule, is_large},
+    {writes, &ragged_rows_schedule, always},
     {writes | reduces | scans, &items_schedule, has_many_items},
 
     {reduces, &folded_pairs_schedule, is_large_and_deep},

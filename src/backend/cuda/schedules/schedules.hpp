@@ -23,6 +23,8 @@ extern const Schedule nbody_schedule;
 extern const Schedule transpose_reduce_schedule, transpose_map_schedule;
 /// Folds that do not use one axis: the threads of a row along that axis share them.
 extern const Schedule rows_schedule;
+/// Folds whose lengths are found at run time.
+extern const Schedule ragged_rows_schedule;
 /// Neighbouring rows that share loads or index arithmetic.
 extern const Schedule strips_schedule;
 /// Terms that may meet in any order.
