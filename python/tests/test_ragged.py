@@ -187,3 +187,24 @@ def test_rows_of_any_layout(device, name):
     text, oracle = PROGRAMS[name]
     for seed, layout in enumerate(["even", "skewed", "overlapping"]):
         check_with_derivatives(device, text, oracle, graph(seed, 400, 700, layout), seed)
+
+
+@pytest.mark.parametrize("features", [1, 8, 32, 100, 300])
+@pytest.mark.parametrize("name", ["features", "attention"])
+def test_features_of_any_width(device, name, features):
+    text, oracle = PROGRAMS[name]
+    arguments = graph(features, 60, 700, "skewed", features)
+    same(run(device, text, **arguments), oracle(arguments))
+    single = {name: a.astype(np.float32) if a.dtype.kind == "f" else a for name, a in arguments.items()}
+    same(run(device, text, **single), oracle(arguments), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["sum", "max", "variance", "features", "attention"])
+def test_a_row_with_half_of_all_entries_is_cut_into_pieces(device, name):
+    text, oracle = PROGRAMS[name]
+    arguments = graph(3, 50, 70_000 if "f]" in text else 1_100_000, "skewed", 32)
+    given = placed(device, text, arguments)
+    assert "kernel 3 of" in ricci.explain(text, given)
+    first = host(ricci.eval(text, given))
+    same(first, oracle(arguments), 1e-9)
+    assert first.tobytes() == host(ricci.eval(text, given, threads=1)).tobytes()

@@ -1,5 +1,5 @@
-// A sum over a ragged range that is weighted by a softmax over the same range need not wait for the softmax's total. Its
-// terms are weighed against the peak so far, and it is scaled at the end, so the row is read once.
+// A sum over a ragged range that is weighted by a softmax over the same range need not wait for the softmax's total.
+// Its terms are weighed against the peak so far, and it is scaled at the end, so the row is read once.
 #include <algorithm>
 
 #include "ir/callee.hpp"
@@ -18,7 +18,10 @@ using ir::Prim;
 class OnlineSum {
  public:
   OnlineSum(ir::Graph& graph, Expr sum, Expr logsumexp)
-      : graph_(graph), sum_(sum), logsumexp_(logsumexp), score_(in_sum(logsumexp->operands[0]->operands[0], logsumexp)) {}
+      : graph_(graph),
+        sum_(sum),
+        logsumexp_(logsumexp),
+        score_(in_sum(logsumexp->operands[0]->operands[0], logsumexp)) {}
 
   Expr joined() {
     const ir::Type type = score_->type;
@@ -39,7 +42,8 @@ class OnlineSum {
     const Expr state = graph_.tuple(Exprs{totals[0], graph_.sub(totals[1], terms[1])});
     scales = ir::rewrite(graph_, scales, [&](Expr node, ExprSpan) { return node == logsumexp_ ? state : nullptr; });
     const Expr has_terms = graph_.lt(graph_.integer(0), sum_->extents()[0]);
-    for (std::size_t k = 0; k < scales.size(); ++k) scales[k] = graph_.mul(totals[2 + k], guarded(graph_, has_terms, scales[k]));
+    for (std::size_t k = 0; k < scales.size(); ++k)
+      scales[k] = graph_.mul(totals[2 + k], guarded(graph_, has_terms, scales[k]));
     return graph_.tuple(scales);
   }
 

@@ -200,7 +200,8 @@ LaunchPlan Generator::finish(std::string description) {
     if (pointer.written) written.push_back(pointer.slot);
   }
   for (const auto& pointer : pointers) {
-    source.aligned_pointers.push_back(declares_alignment_ && program_.slots[pointer.slot].aligned && pointer.byte_offset % 16 == 0);
+    source.aligned_pointers.push_back(declares_alignment_ && program_.slots[pointer.slot].aligned &&
+                                      pointer.byte_offset % 16 == 0);
     source.constant_pointers.push_back(std::none_of(
         written.begin(), written.end(), [&](std::uint32_t slot) { return program_.may_overlap(slot, pointer.slot); }));
   }

@@ -18,19 +18,22 @@ constexpr std::int64_t most_terms_written_out_for_lane = 16;
 Expr mask_of_converged(Graph& graph, const LaneGroup& lanes) {
   const Expr ones = graph.constant(Type::uint32, (Bits{1} << lanes.converged) - 1);
   if (lanes.converged == 32) return ones;
-  const Expr first = graph.both(graph.cast(lanes.lane_in_warp, Type::uint32), graph.integer(32 - lanes.converged, Type::uint32));
+  const Expr first =
+      graph.both(graph.cast(lanes.lane_in_warp, Type::uint32), graph.integer(32 - lanes.converged, Type::uint32));
   return graph.prim(Prim::shl, {ones, first});
 }
 
 // Partners combine the same two states in the same order, so every lane ends with the same bits.
 Exprs exchanged(Graph& graph, const Monoid& monoid, Exprs state, const LaneGroup& lanes) {
   for (int distance = lanes.spacing; distance < lanes.count * lanes.spacing; distance *= 2) {
-    const Expr is_left = graph.eq(graph.both(graph.cast(lanes.lane_in_warp, Type::int32), graph.integer(distance, Type::int32)),
-                                  graph.integer(0, Type::int32));
+    const Expr is_left =
+        graph.eq(graph.both(graph.cast(lanes.lane_in_warp, Type::int32), graph.integer(distance, Type::int32)),
+                 graph.integer(0, Type::int32));
     Exprs left, right;
     for (const Expr own : state) {
       const Type type = size_of(own->type) >= 4 ? own->type : is_float(own->type) ? Type::float32 : Type::int32;
-      const Expr operands[] = {mask_of_converged(graph, lanes), graph.cast(own, type), graph.integer(distance, Type::int32)};
+      const Expr operands[] = {mask_of_converged(graph, lanes), graph.cast(own, type),
+                               graph.integer(distance, Type::int32)};
       const Expr other = graph.cast(graph.intrinsic("__shfl_xor_sync", type, operands), own->type);
       const bool is_symmetric = monoid.primitive(left.size()) == Prim::add;
       left.push_back(is_symmetric ? own : graph.where(is_left, own, other));
@@ -71,7 +74,8 @@ Exprs with_checks_last(Graph& graph, const Monoid& monoid, const Exprs& state, E
     reported = graph.either(reported, graph.rebuild(node, x));
     return graph.cast(graph.prim(Prim::min, {given, last}), Type::int64);
   });
-  const Exprs spoilt = where_inside(graph, graph.eq(graph.prim(Prim::popcount, {reported}), graph.integer(1)), monoid, unchecked);
+  const Exprs spoilt =
+      where_inside(graph, graph.eq(graph.prim(Prim::popcount, {reported}), graph.integer(1)), monoid, unchecked);
   return graph.parts(graph.if_(all_good, graph.tuple(unchecked), graph.tuple(spoilt)));
 }
 
@@ -82,7 +86,8 @@ Exprs in_copy(Graph& graph, ExprSpan values, Expr index, std::size_t copy) {
 }
 
 // The choices fold away once the index has a value.
-Exprs of_own_copy(Graph& graph, Expr index, std::size_t size, FunctionRef<Expr(std::size_t copy, std::size_t part)> of) {
+Exprs of_own_copy(Graph& graph, Expr index, std::size_t size,
+                  FunctionRef<Expr(std::size_t copy, std::size_t part)> of) {
   Exprs chosen(size);
   for (std::size_t copy = 0; copy < index->bits; ++copy) {
     const Expr is_this = graph.eq(index, graph.integer(static_cast<std::int64_t>(copy)));
@@ -101,7 +106,8 @@ Expr LaneGroup::lane(Graph& graph) const {
 // Whole batches come first. The last repeats the row's last term where it runs over, and leaves the repeats out.
 Expr share_ragged_fold(Graph& graph, Expr fold, const LaneGroup& lanes, int unroll) {
   const Monoid monoid = monoid_of(fold);
-  const Expr one = graph.integer(1), length = fold->extents()[0], step = graph.integer(std::int64_t{lanes.count} * unroll);
+  const Expr one = graph.integer(1), length = fold->extents()[0],
+             step = graph.integer(std::int64_t{lanes.count} * unroll);
   const Expr last = graph.sub(graph.prim(Prim::max, {length, one}), one), batches = graph.prim(Prim::div, {last, step});
   const auto batch = [&](Expr number, bool is_whole) {
     const Expr first = graph.add(graph.mul(number, step), lanes.lane(graph));
@@ -114,7 +120,8 @@ Expr share_ragged_fold(Graph& graph, Expr fold, const LaneGroup& lanes, int unro
     }
     return with_checks_last(graph, monoid, appended(graph, monoid, terms), number);
   };
-  const Exprs whole = graph.parts(graph.fold(monoid, {&batches, 1}, batch(graph.index(fold->level, 0, most_trips(batches)), true)));
+  const Exprs whole =
+      graph.parts(graph.fold(monoid, {&batches, 1}, batch(graph.index(fold->level, 0, most_trips(batches)), true)));
   const Exprs total = exchanged(graph, monoid, append(graph, monoid, whole, batch(batches, false)), lanes);
   return graph.if_(graph.le(one, length), graph.tuple(total), monoid.identity);
 }
@@ -124,14 +131,17 @@ Expr share_fixed_fold(Graph& graph, Expr fold, const LaneGroup& lanes, int width
   const std::int64_t packs = fold->extents()[0]->integer() / width, rounds = (packs + lanes.count - 1) / lanes.count;
   const auto pack_in = [&](Expr round) {
     const Expr pack = graph.add(graph.mul(round, graph.integer(lanes.count)), lanes.lane(graph));
-    const Expr last = graph.size(packs - 1), first = graph.mul(graph.prim(Prim::min, {pack, last}), graph.integer(width));
+    const Expr last = graph.size(packs - 1),
+               first = graph.mul(graph.prim(Prim::min, {pack, last}), graph.integer(width));
     std::vector<Exprs> terms;
     for (int k = 0; k < width; ++k)
-      terms.push_back(substitute(graph, fold->operands[0]->operands, {fold->level, {graph.add(first, graph.integer(k))}}));
+      terms.push_back(
+          substitute(graph, fold->operands[0]->operands, {fold->level, {graph.add(first, graph.integer(k))}}));
     return where_inside(graph, graph.le(pack, last), monoid, appended(graph, monoid, terms));
   };
   if (rounds * width > most_terms_written_out_for_lane) {
-    const Exprs own = graph.parts(graph.fold(monoid, Exprs{graph.size(rounds)}, pack_in(graph.index(fold->level, 0, rounds))));
+    const Exprs own =
+        graph.parts(graph.fold(monoid, Exprs{graph.size(rounds)}, pack_in(graph.index(fold->level, 0, rounds))));
     return graph.tuple(exchanged(graph, monoid, own, lanes));
   }
   std::vector<Exprs> states;
@@ -166,7 +176,8 @@ Expr fold_side_by_side(Graph& graph, Expr fold, Expr index, FunctionRef<Expr(Exp
     for (std::size_t copy = 0; copy < copies; ++copy) {
       Binding binding{given.level};
       for (std::size_t k = 0; k < 2 * size; ++k)
-        binding.parameters.push_back(graph.parameter(given.level, k / size * terms.size() + places[copy][k % size], term[k % size]->type));
+        binding.parameters.push_back(
+            graph.parameter(given.level, k / size * terms.size() + places[copy][k % size], term[k % size]->type));
       const Exprs parts = in_copy(graph, substitute(graph, own->operands, binding), index, copy);
       for (std::size_t part = 0; part < size; ++part) {
         if (results[places[copy][part]] == nullptr) results[places[copy][part]] = parts[part];
@@ -178,7 +189,8 @@ Expr fold_side_by_side(Graph& graph, Expr fold, Expr index, FunctionRef<Expr(Exp
   joint.append = operation(given.append);
 
   const Exprs totals = graph.parts(share(graph.fold(joint, fold->extents(), terms)));
-  return graph.tuple(of_own_copy(graph, index, size, [&](std::size_t copy, std::size_t part) { return totals[places[copy][part]]; }));
+  return graph.tuple(
+      of_own_copy(graph, index, size, [&](std::size_t copy, std::size_t part) { return totals[places[copy][part]]; }));
 }
 
 Expr branch_side_by_side(Graph& graph, Expr branch, Expr index) {
@@ -192,7 +204,8 @@ Expr branch_side_by_side(Graph& graph, Expr branch, Expr index) {
   };
   const Expr joint = graph.if_(branch->operands[0], all_copies(branch->operands[1]), all_copies(branch->operands[2]));
   const std::size_t size = joint->parts.size() / index->bits;
-  const Exprs own = of_own_copy(graph, index, size, [&](std::size_t copy, std::size_t part) { return graph.get(joint, copy * size + part); });
+  const Exprs own = of_own_copy(
+      graph, index, size, [&](std::size_t copy, std::size_t part) { return graph.get(joint, copy * size + part); });
   return branch->type == Type::tuple ? graph.tuple(own) : own.front();
 }
 

@@ -83,7 +83,8 @@ int pack_width(std::int64_t extent, std::int64_t element_bytes) {
 }
 
 int width_for(Expr dense_fold) {
-  return pack_width(dense_fold->extents()[0]->integer(), unit_step_bytes(dense_fold->operands.first(1), dense_fold->level, 0));
+  return pack_width(dense_fold->extents()[0]->integer(),
+                    unit_step_bytes(dense_fold->operands.first(1), dense_fold->level, 0));
 }
 
 struct RaggedTuning {
@@ -104,14 +105,16 @@ RaggedTuning tune_ragged_rows(const Problem& problem, const RaggedRows& found) {
     tuning.chunks = ceil_div(extent / tuning.width, tuning.lanes_across * tuning.packs);
   } else {
     for (const Expr fold : found.dense_folds)
-      tuning.lanes_across = std::max(tuning.lanes_across, power_of_2(fold->extents()[0]->integer() / width_for(fold), warp));
+      tuning.lanes_across =
+          std::max(tuning.lanes_across, power_of_2(fold->extents()[0]->integer() / width_for(fold), warp));
   }
   double trips = 1, operations = 1;
   for (const Expr fold : found.folds) {
     trips = std::max(trips, typical_trips(fold, problem.kernel.domain));
     operations = std::max(operations, static_cast<double>(postorder(fold->operands).size()));
   }
-  const int most_unroll = power_of_2(ragged_unroll / tuning.packs, static_cast<std::int64_t>(ragged_most_nodes / operations));
+  const int most_unroll =
+      power_of_2(ragged_unroll / tuning.packs, static_cast<std::int64_t>(ragged_most_nodes / operations));
   const auto terms = static_cast<std::int64_t>(trips);
   // Rows that are too few to fill the GPU take whole warps, however short they seem.
   const bool is_idle = problem.points(problem.kept) * warp <= problem.resident_threads();
@@ -126,8 +129,8 @@ RaggedTuning tune_ragged_rows(const Problem& problem, const RaggedRows& found) {
   return tuning;
 }
 
-// With offsets in canonical form, a row of features that a term reads twice is loaded once. The compiler joins the loads
-// of a pack only if it can see that strides keep them aligned.
+// With offsets in canonical form, a row of features that a term reads twice is loaded once. The compiler joins the
+// loads of a pack only if it can see that strides keep them aligned.
 Exprs with_aligned_offsets(Graph& graph, ExprSpan values) {
   const Exprs canonical = rewrite(graph, values, [&](Expr node, ExprSpan x) {
     return node->op == Op::load ? graph.load(node->buffer, Exprs{build(graph, linear_form(x[1]))}, x[0]) : nullptr;
@@ -145,7 +148,8 @@ LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, con
   const Axes rows = axes_in(problem.kept, found.features ? ~(std::uint64_t{1} << *found.features) : ~std::uint64_t{0});
   const std::int64_t groups = problem.points(rows) * tuning.chunks;
   Generator generator = problem.generator();
-  const Variable group = generator.coordinate("group", groups), lane = generator.coordinate("lane_in_warp", problem.chip.warp_size);
+  const Variable group = generator.coordinate("group", groups),
+                 lane = generator.coordinate("lane_in_warp", problem.chip.warp_size);
   generator.walk(rows, graph.prim(Prim::div, {group.value(), graph.size(tuning.chunks)}));
   const LaneGroup along{tuning.lanes_along, tuning.lanes_across, lane.value(), lanes};
   const LaneGroup across{tuning.lanes_across, 1, lane.value(), lanes};
@@ -155,7 +159,8 @@ LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, con
   const Expr copy = found.features ? graph.index(0, *found.features, copies) : nullptr;
   Expr feature = nullptr, is_stored = graph.eq(along.lane(graph), graph.integer(0));
   if (found.features) {
-    const Expr width = graph.integer(tuning.width), chunk = graph.prim(Prim::rem, {group.value(), graph.size(tuning.chunks)});
+    const Expr width = graph.integer(tuning.width),
+               chunk = graph.prim(Prim::rem, {group.value(), graph.size(tuning.chunks)});
     const Expr round = graph.add(graph.mul(chunk, graph.integer(tuning.packs)), graph.prim(Prim::div, {copy, width}));
     const Expr pack = graph.add(graph.mul(round, graph.integer(tuning.lanes_across)), across.lane(graph));
     const Expr last = graph.size(problem.kernel.domain[*found.features] / tuning.width - 1);
@@ -175,12 +180,14 @@ LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, con
     if (std::ranges::count(found.folds, node) == 0) return nullptr;
     const auto share = [&](Expr fold) {
       if (fold->op != Op::fold) return fold;
-      return share_ragged_fold(graph, fold, fold->traits.commutative ? along : LaneGroup{1, 1, lane.value(), lanes}, tuning.unroll);
+      return share_ragged_fold(graph, fold, fold->traits.commutative ? along : LaneGroup{1, 1, lane.value(), lanes},
+                               tuning.unroll);
     };
     const Expr fold = graph.rebuild(node, operands);
     return found.features && fold->op == Op::fold ? fold_side_by_side(graph, fold, copy, share) : share(fold);
   });
-  for (Assignment& one : *assignments(kernel)) one.mask = one.mask != nullptr ? graph.both(is_stored, one.mask) : is_stored;
+  for (Assignment& one : *assignments(kernel))
+    one.mask = one.mask != nullptr ? graph.both(is_stored, one.mask) : is_stored;
 
   Kernel whole{{}, Write()};
   for (std::int64_t k = 0; k < copies; ++k) {
@@ -199,12 +206,14 @@ LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, con
   generator.declare_alignment();
   generator.include("ragged_rows");
   generator.launch({"ragged_rows", threads}, ceil_div(groups, threads / lanes));
-  return generator.finish(fmt::format("ragged rows, with {} threads along each and {} across its features, {} terms at a time",
-                                      tuning.lanes_along, tuning.lanes_across, tuning.unroll));
+  return generator.finish(
+      fmt::format("ragged rows, with {} threads along each and {} across its features, {} terms at a time",
+                  tuning.lanes_along, tuning.lanes_across, tuning.unroll));
 }
 
 }  // namespace
 
-const Schedule ragged_rows_schedule = make_schedule<match_ragged_rows, tune_ragged_rows, emit_ragged_rows>("ragged_rows");
+const Schedule ragged_rows_schedule =
+    make_schedule<match_ragged_rows, tune_ragged_rows, emit_ragged_rows>("ragged_rows");
 
 }  // namespace ricci::backend::cuda
