@@ -14,12 +14,12 @@ namespace ricci {
 namespace runtime {
 namespace {
 
-constexpr auto drop_first_axis = [](detail::Layout& layout) {
+void drop_first_axis(detail::Layout& layout) {
   for (Shape* numbers : {&layout.shape, &layout.strides, &layout.origin}) numbers->erase(numbers->begin());
   if (!layout.axes.empty()) layout.axes.erase(layout.axes.begin());
   if (std::ranges::all_of(layout.axes, &std::string::empty)) layout.axes.clear();
   layout.size = ir::volume(layout.shape);
-};
+}
 
 void stack_records(ir::Result& result, std::int64_t size) {
   if (!result.records) return;
@@ -36,11 +36,15 @@ class BatchedRecipe final : public Recipe {
     const std::int64_t size = batch_size(request);
     std::vector<detail::ArgumentView> arguments(request.arguments.begin(), request.arguments.end());
     std::deque<std::vector<Array>> members;
+    const auto as_member = [&](detail::Layout& layout) {
+      drop_first_axis(layout);
+      layout.device = request.device;  // or a 0-d member would join a plan for a GPU as a host number
+    };
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       if (!is_batched(request, k)) continue;
       std::vector<Array>& arrays = members.emplace_back();
       for (const Array& array : std::span(arguments[k].arrays, arguments[k].count))
-        arrays.push_back(stand_in_like(array, drop_first_axis));
+        arrays.push_back(stand_in_like(array, as_member));
       arguments[k].arrays = arrays.data();
     }
     const auto ask = [&](FunctionRef<ir::Computation()> make_probe) {
