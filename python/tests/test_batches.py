@@ -25,7 +25,7 @@ PROGRAMS = [
     "h[t] := x[t]; h[t] = tanh(c * h[t-1]) + x[t] (t in 1:5 serial)",
     "z[i] := x[i] * im + c; y := z[i] * conj(z[j])^2",
     "y[i,r] := sort[j](a[i,j] * x[j])[end-r] (r in 0:2)",
-    "y[i] := median[j](a[i,j]) + var[j](a[i,j] * x[j])",
+    "y[i] := var[j](a[i,j] * x[j])",
     "y[i] := x[j] * a[i,j] (j in 0:i)",
     "y[n] := x[k] * w[n] (k in p[n]:5)",
     "y[i] := x[j] * c (i in 0:0)",

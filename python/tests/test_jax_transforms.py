@@ -186,7 +186,7 @@ def test_what_is_refused(raises):
     with raises("type", "stream="):
         jax.jit(lambda v: ricci.eval("s := x[i]", {"x": v}, stream=0))(x)
     with raises("type", "tracer"):
-        jax.jit(ricci.asarray)(x)
+        jax.jit(lambda v: ricci.asarray(v))(x)
 
 
 def test_large_temporaries():

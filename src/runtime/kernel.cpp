@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 
 #include <ricci/detail/einsum.hpp>
 
@@ -11,6 +12,18 @@ namespace ricci {
 
 using runtime::Call;
 using Purpose = detail::KernelState::Purpose;
+
+namespace {
+
+// A program of several statements names x0, x1, … in an order of its own.
+std::vector<detail::ArgumentView> einsum_arguments(const Kernel& kernel, const std::vector<Array>& operands) {
+  std::vector<detail::ArgumentView> views;
+  views.reserve(operands.size());
+  for (const std::string& name : kernel.inputs()) views.emplace_back(operands[std::strtoul(&name[1], nullptr, 10)]);
+  return views;
+}
+
+}  // namespace
 
 bool Results::contains(std::string_view name) const {
   return std::any_of(begin(), end(), [&](const auto& result) { return result.first == name; });
@@ -132,13 +145,13 @@ Kernel runtime::transformed(const Kernel& kernel, const Digest& key,
 void einsum_into(std::string_view subscripts, const std::vector<Array>& operands, const Array& result,
                  const Options& options) {
   const std::shared_ptr<const Kernel> kernel = detail::cached_kernel(detail::einsum_to_notation(subscripts, operands));
-  const std::vector<detail::ArgumentView> views(operands.begin(), operands.end());
+  const std::vector<detail::ArgumentView> views = einsum_arguments(*kernel, operands);
   kernel->detail_state().runner_for({views}, options, Purpose::run)->run_into(views, options, {&result, 1});
 }
 
 Array einsum(std::string_view subscripts, const std::vector<Array>& operands, const Options& options) {
   const std::shared_ptr<const Kernel> kernel = detail::cached_kernel(detail::einsum_to_notation(subscripts, operands));
-  const std::vector<detail::ArgumentView> views(operands.begin(), operands.end());
+  const std::vector<detail::ArgumentView> views = einsum_arguments(*kernel, operands);
   Array result;
   kernel->detail_state().runner_for({views}, options, Purpose::run)->run(views, options, {&result, 1});
   return result;
