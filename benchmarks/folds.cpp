@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include <ricci/create.hpp>
+#include <ricci/fold_kernel.hpp>
 #include <ricci/folds.hpp>
 #include <ricci/kernel.hpp>
 #include <ricci/random.hpp>
@@ -79,6 +80,9 @@ void add_warm_calls() {
   add("warm/sum", benchmark::kMicrosecond, [=] { return ri::sum(x | ri::map(scaled)); });
   add("warm/filtered_sum", benchmark::kMicrosecond,
       [=] { return ri::sum(x | ri::map(scaled) | ri::filter(is_large)); });
+  const ri::Kernel kernel =
+      ri::fold_kernel([=](const ri::Array& a) { return ri::sum(a | ri::map(scaled) | ri::filter(is_large)); });
+  add("warm/fold_kernel", benchmark::kMicrosecond, [=] { return kernel(x); });
   add("warm/reduce", benchmark::kMicrosecond, [=] { return ri::reduce(x, [](auto a, auto b) { return a + b; }, 0); });
   add("warm/collect", benchmark::kMicrosecond, [=] { return ri::collect(x | ri::map(scaled)); });
   add("warm/for_each", benchmark::kMicrosecond, [=] {

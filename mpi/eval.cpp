@@ -78,8 +78,6 @@ class Call {
     options_.checks = immediate;
     options_.progress = nullptr;
     group_.together([&] {
-      if (dynamic_cast<const runtime::DerivedRecipe*>(state_.recipe.get()) != nullptr)
-        fail(ErrorKind::type, "a gradient's Kernel cannot be split among ranks");
       options_.device = find_device();
       synchronize(*options_.device);
       for (const NamedArgument& argument : arguments) {
@@ -89,7 +87,10 @@ class Call {
       }
     });
     whole_views_.assign(wholes_.begin(), wholes_.end());
-    group_.require_same(signature().mix(std::string_view(kernel.text())).mix_all(state_.interface.outputs),
+    group_.require_same(signature()
+                            .mix(std::string_view(kernel.text()))
+                            .mix_all(state_.interface.inputs)
+                            .mix_all(state_.interface.outputs),
                         "the program, or its arguments' names, types, shapes or integer values");
   }
 
@@ -185,6 +186,10 @@ class Call {
     traits.optimises = true;       // a temporary that is fused away is never sent
     Store store(group_, program, options_);
     group_.together([&] {
+      // As a scatter, a stencil's gradient would send a state for every element, where a gather sends a halo.
+      if (dynamic_cast<const runtime::DerivedRecipe*>(state_.recipe.get()) != nullptr)
+        transform::run_passes(program, dispatch, traits,
+                              transform::passes_between("invert_scatters", "invert_scatters"));
       transform::run_passes(program, dispatch, traits, transform::passes_between("inline_calls", "inline_calls"));
       place_inputs(computation, store);
     });
@@ -332,6 +337,30 @@ class Call {
 }  // namespace
 
 std::vector<Sharded> run(const Kernel& kernel, const Arguments& arguments) { return Call(kernel, arguments).run(); }
+
+ValueAndGrad value_and_grad(const Kernel& kernel, const Arguments& arguments, const Names& wrt) {
+  const Group group(communicator_of(arguments));
+  std::optional<Kernel> both;
+  group.together([&] {
+    if (kernel.outputs().size() != 1)
+      fail(ErrorKind::name, "value_and_grad takes a Kernel with one output, not {}", kernel.outputs().size());
+    constexpr auto mode = runtime::Derivative::Mode::reverse_with_values;
+    both = detail::kernel_of(std::make_shared<const runtime::DerivedRecipe>(kernel.detail_state().recipe, mode, wrt));
+  });
+  Arguments seeded = arguments;
+  seeded.emplace_back(both->inputs().back(), 1.0);
+  std::vector<Sharded> results = run(both->with(kernel.options()), seeded);
+  if (!results.front().shape().empty()) {
+    fail(ErrorKind::shape, "the result {} has the shape {}; reduce it to a scalar, or run vjp_kernel with a cotangent",
+         kernel.outputs().front(), to_string(results.front().shape()));
+  }
+  ValueAndGrad found{results.front().local(), {results.begin() + 1, results.end()}};
+  for (std::size_t k = 0; k < wrt.size(); ++k) {
+    if (!is_split(*std::ranges::find(arguments, wrt[k], &NamedArgument::name)))
+      found.gradients[k] = group.replicated(found.gradients[k].gather());
+  }
+  return found;
+}
 
 Sharded eval(std::string_view text, const Arguments& arguments, const Options& options) {
   std::shared_ptr<const Kernel> kernel;

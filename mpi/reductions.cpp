@@ -75,7 +75,14 @@ void Splitter::scatter(const ir::Kernel& kernel) {
 // Those may be on any rank, so a scatter finds them.
 void Splitter::clear_touched(const ir::Kernel& kernel) {
   const Expr last = transform::effects_of(kernel);
-  if (last->op != Op::store) internal_error("a kernel has effects other than stores");
+  for (Expr store = last; store->op != Op::start; store = store->operands[0]) {
+    if (store->op == Op::store && !store->operands[1]->contains(Op::load) && store->operands[1]->axes == 0 &&
+        store->buffer->shape == last->buffer->shape && std::ranges::equal(store->subscripts(), last->subscripts()))
+      continue;
+    fail(ErrorKind::type,
+         "a for_each cannot be split among ranks unless each element stores only to its own place; use a map or "
+         "group_by");
+  }
   const ir::Monoid any = ir::primitive_monoid(graph_, ir::Prim::bit_or, std::array{ir::Type::boolean}, 1);
   const Shape shape = last->buffer->shape;
   const Buffers touched = make_states(any, shape);

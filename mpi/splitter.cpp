@@ -120,11 +120,13 @@ void Splitter::run_kernel(ir::Kernel kernel) {
     if (!store_.holds(buffer->slot)) store_.allocate(buffer->slot);
   }
   if (transform::effects_of(kernel) != nullptr) return clear_touched(kernel);
-  const bool scatters = match(
-      kernel, [](const ir::Write&) { return false; }, [](const ir::Scatter&) { return true; },
-      [](const ir::OneOf<ir::Reduce, ir::Scan, ir::Select, ir::Sort> auto&) -> bool {
-        internal_error("the notation makes only writes and scatters, so no other sink is split among ranks");
-      });
+  match(
+      kernel, [&](const ir::Write&) { write_or_scatter(kernel, false); },
+      [&](const ir::Scatter&) { write_or_scatter(kernel, true); }, [&](const ir::Scan&) { scan(kernel); },
+      [&](const ir::OneOf<ir::Reduce, ir::Select, ir::Sort> auto&) { run_whole(kernel); });
+}
+
+void Splitter::write_or_scatter(ir::Kernel kernel, bool scatters) {
   for (ir::Kernel& part : scatters ? Kernels{std::move(kernel)} : by_placement(std::move(kernel))) {
     const std::size_t first_state = program_.slots.size();
     while (hoist_a_fold(part)) {

@@ -38,6 +38,7 @@ class Splitter {
   void run_loop(const ir::Loop& loop, std::vector<std::int64_t>& steps);
   void run_step(ir::Kernel kernel, std::span<const std::int64_t> steps);
   void run_kernel(ir::Kernel kernel);
+  void write_or_scatter(ir::Kernel kernel, bool scatters);
   std::optional<Split> choose(const ir::Exprs& loads, IndexTest allowed) const;
   std::int64_t slight_size(const ir::Kernel& kernel) const;
   bool is_worth_a_ring(const Split& split, const ir::Kernel& kernel) const;
@@ -69,6 +70,12 @@ class Splitter {
   ir::Expr hoisted(const ir::Kernel& kernel, ir::Expr fold);
   ir::Expr precomputed(ir::Expr fold);
   ir::Expr nested(ir::Expr fold, std::size_t position) const;
+
+  // scans.cpp
+  void scan(const ir::Kernel& kernel);
+  ir::Exprs earlier_ranks_total(const ir::Kernel& kernel, Share own);
+  /// Every rank fetches all that it reads, and makes all that it writes.
+  void run_whole(const ir::Kernel& kernel);
 
   // states.cpp: each rank makes states, which are merged. There is a buffer for each part of a state.
   ir::Expr fold_across(const ir::Kernel& kernel, ir::Expr fold, const Split& outer, const std::optional<Split>& ring);

@@ -11,7 +11,7 @@ namespace ricci {
 namespace detail {
 
 template <class T>
-concept Predicate = !std::is_same_v<T, Options>;
+concept Predicate = !std::is_same_v<T, Options> && !std::is_same_v<T, Axis> && !std::is_arithmetic_v<T>;
 
 template <class Init, class S, class Op>
 auto reduce_from(const S& source, Op& op, const pipeline::Init& init, const Options& options) {
@@ -47,6 +47,22 @@ std::tuple<Folded, Folded> find_extreme(const S& source, pipeline::Extreme extre
   return split<std::tuple<Value, Value>, Folded>(pipeline::find_extreme(sequence_of(source), extreme, true, options));
 }
 
+/// What `fold` gives for each line of a source along an axis.
+template <class S, class Fold>
+auto fold_lines(const S& source, Axis along, const Options& options, const Fold& fold) {
+  using Line = Source<ItemOf<S>>;
+  const auto fold_line = [&](const pipeline::Sequence& line) { return pack(fold(Line(line))); };
+  return split_array<Traced<std::invoke_result_t<const Fold&, const Line&>>>(
+      pipeline::collect(pipeline::lines(sequence_of(source), {along.index}, fold_line), options));
+}
+
+template <class Number>
+void refuse_bare_number() {
+  static_assert(sizeof(Number) == 0,
+                "this fold takes no number: write ri::axis(k) for an axis, ri::reduce(source, op, init) for a start "
+                "value, or a predicate to count or find one");
+}
+
 }  // namespace detail
 
 /// `op` must be associative. It need not commute or have an identity, and it sees `init`, if any, once and first.
@@ -57,6 +73,16 @@ auto reduce(const S& source, Op op, const Options& options = {}) {
 template <detail::SourceLike S, class Op, detail::InitLike Init>
 auto reduce(const S& source, Op op, const Init& init, const Options& options = {}) {
   return detail::reduce_from<Init>(source, op, detail::make_init(init), options);
+}
+
+/// The standard library's order of arguments works too, and as there, a start value alone gives a sum.
+template <detail::SourceLike S, detail::Arithmetic Init, detail::InitLike Op>
+auto reduce(const S& source, Init init, const Op& op, const Options& options = {}) {
+  return ricci::reduce(source, op, init, options);
+}
+template <detail::SourceLike S, detail::Arithmetic Init>
+auto reduce(const S& source, Init init, const Options& options = {}) {
+  return ricci::reduce(source, plus, init, options);
 }
 
 /// Sums and products of bools and narrow integers have 64 bits.
@@ -185,6 +211,11 @@ auto exclusive_scan(const S& source, Op op, const Init& init, Axis along, const 
   return detail::scan_from<Init>(source, op, detail::make_init(init), {true, along.index}, options);
 }
 
+template <detail::SourceLike S, detail::Arithmetic Init, detail::InitLike Op>
+auto exclusive_scan(const S& source, Init init, const Op& op, const Options& options = {}) {
+  return ricci::exclusive_scan(source, op, init, options);
+}
+
 /// (keys, totals), with one entry for each run of equal keys.
 template <detail::SourceLike Keys, detail::SourceLike Values, class Op>
 auto reduce_by_key(const Keys& keys, const Values& values, Op op, const Options& options = {}) {
@@ -234,6 +265,57 @@ template <class T, class... More, detail::SourceLike S, class F>
 void for_each(const S& source, F body, const Options& options = {}) {
   ricci::for_each(source, typed<T, More...>(std::move(body)), options);
 }
+
+template <class Count, class F>
+  requires std::is_integral_v<Count>
+void for_each(Count, F, const Options& = {}) {
+  static_assert(sizeof(Count) == 0, "for_each takes a source, not a count: write ri::for_each(ri::iota(n), body)");
+}
+
+// Along an axis, each of these folds gives an array that has the other axes.
+
+template <detail::SourceLike S, class Op>
+auto reduce(const S& source, Op op, Axis along, const Options& options = {}) {
+  return detail::fold_lines(source, along, options, [&](const auto& line) { return ricci::reduce(line, op); });
+}
+template <detail::SourceLike S, class Op, detail::InitLike Init>
+auto reduce(const S& source, Op op, const Init& init, Axis along, const Options& options = {}) {
+  return detail::fold_lines(source, along, options, [&](const auto& line) { return ricci::reduce(line, op, init); });
+}
+
+#define RICCI_FOLD_ALONG(name)                                                                             \
+  template <detail::SourceLike S>                                                                          \
+  auto name(const S& source, Axis along, const Options& options = {}) {                                    \
+    return detail::fold_lines(source, along, options, [](const auto& line) { return ricci::name(line); }); \
+  }                                                                                                        \
+  template <detail::SourceLike S, detail::Arithmetic Number>                                               \
+  auto name(const S& source, Number, const Options& = {}) {                                                \
+    detail::refuse_bare_number<Number>();                                                                  \
+    return ricci::name(source);                                                                            \
+  }
+#define RICCI_TEST_ALONG(name)                                                                                    \
+  RICCI_FOLD_ALONG(name)                                                                                          \
+  template <detail::SourceLike S, detail::Predicate F>                                                            \
+  auto name(const S& source, F test, Axis along, const Options& options = {}) {                                   \
+    return detail::fold_lines(source, along, options, [&](const auto& line) { return ricci::name(line, test); }); \
+  }
+RICCI_FOLD_ALONG(sum)
+RICCI_FOLD_ALONG(prod)
+RICCI_FOLD_ALONG(mean)
+RICCI_FOLD_ALONG(logsumexp)
+RICCI_FOLD_ALONG(extrema)
+RICCI_FOLD_ALONG(findmin)
+RICCI_FOLD_ALONG(findmax)
+RICCI_FOLD_ALONG(argmin)
+RICCI_FOLD_ALONG(argmax)
+RICCI_TEST_ALONG(count)
+RICCI_TEST_ALONG(any)
+RICCI_TEST_ALONG(all)
+RICCI_TEST_ALONG(find_first)
+RICCI_TEST_ALONG(find_last)
+RICCI_TEST_ALONG(is_sorted)
+#undef RICCI_TEST_ALONG
+#undef RICCI_FOLD_ALONG
 
 /// The kernels of the folds that `folds` calls, as in `explain([&] { sum(x | map(f)); })`. Only the passes that find a
 /// length or a position are run. So results hold no values, and `for_each` stores nothing.

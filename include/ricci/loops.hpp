@@ -40,6 +40,8 @@ class Subarray {
     return element(std::array<Value, sizeof...(Subscripts)>{subscripts...});
   }
 
+  const Array& detail_whole() const { return whole_; }
+
  private:
   friend struct detail::SubarrayAccess;
   Value element(detail::Arguments subscripts) const;
@@ -57,6 +59,7 @@ template <>
 Value pack<Subarray>(const Subarray& whole);
 template <>
 Subarray unpack<Subarray>(const Value& value);
+bool is_packed_subarray(const Value& value);
 
 }  // namespace detail
 

@@ -91,6 +91,15 @@ Sharded eval(std::string_view text, const Arguments& arguments = {}, const Optio
 /// The same for a Kernel, with its functions and options. There is a result for each of its outputs.
 std::vector<Sharded> run(const Kernel& kernel, const Arguments& arguments);
 
+struct ValueAndGrad {
+  Array value;
+  /// In the order of `wrt`. Every rank holds all of the gradient of an argument that is not sharded.
+  std::vector<Sharded> gradients;
+};
+
+/// The only output, which must be 0-d, and its gradients. For any other, `run` a `vjp_kernel` or a `jvp_kernel`.
+ValueAndGrad value_and_grad(const Kernel& kernel, const Arguments& arguments, const Names& wrt);
+
 }  // namespace ricci::mpi
 
 namespace ricci::detail::pipeline {

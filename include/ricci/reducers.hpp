@@ -51,6 +51,7 @@ struct ReducerTraits {
     if constexpr (DeclaresParameters<Op>) {
       using Parameters = typename decltype(parameter_types<Op>())::type;
       static_assert(std::tuple_size_v<Parameters> == 2, "a reducer takes two arguments");
+      require_traced_parameters(parameter_types<Op>());
       return op(unpack<std::tuple_element_t<0, Parameters>>(pair[0]),
                 unpack<std::tuple_element_t<1, Parameters>>(pair[1]));
     } else {

@@ -67,11 +67,21 @@ constexpr bool takes_parts() {
   return false;
 }
 
+/// An element has no value while a function is traced, so it cannot be passed as a C++ number.
+template <class... Parameters>
+void require_traced_parameters(std::type_identity<std::tuple<Parameters...>>) {
+  static_assert(
+      !((Arithmetic<Parameters> || ComplexLike<Parameters>) || ...),
+      "a function given to a fold is traced, so its parameters cannot be C++ numbers: declare them as auto or "
+      "ri::Value. For a function `float f(float)`, make it a template and pass [](auto v) { return f(v); }");
+}
+
 /// A tuple of the arguments for a packed element: its parts if `F` has several parameters, and otherwise the whole.
 template <class Element, class F>
 auto arguments_for(const Value& element) {
   if constexpr (DeclaresParameters<F>) {
     using Parameters = typename decltype(parameter_types<F>())::type;
+    require_traced_parameters(parameter_types<F>());
     if constexpr (std::tuple_size_v<Parameters> == 1) {
       return Parameters(unpack<std::tuple_element_t<0, Parameters>>(element));
     } else {
@@ -142,7 +152,7 @@ struct PlainTransducer : Transducer<Apply> {
 struct Adjacent {
   template <class T>
   auto operator()(const Source<T>& source) const {
-    return Source<std::tuple<T, T>>(pipeline::adjacent(source.detail_sequence()));
+    return Source<std::tuple<T, T>>(pipeline::windows(source.detail_sequence(), 2, 1));
   }
 };
 
@@ -188,6 +198,14 @@ auto cartesian_product(const S&... sources) {
 template <detail::SourceLike S>
 auto enumerate(const S& source) {
   return Source<std::tuple<Value, detail::ItemOf<S>>>(detail::pipeline::enumerate(detail::sequence_of(source)));
+}
+
+/// The subscripts of each element, origins included, as a fixed array: `a(index)` reads the element, and `index[k]` is
+/// one subscript. The position that `findmax` and its like give for such a source is an index too.
+template <class A>
+  requires std::is_constructible_v<Subarray, const A&>
+Source<Value> indices(const A& array) {
+  return Source<Value>(detail::pipeline::indices(array.shape(), array.origin()));
 }
 
 /// A Subarray for each index of one axis: by default, the rows.
@@ -250,6 +268,40 @@ auto take_while(F predicate) {
   }};
 }
 
+template <class F>
+auto drop_while(F predicate) {
+  return Transducer{[predicate = std::move(predicate)]<class T>(const Source<T>& source) {
+    return Source<T>(detail::pipeline::drop_while(source.detail_sequence(), detail::mapping<T>(predicate)));
+  }};
+}
+
+/// Every `step`-th element, from the first.
+inline auto stride(std::int64_t step) {
+  return Transducer{[step]<class T>(const Source<T>& source) {
+    return Source<T>(detail::pipeline::stride(source.detail_sequence(), step));
+  }};
+}
+
+/// A std::array of `width` elements in a row, starting at every `step`-th. A window that would run short is left out.
+template <std::size_t width>
+auto windows(std::int64_t step = 1) {
+  return Transducer{[step]<class T>(const Source<T>& source) {
+    return Source<std::array<T, width>>(detail::pipeline::windows(source.detail_sequence(), width, step));
+  }};
+}
+
+// A transducer is not called as the standard library's algorithms are.
+#define RICCI_REFUSE_SOURCE(name)                                                                            \
+  template <class A, class B>                                                                                \
+    requires(detail::SourceLike<A> || detail::SourceLike<B>)                                                 \
+  Source<Value> name(const A&, const B&) {                                                                   \
+    static_assert(sizeof(A) == 0, #name " takes only the function: write source | ri::" #name "(function)"); \
+    return iota(0);                                                                                          \
+  }
+RICCI_REFUSE_SOURCE(map)
+RICCI_REFUSE_SOURCE(filter)
+#undef RICCI_REFUSE_SOURCE
+
 // With types, as in `map<float>(f)`, each traces its function by C++'s own rules: see `typed`.
 #define RICCI_TYPED_TRANSDUCER(name)                            \
   template <class T, class... More, class F>                    \
@@ -260,6 +312,7 @@ RICCI_TYPED_TRANSDUCER(map)
 RICCI_TYPED_TRANSDUCER(filter)
 RICCI_TYPED_TRANSDUCER(flat_map)
 RICCI_TYPED_TRANSDUCER(take_while)
+RICCI_TYPED_TRANSDUCER(drop_while)
 #undef RICCI_TYPED_TRANSDUCER
 
 /// Tuples (element, next element).

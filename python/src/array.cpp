@@ -7,8 +7,8 @@
 #include <nanobind/stl/vector.h>
 
 #include <ricci/detail/sharing.hpp>
-#include <ricci/loops.hpp>
 
+#include "bodies.hpp"
 #include "call.hpp"
 #include "numpy.hpp"
 #include "values.hpp"
@@ -51,11 +51,10 @@ nb::object item(const PyArray& self) {
   return on_host(self.array.dtype() == bfloat16 ? converted(self, nb::str("float32")) : self).attr("item")();
 }
 
-nb::object subscripted(const PyArray& self, nb::handle key) {
+nb::object subscripted(nb::pointer_and_handle<PyArray> given, nb::handle key) {
+  if (is_tracing()) return traced_subscript(given.h, key);
+  const PyArray& self = *given.p;
   const nb::tuple subscripts = nb::isinstance<nb::tuple>(key) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
-  if (is_tracing()) {
-    return from_value(detail::element(self.checked(), detail::parts_of(to_value(subscripts), subscripts.size())));
-  }
   Array part = self.array;
   for (const nb::handle subscript : subscripts) {
     std::int64_t index = 0;

@@ -1,123 +1,139 @@
-// map, filter, reduce and scan, over traced Python functions.
+// The folds behind the methods of `ricci.Pipeline`.
+#include "folds.hpp"
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
-#include <ricci/folds.hpp>
-
-#include "call.hpp"
+#include "bodies.hpp"
 #include "values.hpp"
 
 namespace ricci::python {
 namespace {
 
-using namespace nb::literals;
 namespace pipeline = detail::pipeline;
+using pipeline::Sequence;
+using Axes = std::optional<std::vector<std::int64_t>>;
+using LineFold = std::function<Folded(const Sequence&, const Options&)>;
 
-/// One array's elements, or tuples of several arrays' elements.
-pipeline::Sequence source_of(Call& call, const nb::tuple& arrays) {
-  if (arrays.empty()) throw Error(ErrorKind::type, "a fold needs at least one array");
-  std::vector<pipeline::Sequence> sources;
-  for (const nb::handle array : arrays) {
-    const std::string name = arrays.size() == 1 ? "array" : "array " + std::to_string(sources.size());
-    sources.push_back(pipeline::elements(call.array(name, array)));
-  }
-  if (call.needs_gradient()) {
-    throw Error(ErrorKind::type,
-                "folds have no gradients, but a tensor requires grad, has a tangent or is inside torch.func; pass the "
-                "function to the notation, as in ricci.eval('y[i] := f(x[i])', x=x, f=f), or detach() the tensor");
-  }
-  if (call.is_traced()) {
-    throw Error(ErrorKind::trace,
-                "PyTorch is tracing this call, and a graph cannot hold a fold; write it in the notation");
-  }
-  return sources.size() == 1 ? sources[0] : pipeline::zip(std::move(sources));
-}
-
-nb::tuple as_tuple(nb::handle source) {
-  const bool of_arrays = nb::isinstance<nb::tuple>(source) && nb::len(source) != 0 &&
-                         framework_of(nb::object(source[0])).kind != Framework::Kind::scalar;
-  return of_arrays ? nb::borrow<nb::tuple>(source) : nb::make_tuple(source);
-}
-
-/// Calls `function` with one argument for each array.
-pipeline::Mapping spread(nb::handle function, std::size_t count) {
-  return [function, count](const Value& element) {
-    return call_traced(function, count == 1 ? std::span(&element, 1) : detail::parts_of(element, count));
+/// Over the whole source, or for each line along some axes.
+Fold along(const Axes& axes, LineFold fold) {
+  if (!axes) return fold;
+  return [&axes, fold = std::move(fold)](const Sequence& source, const Options& options) {
+    const auto fold_line = [&](const Sequence& line) -> Value { return fold(line, options); };
+    return Folded(pipeline::collect(pipeline::lines(source, *axes, fold_line), options));
   };
 }
 
-pipeline::Reducer reducer_of(nb::handle operation) {
-  return {.operation = [operation](std::span<const Value> pair) { return call_traced(operation, pair); }};
+nb::object reduce(nb::handle source, nb::handle operation, nb::handle init, const Axes& axes, const nb::dict& options) {
+  return run_fold(source, options, [&] {
+    return along(axes,
+                 [reducer = to_reducer(operation), start = to_init(init)](const Sequence& line, const Options& ready) {
+                   return pipeline::reduce(line, reducer, start, ready);
+                 });
+  });
 }
 
-pipeline::Init init_of(nb::handle init) {
-  if (init.is_none()) return {};
-  return [init] {
-    const Locked locked;
-    return to_value(init);
+nb::object count(nb::handle source, const Axes& axes, const nb::dict& options) {
+  return run_fold(source, options, [&] { return along(axes, pipeline::count); });
+}
+
+nb::object find_extreme(nb::handle source, bool greatest, bool with_value, const Axes& axes, const nb::dict& options) {
+  const auto fold = [&](const Sequence& line, const Options& ready) {
+    return pipeline::find_extreme(line, greatest ? pipeline::Extreme::greatest : pipeline::Extreme::least, with_value,
+                                  ready);
   };
+  return run_fold(source, options, [&] { return along(axes, fold); });
 }
 
-/// Tuples come as records whose fields are numbered.
-nb::object result_of(Call& call, const Array& array) {
-  if (array.dtype() != DType::record || array.field_names()[0] != "0") return call.result("fold", array);
-  nb::list parts;
-  for (const std::string& name : array.field_names()) parts.append(result_of(call, array.field(name)));
-  return nb::tuple(parts);
+nb::object search(nb::handle source, std::string_view name, const Axes& axes, const nb::dict& options) {
+  using pipeline::Search;
+  const Search kind = name == "any"     ? Search::any
+                      : name == "all"   ? Search::all
+                      : name == "first" ? Search::first
+                                        : Search::last;
+  const auto fold = [&](const Sequence& line, const Options& ready) { return pipeline::search(line, kind, ready); };
+  return run_fold(source, options, [&] { return along(axes, fold); });
 }
 
-template <class Fold>
-nb::object run_fold(const nb::tuple& arrays, const nb::kwargs& options, const Fold& fold) {
-  if (is_tracing()) throw Error(ErrorKind::trace, "a fold cannot run inside a traced function; compute it first");
-  Call call(options);
-  const pipeline::Sequence source = source_of(call, arrays);
-  return result_of(call, call.run([&](const Options& ready) -> Array { return fold(source, ready); }));
-}
-
-template <pipeline::Sequence (*transduce)(pipeline::Sequence, pipeline::Mapping)>
-nb::object collect(const nb::callable& function, const nb::args& arrays, const nb::kwargs& options) {
-  return run_fold(arrays, options, [&, count = arrays.size()](const pipeline::Sequence& source, const Options& ready) {
-    return pipeline::collect(transduce(source, spread(function, count)), ready);
+nb::object is_sorted(nb::handle source, nb::handle less, const Axes& axes, const nb::dict& options) {
+  return run_fold(source, options, [&] {
+    return along(axes, [compare = to_reducer(less).operation](const Sequence& line, const Options& ready) {
+      const auto in_order = [&](const Value& pair) { return !compare(std::array{pair[1], pair[0]}); };
+      return pipeline::search(pipeline::map(pipeline::windows(line, 2, 1), in_order), pipeline::Search::all, ready);
+    });
   });
 }
 
-nb::object reduce(const nb::callable& operation, nb::handle arrays, nb::handle init, const nb::kwargs& options) {
-  return run_fold(as_tuple(arrays), options, [&](const pipeline::Sequence& source, const Options& ready) {
-    return pipeline::reduce(source, reducer_of(operation), init_of(init), ready);
+/// For a fold that takes a reducer and a start value, and makes an array.
+template <class Work>
+nb::object run_reducing(nb::handle source, nb::handle operation, nb::handle init, nb::handle options,
+                        const Work& work) {
+  return run_fold(source, options, [&]() -> Fold {
+    return [&work, reducer = to_reducer(operation), start = to_init(init)](const Sequence& all, const Options& ready) {
+      return Folded(work(all, reducer, start, ready));
+    };
   });
 }
 
-nb::object scan(const nb::callable& operation, nb::handle arrays, nb::handle init, std::optional<std::int64_t> axis,
-                bool exclusive, const nb::kwargs& options) {
+nb::object scan(nb::handle source, nb::handle operation, nb::handle init, std::optional<std::int64_t> axis,
+                bool exclusive, const nb::dict& options) {
   if (exclusive && init.is_none()) throw Error(ErrorKind::type, "an exclusive scan needs an init");
-  if (axis && *axis < 0) {
-    const auto rank = static_cast<std::int64_t>(Call().array("array", as_tuple(arrays)[0]).rank());
-    if (*axis >= -rank) *axis += rank;
-  }
-  return run_fold(as_tuple(arrays), options, [&](const pipeline::Sequence& source, const Options& ready) {
-    return pipeline::scan(source, reducer_of(operation), init_of(init), {exclusive, axis}, ready);
+  return run_reducing(source, operation, init, options,
+                      [&](const Sequence& all, const auto& reducer, const auto& start, const Options& ready) {
+                        return pipeline::scan(all, reducer, start, {exclusive, axis}, ready);
+                      });
+}
+
+nb::object reduce_by_key(nb::handle pairs, nb::handle operation, nb::handle init, const nb::dict& options) {
+  return run_reducing(pairs, operation, init, options, pipeline::reduce_by_key);
+}
+
+nb::object group_by(nb::handle pairs, std::int64_t groups, nb::handle operation, nb::handle init,
+                    const nb::dict& options) {
+  return run_reducing(pairs, operation, init, options,
+                      [&](const Sequence& all, const auto& reducer, const auto& start, const Options& ready) {
+                        return pipeline::group_by(all, groups, reducer, start, ready);
+                      });
+}
+
+nb::object histogram(nb::handle source, std::int64_t bins, std::optional<double> low, std::optional<double> high,
+                     const nb::dict& options) {
+  if (low.has_value() != high.has_value()) throw Error(ErrorKind::type, "a histogram takes both ends, or neither");
+  return run_fold(source, options, [&](const Sequence& all, const Options& ready) {
+    return low && high ? pipeline::histogram(all, bins, *low, *high, ready) : pipeline::histogram(all, bins, ready);
+  });
+}
+
+nb::object for_each(nb::handle source, nb::handle function, const nb::dict& options) {
+  return run_fold(source, options, [&]() -> Fold {
+    return [body = to_body(function)](const Sequence& all, const Options& ready) {
+      pipeline::for_each(all, body, ready);
+      return std::nullopt;
+    };
   });
 }
 
 }  // namespace
 
 void bind_folds(nb::module_& module) {
-  module.def(
-      "explain_folds",
-      [](const nb::callable& folds, bool ir, bool code) { return ricci::explain([&] { folds(); }, {ir, code}); },
-      "folds"_a, nb::kw_only(), "ir"_a = false, "code"_a = false);
-  module.def(
-      "compile", [](const nb::callable& folds) { ricci::compile([&] { folds(); }); }, "folds"_a,
-      "Does ahead of time the work that the folds which this function calls would do on their first call.");
-  module.def("map", collect<pipeline::map>, "function"_a, "arrays"_a, "options"_a,
-             "function(*elements) at each position of the arrays. A tuple gives a tuple of arrays.");
-  module.def("filter", collect<pipeline::filter>, "predicate"_a, "arrays"_a, "options"_a,
-             "The elements of each array where predicate(*elements) holds, in row-major order.");
-  module.def("reduce", reduce, "operation"_a, "source"_a, "init"_a = nb::none(), "options"_a,
-             "Folds an array, or a tuple of arrays, in row-major order. The operation must be associative.");
-  module.def("scan", scan, "operation"_a, "source"_a, "init"_a = nb::none(), "axis"_a = nb::none(),
-             "exclusive"_a = false, "options"_a,
-             "The running results of `reduce`: in row-major order, or along one axis.");
+  bind_bodies(module);
+  bind_fold_kernels(module);
+  const auto any = [] { return nb::arg().none(); };
+  module.def("fold_reduce", reduce, any(), any(), any(), any(), any());
+  module.def("fold_count", count, any(), any(), any());
+  module.def("fold_extreme", find_extreme, any(), any(), any(), any(), any());
+  module.def("fold_search", search, any(), any(), any(), any());
+  module.def("fold_is_sorted", is_sorted, any(), any(), any(), any());
+  module.def("fold_scan", scan, any(), any(), any(), any(), any(), any());
+  module.def("fold_by_key", reduce_by_key, any(), any(), any(), any());
+  module.def("fold_groups", group_by, any(), any(), any(), any(), any());
+  module.def("fold_histogram", histogram, any(), any(), any(), any(), any());
+  module.def("fold_for_each", for_each, any(), any(), any());
+  module.def("fold_collect",
+             [](nb::handle source, const nb::dict& options) { return run_fold(source, options, pipeline::collect); });
+  module.def("fold_find_all",
+             [](nb::handle source, const nb::dict& options) { return run_fold(source, options, pipeline::find_all); });
 }
 
 }  // namespace ricci::python

@@ -5,6 +5,7 @@
 
 #include <ricci/control.hpp>
 
+#include "captures.hpp"
 #include "frameworks.hpp"
 
 namespace ricci::python {
@@ -28,6 +29,7 @@ std::vector<Value> to_values(nb::handle objects) {
 
 Function named_function(std::string_view name, nb::handle callable, bool keep_alive = true) {
   const auto call = [held = keep_alive ? hold(callable) : nullptr, callable](std::span<const Value> arguments) {
+    const OutsideFold outside;
     return call_traced(callable, arguments);
   };
   return {name, detail::Callable{call}};
@@ -209,14 +211,14 @@ Value to_value(nb::handle object) {
   const Framework::Kind kind = framework_of(object).kind;
   if (kind == Framework::Kind::scalar) return with_number(object, [](auto number) { return Value(number); });
   if (kind == Framework::Kind::sequence) return detail::make_tuple_value(to_values(object));
-  if (nb::getattr(object, "shape", nb::none()).equal(nb::tuple())) {
-    return to_value(from_package("_frameworks", "captured_number")(object));
-  }
+  if (nb::isinstance<Subarray>(object)) return detail::pack(nb::cast<const Subarray&>(object));
+  if (nb::getattr(object, "shape", nb::none()).equal(nb::tuple())) return captured_scalar(object);
   throw Error(ErrorKind::type, std::string("a traced function works on numbers and tuples of them, not on a ") +
                                    nb::inst_name(object).c_str());
 }
 
 nb::object from_value(const Value& value) {
+  if (detail::is_packed_subarray(value)) return nb::cast(detail::unpack<Subarray>(value));
   if (value.detail_data().form != detail::Form::tuple) return nb::cast(value);
   nb::list parts;
   for (std::size_t k = 0; k != value.size(); ++k) parts.append(from_value(value[k]));
@@ -226,13 +228,19 @@ nb::object from_value(const Value& value) {
 bool is_tracing() { return traced_calls != 0; }
 
 Value call_traced(nb::handle callable, std::span<const Value> arguments) {
+  std::optional<Value> result;
+  call_traced(callable, arguments, [&](nb::handle object) { result.emplace(to_value(object)); });
+  return *result;
+}
+
+void call_traced(nb::handle callable, std::span<const Value> arguments, const std::function<void(nb::handle)>& use) {
   const TracedCall counted;
   detail::trace_as_other_language();
   const Locked locked;
   nb::list objects;
   for (const Value& argument : arguments) objects.append(from_value(argument));
   const ExitGuard guard;
-  return to_value(callable(*objects));
+  use(callable(*objects));
 }
 
 Function borrowed_function(nb::handle callable) {

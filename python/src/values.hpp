@@ -30,6 +30,8 @@ nb::object from_value(const Value& value);
 bool is_tracing();
 /// Takes the GIL for itself.
 Value call_traced(nb::handle callable, std::span<const Value> arguments);
+/// The same for a result that need not be a Value, which `use` gets while the GIL is held.
+void call_traced(nb::handle callable, std::span<const Value> arguments, const std::function<void(nb::handle)>& use);
 
 /// A `ricci.Function` is itself. Any other callable is traced afresh, so that it sees its captures' current values.
 Function to_function(nb::handle callable);

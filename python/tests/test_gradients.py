@@ -122,8 +122,6 @@ def test_einsum_and_explicit_gradients_join_autograd(torch):
 
 def test_what_autograd_cannot_record(torch, raises):
     x = torch.ones(2, requires_grad=True)
-    with raises("type", "ricci.eval"):
-        ricci.map(lambda v: v, x)
     with raises("type", "'y'", ":="):
         ricci.eval("y[i] += x[i]", y=torch.zeros(2), x=x)
     with raises("type", "detach"):

@@ -136,8 +136,7 @@ def test_forward_mode(operands, raises):
         assert ricci.eval("(argmax) at := x[i]", x=dual) == x.argmax()
         at, total = ricci.Kernel("(argmax) at := x[i]; s := x[i]", outputs=["at", "s"])(dual)
         assert at == x.argmax() and torch.isclose(forward_ad.unpack_dual(total).tangent, x.cos().sum())
-        with raises("type", "folds", "tangent"):
-            ricci.reduce(lambda p, q: p + q, dual)
+        assert torch.isclose(forward_ad.unpack_dual(ricci.reduce(lambda p, q: p + q, dual)).tangent, x.cos().sum())
         with raises("type", "'x'", ":="):
             ricci.eval("x[i] *= 2", x=dual)
 
@@ -171,10 +170,8 @@ def test_no_derivative_is_lost_in_silence(operands, raises):
     for argument in (x, x.detach()):
         with raises("type", "captures", "detach"):
             ricci.eval("s := f(x[i])", x=argument, f=lambda v, c=a[0, 0]: v * c)
-    with raises("type", "folds", "ricci.eval"):
-        torch.func.grad(lambda v: ricci.reduce(lambda p, q: p + q, v))(x)
     with raises("type", "captures"):
-        ricci.reduce(lambda p, q: p + q, x.detach(), init=a[0, 0])
+        ricci.map(ricci.Function(lambda v, c=a[0, 0]: v * c), x)
     escaped = []
     torch.vmap(lambda row: escaped.append(row) or row)(a)
     with raises("type", "escaped"):

@@ -131,9 +131,9 @@ def test_what_cannot_be_traced(raises):
     with raises("trace", "ricci.math"):
         ricci.map(lambda v: math.exp(v), X)
     with raises("trace", "ricci.Array"):
-        ricci.map(lambda v: X[v], [0])
-    with raises("trace", "compute it first"):
-        ricci.map(lambda v: v * ricci.reduce(max, X), X)
+        ricci.map(lambda v: [1.0, 2.0][v], [0])
+    with raises("trace", "makes an array"):
+        ricci.map(lambda v: v * ricci.scan(max, X), X)
     with raises("type", "NoneType"):
         ricci.map(lambda v: None, X)
     with pytest.raises(KeyError):

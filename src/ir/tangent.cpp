@@ -200,7 +200,10 @@ class Forward {
   Exprs of_fold(Expr fold) {
     const ExprSpan term = fold->operands[0]->operands;
     Exprs moves = Forward(*this, fold->level, {}).of(fold->operands[0]);
-    if (all_null(moves)) return {};
+    // An operation of the user's may have captured something that moves.
+    if (all_null(moves) &&
+        (fold->traits.reducer != Reducer::custom || all_null(Forward(*this, fold->level, {}).of(fold->operands[2]))))
+      return {};
     switch (fold->traits.reducer) {
       case Reducer::sum:
         for (Expr& part : moves) part = sum_over(fold, part);

@@ -5,6 +5,7 @@
 
 #include <ricci/cache.hpp>
 
+#include "array/placeholder.hpp"
 #include "base/fail.hpp"
 #include "runtime/runner.hpp"
 
@@ -34,6 +35,11 @@ std::string_view requested_device() {
 }  // namespace
 
 backend::Backend& runtime::backend_of(Device device) {
+  if (device == detail::placeholder_device) {
+    fail(ErrorKind::trace,
+         "in a Kernel's function, arguments and the results of folds hold no elements yet: they can only be viewed, "
+         "folded, used in a fold's function or returned");
+  }
   if (device.target() == Target::cpu) return backend::cpu_backend();
   return device.target() == Target::cuda ? backend::cuda_backend() : backend::reference_backend();
 }

@@ -150,7 +150,7 @@ TEST_P(Collect, RejectsBadInput) {
   EXPECT_ERROR(type, ri::iota(2.5), "integer");
   EXPECT_ERROR(type, ri::sum(ri::slices(x)), "slices");
   EXPECT_ERROR(limit, ri::count(ri::cartesian_product(ri::iota(1LL << 40), ri::iota(1LL << 40))), "1099511627776");
-  EXPECT_ERROR(trace, ri::sum(ri::iota(3) | ri::map([&](Value i) { return x(i, 0) = 1; })), "must not store");
+  EXPECT_ERROR(trace, ri::sum(ri::iota(3) | ri::filter([&](Value i) { return x(i, 0) = 1; })), "must not store");
   EXPECT_ERROR(trace, ri::for_each(ri::iota(3), [&](Value i) { ri::collect(x.row(i)); }), "collect");
 }
 

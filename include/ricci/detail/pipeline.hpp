@@ -46,6 +46,12 @@ Sequence elements(Array array);
 Sequence elements(Subarray array);
 Sequence iota(const Value& start, const Value& stop, const Value& step);
 Sequence slices(Subarray array, std::size_t axis);
+/// Fixed arrays of subscripts. `origin` may be empty.
+Sequence indices(const Shape& shape, const Shape& origin);
+/// Tuples, by NumPy's rules.
+Sequence broadcast(std::vector<Array> arrays);
+/// For each index of the other axes, what `fold_line` makes of the elements along these.
+Sequence lines(Sequence source, const Shape& axes, std::function<Value(const Sequence&)> fold_line);
 Sequence zip(std::vector<Sequence> sources);
 Sequence cartesian_product(std::vector<Sequence> sources);
 Sequence enumerate(Sequence source);
@@ -56,7 +62,9 @@ Sequence flat_map(Sequence source, std::function<Sequence(const Value&)> functio
 Sequence take(Sequence source, const Value& count);
 Sequence drop(Sequence source, const Value& count);
 Sequence take_while(Sequence source, Mapping predicate);
-Sequence adjacent(Sequence source);
+Sequence drop_while(Sequence source, Mapping predicate);
+Sequence stride(Sequence source, std::int64_t step);
+Sequence windows(Sequence source, std::int64_t width, std::int64_t step);
 Sequence dedupe(Sequence source);
 
 /// One of: a reducer that the notation knows by `name`; an `operation` on (left, right); several `parts` at once.

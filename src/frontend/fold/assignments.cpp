@@ -114,9 +114,33 @@ bool reads_are_safe(const ir::Program& program, const Assignments& stores, ir::E
   return true;
 }
 
+/// The terms with no tokens, if each load among them precedes the stores, is apart from them, or gives what one stored.
+std::optional<ir::Exprs> before_stores(const ir::Program& program, const Assignments& stores, ir::ExprSpan terms) {
+  ir::Graph& graph = *program.graph;
+  bool is_safe = true;
+  const auto rule = [&](Expr node, ir::ExprSpan operands) -> Expr {
+    if (std::ranges::count(node->parts, ir::Type::token) != 0) is_safe = false;
+    if (node->op != Op::load) return nullptr;
+    Expr token = operands[0];
+    for (; token->op == Op::after || token->op == Op::store; token = token->operands[0]) {
+      if (token->op == Op::store && token->buffer == node->buffer &&
+          std::ranges::equal(token->subscripts(), operands.subspan(1)))
+        return token->operands[1];
+    }
+    const auto is_apart = [&](const Assignment& store) {
+      return apart(program, store, node->buffer, node->subscripts());
+    };
+    if (operands[0]->contains(Op::store) && !std::ranges::all_of(stores, is_apart)) is_safe = false;
+    return graph.load(node->buffer, operands.subspan(1));
+  };
+  ir::Exprs rewritten = ir::rewrite(graph, terms, rule);
+  return is_safe ? std::optional(std::move(rewritten)) : std::nullopt;
+}
+
 }  // namespace
 
-std::optional<Assignments> as_assignments(ir::Program& program, std::span<const std::int64_t> domain, Expr effects) {
+std::optional<Assignments> as_assignments(ir::Program& program, std::span<const std::int64_t> domain, Expr effects,
+                                          ir::Exprs* terms) {
   if (effects->contains(Op::atomic)) return std::nullopt;
   ir::Graph& graph = *program.graph;
   int steps = 0;
@@ -127,6 +151,11 @@ std::optional<Assignments> as_assignments(ir::Program& program, std::span<const 
       return apart(program, *store, other.buffer, other.subscripts);
     };
     if (!owns_element(domain, *store) || !std::all_of(stores->begin(), store, is_apart)) return std::nullopt;
+  }
+  if (terms != nullptr) {
+    std::optional<ir::Exprs> earlier = before_stores(program, *stores, *terms);
+    if (!earlier) return std::nullopt;
+    *terms = std::move(*earlier);
   }
   ir::Kernel kernel{{}, ir::Write{std::move(*stores)}};
   const ir::Exprs roots = ir::roots(std::as_const(kernel));

@@ -22,6 +22,10 @@ struct Flow {
   std::size_t rank = 1;
   /// For each axis that the caller sees, or empty.
   Shape origin{};
+  /// Whether an element's position is reported as its subscripts.
+  bool cartesian = false;
+  /// One of many lines of an array, so that a search is better vectorised than stopped early.
+  bool is_line = false;
 
   Point at_position(ir::Expr position) const { return at({&position, 1}); }
 };
@@ -46,6 +50,9 @@ std::int64_t first_position(const Flow& flow);
 ir::Expr row_major_position(std::span<const Value> extents, ir::ExprSpan indices);
 /// An index for each extent, from what `Flow::at` takes.
 ir::Exprs spread_indices(std::span<const Value> extents, ir::ExprSpan indices);
+
+/// The fixed array of a point's subscripts, origins included.
+Value cartesian_index(const Flow& flow, ir::ExprSpan indices);
 
 /// `first && second`, evaluating the second only if need be. Null stands for true.
 ir::Expr both_masks(ir::Expr first, ir::Expr second);
@@ -75,6 +82,8 @@ namespace ricci::detail::pipeline {
 struct SourceNode {
   /// Runs or records whatever is needed to know the extents. The result lasts no longer than the source and the job.
   std::function<fold::Flow(fold::Job&)> open;
+  /// For a map or a filter, which evaluates each of its points once: its source.
+  const SourceNode* pointwise_source = nullptr;
 };
 
 template <class Open>

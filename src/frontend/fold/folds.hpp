@@ -41,6 +41,12 @@ Array group_by(Job& job, const Flow& pairs, std::int64_t groups, const Reducer& 
 Array histogram(Job& job, Flow keys, std::int64_t bins);
 Array histogram(Job& job, Flow numbers, std::int64_t bins, double low, double high);
 
+// stores.cpp
+/// Runs the function once for each element, now, and gives the flow of its results.
+Flow map_with_stores(Job& job, Flow flow, const detail::pipeline::Mapping& function);
+/// For a flow that makes stores as its points are evaluated. None, with nothing run, if their order may matter.
+std::optional<Folded> reduce_with_stores(Job& job, const Flow& flow, const Reducer& reducer, const Init& init);
+
 // for_each.cpp
 void for_each(Job& job, const Flow& flow, const std::function<void(const Value&)>& body);
 

@@ -5,6 +5,7 @@
 #include "array/access.hpp"
 #include "base/fail.hpp"
 #include "frontend/fold/outputs.hpp"
+#include "frontend/fold/recording.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::fold {
@@ -45,8 +46,13 @@ Job::~Job() {
 
 Job* Job::outermost() { return first_job; }
 
+bool Job::is_recording() { return Recording::current() != nullptr; }
+
+std::int64_t Job::read_recorded(const Array& array) { return Recording::current()->read(array); }
+
 std::vector<Array> Job::run(ir::Program&& program) {
   if (rounds_products) round_products(program);
+  if (is_recording()) return Recording::current()->add_step(std::move(program));
   if (!temporaries_.empty()) move_temporaries(program);
   return (reads_values ? runners_.for_values : runners_.for_result)(std::move(program), options_);
 }

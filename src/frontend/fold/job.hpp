@@ -1,11 +1,25 @@
 // One call of a fold. Outside a traced function it may run several programs, since a length can depend on data.
 #pragma once
 
+#include <map>
+
 #include <ricci/detail/pipeline.hpp>
+#include <ricci/error.hpp>
 
 #include "frontend/trace/types.hpp"
 
 namespace ricci::fold {
+
+using detail::pipeline::SourceNode;
+struct Flow;
+
+/// Thrown out of a trace by a map whose function stores, so that its fold can start again and treat that map apart.
+struct StoringMap : Error {
+  explicit StoringMap(const SourceNode* node)
+      : Error(ErrorKind::trace, "the function of a map cannot store in this fold; do that in ri::for_each"),
+        map(node) {}
+  const SourceNode* map;
+};
 
 /// Whether a function is being traced, so that a fold is an inner loop and lengths may be traced Values.
 inline bool inside_body() { return trace::Context::active() != nullptr; }
@@ -36,8 +50,11 @@ class Job {
   /// An array's only element, read on the job's stream.
   template <class T>
   T read(const Array& array) const {
+    if (is_recording()) return static_cast<T>(read_recorded(array));
     return (array.device().is_host() ? array : array.to(cpu(), {.stream = options_.stream})).template item<T>();
   }
+  /// Whether its programs become part of a Kernel, and give placeholders.
+  static bool is_recording();
   /// Marks an array that an earlier program made. It follows the caller's arrays to their device.
   void adopt(const Array& temporary) { temporaries_.push_back(temporary); }
 
@@ -47,8 +64,13 @@ class Job {
   std::vector<Array> packed_arrays;
   /// Set by a random draw. Devices fuse different products with sums, which would send a simulation different ways.
   bool rounds_products = false;
+  /// The maps that are known to store, and for those that have run, the flow of their results.
+  std::map<const SourceNode*, std::shared_ptr<const Flow>> storing_maps;
+  /// The one map that may store in the trace of a reduction.
+  const SourceNode* stores_in_reduction = nullptr;
 
  private:
+  static std::int64_t read_recorded(const Array& array);
   void move_temporaries(ir::Program& program) const;
 
   Runners runners_;

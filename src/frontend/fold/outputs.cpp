@@ -5,9 +5,13 @@
 #include <ricci/detail/pipeline.hpp>
 #include <ricci/record.hpp>
 
+#include "array/placeholder.hpp"
 #include "base/fail.hpp"
+#include "frontend/fold/job.hpp"
+#include "frontend/fold/recording.hpp"
 #include "frontend/fold/subarray.hpp"
 #include "frontend/trace/memory.hpp"
+#include "frontend/trace/numbers.hpp"
 
 namespace ricci::fold {
 namespace {
@@ -98,7 +102,7 @@ Array Outputs::assemble(std::vector<Array> arrays) const {
 
 Array Outputs::assemble_first(std::vector<Array> arrays, std::int64_t count, const Options& options) const {
   const std::int64_t room = arrays.front().shape().front();
-  const bool is_sparse = room > small_room && count <= room / greatest_slack;
+  const bool is_sparse = room > small_room && !Job::is_recording() && count <= room / greatest_slack;
   for (Array& array : std::span(arrays).first(slots_.size())) {
     array = array.slice(0, 0, count);
     if (is_sparse)
@@ -139,6 +143,10 @@ Folded& Folded::operator=(const Value& value) & {
 Folded::operator Value() const {
   if (value_) return *value_;
   if (trace::Context::active() != nullptr) return (*this)();
+  if (fold::Job::is_recording() && detail::is_placeholder(*this) && size() == 1 && trace::is_integral(dtype())) {
+    const std::int64_t number = fold::Recording::current()->read(*this);
+    return dtype() == bool_ ? Value(number != 0) : Value(number);
+  }
   if (dtype() == bool_) return item<bool>();
   if (is_unsigned_integer(dtype())) return item<std::uint64_t>();
   return is_integer(dtype()) ? Value(item<std::int64_t>()) : Value(item<double>());

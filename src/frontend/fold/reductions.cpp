@@ -47,10 +47,18 @@ Value count(const Flow& flow) {
 
 Folded find_extreme(Job& job, const Flow& flow, Extreme extreme, bool with_value) {
   const Reducer reducer{extreme == Extreme::least ? "argmin" : "argmax"};
+  // Of pairs (value, label), the values are compared, and the winner's label is its position.
+  bool has_labels = false;
+  const Flow values = transformed(flow, [&](const Point& point, ir::ExprSpan) {
+    has_labels = trace::form_of(point.value) == trace::Form::tuple && point.value.size() == 2;
+    return has_labels ? Point{point.value[0], point.mask} : point;
+  });
   const auto find = [&](bool both) {
-    return record_fold(flow, reducer, {}, [&](const Accumulator& accumulator, ir::ExprSpan state, ir::Expr points) {
+    return record_fold(values, reducer, {}, [&](const Accumulator& accumulator, ir::ExprSpan state, ir::Expr points) {
       const ir::Expr point = index_node(accumulator.finish(state, points));
-      const Value position = trace::wrap(graph().add(point, graph().size(first_position(flow))));
+      const Value position = has_labels       ? flow.at_position(point).value[1]
+                             : flow.cartesian ? cartesian_index(flow, {&point, 1})
+                                              : trace::wrap(graph().add(point, graph().size(first_position(flow))));
       return both ? make_pair(accumulator.winner(state, points), position) : position;
     });
   };
@@ -59,6 +67,7 @@ Folded find_extreme(Job& job, const Flow& flow, Extreme extreme, bool with_value
   // Its position among the elements is the number of them at earlier points.
   const trace::Setting reading(job.reads_values, true);
   const Folded found = job.evaluate([&] { return find(true); });
+  if (has_labels || flow.cartesian) return with_value ? found : detail::pipeline::part(found, 1, 2);
   const Flow earlier = window(flow, 0, detail::pipeline::part(found, 1, 2));
   return job.evaluate(
       [&] { return with_value ? make_pair(detail::pipeline::part(found, 0, 2), count(earlier)) : count(earlier); });

@@ -13,7 +13,7 @@ using ir::Expr;
 using ir::Exprs;
 using ir::ExprSpan;
 
-/// Room for this many elements is set aside unseen. A longer source with masks is counted first.
+/// Room for this many elements is set aside unseen. A longer source with masks is counted first, as is one in a Kernel.
 constexpr std::int64_t most_room = std::int64_t{1} << 29;
 
 /// A program of one kernel, which is the current trace until it runs.
@@ -65,7 +65,7 @@ struct Prefixes {
 std::int64_t room_for(Job& job, const Flow& flow) {
   const std::int64_t points = host_index(length(flow));
   const trace::Setting reading(job.reads_values, true);
-  return points <= most_room ? points : host_index(job.evaluate([&] { return count(flow); }));
+  return points <= most_room && !Job::is_recording() ? points : host_index(job.evaluate([&] { return count(flow); }));
 }
 
 Array collect_masked(Job& job, const Flow& flow) {
@@ -74,11 +74,11 @@ Array collect_masked(Job& job, const Flow& flow) {
   const Point point = flow.at(kernel.indices);
   const Expr mask = point.mask != nullptr ? point.mask : graph().boolean(true);
   const Outputs outputs(trace::type_of(point.value), {room});
-  if (room == ir::volume(kernel.domain)) {
+  if (room == ir::volume(kernel.domain) && !Job::is_recording()) {
     return kernel.run_packed(job, outputs,
                              ir::Select{mask, outputs.nodes(point.value), outputs.buffers(), kernel.add_count()});
   }
-  // A Select may write past the elements that it keeps, and a Scan does not.
+  // A Select may write past the elements that it keeps, and has no gradient.
   const Expr one = graph().cast(mask, ir::Type::int64);
   ir::Scan scan{kernel.domain.size(), ir::primitive_monoid(graph(), ir::Prim::add, {&one->type, 1}, 1), {one}, {}};
   scan.assignments = outputs.assignments(Prefixes(scan).before, point.value, mask);

@@ -18,6 +18,8 @@ constexpr std::int64_t largest_stored_chunk = 1 << 22;
 void visit_chunks(const Flow& flow, bool backwards, std::int64_t largest,
                   FunctionRef<bool(std::int64_t start, std::int64_t count, bool last)> visit) {
   const std::int64_t points = host_index(length(flow));
+  // A Kernel's launches are fixed before it sees any element, and the lines of an array are searched side by side.
+  if (Job::is_recording() || flow.is_line) return static_cast<void>(visit(0, points, true));
   const std::int64_t row = points == 0 ? 1 : points / host_index(flow.extents.front());
   const std::int64_t unit = row <= largest_stored_chunk ? row : 1;
   for (std::int64_t done = 0, size = first_chunk;; size = std::min(size * growth, largest)) {
@@ -47,7 +49,7 @@ Folded find_element(Job& job, const Flow& flow, bool backwards, std::int64_t ori
     return trace::wrap(graph().where(trace::condition_of(found), graph().add(index_node(point), graph().size(origin)),
                                      index_node(none)));
   };
-  if (inside_body()) {
+  if (inside_body() && !flow.is_line) {
     const Value point = walk_to_kept(flow, backwards);
     return Folded(answer(point, backwards ? point >= 0 : point < length(flow)));
   }
@@ -67,7 +69,7 @@ Folded find_element(Job& job, const Flow& flow, bool backwards, std::int64_t ori
 /// Whether the mask holds at some point, or `negated` at none.
 Folded any_element(Job& job, const Flow& flow, bool negated) {
   const auto answer = [&](const Value& found) { return negated ? !found : found; };
-  if (inside_body()) return Folded(answer(cast<bool>(walk_to_kept(flow, false) < length(flow))));
+  if (inside_body() && !flow.is_line) return Folded(answer(cast<bool>(walk_to_kept(flow, false) < length(flow))));
   const Flow masks = transformed(flow, [](const Point& point, ir::ExprSpan) { return Point{true, point.mask}; });
   Folded result;
   visit_chunks(flow, false, largest_chunk, [&](std::int64_t start, std::int64_t count, bool last) {

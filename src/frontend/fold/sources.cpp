@@ -21,7 +21,7 @@ using ir::ExprSpan;
 using trace::is_host;
 
 Value array_element(const Array& array, ExprSpan indices) {
-  if (array.rank() == 0) return trace::load(array, {});
+  if (array.rank() == 0) return fold::read_element(array, {});
   if (indices.size() == array.rank()) return trace::load(array, indices);
   if (array.is_contiguous() && array.dtype() != DType::record)
     return trace::load(array.reshape({array.size()}), indices);
@@ -116,7 +116,9 @@ Sequence zip(std::vector<Sequence> sources) {
     for (const Sequence& source : sources) flows.push_back(fold::dense(job, source->open(job)));
     const Flow& first = flows.front();
     Flow zipped{first.extents, nullptr, false, first.rank, first.origin};
+    zipped.cartesian = first.cartesian;
     for (const Flow& other : std::span(flows).subspan(1)) {
+      zipped.cartesian = zipped.cartesian || (other.cartesian && other.rank == zipped.rank);
       if (!same_extents(zipped, other)) zipped = {{agreed_length(length(zipped), length(other))}, nullptr};
     }
     zipped.at = [flows = std::move(flows)](ExprSpan indices) {

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "array/placeholder.hpp"
 #include "base/fail.hpp"
 #include "frontend/fold/job.hpp"
 #include "frontend/trace/memory.hpp"
@@ -27,7 +28,30 @@ std::vector<Array>& packed_arrays() {
   return job->packed_arrays;
 }
 
+/// One tuple of subscripts, such as `indices` gives, stands for its parts.
+detail::Arguments spread_subscripts(detail::Arguments subscripts) {
+  return subscripts.size() == 1 && !trace::is_number(subscripts[0]) && trace::field_names(subscripts[0]).empty()
+             ? trace::parts(subscripts[0])
+             : subscripts;
+}
+
 }  // namespace
+
+Value fold::read_element(const Array& array, ir::ExprSpan subscripts) {
+  const Value element = trace::load(array, subscripts);
+  if (!detail::is_weak_placeholder(array)) return element;
+  const DType type = array.dtype();
+  const DType widest = is_complex(type)                  ? complex128
+                       : is_float(type)                  ? float64
+                       : type == bool_ || type == uint64 ? type
+                                                         : int64;
+  return trace::wrap(trace::number_type(widest, true), trace::flatten(element, trace::number_type(widest)));
+}
+
+bool detail::is_packed_subarray(const Value& value) {
+  const auto names = trace::field_names(value);
+  return !names.empty() && names.front() == array_field;
+}
 
 void fold::require_numbers(const trace::ValueType& type) {
   if (!type.names.empty() && type.names.front() == array_field) {
@@ -59,6 +83,7 @@ Subarray Subarray::select(std::size_t axis, const Value& index) const {
 }
 
 Value Subarray::element(detail::Arguments subscripts) const {
+  subscripts = spread_subscripts(subscripts);
   if (subscripts.size() != rank()) {
     fail(ErrorKind::shape, "a slice of shape {} takes {} subscripts, not {}", to_string(shape()), rank(),
          subscripts.size());
@@ -71,7 +96,10 @@ Value Subarray::element(detail::Arguments subscripts) const {
 Subarray Array::row(const Value& index) const { return Subarray(*this).row(index); }
 Subarray Array::col(const Value& index) const { return Subarray(*this).col(index); }
 
-Value detail::element(const Array& array, Arguments subscripts) { return trace::element(array, subscripts); }
+Value detail::element(const Array& array, Arguments subscripts) {
+  subscripts = spread_subscripts(subscripts);
+  return subscripts.empty() && array.rank() == 0 ? fold::read_element(array, {}) : trace::element(array, subscripts);
+}
 
 Subarray SubarrayAccess::select(Subarray array, std::size_t axis, ir::Expr subscript) {
   array.subscripts_[array.free_axes_[axis]] = trace::wrap(subscript);
@@ -96,8 +124,7 @@ Value SubarrayAccess::pack(const Subarray& array) {
 }
 
 Subarray SubarrayAccess::unpack(const Value& value) {
-  const auto names = trace::field_names(value);
-  if (names.empty() || names.front() != array_field) {
+  if (!is_packed_subarray(value)) {
     fail(ErrorKind::type, "a slice of an array was expected, but this is a {}", to_string(trace::type_of(value)));
   }
   const Arguments fields = trace::parts(value), subscripts = trace::parts(fields[2]);

@@ -19,6 +19,8 @@ struct SubarrayAccess {
 
 namespace ricci::fold {
 
+/// As `trace::load`, but what stands for a host number is weak.
+Value read_element(const Array& array, ir::ExprSpan subscripts);
 /// A `type` error if a packed Subarray or an empty tuple is among a type's parts, since neither can be stored.
 void require_numbers(const trace::ValueType& type);
 void require_axis(const Shape& shape, std::int64_t axis);

@@ -13,6 +13,9 @@ using fold::Job;
 using fold::Point;
 using ir::Expr;
 using ir::ExprSpan;
+/// Each element of a window is traced on its own.
+constexpr std::int64_t widest_window = 1024;
+
 using Expansion = std::function<Sequence(const Value&)>;
 
 /// A point may be evaluated several times or never, so a function that makes one must not store.
@@ -21,7 +24,7 @@ Value replay_pure(const Value& element, FunctionRef<Value()> function) {
   const Expr token = context.token;
   const Value result = trace::replay(function, {&element, 1});
   if (context.token != token) {
-    fail(ErrorKind::trace, "a function given to a transducer or a fold must not store; do that in ri::for_each");
+    fail(ErrorKind::trace, "this function must not store: only that of for_each may, or of a map outside any body");
   }
   return result;
 }
@@ -29,6 +32,24 @@ Value replay_pure(const Value& element, FunctionRef<Value()> function) {
 Flow mapped(Flow flow, const Mapping& function) {
   return transformed(std::move(flow), [&function](const Point& point, ExprSpan) {
     return Point{replay_pure(point.value, [&] { return function(point.value); }), point.mask};
+  });
+}
+
+/// As `mapped`, but outside a body the function may store.
+Flow mapped_or_stored(Job& job, const SourceNode& map, const Mapping& function) {
+  if (fold::inside_body()) return mapped(map.pointwise_source->open(job), function);
+  if (const auto known = job.storing_maps.find(&map); known != job.storing_maps.end()) {
+    if (!known->second)
+      known->second = std::make_shared<const Flow>(map_with_stores(job, map.pointwise_source->open(job), function));
+    return *known->second;
+  }
+  return transformed(map.pointwise_source->open(job), [&job, &map, &function](const Point& point, ExprSpan) {
+    const trace::Context& context = trace::Context::current();
+    const Expr token = context.token;
+    const Value result = trace::replay([&] { return function(point.value); }, {&point.value, 1});
+    if (context.token != token && (job.stores_in_reduction != &map || point.mask != nullptr))
+      throw fold::StoringMap(&map);
+    return Point{result, point.mask};
   });
 }
 
@@ -113,20 +134,24 @@ Flow joined_raggedly(Job& job, const Flow& outer, const InnerSources& inner, boo
 }  // namespace
 
 Sequence map(Sequence source, Mapping function) {
-  return make_source([source = std::move(source), function = std::move(function)](Job& job) {
-    return mapped(source->open(job), function);
-  });
+  auto node = std::make_shared<SourceNode>(SourceNode{nullptr, source.get()});
+  node->open = [&self = *node, source = std::move(source), function = std::move(function)](Job& job) {
+    return mapped_or_stored(job, self, function);
+  };
+  return node;
 }
 
 Sequence filter(Sequence source, Mapping predicate) {
-  return make_source([source = std::move(source), predicate = std::move(predicate)](Job& job) {
+  const SourceNode* const pointwise_source = source.get();
+  auto open = [source = std::move(source), predicate = std::move(predicate)](Job& job) {
     Flow flow = source->open(job);
     flow.masked = true;
     return transformed(std::move(flow), [&predicate](const Point& point, ExprSpan) {
       const Expr keeps = trace::condition_of(replay_pure(point.value, [&] { return predicate(point.value); }));
       return Point{point.value, fold::both_masks(point.mask, keeps)};
     });
-  });
+  };
+  return std::make_shared<const SourceNode>(SourceNode{std::move(open), pointwise_source});
 }
 
 Sequence flat_map(Sequence source, Expansion function) {
@@ -161,13 +186,37 @@ Sequence take_while(Sequence source, Mapping predicate) {
   });
 }
 
-Sequence adjacent(Sequence source) {
-  return make_source([source = std::move(source)](Job& job) {
+Sequence drop_while(Sequence source, Mapping predicate) {
+  return make_source([source = std::move(source), predicate = std::move(predicate)](Job& job) {
+    const Flow flow = source->open(job);
+    const Value dropped = first_element(job, keep_where(mapped(flow, predicate), false));
+    return window(flow, dropped, length(flow) - dropped);
+  });
+}
+
+Sequence stride(Sequence source, std::int64_t step) {
+  return map(windows(std::move(source), 1, step), [](const Value& single) { return single[0]; });
+}
+
+Sequence windows(Sequence source, std::int64_t width, std::int64_t step) {
+  if (step < 1) fail(ErrorKind::shape, "a step must be 1 or more, not {}", step);
+  if (width < 1) fail(ErrorKind::shape, "a window needs 1 element or more, not {}", width);
+  if (width > widest_window) {
+    fail(ErrorKind::limit,
+         "a window has {} elements, and the limit is {}; fold a range of subscripts in a body instead", width,
+         widest_window);
+  }
+  return make_source([source = std::move(source), width, step](Job& job) {
     const Flow flow = fold::dense(job, source->open(job));
-    return Flow{{max(length(flow) - 1, 0)}, [flow](ExprSpan at) {
-                  const Value first = flow.at(at).value;
-                  return Point{fold::make_pair(first, flow.at_position(graph().add(at[0], graph().integer(1))).value)};
-                }};
+    const Value starts = max(length(flow) - (width - 1), 0);
+    const auto at = [flow, width, step](ExprSpan given) {
+      const Expr start = graph().mul(given[0], graph().integer(step));
+      std::vector<Value> parts;
+      for (std::int64_t k = 0; k < width; ++k)
+        parts.push_back(flow.at_position(graph().add(start, graph().integer(k))).value);
+      return Point{make_tuple_value(parts)};
+    };
+    return Flow{{step == 1 ? starts : fld(starts - 1, step) + 1}, at};
   });
 }
 

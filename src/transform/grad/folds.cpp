@@ -25,14 +25,6 @@ Exprs last_indices(ir::Graph& graph, const Extents& domain, std::size_t count) {
 
 }  // namespace
 
-/// The adjoints of a node's parts, summed over the axes that it does not use. They hold under `mask`.
-struct Pullback::Total {
-  Extents domain;
-  Exprs adjoints;
-  Expr mask;
-  bool is_steep;
-};
-
 Pullback::Total Pullback::gather_adjoints(const Extents& domain, Expr node, const Adjoints& adjoints) {
   const Expr mask = masks.of_any(adjoints);
   Exprs values;
@@ -122,9 +114,16 @@ void Pullback::enter_custom(Expr fold, const Total& total, const Extents& domain
   const ir::Monoid monoid = ir::monoid_of(fold);
   const Exprs before = terms_beside(fold, total, domain, term, true),
               after = terms_beside(fold, total, domain, term, false);
+  const Exprs through = ir::combine(graph_, monoid, before, term);
+  if (is_active(monoid.combine)) {
+    // What the operation captures is owed one use of it for each term, so the second use counts as fixed.
+    const Exprs left = graph_.parameters(0, fold->parts);
+    const Expr whole = graph_.tuple(ir::combine(graph_, monoid, left, after));
+    return run(domain, through, adjoints_of_inputs(whole, left, through, total, total.mask), false);
+  }
   Adjoints adjoints;
   for (const Expr adjoint : total.adjoints) adjoints.push_back({adjoint, total.mask, total.is_steep});
-  run(domain, ir::combine(graph_, monoid, ir::combine(graph_, monoid, before, term), after), adjoints, false);
+  run(domain, ir::combine(graph_, monoid, through, after), adjoints, false);
 }
 
 Exprs Pullback::terms_beside(Expr fold, const Total& total, const Extents& domain, const Exprs& term, bool before) {

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "ir/rewrite.hpp"
 #include "transform/grad/activity.hpp"
 
@@ -15,7 +16,10 @@ ir::Kernel without_effects(ir::Kernel kernel) {
   auto* const write = std::get_if<ir::Write>(&kernel.sink);
   if (write == nullptr || write->effects == nullptr) return kernel;
   for (Expr token = std::exchange(write->effects, nullptr); token->op != ir::Op::start; token = token->operands[0]) {
-    if (token->op != ir::Op::store || token->operands[1]->axes != 0) fail_sink();
+    if (token->op != ir::Op::store || token->operands[1]->axes != 0 || token->operands[1]->contains(ir::Op::load)) {
+      fail(ErrorKind::type,
+           "a loop with atomics, or whose stores have an order, has no derivative; use a map, a reduction or group_by");
+    }
     write->assignments.push_back(
         {token->buffer, {token->subscripts().begin(), token->subscripts().end()}, token->operands[1]});
   }

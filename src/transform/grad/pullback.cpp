@@ -109,7 +109,9 @@ class Pullback::Scope {
       case Op::prim: return push_primitive(node, adjoints[0]);
       case Op::call:
       case Op::intrinsic: return push_by_tangents(node, operands, adjoints);
-      case Op::while_: return push_by_tangents(node, inputs_of(node), adjoints);
+      case Op::while_:
+        if (pullback_.reads_by_pass(node)) return pullback_.enter_loop(domain_, node, adjoints);
+        return push_by_tangents(node, inputs_of(node), adjoints);
       case Op::fold: return pullback_.enter(domain_, node, adjoints);
       default: return;
     }

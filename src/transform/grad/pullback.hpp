@@ -49,7 +49,13 @@ class Pullback {
   Exprs stored_if_small(ExprSpan values, const Extents& domain);
 
   // In folds.cpp.
-  struct Total;
+  /// The adjoints of a node's parts, summed over the axes that it does not use. They hold under `mask`.
+  struct Total {
+    Extents domain;
+    Exprs adjoints;
+    Expr mask;
+    bool is_steep;
+  };
   void enter(const Extents& domain, Expr fold, const Adjoints& adjoints);
   /// Pulls back through values that the points along some axes of the domain share, once for all of those points.
   void enter_shared(const Extents& domain, std::span<const std::pair<Expr, Adjoint>> values);
@@ -57,6 +63,14 @@ class Pullback {
   void enter_winner(Expr fold, const Total& total);
   void enter_custom(Expr fold, const Total& total, const Extents& domain, const Exprs& term);
   Exprs terms_beside(Expr fold, const Total& total, const Extents& domain, const Exprs& term, bool before);
+
+  // In loops.cpp.
+  /// Whether a while loop reads an array that has an adjoint, at subscripts that change from pass to pass.
+  bool reads_by_pass(Expr loop);
+  void enter_loop(const Extents& domain, Expr loop, const Adjoints& adjoints);
+  /// Pulls a total back through a function of `inputs`, which are the first parameters of level 0, where they have the
+  /// values `at`. Nothing else in it moves.
+  Adjoints adjoints_of_inputs(Expr function, ExprSpan inputs, ExprSpan at, const Total& total, Expr mask);
 
   const Builder& out_;
   ir::Graph& graph_;

@@ -1,0 +1,116 @@
+#include "captures.hpp"
+
+#include <algorithm>
+
+#include "values.hpp"
+
+namespace ricci::python {
+namespace {
+
+thread_local Captures* open_captures = nullptr;
+
+/// The array behind a `_closures.Captured`; any other object itself.
+nb::object unwrapped(nb::handle object) {
+  const bool may_be_proxy = framework_of(object).kind == Framework::Kind::array_like;
+  return may_be_proxy ? from_package("_closures", "unwrap")(object) : nb::borrow(object);
+}
+
+bool is_placeholder(nb::handle object) {
+  return nb::isinstance<PyArray>(object) && detail::is_fold_placeholder(nb::cast<const PyArray&>(object).array);
+}
+
+bool is_recorded(nb::handle object) {
+  if (framework_of(object).kind != Framework::Kind::dlpack) return false;
+  Call trial;
+  trial.array("array", object);
+  return trial.is_recorded();
+}
+
+/// For a trace that outlives the call.
+Array constant_array(nb::handle object) {
+  Call call;
+  const PyArray held = call.lasting_array("array", object);
+  if (call.is_recorded() || nb::getattr(object, "requires_grad", nb::none()).is(Py_True)) {
+    throw Error(ErrorKind::type,
+                "a function that is traced only once captures an array that is being differentiated or traced, and "
+                "would take it for a constant; pass it as an argument");
+  }
+  return held.checked();
+}
+
+}  // namespace
+
+Captures::Captures(Call* call, nb::handle watcher)
+    : call_(call), watcher_(watcher), outer_(std::exchange(open_captures, this)) {}
+
+Captures::~Captures() { open_captures = outer_; }
+
+Captures* Captures::current() { return open_captures; }
+
+Array Captures::add(nb::handle object, bool weak) {
+  const auto same = [&](const Known& known) { return known.object.is(object) && known.weak == weak; };
+  if (const auto found = std::ranges::find_if(known_, same); found != known_.end()) return found->array;
+  if (call_ == nullptr) return known_.emplace_back(Known{nb::borrow(object), constant_array(object), weak}).array;
+
+  Array array = call_->array(known_.empty() ? "array" : "array " + std::to_string(known_.size()), object);
+  if (recorder_ != nullptr) array = recorder_->add_argument(array, weak);
+  known_.push_back({nb::borrow(object), array, weak});
+  // The first array of a framework decides the call's stream and memory.
+  const bool is_first = framework_of(object).kind >= Framework::Kind::dlpack && !std::exchange(has_framework_, true);
+  must_restart_ = must_restart_ || (is_tracing_ && (is_first || (call_->is_recorded() && recorder_ == nullptr)));
+  throw_if_restarting();
+  return array;
+}
+
+void Captures::record_with(detail::FoldRecorder& recorder) {
+  recorder_ = &recorder;
+  for (Known& known : known_) known.array = recorder.add_argument(known.array, known.weak);
+}
+
+void Captures::throw_if_restarting() const {
+  if (must_restart_) throw Error(ErrorKind::trace, "this fold will be traced again");
+}
+
+void Captures::announce_store(const void* data) const {
+  for (const Known& known : known_) {
+    if (known.array.data() == data) announce_update("array", known.object);
+  }
+}
+
+std::vector<std::pair<nb::object, bool>> Captures::objects() const {
+  std::vector<std::pair<nb::object, bool>> all;
+  for (const Known& known : known_) all.emplace_back(known.object, known.weak);
+  return all;
+}
+
+std::vector<Array> Captures::values() const {
+  const Locked locked;
+  std::vector<Array> arrays;
+  for (const Known& known : known_) {
+    const bool is_foreign = framework_of(known.object).kind == Framework::Kind::dlpack;
+    const nb::object plain = is_foreign ? from_package("_closures", "concrete")(known.object) : known.object;
+    arrays.push_back(Call().lasting_array("array", plain).array);
+  }
+  return arrays;
+}
+
+OutsideFold::OutsideFold() : outer_(std::exchange(open_captures, nullptr)) {}
+
+OutsideFold::~OutsideFold() { open_captures = outer_; }
+
+Array captured_array(nb::handle given) {
+  const nb::object object = unwrapped(given);
+  if (is_placeholder(object)) return nb::cast<const PyArray&>(object).array;
+  return open_captures != nullptr ? open_captures->add(object) : constant_array(object);
+}
+
+Value captured_scalar(nb::handle given) {
+  const nb::object object = unwrapped(given);
+  if (is_placeholder(object)) return Folded(nb::cast<const PyArray&>(object).array);
+  if (open_captures == nullptr || open_captures->is_in_kernel())
+    return to_value(from_package("_frameworks", "captured_number")(object));
+  if (is_recorded(object)) return Folded(open_captures->add(object, true));
+  return to_value(object.attr("item")());
+}
+
+}  // namespace ricci::python
