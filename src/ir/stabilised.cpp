@@ -1,5 +1,6 @@
 #include "ir/stabilised.hpp"
 
+#include <cmath>
 #include <limits>
 
 #include "ir/rewrite.hpp"
@@ -62,6 +63,23 @@ Expr weight_of_gap(Graph& graph, const Monoid& monoid, Expr gap) {
   empty[0] = graph.real(0, gap->type);
   term[0] = gap;
   return combine(graph, plain, empty, term)[1];
+}
+
+Expr peak_then_sum(Graph& graph, Expr fold) {
+  const Type type = fold->parts[0];
+  const auto fold_by = [&](Prim prim, unsigned level, Expr term) {
+    return graph.get(graph.fold(primitive_monoid(graph, prim, {&type, 1}, level), fold->extents(), {&term, 1}), 0);
+  };
+  const ExprSpan term = fold->operands[0]->operands;
+  const Expr peak = fold_by(Prim::max, fold->level, term[0]);
+  const Expr infinity = graph.real(HUGE_VAL, type), is_empty = graph.eq(peak, graph.real(-HUGE_VAL, type));
+  const Expr weight = weight_of_gap(graph, monoid_of(fold), graph.sub(term[0], graph.where(is_empty, infinity, peak)));
+  // Terms at the peak are counted apart, so that taking 1 from the total rounds nothing away.
+  const Expr at_peak = graph.eq(term[0], peak), count = graph.add(term[1], graph.real(1, type)),
+             zero = graph.real(0, type);
+  const Expr below = fold_by(Prim::add, fold->level, graph.where(at_peak, zero, graph.mul(weight, count)));
+  const Expr peaks = fold_by(Prim::add, fold->level, graph.where(at_peak, count, zero));
+  return graph.tuple(Exprs{peak, graph.add(below, graph.sub(peaks, graph.real(1, type)))});
 }
 
 Exprs rescaled_into(Graph& graph, const Monoid& monoid, ExprSpan leader, ExprSpan other) {

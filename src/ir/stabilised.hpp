@@ -20,6 +20,14 @@ inline bool has_weighted_sums(const Monoid& monoid) {
 /// The weight of a term that lies `gap` above the peak: the monoid's own exponential, with overrides applied.
 Expr weight_of_gap(Graph& graph, const Monoid& monoid, Expr gap);
 
+inline bool is_logsumexp(Expr node) {
+  return node->op == Op::fold && node->traits.reducer == Reducer::logsumexp && node->parts.size() == 2;
+}
+
+/// Such a fold as a maximum and then sums. No total is ever rescaled, and the weights are the nodes that a gradient
+/// has.
+Expr peak_then_sum(Graph& graph, Expr fold);
+
 /// What `combine` gives when `leader` has the greater peak: that peak, and the totals with `other`'s rescaled to it.
 Exprs rescaled_into(Graph& graph, const Monoid& monoid, ExprSpan leader, ExprSpan other);
 

@@ -9,6 +9,7 @@
 #include "transform/passes.hpp"
 #include "transform/ragged/passes.hpp"
 #include "transform/scans/passes.hpp"
+#include "transform/steps/steps.hpp"
 #include "transform/sums/passes.hpp"
 
 namespace ricci::transform {
@@ -39,6 +40,7 @@ constexpr Pass pass_table[] = {
     {"narrow_to_ranges", always, with_traits<narrow_to_ranges>},
     {"scan_recurrences", &Traits::optimises, with_traits<scan_recurrences>},
     {"invert_scatters", &Traits::optimises, plain<invert_scatters>},
+    {"reshape_recurrences", &Traits::optimises, plain<reshape_recurrences>},
     {"fuse_sorts", &Traits::optimises, plain<fuse_sorts>},
     {"lower_sorts", &Traits::optimises, plain<lower_sorts>},
     {"scan_windows", &Traits::optimises, plain<scan_windows>},

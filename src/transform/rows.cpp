@@ -142,27 +142,9 @@ void join_sums(ir::Graph& graph, ir::ExprSpan sums, std::unordered_map<Expr, Exp
 // Its row stays on chip, and its term costs little to evaluate twice.
 bool is_light_logsumexp(Expr node) {
   constexpr double longest_row = 1 << 14, most_operations = 8;
-  return node->op == Op::fold && node->traits.reducer == ir::Reducer::logsumexp && node->parts.size() == 2 &&
-         node->extents().size() == 1 && has_fixed_extents(node) && ir::trip_count(node) <= longest_row &&
-         !holds_fold(node->operands[0]) && ir::operation_count(node->operands.first(1)) <= most_operations;
-}
-
-// With the peak known, no total is ever rescaled, and the weights are the very nodes that a gradient has.
-Expr peak_then_sum(ir::Graph& graph, Expr fold) {
-  const ir::Type type = fold->parts[0];
-  const auto fold_by = [&](ir::Prim prim, unsigned level, Expr term) {
-    return graph.get(graph.fold(primitive_monoid(graph, prim, {&type, 1}, level), fold->extents(), {&term, 1}), 0);
-  };
-  const ir::ExprSpan term = fold->operands[0]->operands;
-  const Expr peak = fold_by(ir::Prim::max, fold->level, term[0]);
-  const Expr infinity = graph.real(HUGE_VAL, type), is_empty = graph.eq(peak, graph.real(-HUGE_VAL, type));
-  const Expr weight = weight_of_gap(graph, monoid_of(fold), graph.sub(term[0], graph.where(is_empty, infinity, peak)));
-  // Terms at the peak are counted apart, so that taking 1 from the total rounds nothing away.
-  const Expr at_peak = graph.eq(term[0], peak), count = graph.add(term[1], graph.real(1, type)),
-             zero = graph.real(0, type);
-  const Expr below = fold_by(ir::Prim::add, fold->level, graph.where(at_peak, zero, graph.mul(weight, count)));
-  const Expr peaks = fold_by(ir::Prim::add, fold->level, graph.where(at_peak, count, zero));
-  return graph.tuple(Exprs{peak, graph.add(below, graph.sub(peaks, graph.real(1, type)))});
+  return ir::is_logsumexp(node) && node->extents().size() == 1 && has_fixed_extents(node) &&
+         ir::trip_count(node) <= longest_row && !holds_fold(node->operands[0]) &&
+         ir::operation_count(node->operands.first(1)) <= most_operations;
 }
 
 // A back end can do all of the kernel's work row by row, and the rows are short enough to stay on chip.
@@ -210,7 +192,7 @@ std::optional<ir::Kernel> as_row_pass_with_peaks_first(ir::Graph& graph, const i
   if (std::ranges::none_of(postorder(roots(kernel), holds_fold), is_light_logsumexp)) return std::nullopt;
   ir::Kernel split = kernel;
   rewrite(graph, split, [&](Expr node, ir::ExprSpan operands) {
-    return is_light_logsumexp(node) ? peak_then_sum(graph, graph.rebuild(node, operands)) : nullptr;
+    return is_light_logsumexp(node) ? ir::peak_then_sum(graph, graph.rebuild(node, operands)) : nullptr;
   });
   return as_row_pass(graph, split);
 }

@@ -7,6 +7,7 @@
 #include "backend/cpu/math/math.hpp"
 #include "backend/cpu/native/workers.hpp"
 #include "backend/cpu/piece.hpp"
+#include "backend/cpu/recurrence.hpp"
 #include "backend/cpu/schedules/prepare.hpp"
 #include "backend/cpu/sort/sort.hpp"
 #include "base/fail.hpp"
@@ -90,6 +91,11 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Executable> prepare(const ir::Program& program, const ir::Kernel& kernel, Device /*device*/,
                                       const Numerics& /*numerics*/) override {
     return prepare_for(host_isa(), program, kernel);
+  }
+
+  std::unique_ptr<Executable> prepare_loop(const ir::Program& program, const ir::Loop& loop, Device /*device*/,
+                                           const Numerics& /*numerics*/) override {
+    return schedule::attempt("recurrence", [&] { return prepare_recurrence(program, loop, host_isa()); });
   }
 };
 

@@ -223,4 +223,23 @@ inline constexpr std::size_t pivot_sample = 4096;
 /// Highway's sort cannot be interrupted, so a longer run is partitioned first.
 inline constexpr std::int64_t longest_uninterrupted_sort = 1 << 25;
 
+// Recurrences.
+
+/// A task's state stays within the second cache, and a tile's within the first, beside the lines that it streams.
+inline constexpr std::int64_t recurrence_state_bytes = 512 << 10, recurrence_tile_bytes = 16 << 10;
+/// A tile this wide reads enough neighbouring lines at each step for the prefetcher to follow.
+inline constexpr std::int64_t recurrence_widest_tile = 512;
+/// Threads of the caller's may have small stacks.
+inline constexpr std::int64_t recurrence_stack_bytes = 4096;
+/// Rough costs, by which the lanes are laid along the batch or within a state.
+inline constexpr double recurrence_operations_in_cycle = 2, recurrence_stage_cycles = 4,
+                        recurrence_collapse_cycles = 20;
+/// Steps run in parts of about a hundredth of a second, which are long enough to pay for moving the state.
+inline constexpr double recurrence_part_cycles = 40e6, recurrence_least_part_steps = 16;
+inline constexpr std::int64_t recurrence_tasks_for_a_thread = 8, recurrence_teams_between_polls = 16;
+/// With fewer recurrences than this, large steps are shared among threads instead.
+inline constexpr double recurrence_enough_teams = 16;
+/// The terms of one recurrence's fold, at one step. More would not stay in the first cache.
+inline constexpr double recurrence_most_terms = 1 << 14;
+
 }  // namespace ricci::backend::cpu

@@ -5,10 +5,13 @@
 #include "backend/cuda/driver/gpu.hpp"
 #include "backend/cuda/driver/library.hpp"
 #include "backend/cuda/driver/nvrtc.hpp"
+#include "backend/cuda/executable.hpp"
 #include "backend/cuda/math.hpp"
 #include "backend/cuda/schedules/choose.hpp"
+#include "backend/cuda/schedules/recurrence.hpp"
 #include "backend/cuda/tensor/tiling.hpp"
 #include "base/fail.hpp"
+#include "schedule/choice.hpp"
 
 namespace ricci::backend {
 namespace cuda {
@@ -84,6 +87,15 @@ class CudaBackend final : public Backend, public detail::Memory {
                                       const Numerics& numerics) override {
     Gpu* const gpu = working_driver() != nullptr ? &Gpu::at(device.index()) : nullptr;
     return choose_schedule(program, kernel, gpu != nullptr ? gpu->info().chip : Chip(), gpu, numerics);
+  }
+
+  std::unique_ptr<Executable> prepare_loop(const ir::Program& program, const ir::Loop& loop, Device device,
+                                           const Numerics& /*numerics*/) override {
+    Gpu* const gpu = working_driver() != nullptr ? &Gpu::at(device.index()) : nullptr;
+    const Chip chip = gpu != nullptr ? gpu->info().chip : Chip();
+    std::optional<LaunchPlan> plan =
+        schedule::attempt("recurrence", [&] { return plan_recurrence(program, loop, chip); });
+    return plan ? make_executable(std::move(*plan), chip, gpu) : nullptr;
   }
 
   void submit(const Submission& submission) override { Gpu::at(submission.device.index()).submit(submission); }

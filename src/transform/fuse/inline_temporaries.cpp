@@ -165,7 +165,9 @@ class Inliner {
         (from != into && (from != nullptr || contains(moved, Op::fold) || contains(moved, Op::check)))) {
       return false;
     }
-    const std::size_t last_read = from == into ? consumer : program_.loops_around(consumer).front()->last;
+    // A step that overwrote the producer's operands would have to copy them first.
+    const std::size_t last_read =
+        from == into ? consumer + (into != nullptr ? 1 : 0) : program_.loops_around(consumer).front()->last;
     return std::ranges::none_of(buffers_read(moved), [&](const ir::Buffer* buffer) {
       const auto writer = writers_[buffer->slot].upper_bound(producer);
       return writer != writers_[buffer->slot].end() && *writer < last_read;

@@ -12,6 +12,7 @@
 #include "transform/grad/sorts.hpp"
 #include "transform/grad/stabilisers.hpp"
 #include "transform/passes.hpp"
+#include "transform/steps/steps.hpp"
 
 namespace ricci::transform {
 namespace {
@@ -303,11 +304,12 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
   std::vector<Variable> variables;
   for (const Wanted& gradient : gradients) variables.push_back(gradient.variable);
   gather_sorted_points(program);
+  std::set<std::uint32_t> results;
+  for (const Seeded& cotangent : cotangents) results.insert(*cotangent.variable.slot);
+  if (traits.optimises) roll_recurrences(program, results);
   std::vector<Run> runs = prepare_scatters(program, take_runs(program), variables), backward;
   std::size_t number = 0;
   for (const Run& run : runs) number += run.kernels.size();
-  std::set<std::uint32_t> results;
-  for (const Seeded& cotangent : cotangents) results.insert(*cotangent.variable.slot);
   const Activity activity(runs, variables,
                           traits.optimises ? find_stabilisers(program, runs, results) : std::set<std::uint32_t>());
   ReverseMode mode(program, runs, activity);
