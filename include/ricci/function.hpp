@@ -26,6 +26,8 @@ struct Callable {
   int arity = -1;
   /// Equal for callables of one type that hold no state; otherwise null.
   const void* identity = nullptr;
+  /// Whether it is a generic lambda, which may also run on the host.
+  bool is_template = false;
 };
 
 template <class Result, class... Parameters>
@@ -63,7 +65,9 @@ Callable make_callable(F function, std::type_identity<std::tuple<Parameters...>>
 
 template <class F>
 Callable make_callable(F function) {
-  return make_callable(std::move(function), parameter_types<F>());
+  Callable callable = make_callable(std::move(function), parameter_types<F>());
+  callable.is_template = !requires(F declared) { std::function(declared); };
+  return callable;
 }
 
 /// A host number or dual number as a Value that keeps its C++ type.

@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #include <ricci/array.hpp>
+#include <ricci/local.hpp>
 #include <ricci/value.hpp>
 
 namespace ricci {
@@ -31,9 +33,22 @@ float box_muller(float radius, float angle);
 double box_muller(double radius, double angle);
 Value box_muller(const Value& radius, const Value& angle);
 
-/// A `trace` error unless the run of a function that made `key` is the innermost.
-void begin_draw(const Value& key);
-constexpr void begin_draw(std::uint32_t) {}
+/// How many words a generator has given, and the four that it made last.
+template <class Word>
+struct Draws {
+  std::array<std::uint64_t, 1> count{};
+  std::array<Word, 4> block{};
+  Home home{};
+};
+/// As local arrays, they are carried through branches and loops.
+template <>
+struct Draws<Value> {
+  Local<std::uint64_t, 1> count;
+  Local<std::uint32_t, 4> block;
+};
+
+Value next_word(Draws<Value>& draws, const std::array<Value, 2>& key, const std::array<Value, 2>& stream,
+                const Value& substream);
 [[noreturn]] void refuse_outer_generator();
 
 }  // namespace detail
@@ -50,6 +65,18 @@ constexpr std::array<Word, 4> philox4x32(std::array<Word, 4> counter, std::array
   return counter;
 }
 
+namespace detail {
+
+/// A generator's words from `4 * number` on.
+template <class Word, class Wide>
+constexpr std::array<Word, 4> block_of_draws(const Wide& number, const std::array<Word, 2>& key,
+                                             const std::array<Word, 2>& stream, const Word& substream) {
+  return philox4x32<Word>(
+      {cast<std::uint32_t>(number), cast<std::uint32_t>(number >> 32) + substream, stream[0], stream[1]}, key);
+}
+
+}  // namespace detail
+
 /// An independent sequence of draws for each 64-bit seed, 64-bit stream and 32-bit substream. It gives Values if any of
 /// the three is a Value, and host numbers otherwise.
 template <class Word = std::uint32_t>
@@ -64,15 +91,14 @@ class Philox {
 
   /// The next 32 bits.
   constexpr Word operator()() {
-    if (home_.is_outer()) detail::refuse_outer_generator();
-    detail::begin_draw(key_[0]);
-    const std::size_t place = drawn_ % 4;
-    if (place == 0) {
-      const std::array<Word, 2> block = halves(detail::fixed<Word>(drawn_ / 4));
-      block_ = philox4x32<Word>({block[0], block[1] + substream_, stream_[0], stream_[1]}, key_);
+    if constexpr (std::is_same_v<Word, Value>) {
+      return detail::next_word(draws_, key_, stream_, substream_);
+    } else {
+      if (draws_.home.is_outer()) detail::refuse_outer_generator();
+      const std::uint64_t drawn = draws_.count[0]++;
+      if (drawn % 4 == 0) draws_.block = detail::block_of_draws(drawn / 4, key_, stream_, substream_);
+      return draws_.block[drawn % 4];
     }
-    ++drawn_;
-    return block_[place];
   }
 
   /// A float in [0, 1), or any value of an integer type or bool.
@@ -117,6 +143,8 @@ class Philox {
   }
 
  private:
+  friend struct Structure<Philox>;
+
   static constexpr std::array<Word, 2> halves(const Wide& number) {
     const Wide bits = cast<std::uint64_t>(number);
     return {cast<std::uint32_t>(bits), cast<std::uint32_t>(bits >> 32)};
@@ -124,9 +152,30 @@ class Philox {
 
   std::array<Word, 2> key_, stream_;
   Word substream_;
-  std::array<Word, 4> block_{};
-  std::uint64_t drawn_ = 0;
-  detail::Home home_;
+  detail::Draws<Word> draws_{};
+};
+
+template <class Word>
+struct Structure<Philox<Word>> {
+  using Parts =
+      std::tuple<std::array<Word, 2>, std::array<Word, 2>, Word, typename Philox<Word>::Wide, std::array<Word, 4>>;
+
+  static Parts to_parts(const Philox<Word>& whole) {
+    const auto& block = whole.draws_.block;
+    return {whole.key_, whole.stream_, whole.substream_, whole.draws_.count[0],
+            std::array<Word, 4>{block[0], block[1], block[2], block[3]}};
+  }
+  static Philox<Word> from_parts(const Parts& parts) {
+    const auto& [key, stream, substream, count, block] = parts;
+    Philox<Word> whole(0, 0, substream);
+    for (std::size_t k = 0; k < 2; ++k) {
+      whole.key_[k] = cast<std::uint32_t>(key[k]);
+      whole.stream_[k] = cast<std::uint32_t>(stream[k]);
+    }
+    whole.draws_.count[0] = count;
+    for (std::size_t k = 0; k < 4; ++k) whole.draws_.block[k] = block[k];
+    return whole;
+  }
 };
 
 template <class... Given>

@@ -1,8 +1,10 @@
 // The symbolic scalar that functions are recorded with, its operators, and the functions that are one instruction.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <initializer_list>
+#include <iosfwd>
 #include <limits>
 #include <string_view>
 #include <type_traits>
@@ -32,6 +34,7 @@ class Value {
                                          : std::is_unsigned_v<T> && bits < 0 ? uint64
                                                                              : int64);
       if (sizeof(T) >= 8) data_.promoted = detail::Promoted::to_long;
+      data_.may_be_unsigned = std::is_unsigned_v<T> && sizeof(T) >= sizeof(int);
     }
   }
   template <detail::ComplexLike T>
@@ -57,6 +60,11 @@ class Value {
 
   /// A native branch. The function is run again for the other outcome, and the device chooses between the two.
   explicit operator bool() const;
+  /// So is an implicit conversion. As a template it leads to no other type, as `double d = v` would have it.
+  template <std::same_as<bool> Bool>
+  operator Bool() const {
+    return static_cast<bool>(*this);
+  }
 
   /// `DType::record` for a dual number, record or tuple.
   constexpr DType dtype() const { return data_.dtype; }
@@ -77,6 +85,7 @@ class Value {
   /// Makes this very object, but not its copies, refer to the element that it was loaded from.
   void detail_bind();
   void detail_rebind(const detail::ValueData& data) { data_ = data; }
+  static Value& detail_owner(detail::Watch& watch);
 
  private:
   Value& assign_elsewhere(const Value& value);
@@ -84,6 +93,7 @@ class Value {
   detail::ValueData data_;
   detail::Home home_;
   bool is_reference_ = false;
+  detail::Watch watch_;
 };
 
 namespace detail {
@@ -120,11 +130,24 @@ constexpr Value arithmetic(Operator op, const Value& a, const Value& b) {
 Value narrow_like(const Value& target, const Value& result);
 /// What a compound assignment gives `target`. C++ narrows it to the target's type, so a wrap is then in no doubt.
 constexpr Value assigned(const Value& target, const Value& result) {
-  return result.is_weak() || result.detail_data().promoted == Promoted::no ? result : narrow_like(target, result);
+  const ValueData& data = result.detail_data();
+  return data.weak || (data.promoted == Promoted::no && !data.may_be_unsigned) ? result : narrow_like(target, result);
 }
+
+constexpr Value bare(const Value& operand) {
+  ValueData data = operand.detail_data();
+  data.bare = true;
+  return Value(data);
+}
+/// What `ri::cast<T>` gives. An integer is const, since nothing else tells `cast<int>(v) / 2` from `T(cast<int>(v)) /
+/// 2`.
+template <class T>
+using CastResult = std::conditional_t<std::is_integral_v<T>, const Value, Value>;
 
 /// For a binding whose language wraps narrow integers and keeps its own exceptions. Call it as its function starts.
 void trace_as_other_language();
+/// Says that the running function is a generic lambda, which may also run on the host with numbers for its Values.
+void trace_as_template();
 /// Has the running function traced once more, until `*seen_to_repeat` is set, and refuses it if it then differs.
 void require_repeatable(bool* seen_to_repeat);
 template <class F>
@@ -179,9 +202,12 @@ constexpr Value operator/(const Value& a, const Value& b) { return detail::arith
 template <class T>
   requires std::is_integral_v<T>
 constexpr Value operator/(const Value& a, T b) {
-  detail::ValueData divisor = Value(b).detail_data();
-  divisor.bare = true;
-  return a / Value(divisor);
+  return a / detail::bare(b);
+}
+template <std::same_as<const Value> Cast, class T>
+  requires std::is_integral_v<std::remove_cvref_t<T>> || std::is_same_v<T, const Value>
+constexpr Value operator/(Cast&& a, T&& b) {
+  return detail::arithmetic(detail::Operator::divide, detail::bare(a), detail::bare(b));
 }
 Value operator%(const Value& a, const Value& b);
 Value operator&(const Value& a, const Value& b);
@@ -197,6 +223,14 @@ Value operator>(const Value& a, const Value& b);
 Value operator>=(const Value& a, const Value& b);
 Value operator==(const Value& a, const Value& b);
 Value operator!=(const Value& a, const Value& b);
+
+template <class Char, class Traits, class Number>
+  requires std::is_same_v<Number, Value> || detail::is_value_of<Number>
+std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& out, const Number&) {
+  static_assert(sizeof(Number) == 0,
+                "a traced value has no number until the kernel runs: write ri::print(\"v={}\", v)");
+  return out;
+}
 
 // Like `=`, these rebind a variable and store to an element.
 #define RICCI_COMPOUND_ASSIGNMENT(op)                                                       \
@@ -228,7 +262,7 @@ Value max(const Value& a, const Value& b);
 Value cast(const Value& value, DType type);
 template <class T>
   requires(!detail::is_value_of<T>)
-Value cast(const Value& value) {
+detail::CastResult<T> cast(const Value& value) {  // NOLINT(readability-const-return-type)
   return cast(value, dtype_of<T>);
 }
 /// The same bits as another type of the same size.

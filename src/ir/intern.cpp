@@ -35,6 +35,7 @@ bool harmless(const Node& node) {
     case Op::store:
     case Op::atomic:
     case Op::check:
+    case Op::print:
     case Op::while_: return false;
     default: return true;
   }

@@ -10,7 +10,7 @@ std::string_view to_string(Op op) {
   constexpr std::string_view names[] = {"constant", "argument", "step",    "index", "parameter", "start",
                                         "prim",     "cast",     "bitcast", "call",  "intrinsic", "tuple",
                                         "get",      "where",    "load",    "store", "atomic",    "after",
-                                        "check",    "if",       "while",   "fold"};
+                                        "check",    "print",    "if",      "while", "fold"};
   static_assert(std::size(names) == static_cast<std::size_t>(Op::fold) + 1);
   return names[static_cast<std::size_t>(op)];
 }

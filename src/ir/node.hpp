@@ -35,6 +35,7 @@ enum class Op : std::uint8_t {
   atomic,  // (token, value, subscripts...): `prim` into `buffer`, giving the old value; follow it with `after`
   after,   // (token, value): a token for once `value` has been evaluated, which pins a load before later stores
   check,   // (ok, value, fallback, int64 culprit): `value` if ok, else `fallback`, reporting check `position`
+  print,   // (wanted, numbers...): `wanted`, having written a line of format `name` if that is true: see line.hpp
 
   if_,     // (condition, a, b), only one evaluated; scalars, tokens or tuples
   while_,  // (start tuple, condition, next tuple); the last two see the state as parameters at `level`

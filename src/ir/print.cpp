@@ -32,6 +32,7 @@ std::string operation(const Node& node) {
     case Op::check: return fmt::format("{}#{}", to_string(node.op), node.position);
     case Op::prim: return std::string(to_string(node.prim));
     case Op::call: return fmt::format("call {}", node.callee->name());
+    case Op::print: return fmt::format("print {:?}", node.name);
     case Op::intrinsic: return fmt::format("intrinsic {}", node.name);
     case Op::load:
     case Op::store: return fmt::format("{} {}", to_string(node.op), buffer_name(*node.buffer));

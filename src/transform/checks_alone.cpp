@@ -74,7 +74,8 @@ ir::Expr witness_of(ir::Graph& graph, const ir::Kernel& kernel) {
   const auto needs_effects = [](ir::Expr node) {
     return is_own_witness(node) && (node->contains(ir::Op::store) || node->contains(ir::Op::atomic));
   };
-  if (std::ranges::any_of(checking_nodes(roots(kernel)), needs_effects)) return nullptr;
+  if (std::ranges::any_of(checking_nodes(roots(kernel)), needs_effects) || ir::contains(kernel, ir::Op::print))
+    return nullptr;
   const Witnesses witnesses(graph, roots(kernel));
   return ir::match(
       kernel,

@@ -52,6 +52,21 @@ TEST_P(NarrowIntegers, AnIndexDoesNotWrapInsideAFunction) {
   EXPECT_EQ(last(ri::Function([](ri::Value u, ri::Value i) { return ri::where(i < 299, u, u + u); }), 300), 2);
 }
 
+TEST_P(NarrowIntegers, NorWhereTheFunctionMakesItsOwnNarrowInteger) {
+  const ri::Array ones = ri::full({1}, std::uint8_t{1}, device());
+  const auto last = [&](const ri::Function& f, int length) {
+    return values("y[i] := f(i) (i in 0:n)", {{"n", length}, {"f", f}}).back();
+  };
+  const ri::Function plus([&](ri::Value i) { return ones(0) + i; });
+  EXPECT_EQ(last(plus, 200), 200);
+  EXPECT_ERROR(type, last(plus, 300), "does not fit in the uint8");
+  EXPECT_ERROR(type, last(ri::Function([&](ri::Value i) { return plus(i + 100); }), 200), "does not fit");
+  EXPECT_ERROR(type, last(ri::Function([](ri::Value i) { return ri::where(i < 0, ri::cast<std::int8_t>(0), i); }), 200),
+               "int8");
+  EXPECT_EQ(last(ri::Function([&](ri::Value i) { return ones(0) + i % 7; }), 300), 6);
+  EXPECT_EQ(last(ri::Function([&](ri::Value i) { return ones(0) + ri::cast<std::uint8_t>(i); }), 300), 44);
+}
+
 TEST_P(NarrowIntegers, AMeanWidensItsTerms) {
   EXPECT_EQ(values("(mean) m := a[i]^2", {{"a", vec(ri::uint8, {200, 200})}}), Numbers{40000});
   EXPECT_EQ(values("m := mean[i](a[i] + a[i])", {{"a", vec(ri::int8, {100, 100})}}), Numbers{200});

@@ -2,6 +2,8 @@
 #include <cmath>
 #include <limits>
 
+#include <ricci/function.hpp>
+
 #include "notation/fixture.hpp"
 
 namespace {
@@ -34,6 +36,15 @@ TEST_P(Rounding, NoElementPassesItsMaximum) {
        }) {
     EXPECT_EQ(values(text, {{"x", x}, {"b", b}, {"c", 0.3}}), Numbers(64, 0)) << text;
   }
+}
+
+TEST_P(Rounding, AFunctionsProductIsTheNotations) {
+  const ri::Arguments arguments{{"x", rough({64, 70}, ri::float32)},
+                                {"f", ri::Function([](auto u) { return u * 0.3; })}};
+  for (const char* text :
+       {"(max) y[i] := f(x[i,j]) - max[j](x[i,j] * 0.3)", "(max) y[i] := x[i,j] * 0.3 - max[j](f(x[i,j]))",
+        "(max) y[i] := abs(f(x[i,j]) - 0.3x[i,j])"})
+    EXPECT_EQ(values(text, arguments), Numbers(64, 0)) << text;
 }
 
 TEST_P(Rounding, ASumThatIsWrittenTwiceHasOneValue) {

@@ -134,9 +134,9 @@ TEST(Untraceable, ANativeLoopOnDataNamesTheRemedy) {
 
 TEST(Untraceable, TooManyPathsOrNodes) {
   const auto forking = [](Value v) {
-    Value count = 0;
+    int count = 0;
     for (int k = 0; k < 13; ++k) count += v * k > 1 ? 1 : 0;
-    return count;
+    return Value(count);
   };
   EXPECT_ERROR(limit, traced(forking), "4097", "4096", "where");
   const auto endless = [](Value v) {

@@ -1,4 +1,5 @@
 // Functions as objects: overrides, intrinsics and registration.
+#include <algorithm>
 #include <thread>
 
 #include <ricci/math.hpp>
@@ -126,12 +127,23 @@ TEST(Registration, ANameBelongsToOneFunction) {
 }
 
 TEST(Inlining, AFunctionsNumbersArePassedOnceHoweverOftenItIsCalled) {
-  const ri::Function step([](Value v) { return v * 0.99 + 0.37; });
+  const ri::Function step([](Value v) { return v * 99 + 37; });
   const ri::Function chain([&](Value v) { return step(step(step(v))); });
   const std::string account =
-      ri::Kernel("y[i] := f(x[i])").explain({{"f", chain}, {"x", ri::zeros<float>({3})}}, {.ir = true});
+      ri::Kernel("y[i] := f(x[i])").explain({{"f", chain}, {"x", ri::zeros<int>({3})}}, {.ir = true});
   EXPECT_NE(account.find("argument#1"), std::string::npos);
   EXPECT_EQ(account.find("argument#2"), std::string::npos);
+}
+
+TEST(Inlining, AFunctionsFloatsDoNotShapeTheCode) {
+  const auto code = [](double gain) {
+    const ri::Function scaled([gain](Value v) { return v * gain + 0.37; });
+    const std::string account =
+        ri::Kernel("y[i] := f(x[i])").explain({{"f", scaled}, {"x", ri::zeros<float>({3})}}, {.code = true});
+    return account.substr(account.find("define"));
+  };
+  if (std::ranges::count(ri::devices(), ri::cpu()) == 0) GTEST_SKIP() << "this build has no cpu back end";
+  EXPECT_EQ(code(0.99), code(1.25));
 }
 
 TEST(HostCalls, RunOnNumbers) {

@@ -96,6 +96,41 @@ TEST_P(HostAnswer, NorAreIntegerElementsWhoseQuotientMeetsAFloat) {
   EXPECT_EQ(ri::sum(rows | ri::map(chosen)).item<double>(), 8);
 }
 
+TEST_P(HostAnswer, NorAreAnyThatATemplateMayHaveConverted) {
+  const auto rows = ri::zip(of<int>({1, 3}), of<double>({8, 8}));
+  const auto half = [](auto count, auto weight) { return decltype(weight)(count) / 2; };
+  EXPECT_ERROR(type, ri::sum(rows | ri::map(half)), "ri::div");
+  EXPECT_ERROR(
+      type,
+      ri::eval("s := f(k, x[i])", {{"f", ri::Function(half)}, {"k", of<int>({1}).reshape({})}, {"x", of<double>({8})}}),
+      "ri::div");
+  EXPECT_EQ(ri::sum(rows | ri::map<int, double>(half)).item<double>(), 2);
+  expect_only_typed<double>({3.5}, [](auto v) { return decltype(v)(ri::cast<int>(v)) / 2; });
+  expect_only_typed<double>({3.5}, [](auto v) {
+    const decltype(v) whole = ri::cast<int>(v);
+    return whole / 2;
+  });
+  // These can only be integers.
+  expect_untyped<double>({7.5}, [](auto v) { return ri::cast<int>(v) / 2 + ri::cast<int>(v * v) / ri::cast<int>(v); });
+  EXPECT_EQ(ri::sum(rows | ri::map([](Value count, Value) { return count / 2; })).item<int>(), 1);
+}
+
+TEST_P(HostAnswer, WhatMayBeUnsignedDoesNotGoNegative) {
+  const std::vector<unsigned> naturals{0, 7};
+  expect_only_typed(naturals, [](auto v) { return decltype(v)(3) - decltype(v)(5); });
+  expect_only_typed(naturals, [](auto v) { return -decltype(v)(1) > decltype(v)(0); });
+  expect_only_typed(naturals, [](auto v) { return ~decltype(v)(0) >> 1; });
+  expect_only_typed(naturals, [](auto v) { return decltype(v)(1 << 30) * decltype(v)(8) > 0; });
+  expect_only_typed(naturals, [](auto v) { return (ri::where(v > 0, decltype(v)(3), decltype(v)(1)) - 2) * 0.5; });
+  expect_untyped(naturals, [](auto v) { return v + (decltype(v)(3) - decltype(v)(5) + decltype(v)(4)); });
+  expect_untyped<int>({0}, [](auto v) { return decltype(v)(3) - decltype(v)(5); });
+
+  expect_only_typed<int>({-4, 4}, [](auto v) { return v / 2U; });
+  expect_only_typed<int>({-4, 4}, [](auto v) { return (v + 1U) - 3; });
+  expect_untyped<int>({4, 9}, [](auto v) { return (v - 4U) / 2U; });
+  expect_untyped<int>({-4, 4}, [](auto v) { return (v -= 9U) / 2; });
+}
+
 TEST_P(HostAnswer, IntegersThatMayBeFloatsDoNotOverflow) {
   expect_only_typed<double>({1}, [](auto v) {
     decltype(v) factorial = 1;
@@ -163,14 +198,21 @@ TEST_P(HostAnswer, AWrapThatShowsIsRefused) {
   EXPECT_ERROR(arithmetic, ri::reduce(of(bytes) | ri::map(twice), ri::maximum), "400");
   EXPECT_ERROR(arithmetic, untyped(bytes, [&](Value v) { return called(v) / 2; }), "400");
   EXPECT_EQ(ri::sum(of(bytes) | ri::map<Byte>(twice)).item<int>(), 406);
-  // The notation wraps, as its own rules say.
-  EXPECT_EQ(ri::eval("s := f(x[1]) ÷ 2", {{"f", called}, {"x", of(bytes)}}).item<int>(), 72);
+  EXPECT_ERROR(arithmetic, support::mapped(called, of(bytes)), "400");
+  EXPECT_ERROR(arithmetic, untyped(bytes, called), "400");
+  expect_only_typed(bytes, twice);
+  expect_only_typed(bytes, [](auto v) { return static_cast<decltype(v)>(v * v + 1); });
 }
 
 TEST_P(HostAnswer, AWrapThatIsMeantOrDoesNotHappenStays) {
   const std::vector<Byte> bytes{3, 200};
   expect_untyped<Byte>({3, 100}, [](auto v) { return (v + v) / 2; });
-  expect_untyped(bytes, [](auto v) { return static_cast<decltype(v)>(v * v + 1); });
+  // A function of Values has no host run, and wraps as the notation does.
+  const auto twice = [](Value v) { return v + v; };
+  EXPECT_EQ(untyped(bytes, twice), (std::vector<double>{6, 144}));
+  EXPECT_EQ(ri::eval("s := f(x[1]) ÷ 2", {{"f", ri::Function(twice)}, {"x", of(bytes)}}).item<int>(), 72);
+  EXPECT_EQ(ri::reduce(of<Byte>({200, 200}), [](auto a, auto b) { return a + b; }).item<int>(), 144);
+  EXPECT_EQ(ri::Function([](auto v) { return v + v; })(Byte{200}), 144);
   expect_untyped(bytes, [](auto v) { return ri::cast<Byte>(v + v) / 2; });
   expect_untyped(bytes, [](auto v) { return ((v + v) & 127) >> 1; });
   expect_untyped(bytes, [](auto v) { return (v += 100) / 2; });
@@ -392,9 +434,8 @@ TEST_P(HostAnswer, NoPathIsOneThatDataCannotTake) {
   const auto sorted = [](auto v) {
     std::vector numbers{v, v * v, 3 - v, decltype(v)(1.5)};
     auto middle = numbers;
-    const auto less = [](const auto& a, const auto& b) { return a < b; };
-    std::nth_element(middle.begin(), middle.begin() + 2, middle.end(), less);
-    std::sort(numbers.begin(), numbers.end(), less);
+    std::nth_element(middle.begin(), middle.begin() + 2, middle.end());
+    std::sort(numbers.begin(), numbers.end());
     return middle[2] * 100 + numbers[0] + numbers[3] * 10;
   };
   expect_untyped<double>({-2, 0.5, 1, 1.5, 4}, sorted);

@@ -49,8 +49,8 @@ T evaluate(const Tree& tree, T x) {
   T a = evaluate<Plain>(tree.parts[0], x), b = evaluate<Plain>(tree.parts[1], x);
   const int n = tree.number;
   const T small = ri::min(ri::max(b, T(0)), T(9));
-  // A number that has met no argument is weak, and so is negative where an unsigned `T` would wrap.
-  const T typed_a = T(a + x * 0);
+  // A narrow `T(a - b)` of two numbers that have met no argument is the one conversion that no trace can see.
+  const T typed_a = sizeof(Plain) < sizeof(int) ? T(a + x * 0) : a;
   switch (tree.step) {
     case Step::sum: return T(a + b);
     case Step::difference: return T(typed_a - b);

@@ -78,7 +78,7 @@ TEST(HostValues, NeedNoTrace) {
   EXPECT_TRUE(ri::pow(Value(3), 4) == 81);
   EXPECT_TRUE(ri::max(Value(2), 2.5) == 2.5);
   EXPECT_TRUE(ri::sqrt(Value(9)) == 3);
-  static_assert(!std::is_constructible_v<double, Value> && !std::is_convertible_v<Value, bool>);
+  static_assert(!std::is_constructible_v<double, Value> && !std::is_constructible_v<int, Value>);
 }
 
 DEVICE_SUITE(Arithmetic);

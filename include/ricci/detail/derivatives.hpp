@@ -81,7 +81,7 @@ RICCI_SLOPE(erfinv, T(sqrtpi / 2) * ri::exp(y * y))
 RICCI_SLOPE(tgamma, y* ri::digamma(x))
 RICCI_SLOPE(lgamma, ri::digamma(x))
 RICCI_SLOPE(digamma, ri::trigamma(x))
-RICCI_SLOPE(xlogx, 1 + ri::log(x))
+RICCI_SLOPE(xlogx, one<T> + ri::log(x))
 RICCI_SLOPE(xexpx, ri::xexpy(1 + x, x))
 RICCI_SLOPE(logistic, y* ri::logistic(-x))
 RICCI_SLOPE(logit, 1 / (x * (1 - x)))
@@ -172,13 +172,13 @@ std::array<T, 2> slope(atan2, const T&, const T& a, const T& b) {
 
 template <class T>
 std::array<T, 2> slope(xlogy, const T&, const T& a, const T& b) {
-  const auto at_origin = both(a == 0, b == 0);
+  const auto at_origin = both(a == T(0), b == T(0));
   return {where(at_origin, T(0), ri::log(b)), where(at_origin, T(0), a / b)};
 }
 template <class T>
 std::array<T, 2> slope(xlog1py, const T&, const T& a, const T& b) {
-  const auto at_origin = both(a == 0, b == -1);
-  return {where(at_origin, T(0), ri::log1p(b)), where(at_origin, T(0), a / (1 + b))};
+  const auto at_origin = both(a == T(0), b == T(-1));
+  return {where(at_origin, T(0), ri::log1p(b)), where(at_origin, T(0), a / (one<T> + b))};
 }
 template <class T>
 std::array<T, 2> slope(xexpy, const T& y, const T&, const T& b) {

@@ -43,6 +43,7 @@ struct Complex {
   static T abs(Z z), abs2(Z z), angle(Z z);
   static Z sign(Z z), divide(Z a, Z b), sqrt(Z z), rsqrt(Z z), pow(Z base, Z exponent);
   static Z exp(Z z), exp2(Z z), exp10(Z z), expm1(Z z), log(Z z), log2(Z z), log10(Z z), log1p(Z z);
+  static Z xlogx(Z z), xlogy(Z x, Z y), xlog1py(Z x, Z y);
   static Z sin(Z z), cos(Z z), tan(Z z), sinh(Z z), cosh(Z z), tanh(Z z);
   static Z asin(Z z), acos(Z z), atan(Z z), asinh(Z z), acosh(Z z), atanh(Z z);
 };

@@ -1,6 +1,6 @@
 // Carries C++ structures through code that is not a template: `pack` makes any of them one Value, and `unpack` is its
 // inverse. Tuples, pairs, std::arrays and aggregates become tuples. Whatever has the members `value` and `partial`
-// becomes a dual number, and whatever has `real()` and `imag()` a complex one.
+// becomes a dual number, and whatever has `real()` and `imag()` a complex one. Other types need a ri::Structure.
 #pragma once
 
 #include <array>
@@ -10,7 +10,23 @@
 
 #include <ricci/value.hpp>
 
+namespace ricci {
+
+/// Specialise it so that a class of your own can be a loop's state, or pass in and out of a traced function:
+///
+///     static Parts to_parts(const T& whole);
+///     static T from_parts(const Parts& parts);
+///
+/// `Parts` is a tuple, pair or std::array of Values, or of whatever else can be passed.
+template <class T>
+struct Structure {};
+
+}  // namespace ricci
+
 namespace ricci::detail {
+
+template <class T>
+concept Structured = requires(const T& whole) { Structure<std::remove_cv_t<T>>::to_parts(whole); };
 
 using Arguments = std::span<const Value>;
 
@@ -77,7 +93,9 @@ constexpr std::size_t count_fields() {
 /// Calls `visit` with all the fields of an aggregate.
 template <class T, class Visit>
 constexpr auto with_fields([[maybe_unused]] T& whole, Visit visit) {
-  static_assert(std::is_aggregate_v<T>, "a traced function passes numbers, Values, and tuples and aggregates of them");
+  static_assert(std::is_aggregate_v<T>,
+                "a traced function passes numbers, Values, and tuples and aggregates of them; for any other class, "
+                "specialise ri::Structure");
   constexpr std::size_t count = count_fields<std::remove_const_t<T>>();
   static_assert(count <= 12, "an aggregate in a traced function has at most 12 fields: nest some, or use std::array");
 #define RICCI_FIELDS(n, ...)     \
@@ -116,7 +134,9 @@ constexpr auto as_part(const T& field) {
 /// A tuple-like value itself, or a tuple of an aggregate's fields.
 template <class T>
 constexpr auto as_tuple(const T& whole) {
-  if constexpr (TupleLike<T>) {
+  if constexpr (Structured<T>) {
+    return Structure<T>::to_parts(whole);
+  } else if constexpr (TupleLike<T>) {
     return whole;
   } else {
     return with_fields(whole, [](const auto&... field) { return std::make_tuple(as_part(field)...); });
@@ -140,7 +160,9 @@ constexpr auto with_part_types(Visit visit) {
 /// Whether there is a Value or a ValueOf anywhere in a `T`; with `only_typed`, a ValueOf.
 template <class T, bool only_typed = false>
 constexpr bool holds_value() {
-  if constexpr (std::is_void_v<T> || std::is_arithmetic_v<T> || ComplexLike<T>) {
+  if constexpr (Structured<T>) {
+    return holds_value<TupleOf<T>, only_typed>();
+  } else if constexpr (std::is_void_v<T> || std::is_arithmetic_v<T> || ComplexLike<T>) {
     return false;
   } else if constexpr (DualLike<T>) {
     return holds_value<decltype(T::value), only_typed>();
@@ -193,7 +215,9 @@ struct LiftedType<std::array<Part, count>> {
 
 template <class T>
 Value pack(const T& whole) {
-  if constexpr (DualLike<T>) {
+  if constexpr (Structured<T>) {
+    return pack(as_tuple(whole));
+  } else if constexpr (DualLike<T>) {
     return make_dual(pack(whole.value), pack(whole.partial));
   } else if constexpr (std::is_convertible_v<const T&, Value>) {
     return whole;
@@ -224,6 +248,8 @@ template <class T>
 T unpack(const Value& value) {
   if constexpr (std::is_same_v<T, Value> || is_value_of<T>) {
     return value;
+  } else if constexpr (Structured<T>) {
+    return Structure<std::remove_cv_t<T>>::from_parts(unpack<TupleOf<T>>(value));
   } else if constexpr (std::is_arithmetic_v<T>) {
     const ValueData& number = require_host_number(value);
     return number.form == Form::integer ? static_cast<T>(number.first.integer) : cast<T>(number.first.real);

@@ -32,8 +32,8 @@ union Word {
 };
 
 /// The wider type that C++ would have computed an integer in. A weak one is `to_long` if it stands for a 64-bit
-/// integer.
-enum class Promoted : std::uint8_t { no, to_int, to_long };
+/// integer, and `from_index` if it comes from an index of the notation, which must fit whatever it meets.
+enum class Promoted : std::uint8_t { no, from_index, to_int, to_long };
 
 /// How many traced functions are running on this thread, one inside another.
 extern constinit thread_local std::uint16_t trace_depth;
@@ -52,6 +52,28 @@ class Home {
   std::uint16_t depth_;
 };
 
+/// Set while a function's paths are being merged, which needs to know the Values that exist at each branch.
+extern constinit thread_local bool watches_values;
+
+/// Keeps the Value that holds it on this thread's list of those, for as long as it lives.
+class Watch {
+ public:
+  constexpr Watch() {
+    if (!std::is_constant_evaluated() && watches_values) begin();
+  }
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  constexpr ~Watch() {
+    if (is_listed_) end();
+  }
+
+ private:
+  void begin();
+  void end() noexcept;
+
+  bool is_listed_ = false;
+};
+
 struct ValueData {
   Word first{}, second{};
   Form form = Form::integer;
@@ -59,8 +81,10 @@ struct ValueData {
   bool weak : 1 = true;
   /// A host number that is compiled into kernels, rather than passed to them.
   bool literal : 1 = false;
-  /// A divisor that was written as a C++ integer, and not as `T(n)`.
+  /// An operand of a division that was written as a C++ integer or an `ri::cast`, and not as `T(n)`.
   bool bare : 1 = false;
+  /// A signed integer here, which C++ may have computed as an unsigned one.
+  bool may_be_unsigned : 1 = false;
   Promoted promoted = Promoted::no;
   /// Of an irrational: the sign of its true value less the nearest double, and less the nearest float.
   std::int8_t side64 = 0, side32 = 0;

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "ir/evaluate.hpp"
+#include "ir/line.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 
@@ -80,6 +81,9 @@ Bits Interpreter::scalar(const ir::Statement& statement) {
       ir::write_scalar(address(statement), node.type, ir::convert(updated, wide, node.type));
       return old;
     }
+    case Op::print:
+      if (operand(0) != 0) ir::write_line(std::string(node.name).c_str(), read(statement.operands).data() + 1);
+      return operand(0);
     case Op::check:
       if (operand(0) != 0) return operand(1);
       if (launch_.status->check == 0) *launch_.status = {node.position + 1, static_cast<std::int64_t>(operand(3))};

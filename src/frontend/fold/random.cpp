@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "frontend/fold/job.hpp"
+#include "frontend/trace/control.hpp"
 #include "frontend/trace/memory.hpp"
 #include "frontend/trace/numbers.hpp"
 
@@ -42,16 +43,28 @@ float detail::box_muller(float radius, float angle) { return normal_from(radius,
 double detail::box_muller(double radius, double angle) { return normal_from(radius, angle); }
 Value detail::box_muller(const Value& radius, const Value& angle) { return normal_from(radius, angle); }
 
-void detail::begin_draw(const Value& key) {
+Value detail::next_word(Draws<Value>& draws, const std::array<Value, 2>& key, const std::array<Value, 2>& stream,
+                        const Value& substream) {
   if (fold::Job* const job = fold::Job::outermost()) job->rounds_products = true;
-  if (key.detail_data().scope != trace::Context::current().scope) refuse_outer_generator();
+  if (!draws.count.detail_array().is_writable()) refuse_outer_generator();
+  const Value drawn = draws.count[0], place = drawn & literal(3), starts_block = place == 0;
+  const auto next_block = [&] { return pack(block_of_draws(drawn >> 2, key, stream, substream)); };
+  const auto last_block = [&] { return pack(draws.block); };
+  // Outside loops the count is a constant, and most draws then need no new nodes.
+  const ir::Expr starts = trace::condition_of(starts_block);
+  const Value block = !starts->is_constant() ? trace::if_else(starts_block, next_block, last_block)
+                      : starts->bits != 0    ? next_block()
+                                             : last_block();
+  for (int k = 0; k < 4; ++k) draws.block[k] = block[k];
+  draws.count[0] = drawn + 1;
+  return std::as_const(draws.block)[place];
 }
 
 void detail::refuse_outer_generator() {
   fail(ErrorKind::trace,
-       "a Philox was drawn from inside a loop or function that did not make it, where every pass would get the same "
-       "numbers. Make it there, with the element as its stream and the pass as its substream: ri::Philox rng(seed, i, "
-       "k)");
+       "a Philox was drawn from inside a function that did not make it and cannot carry it, so every pass would get "
+       "the same numbers. Make it there, with the element as its stream and the pass as its substream: "
+       "ri::Philox rng(seed, i, k)");
 }
 
 ir::Program fold::random_program(Distribution distribution, std::int64_t count, DType type, std::uint64_t seed) {

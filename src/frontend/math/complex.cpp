@@ -89,6 +89,15 @@ Parts<T> times_cosh_and_sinh(T a, T b, T x) {
   return {times_or_zero(cosh(x), a), where(x == 0, times_or_zero(b, x), times_or_zero(sinh(x), b))};
 }
 
+/// `x` times a logarithm of `y`, and 0 where `x` is, unless `y` is NaN.
+template <class T>
+Parts<T> times_logarithm(Parts<T> x, Parts<T> y, Parts<T> logarithm) {
+  const auto vanishes = both(both(x.re == 0, x.im == 0), both(is_number(y.re), is_number(y.im)));
+  const auto [a, b] = logarithm;
+  return {where(vanishes, T(0), times_or_zero(a, x.re) - times_or_zero(x.im, b)),
+          where(vanishes, T(0), times_or_zero(a, x.im) + times_or_zero(x.re, b))};
+}
+
 /// The parts of asin z and acos z, from Kahan's products of sqrt(1 - z) and sqrt(1 + z).
 template <class T>
 struct InverseSine {
@@ -310,6 +319,21 @@ Parts<T> Complex<T>::atanh(Parts<T> z) {
   const T logarithm = log1p_or_log(!at_pole, 4 * a / fma(gap, gap, y * y), ricci::abs(y));
   return {copysign(where(at_pole, (ricci::logtwo - logarithm) / 2, logarithm / 4), x),
           atan2(2 * y, fma(gap, 1 + a, -y * y)) / 2};
+}
+
+template <class T>
+Parts<T> Complex<T>::xlogx(Z z) {
+  return xlogy(z, z);
+}
+
+template <class T>
+Parts<T> Complex<T>::xlogy(Z x, Z y) {
+  return times_logarithm(x, y, log(y));
+}
+
+template <class T>
+Parts<T> Complex<T>::xlog1py(Z x, Z y) {
+  return times_logarithm(x, y, log1p(y));
 }
 
 template struct Complex<float>;

@@ -14,6 +14,8 @@ struct Outcome {
   std::uint32_t scope;
   ir::Expr token;
   ir::Expr unthrown = nullptr;
+  /// The local arrays that were there before the branch come first.
+  ir::Exprs locals{};
 };
 
 /// Makes the Values of one run usable, for as long as it lives.
@@ -36,16 +38,18 @@ class InScope {
 /// Outcomes brought to one type, each as one node that a choice can take as an arm.
 class Arms {
  public:
-  Arms(Context& context, std::span<const Outcome> outcomes, ir::Expr first_token);
+  /// The context's token and local arrays must be as they were before the branch.
+  Arms(Context& context, std::span<const Outcome> outcomes);
 
   const ir::Exprs& nodes() const { return nodes_; }
-  /// The Value of a choice among the nodes. Its stores become the context's.
+  /// The Value of a choice among the nodes. Its stores and local arrays become the context's.
   Explored finish(ir::Expr choice) const;
 
  private:
   Context& context_;
   ValueType type_;
   ir::Exprs nodes_;
+  std::vector<std::size_t> changed_locals_;
   bool stores_ = false, throws_ = false;
 };
 

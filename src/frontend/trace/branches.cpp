@@ -1,16 +1,24 @@
 // Choices among outcomes, and the branches that need no replay.
+#include <algorithm>
+
 #include "frontend/trace/arms.hpp"
+#include "frontend/trace/exceptions.hpp"
 #include "frontend/trace/numbers.hpp"
 #include "frontend/trace/quotients.hpp"
+#include "frontend/trace/unsigned.hpp"
 
 namespace ricci::trace {
 
 using ir::Expr;
 
-Arms::Arms(Context& context, std::span<const Outcome> outcomes, Expr first_token) : context_(context) {
+Arms::Arms(Context& context, std::span<const Outcome> outcomes) : context_(context) {
+  for (std::size_t k = 0; k < context.locals.size(); ++k) {
+    if (std::ranges::any_of(outcomes, [&](const Outcome& one) { return one.locals[k] != context.locals[k]; }))
+      changed_locals_.push_back(k);
+  }
   bool has_type = false;
   for (const Outcome& outcome : outcomes) {
-    stores_ = stores_ || outcome.token != first_token;
+    stores_ = stores_ || outcome.token != context.token;
     throws_ = throws_ || outcome.unthrown != nullptr;
     if (!outcome.result) continue;
     const InScope inside(context, outcome.scope);
@@ -24,6 +32,7 @@ Arms::Arms(Context& context, std::span<const Outcome> outcomes, Expr first_token
     } else {
       for (const ir::Type type : node_types(type_)) parts.push_back(context.graph.integer(0, type));
     }
+    for (const std::size_t k : changed_locals_) parts.push_back(outcome.locals[k]);
     if (throws_) parts.push_back(outcome.unthrown != nullptr ? outcome.unthrown : context.graph.boolean(true));
     if (stores_) parts.push_back(outcome.token);
     nodes_.push_back(parts.size() == 1 ? parts.front() : context.graph.tuple(parts));
@@ -38,6 +47,8 @@ Explored Arms::finish(Expr choice) const {
     context_.token = parts.back();
     parts.pop_back();
   }
+  auto local = parts.end() - std::ssize(changed_locals_) - (throws_ ? 1 : 0);
+  for (const std::size_t k : changed_locals_) context_.locals[k] = *local++;
   return {wrap(type_, parts), throws_ ? parts.back() : nullptr};
 }
 
@@ -46,13 +57,16 @@ Value if_else(const Value& condition, FunctionRef<Value()> a, FunctionRef<Value(
   const Expr test = condition_of(condition), first_token = context.token;
   const Setting first_read(context.first_read, context.reads.size());
   const auto record = [&](FunctionRef<Value()> arm) {
+    const Setting unthrown(context.unthrown, nullptr);
+    const Setting locals(context.locals, context.locals);
     const Value result = arm();
     context.reads.resize(context.first_read);
-    return Outcome{result, context.scope, std::exchange(context.token, first_token)};
+    return Outcome{result, context.scope, std::exchange(context.token, first_token), context.unthrown, context.locals};
   };
   const Outcome outcomes[] = {record(a), record(b)};
-  const Arms arms(context, outcomes, first_token);
-  return arms.finish(context.graph.if_(test, arms.nodes()[0], arms.nodes()[1])).result;
+  const Arms arms(context, outcomes);
+  const Explored chosen = arms.finish(context.graph.if_(test, arms.nodes()[0], arms.nodes()[1]));
+  return pass_on_exception(chosen.result, chosen.unthrown);
 }
 
 }  // namespace ricci::trace
@@ -76,7 +90,7 @@ Value where(const Value& condition, const Value& a, const Value& b) {
     const bool harmless = nodes[k]->speculatable && others[k]->speculatable;
     nodes[k] = harmless ? context.graph.where(test, nodes[k], others[k]) : context.graph.if_(test, nodes[k], others[k]);
   }
-  return trace::wrap(type, nodes);
+  return trace::with_sign_of(trace::wrap(type, nodes), a, b);
 }
 
 }  // namespace ricci

@@ -27,6 +27,7 @@ Value assemble(Form form, Arguments parts, std::span<const std::string_view> nam
   if (parts.empty()) return Value(data);
   Context& context = Context::current();
   Value* const copies = context.allocate<Value>(parts.size());
+  const Setting never_destroyed(detail::watches_values, false);
   std::uninitialized_copy(parts.begin(), parts.end(), copies);
   data.first.pointer = new (context.allocate<Compound>(1)) Compound{{copies, parts.size()}, names};
   data.scope = context.scope;

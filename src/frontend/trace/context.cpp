@@ -125,16 +125,19 @@ Binder::Binder()
     : context_(Context::current()),
       level_(context_.level + 1),
       reads_(context_.reads.size()),
-      first_read_(context_.first_read) {
+      first_read_(context_.first_read),
+      first_writable_(context_.first_writable) {
   if (level_ > ir::max_level)
     fail(ErrorKind::limit, "loops and folds nest {} deep; the limit is {}", level_, ir::max_level);
   context_.level = level_;
   context_.first_read = reads_;
+  context_.first_writable = context_.locals.size();
 }
 
 Binder::~Binder() {
   context_.level = level_ - 1;
   context_.first_read = first_read_;
+  context_.first_writable = first_writable_;
   context_.reads.resize(reads_);
 }
 

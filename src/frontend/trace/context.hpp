@@ -24,10 +24,19 @@ enum class Mode : std::uint8_t {
   library,   // numbers are constants, and every product is rounded
 };
 
-/// Where a number was loaded from: one load, or two for a complex number, and the first one's entry in the reads.
+/// An element of a local array, whose nodes start at `first` among the context's.
+struct LocalElement {
+  DType dtype = float64;
+  std::size_t first = 0, size = 0;
+  ir::Expr subscript = nullptr;
+};
+
+/// Where a number was loaded from: one load, or two for a complex number, and the first one's entry in the reads. One
+/// that has no loads lies in a local array.
 struct Place {
   ir::Expr loads[2];
   std::size_t read;
+  LocalElement local{};
 };
 
 /// A condition that the current path has decided.
@@ -56,6 +65,16 @@ struct Divisions {
   std::vector<Digest> remainders;
   ir::Exprs integer_uses, float_uses;
   std::vector<std::pair<ir::Expr, ir::Expr>> states;
+};
+
+/// What the outermost function's `T` may be. A generic lambda also runs on the host, and must give the same there.
+struct Template {
+  bool is_generic = false;
+  /// Whether its result goes on as it is, so that a wrap in it would show.
+  bool shows_result = false;
+  bool may_be_float = false;
+  /// The size of the narrowest unsigned type that it may be and that C++ does not promote; 0 if there is none.
+  std::size_t unsigned_size = 0;
 };
 
 class Replay;
@@ -135,6 +154,11 @@ class Context {
   std::size_t first_read = 0;
   std::pmr::vector<Place> places{&arena_};
   Replay* replay = nullptr;
+  /// The level that it began at.
+  unsigned replay_level = 0;
+  /// What the local arrays hold on the current path. Those before `first_writable` lie outside a fold.
+  ir::Exprs locals;
+  std::size_t first_writable = 0;
   /// For each node, by its id, what the current path has taken it to be.
   enum class Known : std::uint8_t { nothing, is_false, is_true };
   std::pmr::vector<Known> known{&arena_};
@@ -146,8 +170,11 @@ class Context {
   /// Whether the running function, or one around it, has had a traced float, whose type may be its `T`.
   bool sees_floats = false;
   Divisions divisions;
-  /// Whether the current path has come through its loops and calls with no `throw`; null if it must have.
+  Template generic;
+  /// Whether the current path has come through its loops and calls with no `throw`; null if it must have. Evaluating it
+  /// prints the path's lines.
   ir::Expr unthrown = nullptr;
+  bool prints = false;
   /// Whether the token carries the check for a `throw`, besides stores.
   bool token_has_checks = false;
   /// The parameters of the `for_each` bodies that are running, which refer to elements.
@@ -172,7 +199,7 @@ class Binder {
  private:
   Context& context_;
   unsigned level_;
-  std::size_t reads_, first_read_;
+  std::size_t reads_, first_read_, first_writable_;
 };
 
 /// Gives a variable another value for a while: `Setting wide(context.widen_integers, true);`.

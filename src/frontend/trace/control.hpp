@@ -27,6 +27,10 @@ inline Value replay_on(Body function, Arguments arguments) {
   return replay([&] { return function(arguments); }, arguments);
 }
 
+/// Goes on as if `condition` held. Where it does not, the running function ends here, as it would at a `throw`, with
+/// `failure`: see exceptions.hpp.
+void require_on_path(ir::Expr condition, ir::Expr failure);
+
 /// `condition ? a() : b()`, promoted. Both are recorded, once; the device evaluates only one, with its stores.
 Value if_else(const Value& condition, FunctionRef<Value()> a, FunctionRef<Value()> b);
 

@@ -9,6 +9,7 @@
 #include "frontend/trace/exceptions.hpp"
 #include "frontend/trace/numbers.hpp"
 #include "frontend/trace/promotion.hpp"
+#include "frontend/trace/unsigned.hpp"
 
 namespace ricci::detail {
 namespace {
@@ -77,6 +78,16 @@ Value computed_on_host(const Row& row, Arguments arguments) {
   return std::all_of(arguments.begin(), arguments.end(), is_literal) ? literal(result) : result;
 }
 
+/// A body cannot see an index's range, so it is told which of its arguments the notation computed from one.
+ValueType type_in_call(const Context& context, const Value& argument) {
+  ValueType type = type_of(argument);
+  if (context.mode != Mode::notation || form_of(argument) != Form::node || !type.weak || type.dtype != int64)
+    return type;
+  const ir::Expr node = node_of(argument, ir::Type::int64);
+  if (node->contains(ir::Op::index) || node->contains(ir::Op::step)) type.promoted = Promoted::from_index;
+  return type;
+}
+
 /// The recordings in progress on this thread, innermost first.
 struct InProgress {
   const Definition* definition;
@@ -140,6 +151,8 @@ Value Definition::call(Arguments arguments) const {
   const Row* const row = attributes->row;
   if (row != nullptr && std::any_of(arguments.begin(), arguments.end(), is_promoted))
     return call(transformed(arguments, [](const Value& one) { return without_promotion(require_unwrapped(one)); }));
+  if (std::ranges::any_of(arguments, [](const Value& one) { return one.detail_data().may_be_unsigned; }))
+    return call(transformed(arguments, [](const Value& one) { return as_signed(require_clear_sign(one)); }));
   if (row != nullptr && row->rule == Rule::inlined) {
     // The tracer's own are operators, which treat numbers as their caller does and never branch.
     return is_primitive ? body.call(arguments) : run_inline(arguments);
@@ -150,8 +163,9 @@ Value Definition::call(Arguments arguments) const {
       return call_on_duals(arguments, *slope);
   }
   Signature signature;
-  for (const Value& argument : arguments) signature.push_back(type_of(argument));
-  return emit_call(arguments, Context::current().widen_integers ? widened(std::move(signature)) : signature);
+  const Context& context = Context::current();
+  for (const Value& argument : arguments) signature.push_back(type_in_call(context, argument));
+  return emit_call(arguments, context.widen_integers ? widened(std::move(signature)) : signature);
 }
 
 // A body is recorded with no widening, so it is handed integers that are wide already. Narrow unsigned ones become
@@ -239,13 +253,19 @@ Value Definition::emit_call(Arguments arguments, const Signature& signature) con
   const Instance& instance = instance_at(signature);
   Context& context = Context::current();
   context.subtracts_unsigned = context.subtracts_unsigned || instance.subtracts_unsigned();
+  context.prints = context.prints || instance.prints();
   const bool from_cpp = context.runs_cpp();
   const Setting as_recorded(context.widen_integers, false);
   ir::Exprs nodes;
   for (std::size_t k = 0; k < arguments.size(); ++k) flatten(arguments[k], signature[k], nodes);
   const ir::Exprs results = context.graph.parts(context.graph.call(instance, nodes));
-  const Value result = wrap(instance.result(), results);
-  return pass_on_exception(from_cpp ? result : without_promotion(result), instance.throws() ? results.back() : nullptr);
+  Value result = wrap(instance.result(), results);
+  // A reducer's result and a host call's go back into the arguments' type, as they do on the host. No other does.
+  if (body.is_template && from_cpp) context.generic.shows_result = true;
+  if (body.is_template && context.mode == Mode::notation && context.replay == nullptr)
+    result = require_unwrapped(result, Promoted::to_int);
+  return pass_on_exception(from_cpp ? result : without_promotion(result), instance.throws() ? results.back() : nullptr,
+                           instance.prints());
 }
 
 std::shared_ptr<const Instance> Definition::make_instance(const Signature& signature, const Digest& digest) const {
@@ -286,7 +306,11 @@ std::unique_ptr<const Recording> Definition::record(const Signature& signature, 
     arguments.push_back(wrap(type, context.graph.parameters(0, types, position)));
     position += types.size();
   }
-  const auto [result, unthrown] = explore([&] { return body.call(arguments); }, arguments);
+  const auto run = [&] {
+    context.generic.is_generic = body.is_template;
+    return body.call(arguments);
+  };
+  const auto [result, unthrown] = explore(run, arguments);
   if (context.token != context.graph.start()) {
     fail(ErrorKind::trace, "{} stores to an array, which a ri::Function may not; call a plain lambda from for_each",
          attributes->description());
@@ -298,6 +322,7 @@ std::unique_ptr<const Recording> Definition::record(const Signature& signature, 
   }
   recording->nodes = flatten(result, recording->result);
   recording->subtracts_unsigned = context.subtracts_unsigned;
+  recording->prints = context.prints;
   recording->throws = unthrown != nullptr;
   if (recording->throws) recording->nodes.push_back(unthrown);
   return recording;

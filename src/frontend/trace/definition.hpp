@@ -36,7 +36,7 @@ struct Recording {
   /// The result's nodes and then, if the body `throws` on some path, whether it has not.
   ir::Exprs nodes;
   bool throws = false;
-  bool subtracts_unsigned = false;
+  bool subtracts_unsigned = false, prints = false;
 };
 
 /// What calls need to know of a function after it is recorded. Overrides and a derivative may come at any time.
@@ -86,6 +86,7 @@ class Instance final : public ir::Callee {
   ir::Exprs body(ir::Program& program, ir::ExprSpan arguments) const;
   /// Whether a call has a last result that says that it has not thrown.
   bool throws() const { return recording_ && recording_->throws; }
+  bool prints() const { return recording_ && recording_->prints; }
   /// Whether its body, or that of a function that it calls, subtracts or negates a uint64.
   bool subtracts_unsigned() const { return recording_ && recording_->subtracts_unsigned; }
 

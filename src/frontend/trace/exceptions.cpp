@@ -36,14 +36,17 @@ std::optional<Thrown> describe_current_exception() {
 
 }  // namespace
 
-ir::Expr check_for_current_exception(Context& context) {
-  const std::optional<Thrown> thrown = describe_current_exception();
-  if (!thrown) return nullptr;
-  const Digest key = Digest().mix(std::string_view("throw")).mix(thrown->kind).mix(thrown->message);
-  const std::size_t site = context.check(
-      key, [&] { return ir::CheckSite{thrown->kind, [message = thrown->message](std::int64_t) { return message; }}; });
+ir::Expr failure(Context& context, ErrorKind kind, const std::string& message) {
+  const std::size_t site = context.check(Digest().mix(std::string_view("throw")).mix(kind).mix(message), [&] {
+    return ir::CheckSite{kind, [message](std::int64_t) { return message; }};
+  });
   const ir::Expr no = context.graph.boolean(false);
   return context.graph.check(no, no, no, context.graph.integer(0), site);
+}
+
+ir::Expr check_for_current_exception(Context& context) {
+  const std::optional<Thrown> thrown = describe_current_exception();
+  return thrown ? failure(context, thrown->kind, thrown->message) : nullptr;
 }
 
 ir::Expr both_unthrown(ir::Graph& graph, ir::Expr first, ir::Expr second) {
@@ -68,12 +71,13 @@ Value guarded(const Value& result, ir::Expr unthrown) {
   return wrap(type, nodes);
 }
 
-Value pass_on_exception(const Value& result, ir::Expr unthrown) {
+Value pass_on_exception(const Value& result, ir::Expr unthrown, bool prints) {
   if (unthrown == nullptr) return result;
   Context& context = Context::current();
-  if (!context.runs_cpp()) return guarded(result, unthrown);
+  if (context.replay == nullptr || context.level != context.replay_level) return guarded(result, unthrown);
   context.note_read(unthrown);
-  context.unthrown = both_unthrown(context.graph, context.unthrown, unthrown);
+  context.unthrown = prints && context.unthrown != nullptr ? context.graph.both(context.unthrown, unthrown)
+                                                           : both_unthrown(context.graph, context.unthrown, unthrown);
   return result;
 }
 

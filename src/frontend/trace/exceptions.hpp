@@ -5,8 +5,9 @@
 
 namespace ricci::trace {
 
-/// Inside a handler: a boolean node that is false, and reports the exception's message when it is evaluated. Null if
-/// the exception says that tracing itself has failed.
+/// A boolean node that is false, and reports this message when it is evaluated.
+ir::Expr failure(Context& context, ErrorKind kind, const std::string& message);
+/// Inside a handler: the failure for the exception. Null if that says that tracing itself has failed.
 ir::Expr check_for_current_exception(Context& context);
 
 /// `first && second`, where null stands for true.
@@ -16,7 +17,7 @@ void guard(ir::Graph& graph, ir::Expr unthrown, std::span<ir::Expr> nodes);
 /// The same for a Value. If that holds no number, the context's token takes the check.
 Value guarded(const Value& result, ir::Expr unthrown);
 /// Gives the result of a loop or call. The function around it, if any, makes the check whether or not it uses the
-/// result.
-Value pass_on_exception(const Value& result, ir::Expr unthrown);
+/// result. One that `prints` is evaluated in that function's outermost block, so that it is not evaluated twice.
+Value pass_on_exception(const Value& result, ir::Expr unthrown, bool prints = false);
 
 }  // namespace ricci::trace

@@ -238,13 +238,18 @@ bool concerns(const Context& context, Expr condition) {
   const Expr a = compares ? side_of_relation(context, condition->operands[0]).term : condition;
   const Expr b = compares ? side_of_relation(context, condition->operands[1]).term : nullptr;
   if (a == b) return a != nullptr;
+  bool knows_a = false, knows_b = false;
   for (const Fact& fact : context.facts) {
     const Expr left = fact.left.term, right = fact.right.term;
-    const bool is_opaque = left == nullptr && right == nullptr;
-    if (is_opaque || (a != nullptr && (a == left || a == right)) || (b != nullptr && (b == left || b == right)))
-      return true;
+    if (left == nullptr && right == nullptr) return true;
+    knows_a = knows_a || (a != nullptr && (a == left || a == right));
+    knows_b = knows_b || (b != nullptr && (b == left || b == right));
   }
-  return false;
+  // A float that nothing is known of may lie on either side of any term.
+  const auto is_free = [](Expr term, bool known, Expr other) {
+    return term != nullptr && other != nullptr && !known && ir::is_float(term->type);
+  };
+  return (knows_a || knows_b) && !is_free(a, knows_a, b) && !is_free(b, knows_b, a);
 }
 
 }  // namespace

@@ -34,17 +34,40 @@ std::string outside(std::int64_t subscript, std::size_t axis, std::int64_t origi
   return fmt::format("index {} is outside {}:{} on axis {}", subscript, origin, origin + extent, axis);
 }
 
+/// The message is put together only if the check is needed and new, since a fold is traced on every call.
+Expr subscript_within(const Value& subscript, std::size_t axis, std::int64_t origin, std::int64_t extent, Digest owner,
+                      FunctionRef<std::function<std::string()>()> describe_owner) {
+  if (!is_integral(subscript.dtype())) {
+    fail(ErrorKind::type, "a subscript must be an integer, not a {}; cast it first", to_string(type_of(subscript)));
+  }
+  note_integer_use(subscript);
+  Context& context = Context::current();
+  ir::Graph& graph = context.graph;
+  // A uint64 past int64 would wrap to a negative subscript, which a negative origin could accept.
+  const bool may_wrap = subscript.dtype() == uint64 && origin < 0;
+  const Value held = may_wrap ? min(subscript, detail::literal(std::numeric_limits<std::int64_t>::max())) : subscript;
+  const Expr node = is_host(held) ? graph.size(held.detail_data().first.integer) : node_of(held, ir::Type::int64);
+  if (node->range.within(origin, Int128{origin} + extent - 1)) return graph.sub(node, graph.size(origin));
+  const std::size_t site = context.check(owner.mix(axis).mix(origin).mix(extent), [&] {
+    return ir::CheckSite{ErrorKind::bounds, [=, of = describe_owner()](std::int64_t culprit) {
+                           return outside(culprit, axis, origin, extent) + of();
+                         }};
+  });
+  return graph.checked_subscript(node, origin, extent, site);
+}
+
 // Takes the place's loads off the reads, since naming an element to store to does not read it. A load from before this
 // function is a source's element, whose old value may still be wanted.
 Place claim(const Value& number) {
   Context& context = Context::current();
   if (number.detail_data().place == 0) {
     fail(ErrorKind::trace,
-         "this is not an element of an array, so it cannot be stored to. Only a(i), a(i).field(name) and "
-         "a(i).field(name)[k] with a host number k are");
+         "this is not an element of an array, so it cannot be stored to. Only a(i), a(i).field(name), "
+         "a(i).field(name)[k] with a host number k, and an element of a ri::Local that is not const are");
   }
   context.require_alive(number);
   const Place place = context.places[number.detail_data().place - 1];
+  if (place.loads[0] == nullptr) return place;
   const ir::Buffer& buffer = *place.loads[0]->buffer;
   if (context.program.slots[buffer.slot].layout->read_only) {
     fail(ErrorKind::type, "cannot store to a read-only {} array of shape {}; view data that is not const, or copy it",
@@ -76,7 +99,8 @@ Value refreshed(const Value& reference, const Place& written, const Value& store
 void refresh_references(Context& context, const Place& written, const Value& stored) {
   const auto is_in_buffer = [&](const Value& number) {
     const std::uint32_t place = number.detail_data().place;
-    return place != 0 && context.places[place - 1].loads[0]->buffer == written.loads[0]->buffer;
+    const Expr load = place != 0 ? context.places[place - 1].loads[0] : nullptr;
+    return load != nullptr && load->buffer == written.loads[0]->buffer;
   };
   for (Value* const reference : context.references) {
     // One that was last set inside a loop that has ended can no longer be read.
@@ -126,33 +150,33 @@ Value load(const Array& array, ir::ExprSpan subscripts) {
               [](const Array& plain) { return Context::current().program.find_or_add_input(plain); });
 }
 
-Expr checked_subscript(const Value& subscript, std::size_t axis, std::int64_t origin, std::int64_t extent) {
-  if (!is_integral(subscript.dtype())) {
-    fail(ErrorKind::type, "a subscript must be an integer, not a {}; cast it first", to_string(type_of(subscript)));
-  }
-  note_integer_use(subscript);
-  Context& context = Context::current();
-  ir::Graph& graph = context.graph;
-  // A uint64 past int64 would wrap to a negative subscript, which a negative origin could accept.
-  const bool may_wrap = subscript.dtype() == uint64 && origin < 0;
-  const Value held = may_wrap ? min(subscript, detail::literal(std::numeric_limits<std::int64_t>::max())) : subscript;
-  const Expr node = is_host(held) ? graph.size(held.detail_data().first.integer) : node_of(held, ir::Type::int64);
-  if (node->range.within(origin, Int128{origin} + extent - 1)) return graph.sub(node, graph.size(origin));
-  const std::size_t site = context.check(Digest().mix(axis).mix(origin).mix(extent), [&] {
-    return ir::CheckSite{ErrorKind::bounds,
-                         [=](std::int64_t culprit) { return outside(culprit, axis, origin, extent); }};
+Expr checked_subscript(const Value& subscript, std::size_t axis, std::int64_t origin, std::int64_t extent,
+                       std::string_view of) {
+  return subscript_within(subscript, axis, origin, extent, Digest().mix(of), [of]() -> std::function<std::string()> {
+    return [owner = std::string(of)] { return owner.empty() ? owner : " of " + owner; };
   });
-  return graph.checked_subscript(node, origin, extent, site);
 }
 
-Value element(const Array& array, Arguments subscripts) {
+Expr checked_subscript(const Value& subscript, const Array& array, std::size_t axis, std::string_view name) {
+  Digest owner = Digest().mix(array.dtype()).mix_all(array.shape());
+  if (!name.empty()) owner.mix(name);
+  const auto describe = [&]() -> std::function<std::string()> {
+    return [name = std::string(name), dtype = array.dtype(), shape = array.shape()] {
+      return fmt::format(" of {}{}the {} array of shape {}", name, name.empty() ? "" : ", ", to_string(dtype),
+                         to_string(shape));
+    };
+  };
+  return subscript_within(subscript, axis, array.origin()[axis], array.shape()[axis], owner, describe);
+}
+
+Value element(const Array& array, Arguments subscripts, std::string_view name) {
   if (subscripts.size() != array.rank()) {
     fail(ErrorKind::shape, "an array of shape {} takes {} subscripts, not {}", to_string(array.shape()), array.rank(),
          subscripts.size());
   }
   Expr* const nodes = Context::current().allocate<Expr>(subscripts.size() + 1);
   for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
-    nodes[axis] = checked_subscript(subscripts[axis], axis, array.origin()[axis], array.shape()[axis]);
+    nodes[axis] = checked_subscript(subscripts[axis], array, axis, name);
   }
   return load(array, {nodes, subscripts.size()});
 }
@@ -185,6 +209,10 @@ void store(const Value& place, const Value& value) {
   for_each_number(place, value, [](const Value& target, const Value& number) {
     Context& context = Context::current();
     const Place claimed = claim(target);
+    if (claimed.loads[0] == nullptr) {
+      store_local(claimed.local, number);
+      return number;
+    }
     const Expr* load = claimed.loads;
     const DType dtype = context.program.slots[(*load)->buffer->slot].layout->dtype;
     if (is_integer(dtype)) note_integer_use(number);
@@ -208,6 +236,8 @@ Value atomic(ir::Prim prim, const Value& place, const Value& value) {
     }
     Context& context = Context::current();
     const Place claimed = claim(target);
+    if (claimed.loads[0] == nullptr)
+      fail(ErrorKind::type, "no other element sees a local array, so it needs no atomic; write a[k] += v");
     ir::Exprs nodes = stored_nodes(number, dtype);
     for (std::size_t k = 0; k < nodes.size(); ++k) {
       const Expr load = claimed.loads[k], before = context.token_after_reads(load->buffer);

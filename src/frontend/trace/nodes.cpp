@@ -6,6 +6,7 @@
 #include "frontend/trace/control.hpp"
 #include "frontend/trace/numbers.hpp"
 #include "frontend/trace/promotion.hpp"
+#include "frontend/trace/unsigned.hpp"
 #include "ir/evaluate.hpp"
 
 namespace ricci::trace {
@@ -156,7 +157,8 @@ Expr node_of(const Value& value, Type type) {
 
 Expr node_as(const Value& value, const ValueType& type) {
   require_fit(value, type.dtype);
-  return node_of(value, node_type(type.dtype));
+  const bool is_weak_integer = value.is_weak() && form_of(value) == Form::node && value.dtype() == int64;
+  return is_weak_integer ? narrowed_node(value, node_type(type.dtype)) : node_of(value, node_type(type.dtype));
 }
 
 Expr condition_of(const Value& value) { return node_of(value.dtype() == bool_ ? value : value != 0, Type::boolean); }
@@ -257,6 +259,8 @@ Value cast(const Value& value, DType type) {
   }
   if (type == DType::record || !trace::is_number(value)) trace::fail_conversion(value, trace::number_type(type));
   if (is_complex(type)) return trace::convert(value, trace::number_type(type));
+  if (is_float(type) && value.detail_data().may_be_unsigned)
+    return cast(trace::as_signed(trace::require_clear_sign(value)), type);
   return trace::wrap(type == bool_ ? trace::condition_of(value) : trace::node_of(value.real(), ir::type_of(type)));
 }
 

@@ -6,6 +6,7 @@
 #include "frontend/trace/numbers.hpp"
 #include "frontend/trace/promotion.hpp"
 #include "frontend/trace/quotients.hpp"
+#include "frontend/trace/unsigned.hpp"
 #include "ir/evaluate.hpp"
 
 namespace ricci::trace {
@@ -98,6 +99,23 @@ Value apply_as_written(Operator op, const Value& a, const Value& b) {
   return with_promotion(result, prim_of(op), operands);
 }
 
+/// The same again where C++ may compute in an unsigned type: see unsigned.hpp.
+Value apply_in_template(Operator op, const Value& a, const Value& b) {
+  const bool in_doubt = may_be_unsigned(op, a, b), is_equality = op == Operator::equal || op == Operator::not_equal;
+  const bool is_modular = op != Operator::divide && op != Operator::remainder && op <= Operator::shift_left &&
+                          is_integral(a.dtype()) && is_integral(b.dtype());
+  const auto shown = [&](const Value& operand) {
+    return require_clear_sign(in_doubt && !is_equality ? as_perhaps_unsigned(operand) : operand);
+  };
+  const Value result = is_modular ? apply_as_written(op, a, b) : apply_as_written(op, shown(a), shown(b));
+  return in_doubt ? as_perhaps_unsigned(result) : result;
+}
+
+/// `-a` or `~a`, with the doubt that `0 - a` would have.
+Value with_sign_of_negation(const Value& result, const Value& a) {
+  return a.dtype() != bool_ && may_be_unsigned(Operator::subtract, 0, a) ? as_perhaps_unsigned(result) : result;
+}
+
 Value apply_to_complex(Operator op, const Value& a, const Value& b) {
   // A real operand has no imaginary zero, which would lose signs and turn infinities into NaN.
   const bool real_a = is_real(a), real_b = is_real(b);
@@ -186,7 +204,12 @@ namespace ricci {
 using detail::Operator;
 
 Value detail::apply(Operator op, const Value& a, const Value& b) {
-  if (trace::is_real(a) && trace::is_real(b)) return trace::apply_as_written(op, a, b);
+  if (trace::is_real(a) && trace::is_real(b)) {
+    const bool has_integers = is_integer(a.dtype()) || is_integer(b.dtype());
+    const trace::Context* const context = has_integers ? trace::Context::active() : nullptr;
+    return context != nullptr && context->generic.is_generic ? trace::apply_in_template(op, a, b)
+                                                             : trace::apply_as_written(op, a, b);
+  }
   const Form form = std::max(trace::form_of(a), trace::form_of(b));
   if (form > Form::dual) trace::fail_operands(op, a, b);
   return form == Form::dual ? trace::apply_to_duals(op, a, b) : trace::apply_to_complex(op, a, b);
@@ -195,10 +218,10 @@ Value detail::apply(Operator op, const Value& a, const Value& b) {
 Value detail::negate(const Value& a) {
   if (is_dual(a)) return trace::map_parts(a, &negate);
   if (!trace::is_number(a)) fail(ErrorKind::type, "a {} cannot be negated", to_string(trace::type_of(a)));
-  if (trace::is_host(a)) return Value(host_negation(a.detail_data()));
+  if (trace::is_host(a)) return trace::with_sign_of_negation(Value(host_negation(a.detail_data())), a);
   if (!trace::is_real(a)) return make_complex(-a.real(), -a.imag());
   const Value result = trace::difference(ir::Prim::neg, trace::as_arithmetic(trace::type_of(a)), {&a, 1});
-  return trace::with_promotion(result, ir::Prim::neg, {&a, 1});
+  return trace::with_sign_of_negation(trace::with_promotion(result, ir::Prim::neg, {&a, 1}), a);
 }
 
 Value detail::multiply_high(const Value& a, const Value& b) {
@@ -211,7 +234,8 @@ Value detail::multiply_high(const Value& a, const Value& b) {
 
 Value operator~(const Value& a) {
   if (!trace::is_integral(a.dtype())) fail(ErrorKind::type, "~ is not defined for {}", to_string(trace::type_of(a)));
-  return trace::with_promotion(trace::primitive(ir::Prim::bit_not, trace::type_of(a), {a}), ir::Prim::bit_not, {&a, 1});
+  const Value result = trace::primitive(ir::Prim::bit_not, trace::type_of(a), {a});
+  return trace::with_sign_of_negation(trace::with_promotion(result, ir::Prim::bit_not, {&a, 1}), a);
 }
 
 Value operator!(const Value& a) { return a.dtype() == bool_ ? ~a : a == 0; }

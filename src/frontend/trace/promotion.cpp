@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "frontend/trace/numbers.hpp"
+#include "frontend/trace/unsigned.hpp"
 
 namespace ricci::trace {
 namespace {
@@ -79,9 +80,10 @@ Value require_unwrapped(const Value& number) {
   return promoted_to(wrap(checked), number.detail_data().promoted, as_int64(checked));
 }
 
-Value require_longs_unwrapped(const Value& value) {
-  if (!is_number(value)) return holds_any(value, is_promoted) ? map_parts(value, &require_longs_unwrapped) : value;
-  return value.detail_data().promoted == Promoted::to_long ? require_unwrapped(value) : value;
+Value require_unwrapped(const Value& value, Promoted least) {
+  if (is_number(value)) return value.detail_data().promoted >= least ? require_unwrapped(value) : value;
+  if (!holds_any(value, is_promoted)) return value;
+  return map_parts(value, [least](const Value& part) { return require_unwrapped(part, least); });
 }
 
 Value without_promotion(const Value& value) {
@@ -90,6 +92,25 @@ Value without_promotion(const Value& value) {
 }
 
 Value as_long(const Value& weak_integer) { return promoted_to(weak_integer, Promoted::to_long, nullptr); }
+
+Expr narrowed_node(const Value& weak_integer, ir::Type type) {
+  Context& context = Context::current();
+  ir::Graph& graph = context.graph;
+  const Expr narrow = node_of(weak_integer, type);
+  if (weak_integer.detail_data().promoted != Promoted::from_index || context.mode != Mode::user ||
+      !ir::is_integer(type) || size_of(type) == 8)
+    return narrow;
+  const Expr index = own_node(weak_integer), fits = graph.eq(as_int64(narrow), index);
+  const std::size_t site = context.check(Digest().mix(std::string_view("index")).mix(type), [type] {
+    return ir::CheckSite{ErrorKind::type, [type](std::int64_t culprit) {
+                           return fmt::format(
+                               "{}, which comes from an index, does not fit in the {} that it meets in a function; "
+                               "cast that to a wider type first",
+                               culprit, to_string(type));
+                         }};
+  });
+  return graph.check(fits, narrow, graph.integer(0, type), index, site);
+}
 
 Value with_promotion(const Value& result, Prim prim, Arguments operands) {
   const DType type = result.dtype();
@@ -129,11 +150,12 @@ Value exact_operand(const Value& operand, DType type) {
 namespace ricci {
 
 Value detail::narrow_like(const Value& target, const Value& result) {
+  if (!trace::is_promoted(result)) return target.detail_data().may_be_unsigned ? result : trace::as_signed(result);
   // A weak target that is traced may be an `int` on the host, as the state of a loop that starts from 0 is.
   const bool narrows = trace::is_host(target)
                            ? target.detail_data().promoted == Promoted::no
                            : !target.is_weak() && !trace::is_promoted(target) && target.dtype() == result.dtype();
-  return narrows ? trace::without_promotion(result) : result;
+  return narrows ? trace::as_signed(trace::without_promotion(result)) : result;
 }
 
 }  // namespace ricci

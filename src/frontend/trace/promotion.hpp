@@ -18,12 +18,15 @@ ir::Expr unwrapped_node(const Value& integer);
 
 /// The same number, with an `arithmetic` error if it has wrapped.
 Value require_unwrapped(const Value& number);
-/// The same for each number in `value` that C++ would have made 64 bits wide.
-Value require_longs_unwrapped(const Value& value);
+/// The same for each number in `value` that C++ would have made at least so wide.
+Value require_unwrapped(const Value& value, Promoted least);
 /// Takes each number in it as it is, wrapped or not.
 Value without_promotion(const Value& value);
 /// A weak integer that stands for a C++ `long`, as an index does.
 Value as_long(const Value& weak_integer);
+
+/// The node of a weak integer that meets `type`. If it comes from an index of the notation, it must fit.
+ir::Expr narrowed_node(const Value& weak_integer, ir::Type type);
 
 /// `result`, which is `prim` of these operands, with the promotion that C++ would give it.
 Value with_promotion(const Value& result, ir::Prim prim, Arguments operands);

@@ -121,9 +121,11 @@ void note_quotient(const Value& quotient, const Value& a, const Value& b) {
     near_floats = near_floats || depends_on_floats(a) || depends_on_floats(b);
   } else if (!near_floats) {
     return;
+  } else if (context->generic.is_generic && context->generic.may_be_float) {
+    if (a.detail_data().bare && b.detail_data().bare) return;
   } else if (!is_unit(a) && !(is_host(b) && !b.detail_data().bare)) {
-    // `T(k) / T(4)` and `1 / T(k)` show what was meant. Any other quotient of an integer with a type of its own is in
-    // doubt only if it meets a float, and one of `ri::cast<int>(v)` never is.
+    // With no `T` in sight, only `Value(k) / Value(4)` and `1 / k` show what was meant. Any other quotient of an
+    // integer with a type of its own is in doubt only if it meets a float, and one of `ri::cast<int>(v)` never is.
     if (!is_host(a) && !a.is_weak() && traced_node(a)->op == ir::Op::cast) return;
     near_floats = false;
   }
@@ -179,7 +181,7 @@ void require_clear_quotients(Context& context) {
       const bool in_doubt = as_floats.contains(quotient.node) || (quotient.near_floats && !has_remainder);
       if (in_doubt && !as_integers.contains(quotient.node)) {
         fail(ErrorKind::type,
-             "a division of integers truncates, but these may have been meant as floats: T(1) and T(i) stay integers "
+             "a division of integers truncates, but these may have been meant as floats: T(1) and T(k) stay integers "
              "when T is ri::Value. Trace with C++'s own rules, as in ri::map<float>(f); or write ri::div(a, b) to "
              "truncate, or a * 1.0 / b for the fraction");
       }

@@ -2,7 +2,8 @@
 //
 // In a template that is traced with Values, `T(1)` and `T(i)` stay integers, though on the host they are floats
 // whenever `T` is. So `T(i) / T(4)` looks like `i / 4`. Such a quotient is refused if floats are about, so that `T` may
-// be one, unless the function goes on to use it as only an integer can be used.
+// be one, unless the function goes on to use it as only an integer can be used. The same holds for `T(k) / 2`, where
+// `k` is an integer with a type of its own, in a generic lambda that is given floats.
 #pragma once
 
 #include "frontend/trace/types.hpp"

@@ -31,9 +31,15 @@ void require(bool fits, std::string_view reducers, std::string_view needed, cons
 bool is_real_type(const ValueType& type) { return type.is_number() && !is_complex(type.dtype); }
 
 // (m, s) stands for m + log(s), with m the greatest term, so no exponential overflows.
-ir::Monoid logsumexp_monoid(ir::Type type, unsigned level) {
-  return ir::stabilised_monoid(Context::current().graph, ir::Reducer::logsumexp, type, 1, level,
-                               [&](Expr gap) { return node_of(detail::call_library("exp", {wrap(gap)}), type); });
+// For complex terms m is the greatest real part, and s has two parts.
+ir::Monoid logsumexp_monoid(DType dtype, unsigned level) {
+  ir::Graph& graph = Context::current().graph;
+  const ir::Type type = node_type(dtype);
+  const auto exponential = [&](Expr gap) { return node_of(detail::call_library("exp", {wrap(gap)}), type); };
+  if (!is_complex(dtype)) return ir::stabilised_monoid(graph, ir::Reducer::logsumexp, type, 1, level, exponential);
+  ir::Monoid monoid = ir::stabilised_monoid(graph, ir::Reducer::custom, type, 2, level, exponential);
+  monoid.traits.stabilised = false;  // schedules expect a term's own weight to be real
+  return monoid;
 }
 
 bool is_monoid_primitive(std::optional<Prim> prim) {
@@ -115,9 +121,9 @@ Reduction::Reduction(const Reducer& reducer, const ValueType& term, unsigned lev
       use(kind_ == Kind::all || kind_ == Kind::bit_and ? Prim::bit_and : Prim::bit_or);
       break;
     case Kind::logsumexp:
-      require(is_real_type(term), "logsumexp", "real numbers", term);
+      require(term.is_number(), "logsumexp", "real or complex numbers", term);
       term_type_ = as_floating(term_type_);
-      monoid_ = logsumexp_monoid(node_type(term_type_.dtype), level);
+      monoid_ = logsumexp_monoid(term_type_.dtype, level);
       break;
     case Kind::argmin:
     case Kind::argmax:
@@ -181,6 +187,11 @@ void Reduction::trace_custom(const Reducer& reducer, unsigned level) {
 Exprs Reduction::lift(const Value& term, Expr position) const {
   ir::Graph& graph = Context::current().graph;
   if (kind_ == Kind::any || kind_ == Kind::all) return {condition_of(term)};
+  if (kind_ == Kind::logsumexp && is_complex(term_type_.dtype)) {
+    const Value z = convert(term, term_type_);
+    return {flatten(z.real()).front(), flatten(detail::call_library("cos", {z.imag()})).front(),
+            flatten(detail::call_library("sin", {z.imag()})).front()};
+  }
   const bool compares = kind_ == Kind::min || kind_ == Kind::max || kind_ == Kind::argmin || kind_ == Kind::argmax;
   Exprs state = flatten(compares ? require_unwrapped(term) : term, term_type_);
   for (std::size_t k = 0; k < state.size(); ++k) state[k] = graph.cast(state[k], monoid_.identity->parts[k]);
@@ -204,6 +215,8 @@ Value Reduction::finish(ir::ExprSpan state, Expr count) const {
         make_number(number_type(real_dtype(term_type_.dtype)), ir::variance_of(Context::current().graph, state));
     return kind_ == Kind::variance ? variance : detail::call_library("sqrt", {variance});
   }
+  if (kind_ == Kind::logsumexp && is_complex(term_type_.dtype))
+    return wrap(state[0]) + detail::call_library("log", {wrap(term_type_, state.subspan(1))});
   const Value total = wrap(term_type_, state);
   if (kind_ == Kind::logsumexp) {
     // A state with no terms is -Inf already, and log1p(-1) would put NaN in second derivatives.

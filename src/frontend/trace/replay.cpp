@@ -10,15 +10,20 @@
 #include "frontend/trace/exceptions.hpp"
 #include "frontend/trace/feasible.hpp"
 #include "frontend/trace/memory.hpp"
+#include "frontend/trace/merger.hpp"
 #include "frontend/trace/numbers.hpp"
 #include "frontend/trace/promotion.hpp"
 #include "frontend/trace/quotients.hpp"
+#include "frontend/trace/unsigned.hpp"
 
 namespace ricci::trace {
 namespace {
 
 using ir::Expr;
 using Known = Context::Known;
+
+// Fewer paths than this compile quickly enough as they are.
+constexpr std::size_t paths_worth_merging = 128;
 
 Value restamped(const Value& value, std::uint32_t scope) {
   if (is_host(value) || (!is_number(value) && value.size() == 0)) return value;  // neither has a scope
@@ -34,6 +39,14 @@ bool is_traced_float(const Value& number) { return !is_host(number) && !is_integ
 
 bool any_holds(Arguments values, bool (*test)(const Value&)) {
   return std::ranges::any_of(values, [test](const Value& value) { return holds_any(value, test); });
+}
+
+void note_argument(Template& generic, const Value& value) {
+  for (const Value& part : parts(value)) note_argument(generic, part);
+  if (!is_number(value) || value.is_weak()) return;
+  generic.may_be_float = generic.may_be_float || !is_integral(value.dtype());
+  if (value.dtype() == uint32 || (value.dtype() == uint64 && generic.unsigned_size == 0))
+    generic.unsigned_size = size_of(value.dtype());
 }
 
 void mix_numbers(Digest& digest, const Value& value) {
@@ -59,33 +72,47 @@ class Replay {
       : context_(context),
         outer_(std::exchange(context.replay, this)),
         first_read_(context.first_read, context.reads.size()),
+        outer_level_(context.replay_level, context.level),
         outer_unthrown_(context.unthrown, nullptr),
         outer_floats_(context.sees_floats, context.sees_floats || any_holds(given, is_traced_float)),
         given_floats_(context.sees_floats),
         first_token_(context.token),
+        first_locals_(context.locals),
         first_fact_(context.facts.size()) {
     if (outer_ != nullptr) return;
     context.first_node = context.graph.node_count();
-    for (const Value& argument : given) note_input(argument);
+    for (const Value& argument : given) {
+      note_input(argument);
+      note_argument(context.generic, argument);
+    }
   }
   Replay(const Replay&) = delete;
   Replay& operator=(const Replay&) = delete;
   ~Replay() {
     forget();
     context_.replay = outer_;
+    if (outer_ == nullptr) context_.generic = {};
   }
+
+  bool is_outermost() const { return outer_ == nullptr; }
 
   Explored run(FunctionRef<Value()> function, const Value* stand_in) {
     const std::uint32_t outer_scope = context_.scope;
     std::vector<Outcome> outcomes;
-    for (bool more = true; more; more = advance()) {
+    bool may_merge = true;
+    for (bool more = true; more; more = advance(outcomes)) {
       const Outcome outcome = follow_path(function);
-      if (paths_ == 1 && outcome.result) {
+      if (paths_ == 1 && failures_.empty() && outcome.result) {
         const InScope inside(context_, outcome.scope);
         return finish({restamped(*outcome.result, outer_scope), outcome.unthrown});
       }
       outcomes.push_back(outcome);
       rewind();
+      // A chain of early returns has many paths too, but no more than it has branches.
+      const bool multiplies = paths_ > std::clamp(4 * script_.size(), paths_worth_merging, max_paths / 2);
+      if (multiplies && context_.runs_cpp() && std::exchange(may_merge, false)) {
+        if (const std::optional<Explored> merged = try_merging(function)) return *merged;
+      }
     }
     if (std::ranges::none_of(outcomes, [](const Outcome& outcome) { return outcome.result.has_value(); })) {
       if (stand_in == nullptr) std::rethrow_exception(first_exception_);
@@ -97,6 +124,11 @@ class Replay {
   bool decide(Expr condition) {
     context_.just_decided = true;
     if (++decisions_ > max_decisions) fail_limit(fmt::format("takes {} decisions on one path", decisions_));
+    if (merger_ != nullptr) {
+      const bool answer = merger_->decide(condition, nullptr);
+      context_.just_decided = true;
+      return answer;
+    }
     if (condition->is_constant()) return condition->bits != 0;
     if (condition->is(ir::Prim::bit_not)) return !decide(condition->operands[0]);
     if (context_.known.size() <= condition->id) context_.known.resize(2 * condition->id + 16);
@@ -120,6 +152,22 @@ class Replay {
     return decision.answer;
   }
 
+  /// A decision whose other outcome is known without a run.
+  void require(Expr condition, Expr failure) {
+    if (++decisions_ > max_decisions) fail_limit(fmt::format("takes {} decisions on one path", decisions_));
+    if (merger_ != nullptr) {
+      merger_->decide(condition, failure);
+      return;
+    }
+    if (position_ == script_.size()) {
+      script_.push_back({condition, true, Decision::Kind::required});
+      failures_.push_back({std::nullopt, context_.scope, context_.token,
+                           both_unthrown(context_.graph, context_.unthrown, failure), context_.locals});
+    }
+    if (script_[position_++].condition != condition) fail_diverged();
+    assume(context_, condition, true);
+  }
+
   /// Has the current path run once more, which must then give the same. `on_success`, if given, is set afterwards.
   void ask_for_rerun(bool* on_success) {
     wants_rerun_ = true;
@@ -128,8 +176,8 @@ class Replay {
 
  private:
   struct Decision {
-    /// Whether the other answer is still to be explored, has been, or is ruled out by earlier decisions.
-    enum class Kind : std::uint8_t { first, second, implied };
+    /// Whether the other answer is still to be explored, has been, is ruled out by earlier decisions, or fails a check.
+    enum class Kind : std::uint8_t { first, second, implied, required };
     Expr condition;
     bool answer;
     Kind kind;
@@ -147,7 +195,8 @@ class Replay {
     fail(
         ErrorKind::limit,
         "a traced function {}; the limits are {} paths and {} decisions on a path. Use ri::while_loop for a loop whose "
-        "length depends on data, and ri::where for choices that need no branch",
+        "length depends on data, and ri::where, ri::min or ri::max for choices that need no branch. C++'s paths merge "
+        "only where their branches change nothing but Values, so make a count, flag or position a Value too",
         excess, max_paths, max_decisions);
   }
 
@@ -159,7 +208,7 @@ class Replay {
     std::optional<Value> result;
     try {
       const Setting deeper(detail::trace_depth, static_cast<std::uint16_t>(detail::trace_depth + 1));
-      result.emplace(function());
+      result.emplace(require_clear_sign(function()));
     } catch (...) {
       const Expr check = context_.runs_cpp() ? check_for_current_exception(context_) : nullptr;
       if (check == nullptr) throw;
@@ -167,8 +216,31 @@ class Replay {
       context_.unthrown = both_unthrown(context_.graph, context_.unthrown, check);
     }
     if (position_ != script_.size()) fail_diverged();
-    if (result && outer_ == nullptr) result.emplace(require_longs_unwrapped(*result));
-    return {result, context_.scope, context_.token, std::exchange(context_.unthrown, nullptr)};
+    if (result && outer_ == nullptr)
+      result.emplace(require_unwrapped(*result, context_.generic.shows_result ? Promoted::to_int : Promoted::to_long));
+    context_.locals.resize(first_locals_.size());
+    return {result, context_.scope, context_.token, std::exchange(context_.unthrown, nullptr), context_.locals};
+  }
+
+  /// Nothing if the paths cannot be merged, and must be explored to the end.
+  std::optional<Explored> try_merging(FunctionRef<Value()> function) {
+    const Setting no_script(script_, {});
+    const Divisions divisions = context_.divisions;
+    const auto run = [&] {
+      const Outcome outcome = run_once(function);
+      rewind();
+      return outcome;
+    };
+    Merger merger(context_, run);
+    const Setting merging(merger_, &merger);
+    try {
+      if (const std::optional<Explored> merged = merger.merge()) return finish(*merged);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a merged number may be refused where a host number is not
+    }
+    rewind();
+    context_.unthrown = nullptr;
+    context_.divisions = divisions;
+    return std::nullopt;
   }
 
   Outcome follow_path(FunctionRef<Value()> function) {
@@ -189,6 +261,7 @@ class Replay {
     const InScope inside(context_, outcome.scope);
     Digest all = outcome.token->digest;
     if (outcome.result) mix_numbers(all, *outcome.result);
+    for (const Expr local : outcome.locals) all.mix(local->digest);
     return all;
   }
 
@@ -198,7 +271,9 @@ class Replay {
   }
 
   void forget() {
-    for (const Decision& decision : script_) context_.known[decision.condition->id] = Known::nothing;
+    for (const Decision& decision : script_) {
+      if (decision.kind != Decision::Kind::required) context_.known[decision.condition->id] = Known::nothing;
+    }
     context_.facts.resize(first_fact_);
   }
 
@@ -207,13 +282,18 @@ class Replay {
     forget();
     position_ = decisions_ = 0;
     context_.token = first_token_;
+    context_.locals = first_locals_;
     context_.reads.resize(context_.first_read);
   }
 
-  bool advance() {
+  bool advance(std::vector<Outcome>& outcomes) {
     postfix_.push_back({});
     for (; !script_.empty() && script_.back().kind != Decision::Kind::first; script_.pop_back()) {
       if (script_.back().kind == Decision::Kind::second) postfix_.push_back(script_.back());
+      if (script_.back().kind != Decision::Kind::required) continue;
+      outcomes.push_back(std::move(failures_.back()));
+      failures_.pop_back();
+      postfix_.insert(postfix_.end(), {Decision{}, {script_.back().condition, false, Decision::Kind::second}});
     }
     if (script_.empty()) return false;
     script_.back() = {script_.back().condition, !script_.back().answer, Decision::Kind::second};
@@ -222,11 +302,11 @@ class Replay {
 
   Explored merge(std::span<const Outcome> outcomes) {
     const auto as_first = [&](const Outcome& outcome) {
-      return outcome.token == first_token_ && outcome.unthrown == nullptr &&
+      return outcome.token == first_token_ && outcome.unthrown == nullptr && outcome.locals == first_locals_ &&
              same_host_number(*outcome.result, *outcomes.front().result);
     };
     if (std::all_of(outcomes.begin(), outcomes.end(), as_first)) return {*outcomes.front().result};
-    const Arms arms(context_, outcomes, first_token_);
+    const Arms arms(context_, outcomes);
     auto next_arm = arms.nodes().begin();
     ir::Exprs stack;
     for (const Decision& step : postfix_) {
@@ -245,12 +325,17 @@ class Replay {
   Context& context_;
   Replay* outer_;
   Setting<std::size_t> first_read_;
+  Setting<unsigned> outer_level_;
   Setting<Expr> outer_unthrown_;
   Setting<bool> outer_floats_;
   bool given_floats_;
   Expr first_token_;
+  ir::Exprs first_locals_;
   std::size_t first_fact_;
   std::vector<Decision> script_;
+  /// For each decision of the script that is required, what the function gives if it fails.
+  std::vector<Outcome> failures_;
+  Merger* merger_ = nullptr;
   /// The tree of paths: an entry with no condition is the next outcome, and any other joins the two before it.
   std::vector<Decision> postfix_;
   std::size_t position_ = 0, decisions_ = 0, paths_ = 1;
@@ -267,7 +352,16 @@ Explored explore(FunctionRef<Value()> function, Arguments given, const Value* st
 
 Value replay(FunctionRef<Value()> function, Arguments given, const Value* stand_in) {
   const Explored explored = explore(function, given, stand_in);
-  return guarded(explored.result, explored.unthrown);
+  // With no number to guard, the check is left to the function around this one.
+  const bool is_void = !is_number(explored.result) && explored.result.size() == 0;
+  return is_void ? pass_on_exception(explored.result, explored.unthrown, true)
+                 : guarded(explored.result, explored.unthrown);
+}
+
+void require_on_path(Expr condition, Expr failure) {
+  Replay* const running = Context::current().replay;
+  if (running == nullptr) fail(ErrorKind::trace, "a check of a traced value must stand inside a traced function");
+  if (!condition->is_constant() || condition->bits == 0) running->require(condition, failure);
 }
 
 }  // namespace ricci::trace
@@ -283,6 +377,12 @@ Value& Value::assign_elsewhere(const Value& value) {
   if (trace::is_host(*this)) data_ = trace::convert(*this, trace::type_of(*this)).data_;
   context->replay->ask_for_rerun(nullptr);
   return *this;
+}
+
+void detail::trace_as_template() {
+  trace::Context* const context = trace::Context::active();
+  if (context != nullptr && context->replay != nullptr && context->replay->is_outermost())
+    context->generic.is_generic = context->generic.shows_result = true;
 }
 
 void detail::require_repeatable(bool* seen_to_repeat) {

@@ -108,7 +108,8 @@ ValueType type_of(const Value& value) {
     if (data.promoted == detail::Promoted::no) return type;
     // The width of a host integer matters only to C++.
     const Context* const context = Context::active();
-    if (!data.weak || (context != nullptr && context->runs_cpp())) type.promoted = data.promoted;
+    if (!data.weak || data.promoted == detail::Promoted::from_index || (context != nullptr && context->runs_cpp()))
+      type.promoted = data.promoted;
     return type;
   }
   if (data.form == Form::dual) return dual_of(common_type(parts(value)));
@@ -175,7 +176,7 @@ ValueType strengthen(ValueType type) {
 ValueType widen(ValueType type) {
   return change_numbers(std::move(type), [](ValueType number) {
     number.dtype = widened(number.dtype);
-    number.promoted = detail::Promoted::no;
+    if (number.promoted != detail::Promoted::from_index) number.promoted = detail::Promoted::no;
     return number;
   });
 }

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/emit/arithmetic.hpp"
 #include "backend/cpu/emit/evaluator.hpp"
+#include "backend/cpu/native/jit.hpp"
 #include "base/fail.hpp"
 
 namespace ricci::backend::cpu {
@@ -22,6 +23,23 @@ bool is_cheap(const ir::Block& arm) {
 
 bool is_strided(const Lanes& offset) {
   return offset.is_linear() && !offset.is_uniform() && !offset.step().is(1) && !offset.step().is(-1);
+}
+
+// A line for each lane that is active and whose first operand holds.
+void print_lanes(Code& code, ir::Expr node, const Regs& operands, const Mask& mask) {
+  std::string bytes;
+  for (const char c : node->name) bytes += fmt::format("\\{:02X}", static_cast<unsigned char>(c));
+  const Reg format = code.table(fmt::format("format{}", Digest().mix(node->name).hex()),
+                                fmt::format("[{} x i8] c\"{}\\00\"", node->name.size() + 1, bytes));
+  const Reg words = code.stack_bytes(8 * std::ssize(operands));
+  code.each_lane(mask.where(code, code.splat(operands[0], mask.lanes)).bits, [&](const Reg& lane) {
+    for (std::int64_t k = 1; k < std::ssize(operands); ++k) {
+      const Reg own = code.extract(operands[static_cast<std::size_t>(k)], lane);
+      code.store(code.offset(words, Type::int64, number(k - 1)),
+                 own.type == Type::boolean ? cast(code, own, Type::int64) : own);
+    }
+    code.call_void(write_line_symbol, {format, words});
+  });
 }
 
 }  // namespace
@@ -96,6 +114,7 @@ Lanes Evaluator::value_of(ir::Expr node, const Values& operands, const Mask& mas
     case Op::atomic:
       return atomic_update(code, node->prim, environment.pointers[node->buffer->slot], operands[1],
                            operands[0].emit(code), mask);
+    case Op::print: print_lanes(code, node, emit(code, operands), mask); return operands[0];
     case Op::check: run_check(node, operands, mask); return operands[1];
     default: internal_error(fmt::format("the cpu back end met {}", to_string(node->op)));
   }

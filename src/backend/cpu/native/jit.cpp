@@ -13,6 +13,7 @@
 #include "base/fail.hpp"
 #include "base/fork.hpp"
 #include "cache/cache.hpp"
+#include "ir/line.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
@@ -67,6 +68,13 @@ void search_library_of(const void* address, LLVMOrcJITDylibRef from) {
   LLVMOrcJITDylibAddGenerator(from, generator);
 }
 
+void define_write_line(LLVMOrcLLJITRef jit) {
+  LLVMOrcCSymbolMapPair symbol{LLVMOrcLLJITMangleAndIntern(jit, write_line_symbol),
+                               {reinterpret_cast<std::uintptr_t>(&ir::write_line),
+                                {LLVMJITSymbolGenericFlagsExported | LLVMJITSymbolGenericFlagsCallable, 0}}};
+  check(LLVMOrcJITDylibDefine(LLVMOrcLLJITGetMainJITDylib(jit), LLVMOrcAbsoluteSymbols(&symbol, 1)));
+}
+
 LLVMOrcLLJITRef session() {
   static const LLVMOrcLLJITRef jit = [] {
     initialise();
@@ -76,6 +84,7 @@ LLVMOrcLLJITRef session() {
     LLVMOrcExecutionSessionSetErrorReporter(
         LLVMOrcLLJITGetExecutionSession(made), [](void*, LLVMErrorRef error) { LLVMConsumeError(error); }, nullptr);
     search_library_of(reinterpret_cast<const void*>(&Sleef_sin_u10), LLVMOrcLLJITGetMainJITDylib(made));
+    define_write_line(made);
     return made;
   }();
   return jit;

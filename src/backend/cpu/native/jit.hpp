@@ -10,6 +10,9 @@
 
 namespace ricci::backend::cpu {
 
+/// What generated code calls ir::write_line by.
+inline constexpr const char* write_line_symbol = "ricci_write_line";
+
 std::string llvm_version();
 std::string host_processor();
 std::string host_features();

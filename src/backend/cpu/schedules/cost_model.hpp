@@ -54,7 +54,7 @@ class CostModel {
   int lanes = 1;
 
   bool contains(ir::Op op) const { return (contents >> static_cast<unsigned>(op) & 1U) != 0; }
-  bool has_effects() const { return contains(ir::Op::store) || contains(ir::Op::atomic); }
+  bool has_effects() const { return contains(ir::Op::store) || contains(ir::Op::atomic) || contains(ir::Op::print); }
   bool keeps_order() const;
   /// Whether it moves along every axis, so that no element is used twice.
   bool is_dense(const Use& use) const;

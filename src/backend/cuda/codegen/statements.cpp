@@ -99,6 +99,19 @@ std::string_view intrinsic_name(std::string_view name) {
   return name;
 }
 
+// The format is a user's text, so every byte of it is escaped.
+std::string print_call(ir::Expr node, Names operands) {
+  const std::string wanted = std::exchange(operands[0], "\"");
+  for (const char c : node->name) operands[0] += fmt::format("\\{:03o}", static_cast<unsigned char>(c));
+  operands[0] += '"';
+  for (std::size_t k = 1; k < operands.size(); ++k) {
+    const Type type = node->operands[k]->type;
+    operands[k] = type == Type::boolean ? fmt::format(R"({} ? "true" : "false")", operands[k])
+                                        : call(type_name(type), {operands[k]});
+  }
+  return fmt::format("{} ? ({}, true) : false", wanted, call("printf", operands));
+}
+
 class Writer {
  public:
   Writer(const ir::Listing& listing, std::span<const std::string> leaves)
@@ -190,6 +203,7 @@ class Writer {
       case Op::atomic:
         return fmt::format("atomic_{}(a.p{} + {}, {})", to_string(node->prim), node->buffer->slot, operands[1],
                            operands[0]);
+      case Op::print: return print_call(node, operands);
       case Op::check:
         return fmt::format("checked(a.status, {}, {}, {}) ? {} : {}", operands[0], node->position, operands[3],
                            operands[1], operands[2]);

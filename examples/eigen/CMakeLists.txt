@@ -1,0 +1,8 @@
+find_package(Eigen3 3.4 QUIET NO_MODULE)
+if(NOT Eigen3_FOUND)
+  message(STATUS "Eigen was not found, so its example is left out")
+  return()
+endif()
+add_executable(example_eigen solvers.cpp)
+target_link_libraries(example_eigen PRIVATE ricci::ricci Eigen3::Eigen)
+add_test(NAME example_eigen COMMAND example_eigen)

@@ -1,0 +1,80 @@
+#include "frontend/trace/unsigned.hpp"
+
+#include "base/fail.hpp"
+#include "frontend/trace/numbers.hpp"
+
+namespace ricci::trace {
+namespace {
+
+Context* template_context() {
+  Context* const context = Context::active();
+  return context != nullptr && context->generic.is_generic && context->runs_cpp() ? context : nullptr;
+}
+
+bool is_sign_in_doubt(const Value& number) { return number.detail_data().may_be_unsigned; }
+
+/// The size of the C++ type that an integer stands for, once it is promoted.
+std::size_t host_size(const Value& integer) {
+  const bool is_long = integer.detail_data().promoted == detail::Promoted::to_long;
+  return is_long || (!integer.is_weak() && size_of(integer.dtype()) == 8) ? 8 : 4;
+}
+
+Value with_doubt(const Value& number, bool in_doubt) {
+  detail::ValueData data = number.detail_data();
+  data.may_be_unsigned = in_doubt;
+  return Value(data);
+}
+
+std::string sign_message(std::int64_t number) {
+  return fmt::format(
+      "{} would have wrapped on the host, where T or an operand is unsigned, but a Value stays signed. Trace with "
+      "C++'s own rules, as in ri::map<unsigned>(f); or ri::cast the operands to the type that is meant",
+      number);
+}
+
+}  // namespace
+
+bool may_be_unsigned(detail::Operator op, const Value& a, const Value& b) {
+  using detail::Operator;
+  const Context* const context = template_context();
+  if (context == nullptr || !is_integral(a.dtype()) || !is_integral(b.dtype())) return false;
+  if (op == Operator::shift_left || op == Operator::shift_right) return is_sign_in_doubt(a);
+  if ((is_sign_in_doubt(a) && host_size(a) >= host_size(b)) || (is_sign_in_doubt(b) && host_size(b) >= host_size(a)))
+    return true;
+  // Indices aside, an integer that has no type of its own may be a `T`.
+  const auto may_be_t = [](const Value& one) { return one.is_weak() && host_size(one) == 4; };
+  return context->generic.unsigned_size != 0 && may_be_t(a) && may_be_t(b) && a.dtype() != bool_ &&
+         (op == Operator::subtract || (op <= Operator::multiply && is_host(a) && is_host(b)));
+}
+
+Value as_perhaps_unsigned(const Value& number) { return with_doubt(number, is_signed_integer(number.dtype())); }
+
+Value with_sign_of(const Value& result, const Value& a, const Value& b) {
+  return (is_sign_in_doubt(a) || is_sign_in_doubt(b)) && template_context() != nullptr ? as_perhaps_unsigned(result)
+                                                                                       : result;
+}
+
+Value as_signed(const Value& number) { return with_doubt(number, false); }
+
+Value require_clear_sign(const Value& value) {
+  if (!holds_any(value, is_sign_in_doubt)) return value;
+  if (!is_number(value)) return map_parts(value, &require_clear_sign);
+  Context* const context = template_context();
+  if (context == nullptr || !is_signed_integer(value.dtype())) return value;
+  detail::ValueData data = value.detail_data();
+  if (is_host(value)) {
+    const bool is_narrow = context->generic.unsigned_size == 4 && host_size(value) == 4;
+    if (data.first.integer >= 0 && (!is_narrow || data.first.integer <= UINT32_MAX)) return value;
+    throw Error(ErrorKind::arithmetic, sign_message(data.first.integer));
+  }
+  ir::Graph& graph = context->graph;
+  const ir::Expr node = node_of(value, ir::type_of(value.dtype())), zero = graph.integer(0, node->type);
+  if (node->range.low >= 0) return value;
+  const std::size_t site = context->check(Digest().mix(std::string_view("unsigned")),
+                                          [] { return ir::CheckSite{ErrorKind::arithmetic, sign_message}; });
+  data.first.pointer = graph.check(graph.le(zero, node), node, zero, graph.cast(node, ir::Type::int64), site);
+  data.scope = context->scope;
+  return Value(data);
+}
+
+}  // namespace ricci::trace
