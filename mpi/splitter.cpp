@@ -123,7 +123,8 @@ void Splitter::run_kernel(ir::Kernel kernel) {
   match(
       kernel, [&](const ir::Write&) { write_or_scatter(kernel, false); },
       [&](const ir::Scatter&) { write_or_scatter(kernel, true); }, [&](const ir::Scan&) { scan(kernel); },
-      [&](const ir::OneOf<ir::Reduce, ir::Select, ir::Sort> auto&) { run_whole(kernel); });
+      [&](const ir::Sort&) { sort(kernel); },
+      [&](const ir::OneOf<ir::Reduce, ir::Select> auto&) { run_whole(kernel); });
 }
 
 void Splitter::write_or_scatter(ir::Kernel kernel, bool scatters) {

@@ -77,6 +77,11 @@ class Splitter {
   /// Every rank fetches all that it reads, and makes all that it writes.
   void run_whole(const ir::Kernel& kernel);
 
+  // sorts.cpp
+  void sort(const ir::Kernel& kernel);
+  void sort_rows(const ir::Kernel& kernel);
+  void select_across(const ir::Kernel& kernel, const Split& split);
+
   // states.cpp: each rank makes states, which are merged. There is a buffer for each part of a state.
   ir::Expr fold_across(const ir::Kernel& kernel, ir::Expr fold, const Split& outer, const std::optional<Split>& ring);
   void fold_into(const Buffers& states, ir::Expr fold, const Split& outer, const std::optional<Split>& ring);

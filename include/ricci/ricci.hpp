@@ -19,6 +19,7 @@
 #include <ricci/memory.hpp>
 #include <ricci/npy.hpp>
 #include <ricci/options.hpp>
+#include <ricci/order.hpp>
 #include <ricci/overrides.hpp>
 #include <ricci/random.hpp>
 #include <ricci/record.hpp>

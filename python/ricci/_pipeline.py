@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from ricci import _closures, _core
+from ricci import _closures, _core, _order
 from ricci._errors import Error, error
 
 Traced: TypeAlias = Callable[..., Any]
@@ -278,7 +278,10 @@ class Pipeline:
 
     def _paired(self, arguments: tuple[Any, ...]) -> tuple[Pipeline, tuple[Any, ...]]:
         """The elements are pairs (key, value), or else keys, if the values come first among the arguments."""
-        has_values = bool(arguments) and (isinstance(arguments[0], Pipeline | list) or getattr(arguments[0], "ndim", 0))
+        first = arguments[0] if arguments else None
+        while isinstance(first, tuple) and first:
+            first = first[0]
+        has_values = isinstance(first, Pipeline | list) or getattr(first, "ndim", 0)
         return (zip(self, arguments[0]), arguments[1:]) if has_values else (self, arguments)
 
     def reduce_by_key(self, *arguments: Any, init: Any = None, **options: Any) -> Any:
@@ -287,9 +290,24 @@ class Pipeline:
         return _core.fold_by_key(pairs, operation, rest[0] if rest else init, options)
 
     def group_by(self, *arguments: Any, init: Any = None, **options: Any) -> Any:
-        """`([values,] n, operation[, init])`: a total for each integer key in `0:n`."""
-        pairs, (groups, operation, *rest) = self._paired(arguments)
-        return pairs._fold(_core.fold_groups, (groups, operation, rest[0] if rest else init), options)
+        """`([values,] operation[, init])`: (the distinct keys ascending, the fold of each one's values in order).
+
+        `([values,] n, operation[, init])`: just a total for each integer key in `0:n`.
+        """
+        pairs, (first, *rest) = self._paired(arguments)
+        if isinstance(first, str | tuple) or callable(first):
+            return _core.fold_group_by_key(pairs, first, rest[0] if rest else init, options)
+        operation, *rest = rest
+        return pairs._fold(_core.fold_groups, (first, operation, rest[0] if rest else init), options)
+
+    def scan_by_key(self, *arguments: Any, init: Any = None, **options: Any) -> Any:
+        """`([values,] operation[, init])`: a scan that starts again with each run of equal keys."""
+        pairs, (operation, *rest) = self._paired(arguments)
+        return _core.fold_scan_by_key(pairs, operation, rest[0] if rest else init, options)
+
+    sort, argsort, top_k = _order.sort, _order.argsort, _order.top_k
+    searchsorted, merge = _order.searchsorted, _order.merge
+    unique, unique_counts, unique_inverse = _order.unique, _order.unique_counts, _order.unique_inverse
 
     def histogram(self, bins: int, low: float | None = None, high: float | None = None, **options: Any) -> Any:
         """How often each integer in `0:bins` occurs; or counts in equal bins from `low` to `high`, both included."""

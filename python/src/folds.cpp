@@ -119,6 +119,7 @@ nb::object for_each(nb::handle source, nb::handle function, const nb::dict& opti
 void bind_folds(nb::module_& module) {
   bind_bodies(module);
   bind_fold_kernels(module);
+  bind_order(module);
   const auto any = [] { return nb::arg().none(); };
   module.def("fold_reduce", reduce, any(), any(), any(), any(), any());
   module.def("fold_count", count, any(), any(), any());

@@ -24,5 +24,6 @@ nb::object run_fold(nb::handle source, nb::handle options, const Work& work) {
 }
 
 void bind_fold_kernels(nb::module_& module);
+void bind_order(nb::module_& module);
 
 }  // namespace ricci::python

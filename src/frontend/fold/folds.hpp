@@ -34,7 +34,10 @@ Flow expanded(Job& job, Flow counts);
 Array collect(Job& job, const Flow& flow);
 Array find_all(Job& job, Flow flow);
 Array scan(Job& job, const Flow& flow, const Reducer& reducer, const Init& init, ScanKind kind);
-Array reduce_by_key(Job& job, Flow pairs, const Reducer& reducer, const Init& init);
+/// `source_of`, if given, says what argmin and argmax report for a pair's position.
+Array reduce_by_key(Job& job, Flow pairs, const Reducer& reducer, const Init& init,
+                    const std::function<ir::Expr(ir::Expr)>& source_of = {});
+Array scan_by_key(Job& job, Flow pairs, const Reducer& reducer, const Init& init);
 
 // groups.cpp
 Array group_by(Job& job, const Flow& pairs, std::int64_t groups, const Reducer& reducer, const Init& init);

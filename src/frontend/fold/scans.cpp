@@ -1,4 +1,4 @@
-// Folds that give an element for each element, or for some of them: collect, scan and reduce_by_key.
+// Folds that give an element for each element, or for some of them: collect, scan, reduce_by_key and scan_by_key.
 #include <algorithm>
 #include <numeric>
 
@@ -115,6 +115,29 @@ ir::Monoid segmented(const ir::Monoid& inner) {
   return {{ir::Reducer::custom, false, inner.traits.exact}, inner.level, empty, operation, operation};
 }
 
+/// A scan of pairs (key, value) that starts again with each run of equal keys.
+struct RunScan {
+  RunScan(const Flow& pairs, Expr position, Expr reported, const Reducer& reducer, const Init& init, bool widens)
+      : keys(transformed(pairs,
+                         [](const Point& point, ExprSpan) { return Point{detail::parts_of(point.value, 2)[0]}; })) {
+    const Value element = pairs.at_position(position).value;
+    const detail::Arguments pair = detail::parts_of(element, 2);
+    const Accumulator accumulator(reducer, pair[1], value_of(init), {widens, Accumulator::Tally::if_needed});
+    key = pair[0];
+    scan = {1, segmented(accumulator.monoid()), accumulator.lift({pair[1]}, reported), {}};
+    scan.term.insert(scan.term.begin(), graph().cast(differs_from_neighbour(keys, position, -1, key), ir::Type::int64));
+    const Exprs state = Prefixes(scan).through;
+    begun = state.front();
+    total = accumulator.finish(ExprSpan(state).subspan(1), nullptr);
+  }
+
+  Flow keys;
+  ir::Scan scan;
+  /// At each point: its key, its run's total so far, and how many runs have begun.
+  Value key, total;
+  Expr begun = nullptr;
+};
+
 }  // namespace
 
 Array collect(Job& job, const Flow& flow) {
@@ -157,24 +180,26 @@ Array scan(Job& job, const Flow& flow, const Reducer& reducer, const Init& init,
   return outputs.assemble_as(kernel.run(job, std::move(sink)), shape, flow.origin);
 }
 
-Array reduce_by_key(Job& job, Flow pairs, const Reducer& reducer, const Init& init) {
+Array reduce_by_key(Job& job, Flow pairs, const Reducer& reducer, const Init& init,
+                    const std::function<Expr(Expr)>& source_of) {
   pairs = dense(job, std::move(pairs));
-  const Flow keys =
-      transformed(pairs, [](const Point& point, ExprSpan) { return Point{detail::parts_of(point.value, 2)[0]}; });
   OneKernel kernel({host_index(length(pairs))});
   const Expr position = kernel.indices.front();
-  const detail::Arguments pair = detail::parts_of(pairs.at_position(position).value, 2);
-  const Accumulator accumulator(reducer, pair[1], value_of(init), {.tally = Accumulator::Tally::if_needed});
-
-  ir::Scan scan{1, segmented(accumulator.monoid()), accumulator.lift({pair[1]}, position), {}};
-  scan.term.insert(scan.term.begin(),
-                   graph().cast(differs_from_neighbour(keys, position, -1, pair[0]), ir::Type::int64));
-  const Exprs state = Prefixes(scan).through;
-  const Value result = make_pair(pair[0], accumulator.finish(ExprSpan(state).subspan(1), nullptr));
+  RunScan runs(pairs, position, source_of ? source_of(position) : position, reducer, init, true);
+  const Value result = make_pair(runs.key, runs.total);
   const Outputs outputs(trace::type_of(result), kernel.domain);
-  scan.assignments = outputs.assignments(Exprs{graph().sub(state.front(), graph().integer(1))}, result,
-                                         differs_from_neighbour(keys, position, 1, pair[0]));
-  return kernel.run_packed(job, outputs, std::move(scan), position, state.front());
+  runs.scan.assignments = outputs.assignments(Exprs{graph().sub(runs.begun, graph().integer(1))}, result,
+                                              differs_from_neighbour(runs.keys, position, 1, runs.key));
+  return kernel.run_packed(job, outputs, std::move(runs.scan), position, runs.begun);
+}
+
+Array scan_by_key(Job& job, Flow pairs, const Reducer& reducer, const Init& init) {
+  pairs = dense(job, std::move(pairs));
+  OneKernel kernel({host_index(length(pairs))});
+  RunScan runs(pairs, kernel.indices.front(), kernel.indices.front(), reducer, init, false);
+  const Outputs outputs(trace::type_of(runs.total), kernel.domain);
+  runs.scan.assignments = outputs.assignments(kernel.indices, runs.total);
+  return outputs.assemble_as(kernel.run(job, std::move(runs.scan)), shape_of(pairs), pairs.origin);
 }
 
 }  // namespace ricci::fold
