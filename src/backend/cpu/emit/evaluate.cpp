@@ -215,8 +215,12 @@ void Evaluator::run_if(const ir::Statement& statement, Point& point) {
     if (is_cheap(arm)) return keep(run(arm, point, mask));
     code.when(code.any(lanes.bits), [&] { keep(run(arm, point, lanes)); });
   };
-  run_arm(otherwise, rest, [&](const Regs& values) { set(code, results, values); });
-  run_arm(then, taken, [&](const Regs& values) { set(code, results, taken.choose(code, values, get(code, results))); });
+  // A cheap arm goes first, so that nothing is blended when the other is skipped.
+  const bool then_is_first = is_cheap(then);
+  const Mask& later = then_is_first ? rest : taken;
+  run_arm(then_is_first ? then : otherwise, rest, [&](const Regs& values) { set(code, results, values); });
+  run_arm(then_is_first ? otherwise : then, later,
+          [&](const Regs& values) { set(code, results, later.choose(code, values, get(code, results))); });
   point.bind(statement.results, get(code, results));
 }
 
