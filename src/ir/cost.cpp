@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/rewrite.hpp"
+#include "ir/segments.hpp"
 #include "ir/work.hpp"
 
 namespace ricci::ir {
@@ -15,7 +16,7 @@ constexpr double guessed_trips = 32;
 double trip_count(Expr fold) {
   double trips = 1;
   for (const Expr extent : fold->extents()) {
-    trips *= extent->is_constant() ? static_cast<double>(extent->integer()) : guessed_trips;
+    trips *= extent->is_constant() ? static_cast<double>(extent->integer()) : std::max(typical_value(extent).value_or(guessed_trips), 1.0);
   }
   return trips;
 }

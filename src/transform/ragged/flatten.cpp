@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "ir/rewrite.hpp"
-#include "transform/ragged/ragged.hpp"
+#include "transform/ragged/point_values.hpp"
 
 namespace ricci::transform::ragged {
 namespace {
@@ -152,6 +152,7 @@ class Flattener {
 
   void forget(FunctionRef<bool(Expr)> is_stale) {
     std::erase_if(numberings_, [&](const auto& entry) { return is_stale(entry.first.second); });
+    point_values_.forget(is_stale);
   }
 
   void add(ir::Kernel kernel, std::size_t first_axis, std::vector<ir::Kernel>& out) {
@@ -189,7 +190,9 @@ class Flattener {
     if (table == nullptr) table = segments.tabulate(out, capacity);
 
     ir::Kernel flat = over_points(ragged, rows, segments, table);
-    store_folds(flat, out, [](Expr fold) { return fold->axes == 1; });
+    const Expr exists = graph_.lt(graph_.index(0, 0, capacity), segments.total());
+    point_values_.store_for(Builder(program_, out), flat, exists);
+    restrict_to(graph_, flat, exists);
     add(std::move(flat), 1, out);
     out.push_back(loop_over_points(graph_, ragged, segments, capacity, traits_.scatters_atomically));
   }
@@ -214,7 +217,6 @@ class Flattener {
     images.push_back(graph_.prim(Prim::min, {graph_.prim(Prim::max, {place, graph_.integer(0)}), last}));
     images.insert(images.end(), own.begin() + 1, own.end());
     ir::substitute_indices(graph_, kernel, images);
-    restrict_to(graph_, kernel, graph_.lt(own[0], segments.total()));
     return kernel;
   }
 
@@ -227,20 +229,9 @@ class Flattener {
       if (is_of_row) outermost.push_back(node);
       return holds_fold(node) && !is_of_row;
     });
-    replace_by_loads(whole, ragged.kernel, outermost, out);
-  }
-
-  void store_folds(ir::Kernel& kernel, std::vector<ir::Kernel>& out, FunctionRef<bool(Expr)> is_chosen) {
-    if (kernel.domain.size() == 1) return;
-    Exprs folds = standing_folds(kernel);
-    std::erase_if(folds, [&](Expr fold) { return !is_chosen(fold); });
-    replace_by_loads(ir::Kernel(kernel), kernel, folds, out);
-  }
-
-  void replace_by_loads(const ir::Kernel& whole, ir::Kernel& kernel, ExprSpan folds, std::vector<ir::Kernel>& out) {
     std::map<Expr, Expr> loads;
-    for (const Expr fold : folds) loads[fold] = store_where_needed(Builder(program_, out), whole, fold);
-    ir::rewrite(graph_, kernel, [&](Expr node, ExprSpan) { return loads.contains(node) ? loads.at(node) : nullptr; });
+    for (const Expr fold : outermost) loads[fold] = store_where_needed(Builder(program_, out), whole, fold);
+    ir::rewrite(graph_, ragged.kernel, [&](Expr node, ExprSpan) { return loads.contains(node) ? loads.at(node) : nullptr; });
   }
 
   bool fits(const ir::Kernel& kernel, Expr fold) const {
@@ -273,6 +264,7 @@ class Flattener {
   const Traits& traits_;
   Narrowing narrowing_;
   bool in_loop_ = false;
+  PointValues point_values_;
   /// By the number of rows and their length.
   std::map<std::pair<std::int64_t, Expr>, Numbering> numberings_;
 };

@@ -27,6 +27,8 @@ class Variance {
   bool any_varies(std::span<const ir::Register> numbers) const;
   /// Whether a fold brings its own lanes.
   bool is_vectorised(const ir::Statement& fold) const { return vectorised_.contains(&fold); }
+  /// Whether it does so in vector code, as it can since it is the same in all the lanes around it.
+  bool is_uniform(const ir::Statement& fold) const { return uniform_.contains(&fold); }
 
  private:
   void visit(const ir::Block& block, bool in_vectors);
@@ -37,7 +39,7 @@ class Variance {
 
   const Environment& environment_;
   std::vector<bool> varies_;
-  std::unordered_set<const ir::Statement*> vectorised_;
+  std::unordered_set<const ir::Statement*> vectorised_, uniform_;
   bool changed_ = true;
 };
 
@@ -70,6 +72,9 @@ class Evaluator {
 
   const ir::Listing& listing_;
 };
+
+/// The registers that a statement reads from outside itself.
+std::vector<ir::Register> free_registers(const ir::Statement& statement);
 
 void run_fold(Evaluator& evaluator, const ir::Statement& fold, Points points);
 

@@ -80,10 +80,16 @@ class FoldWriter {
     return std::any_of(extents_.begin(), extents_.end(), [](const Reg& extent) { return extent.lanes > 1; });
   }
 
+  bool is_long() const {
+    const ir::Expr length = fold_.node->extents().back();
+    return !monoid_.traits.exact && (extents_.size() > 1 || length->range.high > most_unblocked_inner_terms);
+  }
+
   FoldStyle applicable_style() const {
     const Environment& environment = evaluator_.environment;
     FoldStyle style = fold_.node == environment.sink_fold ? environment.sink_style : environment.inner_style;
     if (!evaluator_.variance.is_vectorised(fold_) && style.lanes > 1) style = {.blocked = style.blocked};
+    if (evaluator_.variance.is_uniform(fold_)) return {.lanes = style.uniform_lanes, .blocked = is_long()};
     if (is_ragged() || extents_.empty()) return {};
     const auto is_extreme = [](Prim prim) { return prim == Prim::min || prim == Prim::max; };
     style.assumes_no_nan =
@@ -331,9 +337,31 @@ Regs extents_at(Code& code, const ir::Statement& fold, const Point& point) {
   return extents;
 }
 
+// Points that differ only along the lanes share one run.
+void run_uniform_fold(Evaluator& evaluator, const ir::Statement& fold, Points points) {
+  const std::vector<ir::Register> inputs = free_registers(fold);
+  const auto same = [&](const Lanes& a, const Lanes& b) {
+    return a.is_linear() == b.is_linear() &&
+           (a.is_linear() ? a.base() == b.base() : a.emit(evaluator.code).name == b.emit(evaluator.code).name);
+  };
+  for (auto point = points.begin(); point != points.end(); ++point) {
+    const auto twin = std::find_if(points.begin(), point, [&](const Point& earlier) {
+      return std::ranges::equal(earlier[inputs], (*point)[inputs], same);
+    });
+    if (twin != point) {
+      for (const ir::Register number : fold.results) point->registers[number] = twin->registers[number];
+      continue;
+    }
+    const Mask outer = std::exchange(point->mask, Mask());
+    FoldWriter(evaluator, fold, {point, 1}, extents_at(evaluator.code, fold, *point)).write();
+    point->mask = outer;
+  }
+}
+
 }  // namespace
 
 void run_fold(Evaluator& evaluator, const ir::Statement& fold, Points points) {
+  if (evaluator.variance.is_uniform(fold)) return run_uniform_fold(evaluator, fold, points);
   const Regs extents = extents_at(evaluator.code, fold, points[0]);
   const auto same = [](const Reg& a, const Reg& b) { return a.lanes == 1 && a.name == b.name; };
   const bool together = std::all_of(points.begin() + 1, points.end(), [&](const Point& point) {

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <iterator>
+#include <set>
 
 #include "backend/cpu/emit/evaluator.hpp"
 #include "ir/linear.hpp"
+#include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::backend::cpu {
@@ -21,7 +24,36 @@ bool deserves_lanes(ir::Expr fold) {
   });
 }
 
+bool reads_in_steps_of_one(ir::Expr fold) {
+  const ir::Expr term = fold->operands[0];
+  if (!ir::has_fixed_extents(fold) && !fold->extents().empty() && fold->extents().back()->op != Op::argument) return false;
+  if (term->contains(Op::fold) || term->contains(Op::parameter) || !deserves_lanes(fold)) return false;
+  const ir::Exprs nodes = ir::postorder({&term, 1}, [&](ir::Expr node) { return node->uses_level(fold->level); });
+  return std::ranges::all_of(nodes, [&](ir::Expr node) {
+    return node->op != Op::load ||
+           ir::linear_form(node->subscripts()[0]).coefficient(fold->level, fold->extents().size() - 1) == 1;
+  });
+}
+
+void add_registers(const ir::Statement& statement, std::set<ir::Register>& read, std::set<ir::Register>& made) {
+  read.insert(statement.operands.begin(), statement.operands.end());
+  made.insert(statement.results.begin(), statement.results.end());
+  for (const ir::Block& block : statement.blocks) {
+    made.insert(block.parameters.begin(), block.parameters.end());
+    read.insert(block.results.begin(), block.results.end());
+    for (const ir::Statement& inner : block.statements) add_registers(inner, read, made);
+  }
+}
+
 }  // namespace
+
+std::vector<ir::Register> free_registers(const ir::Statement& statement) {
+  std::set<ir::Register> read, made;
+  add_registers(statement, read, made);
+  std::vector<ir::Register> free;
+  std::ranges::set_difference(read, made, std::back_inserter(free));
+  return free;
+}
 
 Variance::Variance(const Environment& environment, const ir::Listing& listing, std::vector<bool> leaves,
                    bool in_vectors)
@@ -75,7 +107,10 @@ void Variance::visit_while(const ir::Statement& loop) {
 void Variance::visit_fold(const ir::Statement& fold, bool in_vectors) {
   const bool is_sink = fold.node == environment_.sink_fold;
   const FoldStyle& style = is_sink ? environment_.sink_style : environment_.inner_style;
-  const bool vectorised = !in_vectors && style.lanes > 1 && (is_sink || deserves_lanes(fold.node));
+  if (in_vectors && !is_sink && style.uniform_lanes > 1 && reads_in_steps_of_one(fold.node) &&
+      !any_varies(free_registers(fold)))
+    uniform_.insert(&fold);
+  const bool vectorised = is_uniform(fold) || (!in_vectors && style.lanes > 1 && (is_sink || deserves_lanes(fold.node)));
   if (vectorised) {
     vectorised_.insert(&fold);
     mark(fold.blocks[0].parameters.back(), true);

@@ -5,6 +5,7 @@
 #include "backend/cpu/schedules/prepare.hpp"
 #include "backend/cpu/schedules/schedules.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/segments.hpp"
 #include "schedule/choice.hpp"
 
 namespace ricci::backend::cpu {
@@ -37,6 +38,19 @@ Axis choose_lanes(Draft& draft) {
   return best;
 }
 
+// A processor gathers no faster than it loads one by one, and a short row would also waste lanes.
+bool mostly_gathers(const InnerFold& fold) {
+  constexpr double most_operations_for_gather = 12;
+  if (!ir::is_ragged(fold.node)) return false;
+  double gathers = 0;
+  for (const ir::Expr node : ir::postorder(fold.node->operands.first(1))) {
+    if (node->op == ir::Op::fold && node->uses_level(fold.node->level)) return false;
+    if (node->op != ir::Op::load || !node->uses_level(fold.node->level)) continue;
+    gathers += ir::linear_form(node->subscripts()[0]).coefficient(fold.node->level, 0) == 0 ? 1 : 0;
+  }
+  return fold.operations <= most_operations_for_gather * gathers * static_cast<double>(fold.terms);
+}
+
 void style_inner_folds(Draft& draft) {
   const CostModel& model = draft.model;
   FoldStyle& style = draft.schedule.inner_style;
@@ -50,7 +64,10 @@ void style_inner_folds(Draft& draft) {
   }
   for (const InnerFold& fold : model.inner_folds) shortest = std::min(shortest, fold.length);
   const bool in_scalar_code = draft.schedule.fuses_rows || (!draft.column && draft.schedule.sink_style.lanes == 1);
-  if (!in_scalar_code || model.code_size > most_vectorised_statements) return;
+  if (std::ranges::any_of(model.inner_folds, ir::is_ragged, &InnerFold::node)) style.uniform_lanes = model.lanes;
+  if (!in_scalar_code || model.code_size > most_vectorised_statements ||
+      std::ranges::any_of(model.inner_folds, mostly_gathers))
+    return;
   style.lanes = model.lanes;
   if (!draft.is_plain() && shortest >= least_unrolled_vectors * style.lanes)
     style.unroll = style.accumulators = style.interleave = std::max(2, draft.copies(4));

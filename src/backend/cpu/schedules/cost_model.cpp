@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 #include "backend/cpu/schedules/panels.hpp"
 #include "backend/cpu/thresholds.hpp"
 #include "ir/cost.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/segments.hpp"
 #include "schedule/patterns/bins.hpp"
 
 namespace ricci::backend::cpu {
@@ -26,13 +28,22 @@ double product(std::span<const std::int64_t> extents) {
   return result;
 }
 
-Use use_of(const schedule::Access& access, double weight) {
+// An index's own extent is only a bound if its fold is ragged.
+double trips_of(Expr index, const ir::Exprs& ragged_folds, std::span<const std::int64_t> domain) {
+  for (const Expr fold : ragged_folds) {
+    if (fold->level == index->level && (index->bits == 0 || index->integer() >= ir::most_trips(fold->extents()[0])))
+      return ir::typical_trips(fold, domain);
+  }
+  return as_double(index->bits != 0 ? index->integer() : guessed_extent);
+}
+
+Use use_of(const schedule::Access& access, double weight, const ir::Exprs& ragged_folds, std::span<const std::int64_t> domain) {
   Use use{access, weight};
   Expr innermost = nullptr;
   for (const auto& [atom, coefficient] : access.offset.terms) {
     if (atom->free_levels <= 1) continue;
     const bool is_index = atom->op == Op::index;
-    use.weight *= as_double(is_index && atom->bits != 0 ? atom->integer() : guessed_extent);
+    use.weight *= is_index ? trips_of(atom, ragged_folds, domain) : guessed_extent;
     if (innermost == nullptr ||
         std::pair(atom->level, atom->position) > std::pair(innermost->level, innermost->position)) {
       innermost = atom;
@@ -137,8 +148,10 @@ CostModel::CostModel(const ir::Kernel& kernel, const Isa& isa)
       points(product(domain)),
       terms(product(std::span(domain).subspan(outputs))) {
   const auto* reduce = std::get_if<ir::Reduce>(&kernel.sink);
+  ir::Exprs ragged_folds = ir::postorder(ir::roots(kernel), [](Expr node) { return node->contains(Op::fold); });
+  std::erase_if(ragged_folds, std::not_fn(ir::is_ragged));
   for (const schedule::Access& access : schedule::accesses(kernel)) {
-    uses.push_back(use_of(access, reduce == nullptr || access.in_term ? 1 : 1 / terms));
+    uses.push_back(use_of(access, reduce == nullptr || access.in_term ? 1 : 1 / terms, ragged_folds, domain));
   }
   const ir::Exprs all = ir::roots(kernel), hot = hot_roots(kernel), hot_nodes = ir::postorder(hot);
   for (const Expr root : all) contents |= root->contents;
@@ -166,7 +179,11 @@ CostModel::CostModel(const ir::Kernel& kernel, const Isa& isa)
   }
   for (const Expr node : hot_nodes) {
     if (node->op != Op::fold || node->free_levels > 1) continue;
-    operations -= inner_folds.emplace_back(inner_fold(node)).operations;
+    InnerFold& fold = inner_folds.emplace_back(inner_fold(node));
+    operations -= fold.operations;
+    if (!ir::is_ragged(node)) continue;
+    fold.terms = fold.length = static_cast<std::int64_t>(ir::typical_trips(node, domain));
+    fold.operations *= as_double(fold.length) / ir::trip_count(node);
   }
   operations = std::max(operations, 1.0);
 }

@@ -8,6 +8,8 @@ namespace ricci::backend::cpu {
 struct FoldStyle {
   /// Above 1, a fold in scalar code takes its terms in vectors along its last axis.
   int lanes = 1;
+  /// The same in vector code, for a fold that does not differ between the lanes around it.
+  int uniform_lanes = 1;
   /// Steps along the last axis, and along the one before it, in one trip of the loop.
   int unroll = 1, rows = 1;
   /// The independent states, for each result, that those steps are dealt to. A power of two.
@@ -26,7 +28,7 @@ struct FoldStyle {
   bool chains_products = false;
 
   void mix_into(Digest& key) const {
-    key.mix(lanes).mix(unroll).mix(rows).mix(accumulators).mix(interleave).mix(blocked);
+    key.mix(lanes).mix(uniform_lanes).mix(unroll).mix(rows).mix(accumulators).mix(interleave).mix(blocked);
     key.mix(spread).mix(assumes_no_nan).mix(adds_by_fma).mix(chains_products);
   }
 };
