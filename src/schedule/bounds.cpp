@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/evaluate.hpp"
+#include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::schedule {
@@ -16,6 +17,7 @@ using ir::Prim;
 
 // Each costs a rewrite of the whole term.
 constexpr std::size_t most_conditions = 24;
+constexpr std::int64_t shortest_block = 16;
 
 class Intervals {
  public:
@@ -58,7 +60,34 @@ class Intervals {
     return {graph_.where(ordered, sum.low, anything(node).low), graph_.where(ordered, sum.high, anything(node).high)};
   }
 
+  // A table with an element for each block of an axis has few under a box, so they are all read.
+  Interval of_table(Expr load) const {
+    ir::Exprs extents, subscripts;
+    for (const Expr subscript : load->subscripts()) {
+      ir::Linear form = ir::linear_form(subscript);
+      for (ir::Linear::Term& term : form.terms) {
+        if (!moves(term.atom)) continue;
+        const Expr by = term.atom->operands.empty() ? term.atom : term.atom->operands.back();
+        const bool is_coarse = by->is_constant() && (term.atom->is(Prim::div) ? by->integer() >= shortest_block
+                                                                              : term.atom->is(Prim::shr) && by->integer() >= 4);
+        if (!is_coarse) return anything(load);
+        const Interval whole = anything(term.atom), own = at(term.atom);
+        const Expr low = graph_.prim(Prim::max, {own.low, whole.low}), high = graph_.prim(Prim::min, {own.high, whole.high});
+        extents.push_back(graph_.add(graph_.sub(high, low), graph_.integer(1)));
+        term.atom = graph_.add(low, graph_.index(1, extents.size() - 1, 0));
+      }
+      subscripts.push_back(build(graph_, form));
+    }
+    const Expr element = graph_.load(load->buffer, subscripts);
+    const auto extreme = [&](Prim of_numbers, Prim of_conditions) {
+      const Prim prim = load->type == ir::Type::boolean ? of_conditions : of_numbers;
+      return graph_.get(graph_.fold(primitive_monoid(graph_, prim, {&load->type, 1}, 1), extents, {&element, 1}), 0);
+    };
+    return {extreme(Prim::min, Prim::bit_and), extreme(Prim::max, Prim::bit_or)};
+  }
+
   Interval derive(Expr node) const {
+    if (node->op == Op::load && !is_float(node->type) && node->speculatable && node->free_levels == 1) return of_table(node);
     if (node->op == Op::cast && !is_float(node->operands[0]->type) && node->type != ir::Type::boolean) {
       const Expr from = node->operands[0];
       const bool keeps_order =

@@ -46,6 +46,7 @@ constexpr Pass pass_table[] = {
     {"scan_windows", &Traits::optimises, plain<scan_windows>},
     {"tile_products", &Traits::optimises, with_traits<tile_products>},
     {"join_tiled_kernels", &Traits::optimises, with_traits<join_tiled_kernels>},
+    {"bound_masks_by_blocks", &Traits::optimises, plain<bound_masks_by_blocks>},
     {"narrow_to_masks", &Traits::optimises, with_traits<narrow_to_masks>},
     {"join_ragged_softmaxes", &Traits::optimises, plain<join_ragged_softmaxes>},
     {"store_margins", &Traits::optimises, plain<store_margins>},

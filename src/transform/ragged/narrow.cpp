@@ -131,6 +131,7 @@ void narrow_to_ranges(ir::Program& program, const Traits& traits) {
 }
 
 void narrow_to_masks(ir::Program& program, const Traits& traits) {
+  ragged::mask_transposed_ranges(program);
   ragged::narrow_program(program, traits, ragged::Narrowing::profitable);
 }
 

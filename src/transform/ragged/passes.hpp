@@ -10,6 +10,7 @@ namespace ricci::transform {
 void narrow_to_ranges(ir::Program& program, const Traits& traits);
 /// The same for the masks that are left once products are tiled, where that saves enough.
 void narrow_to_masks(ir::Program& program, const Traits& traits);
+void bound_masks_by_blocks(ir::Program& program);
 /// Comes before calls are expanded, while an exponential can still be told.
 void join_ragged_softmaxes(ir::Program& program);
 void balance_ragged_folds(ir::Program& program, const Traits& traits);

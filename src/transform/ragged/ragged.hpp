@@ -71,6 +71,8 @@ std::optional<RaggedKernel> find_ragged_axis(ir::Graph& graph, const ir::Kernel&
 ir::Kernel loop_over_points(ir::Graph& graph, const RaggedKernel& ragged, const ir::Segments& segments,
                             std::int64_t first, bool atomics);
 
+/// Gives a fold whose index sets a range of the kernel's index a mask that bounds its own.
+void mask_transposed_ranges(ir::Program& program);
 void flatten_kernels(ir::Program& program, const Traits& traits, Narrowing narrowing);
 
 }  // namespace ricci::transform::ragged
