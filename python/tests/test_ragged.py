@@ -208,3 +208,41 @@ def test_a_row_with_half_of_all_entries_is_cut_into_pieces(device, name):
     first = host(ricci.eval(text, given))
     same(first, oracle(arguments), 1e-9)
     assert first.tobytes() == host(ricci.eval(text, given, threads=1)).tobytes()
+
+
+def packed(seed, tokens, dtype):
+    rng = np.random.default_rng(seed)
+    cuts = np.r_[0, np.sort(rng.integers(0, tokens, 5))]
+    Q, K, V = (rng.normal(size=(tokens, 32)).astype(dtype) / 3 for _ in "QKV")
+    return {"start": cuts[np.searchsorted(cuts, np.arange(tokens), "right") - 1], "Q": Q, "K": K, "V": V}
+
+
+def attention_and_gradients(a, inside, cotangent):
+    Q, K, V = (np.nan_to_num(a[name].astype(np.float64)) for name in "QKV")
+    weights = np.where(inside, np.exp(Q @ K.T), 0)
+    weights /= np.maximum(weights.sum(1, keepdims=True), 1e-300)
+    of_weights = cotangent @ V.T
+    of_scores = weights * (of_weights - (weights * of_weights).sum(1, keepdims=True))
+    return weights @ V, {"Q": of_scores @ K, "K": of_scores.T @ Q, "V": weights.T @ cotangent}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("spelling", ["range", "mask"])
+def test_packed_sequences(device, dtype, spelling):
+    scores, tokens = "sum[d](Q[i,d] * K[j,d])", 1100
+    text = {
+        "range": f"O[i,e] := softmax[j]({scores}) * V[j,e] (j in start[i]:i)",
+        "mask": f"O[i,e] := softmax[j](start[i] <= j && j < i ? {scores} : -Inf) * V[j,e]",
+    }[spelling]
+    arguments = packed(5, tokens, dtype)
+    if spelling == "range":
+        arguments["K"][-1] = arguments["V"][-1] = NAN
+    i, j = np.ogrid[:tokens, :tokens]
+    cotangent = np.random.default_rng(6).normal(size=(tokens, 32)).astype(dtype)
+    want, gradients = attention_and_gradients(arguments, (arguments["start"][i] <= j) & (j < i), cotangent)
+    given, tolerance = placed(device, text, arguments), 1e-4 if dtype == np.float32 else 1e-11
+    same(host(ricci.eval(text, given)), want, tolerance)
+    for name, got in ricci.vjp(text, given, ricci.asarray(cotangent).to(device), list("QKV")).items():
+        same(host(got), gradients[name], tolerance)
+    if dtype == np.float32 and device == "cpu":
+        assert "chained products" in ricci.explain(text, given)

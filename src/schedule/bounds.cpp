@@ -68,11 +68,13 @@ class Intervals {
       for (ir::Linear::Term& term : form.terms) {
         if (!moves(term.atom)) continue;
         const Expr by = term.atom->operands.empty() ? term.atom : term.atom->operands.back();
-        const bool is_coarse = by->is_constant() && (term.atom->is(Prim::div) ? by->integer() >= shortest_block
-                                                                              : term.atom->is(Prim::shr) && by->integer() >= 4);
+        const bool is_coarse =
+            by->is_constant() && (term.atom->is(Prim::div) ? by->integer() >= shortest_block
+                                                           : term.atom->is(Prim::shr) && by->integer() >= 4);
         if (!is_coarse) return anything(load);
         const Interval whole = anything(term.atom), own = at(term.atom);
-        const Expr low = graph_.prim(Prim::max, {own.low, whole.low}), high = graph_.prim(Prim::min, {own.high, whole.high});
+        const Expr low = graph_.prim(Prim::max, {own.low, whole.low}),
+                   high = graph_.prim(Prim::min, {own.high, whole.high});
         extents.push_back(graph_.add(graph_.sub(high, low), graph_.integer(1)));
         term.atom = graph_.add(low, graph_.index(1, extents.size() - 1, 0));
       }
@@ -87,7 +89,8 @@ class Intervals {
   }
 
   Interval derive(Expr node) const {
-    if (node->op == Op::load && !is_float(node->type) && node->speculatable && node->free_levels == 1) return of_table(node);
+    if (node->op == Op::load && !is_float(node->type) && node->speculatable && node->free_levels == 1)
+      return of_table(node);
     if (node->op == Op::cast && !is_float(node->operands[0]->type) && node->type != ir::Type::boolean) {
       const Expr from = node->operands[0];
       const bool keeps_order =

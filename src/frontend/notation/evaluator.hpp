@@ -37,8 +37,8 @@ struct Vectors;
 
 /// The range of a ragged index in one row. It is empty if `length` is below 1.
 struct RaggedRange {
-  /// As a position in the index's `range`.
-  ir::Expr start, length;
+  /// The ends are positions in the index's `range`. Only a `length` that may fail makes `end` unsafe to use alone.
+  ir::Expr start, end, length;
 };
 
 /// Indices that are the axes of one kernel or fold.
@@ -154,6 +154,9 @@ class Evaluator {
   bool any_empty(const IndexIds& ids) const;
 
   RaggedRange ragged_range(std::size_t id);
+  /// The range, if it should be a mask for the sake of tiles.
+  std::optional<RaggedRange> range_for_tiles(std::size_t id);
+  ir::Expr mask_of(const RaggedRange& range, ir::Expr position) const;
   Points open_indices(const IndexIds& ids, unsigned level);
 
   Value pick(const Node& node);
@@ -171,6 +174,9 @@ class Evaluator {
   std::map<std::tuple<ir::Expr, std::int64_t, std::int64_t>, ir::Expr> checked_;
   std::map<std::pair<std::size_t, ir::Exprs>, RaggedRange> ragged_ranges_;
   OpenRanges open_ranges_;
+  /// For ranges that are masks: the mask of each index that has a value here, and the ends that have been stored.
+  std::map<std::size_t, ir::Expr> masks_;
+  std::map<std::size_t, std::pair<const ir::Buffer*, const ir::Buffer*>> stored_ranges_;
   /// What `_` stands for.
   Value blank_;
   /// Inside a subscript, where integers never wrap; and that subscript's axis.
@@ -203,8 +209,14 @@ class Loops {
   IndexIds ids_;
   trace::Setting<bool> unreached_;
   trace::Setting<Evaluator::OpenRanges> open_ranges_;
+  trace::Setting<std::map<std::size_t, ir::Expr>> masks_;
+  struct Loop {
+    /// `lengths` differ from `extents` where a mask picks the points.
+    ir::Exprs extents, lengths;
+    ir::Expr mask = nullptr;
+  };
+  std::vector<Loop> loops_;
   std::deque<trace::Binder> binders_;
-  std::vector<ir::Exprs> extents_;
 };
 
 /// The operators other than `&&` and `||`, by the tracer's rules.

@@ -218,7 +218,7 @@ RaggedRange Evaluator::ragged_range(std::size_t id) {
   if (length->range.high > most)
     length = graph_.prim(Prim::min, {length, graph_.size(static_cast<std::int64_t>(most))});
   if (length->range.low < -ir::longest_ragged_range) length = graph_.prim(Prim::max, {length, zero});
-  return ragged_ranges_[key] = {graph_.sub(start, lowest), length};
+  return ragged_ranges_[key] = {graph_.sub(start, lowest), graph_.sub(end, lowest), length};
 }
 
 Points Evaluator::open_indices(const IndexIds& ids, unsigned level) {
@@ -233,7 +233,7 @@ Points Evaluator::open_indices(const IndexIds& ids, unsigned level) {
       perhaps_unreached_ = perhaps_unreached_ || extent == 0;
       continue;
     }
-    const auto [start, length] = ragged_range(id);
+    const auto [start, end, length] = ragged_range(id);
     const Expr index = graph_.index(level, axis, points.domain.emplace_back(ir::most_trips(length)));
     points.extents.push_back(length);
     open_ranges_.emplace_back(index, length);
@@ -250,13 +250,28 @@ Loops::Loops(Evaluator& evaluator, const IndexIds& ids)
     : evaluator_(evaluator),
       ids_(evaluator.analysis_.in_dependency_order(ids)),
       unreached_(evaluator.perhaps_unreached_, evaluator.perhaps_unreached_),
-      open_ranges_(evaluator.open_ranges_, evaluator.open_ranges_) {
+      open_ranges_(evaluator.open_ranges_, evaluator.open_ranges_),
+      masks_(evaluator.masks_, evaluator.masks_) {
   const auto is_ragged = [&](std::size_t id) { return evaluator.analysis_.indices[id].is_ragged; };
   auto first = ids_.begin();
   do {
     const auto end = first != ids_.end() && is_ragged(*first) ? first + 1 : std::find_if(first, ids_.end(), is_ragged);
+    const bool may_tile = first != end && is_ragged(*first);
+    const std::optional<RaggedRange> masked = may_tile ? evaluator.range_for_tiles(*first) : std::nullopt;
     const unsigned level = binders_.emplace_back().level();
-    extents_.push_back(evaluator.open_indices({first, end}, level).extents);
+    if (masked) {
+      const std::int64_t extent = evaluator.analysis_.range(*first).extent;
+      const Expr index = evaluator.graph_.index(level, 0, extent), mask = evaluator.mask_of(*masked, index);
+      evaluator.open_indices({}, level);
+      evaluator.bind(*first, index);
+      evaluator.masks_[*first] = mask;
+      evaluator.perhaps_unreached_ = true;
+      loops_.push_back({{evaluator.graph_.size(extent)}, {masked->length}, mask});
+    } else {
+      if (may_tile) evaluator.masks_.erase(*first);
+      const ir::Exprs extents = evaluator.open_indices({first, end}, level).extents;
+      loops_.push_back({extents, extents});
+    }
     first = end;
   } while (first != ids_.end());
 }
@@ -268,11 +283,16 @@ Loops::~Loops() {
 
 ir::Exprs Loops::fold(const ir::Monoid& monoid, ir::Exprs term) const {
   ir::Graph& graph = evaluator_.graph_;
-  for (std::size_t k = extents_.size(); k-- > 0;) {
+  for (std::size_t k = loops_.size(); k-- > 0;) {
+    const auto& [extents, lengths, mask] = loops_[k];
+    // A term of -Inf weighs nothing in a logsumexp, whatever its other part is.
+    const std::size_t masked = monoid.traits.reducer == ir::Reducer::logsumexp ? 1 : term.size();
+    for (std::size_t part = 0; mask != nullptr && part < masked; ++part)
+      term[part] = graph.if_(mask, term[part], monoid.identity->operands[part]);
     const unsigned level = binders_[k].level();
-    if (!extents_[k].empty())
-      term = graph.parts(
-          graph.fold(level == monoid.level ? monoid : ir::at_level(graph, monoid, level), extents_[k], term));
+    if (!extents.empty())
+      term =
+          graph.parts(graph.fold(level == monoid.level ? monoid : ir::at_level(graph, monoid, level), extents, term));
   }
   return term;
 }
@@ -280,14 +300,16 @@ ir::Exprs Loops::fold(const ir::Monoid& monoid, ir::Exprs term) const {
 Expr Loops::count() const {
   ir::Graph& graph = evaluator_.graph_;
   Expr count = graph.integer(1);
-  for (std::size_t k = extents_.size(); k-- > 0;) {
+  for (std::size_t k = loops_.size(); k-- > 0;) {
+    const auto& [extents, lengths, mask] = loops_[k];
     const unsigned level = binders_[k].level();
-    if (count->uses_level(level)) {
-      count = graph.get(
-          graph.fold(ir::primitive_monoid(graph, Prim::add, {&count->type, 1}, level), extents_[k], {&count, 1}), 0);
+    if (!count->uses_level(level)) {
+      for (const Expr length : lengths) count = graph.mul(count, graph.prim(Prim::max, {length, graph.integer(0)}));
       continue;
     }
-    for (const Expr extent : extents_[k]) count = graph.mul(count, graph.prim(Prim::max, {extent, graph.integer(0)}));
+    if (mask != nullptr) count = graph.if_(mask, count, graph.integer(0));
+    count = graph.get(
+        graph.fold(ir::primitive_monoid(graph, Prim::add, {&count->type, 1}, level), extents, {&count, 1}), 0);
   }
   return count;
 }

@@ -185,7 +185,9 @@ Value Evaluator::softmax(const Node& node, Reducing logsumexp, Expr rank) {
     // A row of -Inf has no weight, and no derivative may meet its sum.
     const Expr least = number(-HUGE_VAL), is_empty = graph_.eq(state[0], least);
     const Expr others = graph_.where(is_empty, number(0), state[1]);
-    const Expr score = graph_.cast(trace::flatten(own, type).front(), real);
+    Expr score = graph_.cast(trace::flatten(own, type).front(), real);
+    // Written as the total's term is, so that tiles find both from one product.
+    for (const std::size_t id : binders) score = masks_.contains(id) ? graph_.if_(masks_.at(id), score, least) : score;
     const Expr gap = graph_.sub(score, graph_.where(is_empty, number(HUGE_VAL), state[0]));
     const Expr result = node.name == "softmax"
                             ? graph_.prim(ir::Prim::div, {call("exp", gap), graph_.add(others, number(1))})

@@ -27,7 +27,8 @@ Exprs compared_loads(const ir::Kernel& kernel) {
         !test->speculatable || test->free_levels != 1 || holds_fold(test))
       continue;
     ir::postorder(test->operands, [&](Expr node) {
-      if (node->op == Op::load && is_integer(node->type) && node->axes != 0 && node->axes != test->axes) loads.push_back(node);
+      if (node->op == Op::load && is_integer(node->type) && node->axes != 0 && node->axes != test->axes)
+        loads.push_back(node);
       return node->op != Op::load;
     });
   }
@@ -43,12 +44,14 @@ Expr clamped_to_block(const Builder& out, const Extents& domain, Expr load) {
   blocks[axis] = (own[axis] + block_length - 1) / block_length;
   const Expr length = graph.integer(block_length);
   Exprs images(domain.size());
-  images[axis] = graph.prim(Prim::min, {graph.add(graph.mul(graph.index(0, axis, blocks[axis]), length), graph.index(1, 0, block_length)),
-                                        graph.size(own[axis] - 1)});
+  images[axis] = graph.prim(
+      Prim::min, {graph.add(graph.mul(graph.index(0, axis, blocks[axis]), length), graph.index(1, 0, block_length)),
+                  graph.size(own[axis] - 1)});
   const Expr term = ir::substitute(graph, load, {0, images});
   Exprs extremes;
   for (const Prim prim : {Prim::min, Prim::max})
-    extremes.push_back(graph.get(graph.fold(ir::primitive_monoid(graph, prim, {&term->type, 1}, 1), {&length, 1}, {&term, 1}), 0));
+    extremes.push_back(
+        graph.get(graph.fold(ir::primitive_monoid(graph, prim, {&term->type, 1}, 1), {&length, 1}, {&term, 1}), 0));
   images[axis] = graph.prim(Prim::div, {graph.index(0, axis, own[axis]), length});
   extremes = ir::substitute(graph, out.store(extremes, blocks), {0, images});
   return graph.prim(Prim::min, {graph.prim(Prim::max, {load, extremes[0]}), extremes[1]});
@@ -64,7 +67,8 @@ void bound_masks_by_blocks(ir::Program& program) {
       if (!clamped.contains(load)) clamped[load] = ragged::clamped_to_block({program, out}, kernel.domain, load);
     }
     if (!clamped.empty()) {
-      rewrite(*program.graph, kernel, [&](ir::Expr node, ir::ExprSpan) { return clamped.contains(node) ? clamped.at(node) : nullptr; });
+      rewrite(*program.graph, kernel,
+              [&](ir::Expr node, ir::ExprSpan) { return clamped.contains(node) ? clamped.at(node) : nullptr; });
     }
     out.push_back(std::move(kernel));
   });

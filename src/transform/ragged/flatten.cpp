@@ -231,7 +231,8 @@ class Flattener {
     });
     std::map<Expr, Expr> loads;
     for (const Expr fold : outermost) loads[fold] = store_where_needed(Builder(program_, out), whole, fold);
-    ir::rewrite(graph_, ragged.kernel, [&](Expr node, ExprSpan) { return loads.contains(node) ? loads.at(node) : nullptr; });
+    ir::rewrite(graph_, ragged.kernel,
+                [&](Expr node, ExprSpan) { return loads.contains(node) ? loads.at(node) : nullptr; });
   }
 
   bool fits(const ir::Kernel& kernel, Expr fold) const {

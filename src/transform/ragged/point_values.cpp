@@ -33,8 +33,9 @@ std::unordered_set<Expr> safe_nodes(const ir::Kernel& kernel) {
 Expr within_range_of(ir::Graph& graph, Expr load, Expr value) {
   if (!is_integer(value->type)) return load;
   const auto end = [&](Int128 number) { return graph.constant(load->type, static_cast<ir::Bits>(number), true); };
-  return graph.cast(graph.prim(ir::Prim::min, {graph.prim(ir::Prim::max, {load, end(value->range.low)}), end(value->range.high)}),
-                    value->type);
+  return graph.cast(
+      graph.prim(ir::Prim::min, {graph.prim(ir::Prim::max, {load, end(value->range.low)}), end(value->range.high)}),
+      value->type);
 }
 
 }  // namespace
@@ -46,7 +47,8 @@ void PointValues::store_for(const Builder& out, ir::Kernel& kernel, Expr exists)
   store(out, kernel, exists, [](Expr node) { return !holds_fold(node) && !node->speculatable; });
   store(out, kernel, exists, [](Expr node) { return node->op == Op::get && node->operands[0]->op == Op::fold; });
   if (has_features)
-    store(out, kernel, exists, [](Expr node) { return is_float(node->type) && ir::operation_count({&node, 1}) > fewest_features; });
+    store(out, kernel, exists,
+          [](Expr node) { return is_float(node->type) && ir::operation_count({&node, 1}) > fewest_features; });
 }
 
 void PointValues::store(const Builder& out, ir::Kernel& kernel, Expr exists, FunctionRef<bool(Expr)> is_chosen) {
@@ -68,7 +70,8 @@ void PointValues::store(const Builder& out, ir::Kernel& kernel, Expr exists, Fun
   }
   const Exprs loads = fresh.empty() ? Exprs() : out.store(values, kernel.domain);
   for (std::size_t k = 0; k < fresh.size(); ++k) stored_[fresh[k]] = within_range_of(graph, loads[k], fresh[k]);
-  ir::rewrite(graph, kernel, [&](Expr node, ExprSpan) { return std::ranges::count(chosen, node) != 0 ? stored_.at(node) : nullptr; });
+  ir::rewrite(graph, kernel,
+              [&](Expr node, ExprSpan) { return std::ranges::count(chosen, node) != 0 ? stored_.at(node) : nullptr; });
 }
 
 void PointValues::forget(FunctionRef<bool(Expr)> is_stale) {

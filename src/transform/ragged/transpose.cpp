@@ -14,9 +14,10 @@ using ir::Prim;
 
 constexpr std::int64_t fewest_pairs_to_transpose = 1 << 20;
 
-// For each place, the greatest of the marks at it or before it; 0 if there is none. `place` and `mark` are in the index of
-// a kernel over `rows`.
-const ir::Buffer* greatest_up_to(const Builder& out, std::int64_t rows, std::int64_t places, Expr place, Expr mark, Expr mask) {
+// For each place, the greatest of the marks at it or before it; 0 if there is none. `place` and `mark` are in the index
+// of a kernel over `rows`.
+const ir::Buffer* greatest_up_to(const Builder& out, std::int64_t rows, std::int64_t places, Expr place, Expr mark,
+                                 Expr mask) {
   ir::Graph& graph = out.graph;
   const ir::Monoid greatest = ir::primitive_monoid(graph, Prim::max, {&mark->type, 1}, 1);
   const ir::Buffer* const marks = out.program.buffer(out.program.add_temporary(int64, {places}));
@@ -24,7 +25,10 @@ const ir::Buffer* greatest_up_to(const Builder& out, std::int64_t rows, std::int
   out.fill(marks->slot, {});
   out.add({{rows}, ir::Scatter{greatest, {mark}, {marks}, {place}, mask}});
   const Expr index = graph.index(0, 0, places), own = graph.load(marks, {&index, 1});
-  out.add({{places}, ir::Scan{1, greatest, {own}, {{found, {index}, graph.prim(Prim::max, {graph.parameter(0, 0, own->type), own})}}}});
+  out.add(
+      {{places},
+       ir::Scan{
+           1, greatest, {own}, {{found, {index}, graph.prim(Prim::max, {graph.parameter(0, 0, own->type), own})}}}});
   return found;
 }
 
@@ -48,8 +52,10 @@ Expr within_its_rows(const Builder& out, const Extents& domain, Expr fold) {
                                                       graph.add(graph.sub(last_row, row), one), has_points);
     const Expr other = ir::indices_of(graph, fold)[0];
     const Expr from_last = graph.load(earliest, Exprs{graph.sub(last, index)});
-    const Expr inside = graph.both(graph.lt(other, graph.load(latest, {&index, 1})), graph.lt(graph.sub(last_row, other), from_last));
-    return graph.fold(ir::monoid_of(fold), fold->extents(), graph.parts(graph.if_(inside, fold->operands[0], fold->operands[1])));
+    const Expr inside =
+        graph.both(graph.lt(other, graph.load(latest, {&index, 1})), graph.lt(graph.sub(last_row, other), from_last));
+    return graph.fold(ir::monoid_of(fold), fold->extents(),
+                      graph.parts(graph.if_(inside, fold->operands[0], fold->operands[1])));
   }
   return nullptr;
 }

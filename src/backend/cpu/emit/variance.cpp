@@ -26,7 +26,8 @@ bool deserves_lanes(ir::Expr fold) {
 
 bool reads_in_steps_of_one(ir::Expr fold) {
   const ir::Expr term = fold->operands[0];
-  if (!ir::has_fixed_extents(fold) && !fold->extents().empty() && fold->extents().back()->op != Op::argument) return false;
+  if (!ir::has_fixed_extents(fold) && !fold->extents().empty() && fold->extents().back()->op != Op::argument)
+    return false;
   if (term->contains(Op::fold) || term->contains(Op::parameter) || !deserves_lanes(fold)) return false;
   const ir::Exprs nodes = ir::postorder({&term, 1}, [&](ir::Expr node) { return node->uses_level(fold->level); });
   return std::ranges::all_of(nodes, [&](ir::Expr node) {
@@ -110,7 +111,8 @@ void Variance::visit_fold(const ir::Statement& fold, bool in_vectors) {
   if (in_vectors && !is_sink && style.uniform_lanes > 1 && reads_in_steps_of_one(fold.node) &&
       !any_varies(free_registers(fold)))
     uniform_.insert(&fold);
-  const bool vectorised = is_uniform(fold) || (!in_vectors && style.lanes > 1 && (is_sink || deserves_lanes(fold.node)));
+  const bool vectorised =
+      is_uniform(fold) || (!in_vectors && style.lanes > 1 && (is_sink || deserves_lanes(fold.node)));
   if (vectorised) {
     vectorised_.insert(&fold);
     mark(fold.blocks[0].parameters.back(), true);

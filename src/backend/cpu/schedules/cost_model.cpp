@@ -37,7 +37,8 @@ double trips_of(Expr index, const ir::Exprs& ragged_folds, std::span<const std::
   return as_double(index->bits != 0 ? index->integer() : guessed_extent);
 }
 
-Use use_of(const schedule::Access& access, double weight, const ir::Exprs& ragged_folds, std::span<const std::int64_t> domain) {
+Use use_of(const schedule::Access& access, double weight, const ir::Exprs& ragged_folds,
+           std::span<const std::int64_t> domain) {
   Use use{access, weight};
   Expr innermost = nullptr;
   for (const auto& [atom, coefficient] : access.offset.terms) {
