@@ -158,8 +158,8 @@ def test_another_number_of_steps_compiles_nothing(device, name):
     for steps in (101, 157, 1000):
         longer = {key: (shape[0], steps, shape[2]) if len(shape) == 3 else shape for key, shape in shapes.items()}
         kernel(**on(device, draw(np.random.default_rng(0), longer)))
-        counts.append({key: count for key, count in ricci.cache_info().items() if key in ("compiles", "disk_hits")})
-    assert counts[0] and counts[0] == counts[1] == counts[2]
+        counts.append([ricci.cache_info()[key] for key in ("compiled", "loaded_from_disk")])
+    assert counts[0] == counts[1] == counts[2]
 
 
 def test_locals_last_for_one_step(device):

@@ -41,8 +41,9 @@ TEST_P(Summary, AStoredResultIsATemporary) {
   EXPECT_GE(plan.peak_temporary_bytes, 6400U);
 }
 
-TEST_P(Summary, EveryStepOfARecurrenceIsALaunch) {
-  const ri::Explanation plan = ri::Kernel("x[t,i] = 2x[t-1,i] (t in 1:9 serial)").explanation(ones({9, 4}));
+TEST_P(Summary, EveryStepOfALargeCoupledGridIsALaunch) {
+  const ri::Explanation plan =
+      ri::Kernel("x[t,i] = 2x[t-1,mod(i+1)] (t in 1:9 serial)").explanation(ones({9, 1 << 20}));
   EXPECT_EQ(plan.kernels.back().runs, 8);
   EXPECT_GE(plan.launches, 8);
 }

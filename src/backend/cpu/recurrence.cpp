@@ -378,7 +378,9 @@ std::unique_ptr<Executable> prepare_recurrence(const ir::Program& program, const
   const double teams = static_cast<double>(ir::volume(recurrence->batch)) / (vectors.tile > 0 ? vectors.lanes : 1);
   const double kernel_cycles =
       heaviest * static_cast<double>(ir::volume(recurrence->batch)) / vectors.lanes / recurrence_operations_in_cycle;
-  if (schedule::unprofitable(teams < recurrence_enough_teams && kernel_cycles > least_shared_cycles,
+  // An inner loop may have a wider batch.
+  const double part_cycles = recurrence->depth > 1 ? vectors.step_cycles : kernel_cycles;
+  if (schedule::unprofitable(teams < recurrence_enough_teams && part_cycles > least_shared_cycles,
                              "threads can share each of its steps") ||
       schedule::unprofitable(terms > recurrence_most_terms, "a step has products that register tiles run faster") ||
       schedule::unprofitable(nodes > most_vectorised_statements, "its code would be too long"))

@@ -23,6 +23,8 @@ using ir::Expr, ir::Exprs, ir::Item, ir::Items, ir::Op, ir::Reference;
 constexpr std::int64_t few_partials = 32, many_partials = 512, least_terms_in_partial = 4;
 // Folds up to this long may be written out, so their lengths are compiled in.
 constexpr std::int64_t longest_fixed_fold = 64;
+// These always are, which shows what of their terms is the same at every step.
+constexpr double longest_tiny_fold = 4;
 constexpr std::size_t most_stages = 96, most_stage_axes = 48;
 
 // A Reduce becomes the fold that it was lifted from. Other sinks are left for `find_batch` to refuse.
@@ -247,6 +249,11 @@ class RecurrenceBuilder {
                  : graph_.index(0, batch_.size() + step->position - outer_loops_, step->integer());
     });
     for (ir::Assignment& one : *ir::assignments(stage)) mask_row_result(stage, one);
+    ir::rewrite(graph_, stage, [&](Expr node, ir::ExprSpan operands) -> Expr {
+      if (node->op != Op::fold || !ir::has_fixed_extents(node) || ir::trip_count(node) > longest_tiny_fold)
+        return nullptr;
+      return graph_.tuple(ir::unroll(graph_, graph_.rebuild(node, operands)));
+    });
     if (needs_.copies_invariants) copy_invariants(stage);
     add_stage(out, std::move(stage));
   }
@@ -298,8 +305,8 @@ class RecurrenceBuilder {
     Exprs invariants;
     ir::postorder(ir::roots(std::as_const(stage)), [&](Expr node) {
       if (!node->contains(Op::load) || (node->axes & of_batch) == 0) return false;
-      if (!is_float(node->type) || !node->speculatable || node->free_levels > 1 || (node->axes & of_counts) != 0 ||
-          std::ranges::any_of(ir::postorder({&node, 1}), changes))
+      if ((!is_float(node->type) && node->type != ir::Type::boolean) || !node->speculatable || node->free_levels > 1 ||
+          (node->axes & of_counts) != 0 || std::ranges::any_of(ir::postorder({&node, 1}), changes))
         return true;
       invariants.push_back(node);
       return false;

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/patterns/batch.hpp"
 #include "transform/steps/parts.hpp"
@@ -48,7 +49,34 @@ class Roller {
     if (is_stored && is_wide && !for_gradient && !fits_on_chip()) return;
     formula_ = take_contents(program_, items_, at_, history_);
     if (formula_ == nullptr && !is_wide) return;
+    if (is_wide || !is_stored || !start_in_place()) make_window(is_stored);
+    insert_items(items_, at_ + 1, std::move(after_));
+    const std::size_t added = before_.size();
+    insert_items(items_, at_, std::move(before_));
+    at_ += added;
+  }
 
+ private:
+  // One slice needs no window if the first kernel to touch it writes all of it.
+  bool start_in_place() {
+    const auto touches = [&](const Item& item) {
+      return std::ranges::count(ir::references(item), history_, &Reference::buffer) != 0;
+    };
+    Item& first = *std::ranges::find_if(items_[at_].body, touches);
+    if (first.is_loop() || !ir::is_plain_write(first.kernel) ||
+        ir::volume(first.kernel.domain) != ir::volume(slice_shape_))
+      return false;
+    const auto fills = [&](const ir::Assignment& one) { return one.buffer == history_ && one.is_at_every_point(); };
+    if (std::ranges::none_of(*ir::assignments(first.kernel), fills)) return false;
+    ir::rewrite(graph_, first.kernel, [&](Expr node, ExprSpan operands) -> Expr {
+      if (node->op != ir::Op::load || node->buffer != history_) return nullptr;
+      return ir::substitute(graph_, formula_, {0, {operands.begin() + 1, operands.end()}});
+    });
+    fill_borders();
+    return true;
+  }
+
+  void make_window(bool is_stored) {
     for (std::int64_t lead = time_.low; lead <= time_.high; ++lead)
       window_[lead] = new_temporary(program_, history_->type, slice_shape_);
     for (ir::Kernel* kernel : ir::kernels_in(items_[at_])) {
@@ -65,13 +93,8 @@ class Roller {
     insert_items(items_[at_].body, 0, std::move(step));
     is_stored ? store_history() : serve_later_reads();
     shift_window();
-    insert_items(items_, at_ + 1, std::move(after_));
-    const std::size_t added = before_.size();
-    insert_items(items_, at_, std::move(before_));
-    at_ += added;
   }
 
- private:
   std::span<Item> later() const { return std::span(items_).subspan(at_ + 1); }
 
   bool is_needed_whole() const {
@@ -118,7 +141,10 @@ class Roller {
     write_back(items_[at_].body, slice_at(time_.low_written), time_.low_written);
     for (std::int64_t lead = time_.low_written; lead < time_.high_written; ++lead)
       write_back(after_, graph_.size(steps_ + lead), lead);
-    if (formula_ == nullptr) return;
+    if (formula_ != nullptr) fill_borders();
+  }
+
+  void fill_borders() {
     const std::int64_t first = time_.sign * time_.low_written, last = time_.sign * (steps_ - 1 + time_.high_written);
     fill_untouched(0, std::min(first, last));
     fill_untouched(std::max(first, last) + 1, history_->shape[time_.axis]);

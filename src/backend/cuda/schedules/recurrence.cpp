@@ -38,7 +38,7 @@ constexpr int recurrence_least_words_ahead = 16;
 constexpr double recurrence_unrolled_operations = 2000, recurrence_unrolled_terms = 64;
 // Rough costs, by which one launch is weighed against a launch for each kernel of each step.
 constexpr double recurrence_operation_cycles = 2, recurrence_operations_in_cycle = 128, recurrence_launch_cycles = 5000;
-constexpr double recurrence_slowdown_allowed = 1.25;
+constexpr double recurrence_step_cycles = 200, recurrence_slowdown_allowed = 1.25;
 
 struct Teams {
   int lanes = 1;      // the threads of a team
@@ -50,6 +50,12 @@ struct Teams {
 };
 
 double operations_at_point(const ir::Kernel& stage) { return ir::operation_count(ir::roots(stage)); }
+
+double operations_in(const ir::Item& item) {
+  double in_step = 0;
+  for (const ir::Item& inner : item.body) in_step += operations_in(inner);
+  return item.is_loop() ? in_step * static_cast<double>(item.count) : ir::operations(item.kernel);
+}
 
 std::int64_t team_bytes(const Recurrence& recurrence) {
   std::int64_t bytes = 0;
@@ -97,16 +103,11 @@ std::optional<Teams> tune_teams(const Recurrence& recurrence, const ir::Program&
         static_cast<double>(ceil_div(recurrence.points_of(stage), teams.lanes)) * operations_at_point(stage);
     together += runs * each * std::max(recurrence_operation_cycles, threads / recurrence_operations_in_cycle);
   });
-  const auto outer_runs = [&] {
-    double runs = 1;
-    for (const ir::Loop* around : program.loops_around(loop.first))
-      runs *= around < &loop ? static_cast<double>(around->count) : 1;
-    return runs;
-  }();
-  for (std::size_t k = loop.first; k < loop.last; ++k) {
-    apart += static_cast<double>(program.runs_of(k)) / outer_runs *
-             (recurrence_launch_cycles +
-              ir::operations(program.kernels[k]) / recurrence_operations_in_cycle / chip.multiprocessors);
+  // Otherwise each step launches its kernels and its inner loops, which then have the whole GPU.
+  for (const ir::Item& item : ir::item_of(program, loop).body) {
+    const double cycles = operations_in(item) / recurrence_operations_in_cycle / chip.multiprocessors;
+    const double latency = static_cast<double>(item.count) * recurrence_step_cycles;
+    apart += static_cast<double>(loop.count) * (recurrence_launch_cycles + latency + cycles);
   }
   if (unprofitable(together > recurrence_slowdown_allowed * apart,
                    "a step has too much work for the blocks that could share it"))
