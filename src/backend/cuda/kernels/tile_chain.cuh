@@ -3,12 +3,14 @@
 //
 // A stabilised state is a peak and sums that are weighted by exp(term's peak - state's peak). Its peak rises once for
 // each tile, which leaves one exponential for each point.
+#include "tile_distances.cuh"
 #include "tile_results.cuh"
 
 #ifdef NEEDS
 constexpr int weight_count = 1;
 constexpr int weighted_count = 1;  // the products of pieces of weights
 constexpr int total_count = 1;
+constexpr i32 origin_table[] = {-1};  // for each weight, the distance whose differences it weighs
 constexpr int row_parts = 1;  // a bit for each part of the state that has no features
 constexpr int overlaps = 1;
 constexpr int takes_turns = 1;
@@ -41,6 +43,29 @@ INLINE u32 pack_pair(f32 low, f32 high) {
   return pair;
 }
 
+// Calls `take(piece, pair)` with each piece of two neighbouring factors.
+template <class Take>
+INLINE void split_pair(f32 low, f32 high, Take take) {
+  low *= piece_scale;
+  high *= piece_scale;
+  UNROLL for (int piece = 0; piece < pieces; ++piece) {
+    const u32 pair = pack_pair(low, high);
+    take(piece, pair);
+    low = __fsub_rn(low, bit_cast<f32>(pair << 16));
+    high = __fsub_rn(high, bit_cast<f32>(pair & 0xffff0000));
+  }
+}
+
+constexpr int held_before(int score) {
+  return score == 0 ? 0 : held_before(score - 1) + (score_at(score - 1).depth + 15) / 16 * 4 * pieces;
+}
+
+constexpr int total_of_weight(int weight) {
+  int number = product_count;
+  while (product_at(number).left / pieces != weight) ++number;
+  return product_at(number).total;
+}
+
 struct Chain {
   const Args& a;
   const Work& work;
@@ -53,12 +78,50 @@ struct Chain {
   u32 packed[has_values ? weight_count * pieces : 1][tile_points / 2];
   using Totals = f32[has_values ? total_count : 1][has_values ? tile_features / 2 : 1];
   Totals totals, fresh;
+  HeldRows held;
+  AllDistances<> distances;
+  f32 weight_sums[has_values ? weight_count : 1][2];  // of differences
 
-  INLINE Chain(const Args& a, const Work& work) : a(a), work(work), taints{}, totals{} {
+  INLINE Chain(const Args& a, const Work& work) : a(a), work(work), taints{}, totals{}, weight_sums{} {
     UNROLL for (int r = 0; r < 2; ++r) {
       rows[r] = prim_min<Index>(warp_row(work, 0) + lane_in_warp() / 4 + 8 * r, a.rows - 1);
       row_values[r] = values_of_row(a, work.batch, rows[r]);
       states[r] = identity(a);
+    }
+    for_each_distance(distances, [&](auto, auto& distance) { distance.start(a, work.batch, rows); });
+    for_each_number<row_registers != 0 ? score_count : 0>([&](auto each) { hold_rows(each); });
+  }
+
+  template <int k>
+  INLINE void hold_rows(Number<k> score) {
+    constexpr int depth = score_at(k).depth, words = (depth + 15) / 16 * 4, before = held_before(k);
+    UNROLL for (int e = 0; e < words; ++e) {
+      const auto factor = [&](int x) {
+        const Index at = e / 2 * 8 + Index(threadIdx.x % 4) * 2 + x;
+        return at < depth ? left_factor(a, score, work.batch, rows[e % 2], at) : 0;
+      };
+      split_pair(factor(0), factor(1), [&](int piece, u32 pair) { held.words[before + piece * words + e] = pair; });
+    }
+    Multiplier::pin(held.words);
+  }
+
+  template <class Body>
+  INLINE void for_each_difference(Body body) {
+    for_each_number<weight_count>([&](auto each) {
+      constexpr int w = decltype(each)::value, k = origin_table[w];
+      if constexpr (k >= 0) {
+        constexpr int total = total_of_weight(w);
+        body(static_cast<const Distances<k>&>(distances), weights[w], weight_sums[w], totals[total]);
+      }
+    });
+  }
+
+  template <bool holds_rows = row_registers != 0>
+  INLINE void start_tile(int group, u32 row_panels, u32 column_panels) {
+    if constexpr (holds_rows) {
+      start_scores(scores, group, held, column_panels, false);
+    } else {
+      start_scores(scores, group, row_panels, column_panels, false);
     }
   }
 
@@ -96,7 +159,10 @@ struct Chain {
                               row_values[k / 2], pair.items[k % 2], scores_at(scores[0], e + k));
         if (outside) points[e + k] = {identity(a)};
         if constexpr (pieces > 1) {
-          UNROLL for (const auto& score : scores[0]) taints[k / 2] = fmaf(score[e + k], 0, taints[k / 2]);
+          for_each_number<score_count>([&](auto each) {
+            constexpr int score = decltype(each)::value;
+            if constexpr (!score_at(score).is_distance) taints[k / 2] = fmaf(scores[0][score][e + k], 0, taints[k / 2]);
+          });
         }
       }
     }
@@ -136,6 +202,10 @@ struct Chain {
   }
 
   INLINE void weigh(const Walk& walk) {
+    for_each_distance(distances, [&](auto each, auto& distance) {
+      distance.find(a, work.batch, rows, walk.column, scores[0][decltype(each)::value],
+                    [&](int at) { return column_norm(a, each, column_values()[at]); });
+    });
     if (walk.whole) {
       weigh<true>(walk.column);
     } else if constexpr (masked || ragged) {
@@ -143,20 +213,24 @@ struct Chain {
     }
   }
 
-  INLINE void pack_weights() {
+  INLINE void pack_weights(Index first) {
     if constexpr (stabilised) {
       UNROLL for (auto& total : totals) {
         UNROLL for (int e = 0; e < tile_features / 2; ++e) total[e] *= shrink[e / 2 % 2];
       }
     }
+    for_each_difference([&](const auto& distance, auto& own, f32(&sums)[2], auto& total) {
+      distance.weigh_near_pairs(a, work, rows, first, own, total);
+      UNROLL for (int r = 0; r < 2; ++r) {
+        const f32 added = fold_tree<tile_points / 2>([&](int k) { return own[k / 2 * 4 + 2 * r + k % 2]; },
+                                                     [](f32 x, f32 y) { return x + y; });
+        sums[r] = fmaf(sums[r], stabilised ? shrink[r] : 1, added);
+      }
+    });
     UNROLL for (int w = 0; w < weight_count; ++w) {
       UNROLL for (int e = 0; e < tile_points / 2; ++e) {
-        f32 low = weights[w][2 * e] * piece_scale, high = weights[w][2 * e + 1] * piece_scale;
-        UNROLL for (int piece = 0; piece < pieces; ++piece) {
-          const u32 pair = packed[w * pieces + piece][e] = pack_pair(low, high);
-          low = __fsub_rn(low, bit_cast<f32>(pair << 16));
-          high = __fsub_rn(high, bit_cast<f32>(pair & 0xffff0000));
-        }
+        split_pair(weights[w][2 * e], weights[w][2 * e + 1],
+                   [&](int piece, u32 pair) { packed[w * pieces + piece][e] = pair; });
       }
     }
   }
@@ -193,6 +267,9 @@ struct Chain {
   }
 
   INLINE void deliver() {
+    for_each_difference([&](const auto& distance, auto&, const f32(&sums)[2], auto& total) {
+      distance.subtract_origins(a, work, rows, sums, total);
+    });
     UNROLL for (int r = 0; r < 2; ++r) {
       UNROLL for (int lanes = 1; lanes < 4; lanes *= 2) {
         const State theirs = shuffle(states[r], lane_in_warp() ^ lanes);
@@ -252,7 +329,7 @@ INLINE void tile_chain(const Args& a) {
       Chain chain(a, work);
       Walk walk{work.first};
       const u32 left = rows.take();
-      const auto start_tile = [&] { start_scores(chain.scores, group, left, scores.take(), false); };
+      const auto start_tile = [&] { chain.start_tile(group, left, scores.take()); };
       const auto start_totals = [&] { chain.start_totals(scores.oldest(), values.take()); };
       const auto end_tile = [&] {
         Multiplier::pin(chain.scores);
@@ -272,7 +349,7 @@ INLINE void tile_chain(const Args& a) {
           Multiplier::await_products<0>();
           end_tile();
           chain.weigh<!masked && !ragged>(walk.column);
-          chain.pack_weights();
+          chain.pack_weights(walk.column);
           NO_UNROLL while (walk.advance(a, work)) {
             await_turn(group);
             start_tile();
@@ -283,7 +360,7 @@ INLINE void tile_chain(const Args& a) {
             end_tile();
             chain.weigh(walk);
             end_totals();
-            chain.pack_weights();
+            chain.pack_weights(walk.column);
           }
           start_totals();
           end_totals();
@@ -303,7 +380,7 @@ INLINE void tile_chain(const Args& a) {
           }
           chain.weigh(walk);
           if constexpr (has_values) {
-            chain.pack_weights();
+            chain.pack_weights(walk.column);
             start_totals();
             end_totals();
           }

@@ -18,6 +18,8 @@ constexpr int ragged = 1;  // whether the last tile of folded columns is not ful
 constexpr int last_rows_first = 1;
 constexpr int pieces = 1;  // of each factor
 constexpr int score_count = 1;
+constexpr i32 score_table[][2] = {{64, 0}};  // a Score in each row
+constexpr int row_registers = 0;  // for the pieces of the rows' factors, if those have no panels
 constexpr int product_count = 1;
 constexpr i32 product_table[][6] = {{0, 0, 1, 4, 1, 0}, {0, 0, 2, 4, 0, 1}};  // a Product in each row
 struct Scores;
@@ -26,6 +28,13 @@ Index Args::splits;
 Index Args::works;
 Cover cover(const Args& a, Index batch, Index first_row, Index last_row, Index first_column, Index last_column);
 #endif
+
+// Its depth is 0 if it is chunked. For a distance k, and for any score whose rows are held in registers, the schedule
+// defines `left_factor(a, Number<k>, batch, row, depth)`.
+struct Score {
+  int depth, is_distance;
+};
+constexpr Score score_at(int number) { return {score_table[number][0], score_table[number][1]}; }
 
 // `steps` of 16 terms of two panels go to one of the totals, and the `first` such product starts it. Those after the
 // scores' have weights in place of a left panel, and make a `part` of the state. Among the scores' own, a `part` of 1
@@ -140,23 +149,36 @@ INLINE Index warp_row(const Work& work, int strip) {
 
 using ScoreTile = f32[strips][score_count][tile_columns / 2];
 
-template <int phase = 0, int part = 0>
-INLINE void add_products(ScoreTile& tile, int group, u32 rows, u32 columns, bool adds) {
+// The left operand of each step of each piece of each score, in that order.
+struct HeldRows {
+  u32 words[row_registers != 0 ? row_registers : 1];
+};
+
+// `rows` is where their panels are, or else they are held.
+template <int phase = 0, int part = 0, class Rows>
+INLINE void add_products(ScoreTile& tile, int group, const Rows& rows, u32 columns, bool adds) {
   for_each_number<product_count>([&](auto each) {
     constexpr Product product = product_at(decltype(each)::value);
-    constexpr Panel left = panel_at(product.left), right = panel_at(product.right);
-    UNROLL for (int step = 0; step < (left.phase == phase && product.part == part ? product.steps : 0); ++step) {
+    constexpr Panel right = panel_at(product.right);
+    UNROLL for (int step = 0; step < (right.phase == phase && product.part == part ? product.steps : 0); ++step) {
       UNROLL for (int strip = 0; strip < strips; ++strip) {
-        Multiplier::multiply<left.lines, left.fast != 3, right.lines, right.fast != 3>(
-            tile[strip][product.total], rows + left.offset, 64 * (group * strips + strip), columns + right.offset, step,
-            adds || step != 0 || !product.first);
+        f32(&totals)[tile_columns / 2] = tile[strip][product.total];
+        const bool keeps = adds || step != 0 || !product.first;
+        if constexpr (is_same<Rows, HeldRows>) {
+          Multiplier::multiply<right.lines, right.fast != 3>(totals, rows.words + 4 * (product.left + step),
+                                                             columns + right.offset, step, keeps);
+        } else {
+          constexpr Panel left = panel_at(row_registers != 0 ? 0 : product.left);
+          Multiplier::multiply<left.lines, left.fast != 3, right.lines, right.fast != 3>(
+              totals, rows + left.offset, 64 * (group * strips + strip), columns + right.offset, step, keeps);
+        }
       }
     }
   });
 }
 
-template <int phase = 0>
-INLINE void start_scores(ScoreTile& tile, int group, u32 rows, u32 columns, bool adds) {
+template <int phase = 0, class Rows>
+INLINE void start_scores(ScoreTile& tile, int group, const Rows& rows, u32 columns, bool adds) {
   Multiplier::pin(tile);
   Multiplier::begin_products();
   add_products<phase>(tile, group, rows, columns, adds);
@@ -209,7 +231,11 @@ INLINE void score_chunks(ScoreTile& tile, int group, ScoreRing& ring, Index chun
 template <int count, int width>
 INLINE Scores scores_at(const f32 (&totals)[count][width], int element) {
   Pack<f32, count> scores;
-  UNROLL for (int k = 0; k < count; ++k) scores.items[k] = totals[k][element] * product_scale;
+  for_each_number<count>([&](auto each) {
+    constexpr int k = decltype(each)::value;
+    constexpr f32 scale = score_at(k).is_distance ? 1 : product_scale;
+    scores.items[k] = totals[k][element] * scale;
+  });
   return bit_cast<Scores>(scores);
 }
 

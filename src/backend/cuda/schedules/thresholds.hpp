@@ -273,6 +273,9 @@ inline constexpr double most_tile_operations = 600, most_unrolled_epilogue = 48;
 /// with the last tile's weights too. `mma.sync` leaves a thread 168.
 inline constexpr int most_plain_totals = 128, most_chained_totals = 192, most_overlapped_totals = 192;
 inline constexpr int most_warp_totals = 128;
+/// Rows stay in registers only if that leaves these for the formula, and if their factor is short to write out.
+inline constexpr int most_totals_with_rows = 168;
+inline constexpr double most_held_factor_operations = 32;
 /// The widest `wgmma`, and the most lines in a box of the copy engine. Further tiles of features repeat the scores.
 inline constexpr std::int64_t most_tile_features = 256, most_resident_depth = 256, most_feature_tiles = 4;
 /// More operands in flight than this hide no more latency.

@@ -12,12 +12,15 @@ struct TileVariables {
   Variable across, folded;  // the columns and the depth, or the features and the columns
 };
 
+/// A parameter that tells overloads apart.
+Variable number_tag(std::size_t number);
+
 /// Whether the state is a peak and sums that are weighted by it.
 bool is_stabilised(const ir::Reduce& reduce);
 
 /// Defines `point` or `total_of`, and what goes with it. Gives whether a mask rules out tiles.
 bool define_points(Generator& generator, const Problem& problem, const Chain& chain, const TileVariables& variables,
-                   const Tiling& tiling);
+                   const Tiling& tiling, std::span<const Distance> distances);
 
 /// Defines the functions that finish totals, store them, and compute a row again as it is written.
 void define_results(Generator& generator, const Problem& problem, const Chain& chain, const TileVariables& variables);

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "ir/cost.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/work.hpp"
@@ -21,62 +22,29 @@ constexpr int piece_elements = 8;
 class Packer {
  public:
   Packer(const Problem& problem, Chain& chain, FactorFormat format)
-      : problem_(problem), graph_(problem.graph), chain_(chain), type_(format.type), pieces_(format.pieces) {
-    operands_.program = std::make_shared<ir::Program>();
-    ir::Program& program = *operands_.program;
-    program.graph = problem.nest.graph;
-    program.slots = problem.program.slots;
-    program.overlaps = problem.program.overlaps;
-    program.coincident = problem.program.coincident;
-  }
+      : problem_(problem), graph_(problem.graph), chain_(chain), type_(format.type), pieces_(format.pieces), operands_{Preparations(problem)} {}
 
   std::optional<Operands> run() {
+    operands_.distances = centre_distances(chain_, operands_.preparations);
+    const bool holds_rows = row_registers(chain_, pieces_) != 0;
     for (std::size_t k = 0; k < chain_.scores.size(); ++k) {
       Chain::Score& score = chain_.scores[k];
       scale_if_needed(k, &Chain::Product::left, chain_.rows);
       scale_if_needed(k, &Chain::Product::right, chain_.columns);
       for (const auto& [left, right] : score.products) {
-        add(left, chain_.rows, score.depth);
+        if (!holds_rows) add(left, chain_.rows, score.depth);
         add(right, chain_.columns, score.depth);
       }
     }
     for (const Chain::Weighted& one : chain_.weighted) add(one.value, chain_.columns, chain_.features);
     const double limit = std::max(static_cast<double>(most_unnoticed_bytes), 2 * ir::bytes_touched(problem_.kernel));
     // A fold over products has no better way, and what it packs grows only with its sides.
-    if (packed_bytes_ > limit && !is_tiled(problem_.kernel))
-      return schedule::decline("its factors would take {:.0f} bytes to pack", packed_bytes_);
+    if (operands_.preparations.bytes > limit && !is_tiled(problem_.kernel))
+      return schedule::decline("its factors would take {:.0f} bytes to pack", operands_.preparations.bytes);
     return std::move(operands_);
   }
 
  private:
-  /// A new row-major array over these groups of axes. The last group's lines are padded to a multiple of `padding`.
-  ir::Assignment assign_array(std::initializer_list<Axes> groups, int padding, Expr value) {
-    ir::Linear offset;
-    std::int64_t stride = 1;
-    for (auto group = std::rbegin(groups); group != std::rend(groups); ++group) {
-      for (auto axis = group->rbegin(); axis != group->rend(); ++axis) {
-        offset.add(ir::linear_form(graph_.index(0, *axis, chain_.domain[*axis])), stride);
-        stride *= chain_.domain[*axis];
-      }
-      stride = round_up(stride, padding);
-    }
-    packed_bytes_ += static_cast<double>(stride * size_of(value->type));
-    const std::uint32_t slot = operands_.program->add_temporary(ir::dtype_of(value->type), {stride});
-    return {graph_.buffer({slot, value->type, 0, {stride}, {1}}), {build(graph_, offset)}, value};
-  }
-
-  /// The kernel moves over these axes alone.
-  void prepare(const Axes& axes, ir::Sink sink) {
-    ir::Kernel kernel{{}, std::move(sink)};
-    Exprs indices(chain_.domain.size());
-    for (const std::size_t axis : axes) {
-      indices[axis] = graph_.index(0, kernel.domain.size(), chain_.domain[axis]);
-      kernel.domain.push_back(chain_.domain[axis]);
-    }
-    substitute_indices(graph_, kernel, indices);
-    operands_.preparations.push_back(std::move(kernel));
-  }
-
   // float16 has little range, so a factor that is rounded to it is first scaled by a power of 2 for each of its lines.
   void scale_if_needed(std::size_t position, Expr Chain::Product::* factor, const Axes& side) {
     Chain::Score& score = chain_.scores[position];
@@ -97,11 +65,8 @@ class Packer {
         graph_.both(graph_.bitcast(graph_.parameter(0, 0, Type::float32), Type::uint32), word(0xffU << 23));
     const Expr power = graph_.sub(graph_.prim(Prim::max, {exponent, word(15U << 23)}), word(14U << 23));
     const Axes batch = axes_in(chain_.batch, size->axes);
-    const ir::Assignment stored = assign_array({batch, side}, 1, graph_.bitcast(power, Type::float32));
-    const ir::Monoid greatest = primitive_monoid(graph_, Prim::max, {&size->type, 1}, 1);
-    prepare(joined({batch, side, score.depth}), ir::Reduce{score.depth.size(), greatest, {size}, {stored}});
-
-    const Expr scale = graph_.load(stored.buffer, stored.subscripts);
+    const Expr scale = operands_.preparations.add_reduction(chain_, Prim::max, joined({batch, side}), score.depth, size,
+                                                            graph_.bitcast(power, Type::float32));
     for (Chain::Product& product : score.products) product.*factor = graph_.prim(Prim::div, {product.*factor, scale});
     ir::Binding binding{0, {}, Exprs(chain_.formula.size() + position)};
     binding.parameters.push_back(graph_.mul(chain_.score(graph_, position), scale));
@@ -131,7 +96,7 @@ class Packer {
     for (const auto& [slow, fast] : {std::pair(side, other), std::pair(other, side)}) {
       const ir::Linear form = ir::linear_form(offset);
       const bool is_line = common_stride(form, fast, chain_) == 1;
-      if (!lies_in_runs(*operands_.program, *load->buffer, offset, fast, chain_, piece_elements) ||
+      if (!lies_in_runs(*operands_.preparations.program, *load->buffer, offset, fast, chain_, piece_elements) ||
           (present->axes >> fast.back() & 1U) != 0 ||
           ((present->axes & mask_of(fast)) != 0 && chain_.domain[fast.back()] % piece_elements != 0)) {
         continue;
@@ -159,11 +124,11 @@ class Packer {
     for (int piece = 0; piece < pieces_; ++piece) {
       const Expr rounded = pieces_ > 1 ? graph_.cast(rest, type_) : schedule::round_factor(graph_, rest, type_);
       const ir::Assignment& stored =
-          write.assignments.emplace_back(assign_array({batch, slow, fast}, piece_elements, rounded));
+          write.assignments.emplace_back(operands_.preparations.assign_array(chain_, {batch, slow, fast}, piece_elements, rounded));
       loads.push_back(graph_.cast(graph_.load(stored.buffer, stored.subscripts), Type::float32));
       rest = graph_.sub(rest, graph_.cast(rounded, Type::float32));
     }
-    prepare(joined({batch, slow, fast}), std::move(write));
+    operands_.preparations.add(chain_, joined({batch, slow, fast}), std::move(write));
     return loads;
   }
 
@@ -173,7 +138,6 @@ class Packer {
   Type type_;
   int pieces_;
   Operands operands_;
-  double packed_bytes_ = 0;
 };
 
 }  // namespace
@@ -182,6 +146,20 @@ class Packer {
 FactorFormat format_for(const Chain& chain, Precision precision) {
   if (const std::optional<Type> type = schedule::factor_type(chain)) return {*type, 1};
   return {Type::bfloat16, precision == Precision::full ? 3 : 2};
+}
+
+int row_registers(const Chain& chain, int pieces) {
+  if (pieces == 1 || !chain.folds_columns) return 0;
+  std::int64_t held = 0;
+  for (const Chain::Score& score : chain.scores) {
+    if (score.products.size() != 1 || ir::operation_count({&score.products[0].left, 1}) > most_held_factor_operations)
+      return 0;
+    held += 4 * pieces * ceil_div(chain.points(score.depth), 16);
+  }
+  // What the narrowest tile needs beside them, if each weight has totals of its own.
+  const std::int64_t weights = std::ssize(chain.weighted), features = round_up(chain.points(chain.features), 32);
+  const std::int64_t others = 32 * std::max(std::ssize(chain.scores), weights) + weights * (features + 16);
+  return held + others <= most_totals_with_rows ? static_cast<int>(held) : 0;
 }
 
 std::optional<Operands> find_operands(const Problem& problem, Chain& chain, FactorFormat format) {

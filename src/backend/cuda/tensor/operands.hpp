@@ -3,12 +3,9 @@
 
 #include <map>
 
-#include "backend/cuda/schedules/problem.hpp"
-#include "schedule/patterns/chain.hpp"
+#include "backend/cuda/tensor/distances.hpp"
 
 namespace ricci::backend::cuda {
-
-using schedule::Chain;
 
 /// A factor as it lies in memory. It has two groups of axes, and its unit stride is the last of the `fast` ones.
 struct Operand {
@@ -27,16 +24,18 @@ struct FactorFormat {
 };
 FactorFormat format_for(const Chain& chain, Precision precision);
 
+/// The registers in which a thread holds the pieces of its rows' factors, which then need no packing; or 0.
+int row_registers(const Chain& chain, int pieces);
+
 /// Pieces are this much greater than their factor, so that even a subnormal one is their exact sum.
 inline constexpr double piece_scale = 0x1p16;
 
 struct Operands {
-  /// The slots of the kernel's program, and after them those that the preparations write.
-  std::shared_ptr<ir::Program> program;
-  /// Kernels that must run first. They scale and pack the factors that cannot be loaded as they are.
-  std::vector<ir::Kernel> preparations;
+  /// They centre, scale and pack the factors that cannot be loaded as they are.
+  Preparations preparations;
+  std::vector<Distance> distances{};
   /// The pieces of a factor, given the group of its axes that is neither rows nor columns.
-  std::map<std::pair<ir::Expr, Axes>, std::vector<Operand>> of;
+  std::map<std::pair<ir::Expr, Axes>, std::vector<Operand>> of{};
 };
 
 /// May change the chain's factors and formulas. It declines if a packed factor would take too much memory.

@@ -163,10 +163,12 @@ std::optional<std::vector<Literal>> define_cover(Generator& generator, const Pro
 
 }  // namespace
 
+Variable number_tag(std::size_t number) { return {fmt::format("Number<{}>", number), {}}; }
+
 bool is_stabilised(const ir::Reduce& reduce) { return has_weighted_sums(reduce.monoid); }
 
 bool define_points(Generator& generator, const Problem& problem, const Chain& chain, const TileVariables& v,
-                   const Tiling& tiling) {
+                   const Tiling& tiling, std::span<const Distance> distances) {
   const bool may_be_rough = tiling.pieces == 1;
   ir::Graph& graph = problem.graph;
   Exprs weights, roots = chain.formula;
@@ -186,12 +188,18 @@ bool define_points(Generator& generator, const Problem& problem, const Chain& ch
   const Exprs of_rows = parts_without(chain.columns, [](Expr node) { return node->contains(Op::load); });
   Exprs of_columns = parts_without(
       chain.rows, [&](Expr node) { return node->contains(Op::load) && (node->axes & mask_of(chain.columns)) != 0; });
+  for (const Distance& distance : distances) of_columns.insert(of_columns.begin(), distance.column_norm);
   while (record_bytes(of_columns) * consumer_warps * tiling.columns > column_values_bytes) of_columns.pop_back();
   const Staged staged[] = {stage(generator, "RowValues", "of_row", of_rows),
                            stage(generator, "ColumnValues", "of_column", of_columns)};
   generator.constant("stages_columns", !of_columns.empty());
   generator.function(Returns::record("RowValues"), "values_of_row", {v.batch, v.row}, {of_rows});
   generator.function(Returns::record("ColumnValues"), "values_of_column", {v.batch, v.column}, {of_columns});
+  for (std::size_t k = 0; k < distances.size(); ++k) {
+    generator.function(Returns::scalar(ir::Type::float32), "column_norm",
+                       {number_tag(distances[k].score), staged[1].record},
+                       {{staged[1].record.parts.at(distances.size() - 1 - k)}});
+  }
 
   generator.declare(
       fmt::format("struct Point {{ State term; f32 weights[{}]; }};\n", std::max<std::size_t>(weights.size(), 1)));
@@ -209,7 +217,7 @@ bool define_points(Generator& generator, const Problem& problem, const Chain& ch
     point = straightened(graph, point, ir::ExprSpan(point).last(weights.size()),
                          is_stabilised(std::get<ir::Reduce>(problem.kernel.sink)) ? point[0] : nullptr, may_be_rough);
     generator.function(Returns::record("Point"), "point",
-                       {{fmt::format("Number<{}>", int{whole}), {}},
+                       {number_tag(whole ? 1 : 0),
                         v.batch,
                         v.row,
                         v.column,

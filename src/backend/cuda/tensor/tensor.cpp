@@ -1,11 +1,11 @@
 // Chained contractions on tensor cores. The two schedules differ in their multiplier, and in what may feed it.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "backend/cuda/codegen/statements.hpp"
 #include "backend/cuda/executable.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
 #include "backend/cuda/tensor/formulas.hpp"
-#include "backend/cuda/tensor/prepared.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::backend::cuda {
@@ -23,7 +23,6 @@ struct TensorMatch {
 std::optional<TensorMatch> match_tensor(const Problem& problem) {
   std::optional<Chain> chain = schedule::find_chain(problem.graph, problem.kernel);
   if (!chain) return decline("it is not a sum of products, or a fold over such sums");
-  if (chain->has_differences()) return decline("tensor cores multiply, and cannot subtract first");
   const FactorFormat format = format_for(*chain, problem.numerics.precision);
   if (!has_plain_results(std::get<ir::Reduce>(problem.kernel.sink), *chain)) return decline("a result has a mask");
   std::optional<Operands> operands = find_operands(problem, *chain, format);
@@ -45,7 +44,7 @@ class TensorEmitter {
         chain_(match.chain),
         tiling_(tiling),
         is_wgmma_(tiling.instruction->family == Family::wgmma),
-        generator_(*match.operands.program, graph_, chain_.domain, problem.largest_constant) {}
+        generator_(*match.operands.preparations.program, graph_, chain_.domain, problem.largest_constant) {}
 
   LaunchPlan emit() {
     const auto& reduce = std::get<ir::Reduce>(problem_.kernel.sink);
@@ -53,8 +52,9 @@ class TensorEmitter {
     generator_.declare(fmt::format("using Factor = {};\n", type_name(match_.format.type)));
     const TileVariables variables = make_variables(reduce);
     define_monoid(generator_, graph_, reduce.monoid);
-    const bool masked = define_points(generator_, problem_, chain_, variables, tiling_);
+    const bool masked = define_points(generator_, problem_, chain_, variables, tiling_, match_.operands.distances);
     define_results(generator_, problem_, chain_, variables);
+    define_scores(variables);
     define_panels(variables.batch);
     define_products();
     define_sizes(reduce, masked);
@@ -91,6 +91,32 @@ class TensorEmitter {
     return v;
   }
 
+  void define_scores(const TileVariables& v) {
+    std::string table;
+    for (std::size_t k = 0; k < chain_.scores.size(); ++k) {
+      const Chain::Score& score = chain_.scores[k];
+      table += fmt::format("{{{}, {}}}, ", tiling_.chunked ? 0 : chain_.points(score.depth), int{score.is_distance});
+      if (!score.is_distance && tiling_.row_registers == 0) continue;
+      const Variable depth = generator_.walking("depth", score.depth);
+      const auto define = [&](std::string_view name, const Variable& side, Expr value) {
+        generator_.function(Returns::scalar(value->type), name, {number_tag(k), v.batch, side, depth}, {{value}});
+      };
+      define("left_factor", v.row, score.products[0].left);
+      if (!score.is_distance) continue;
+      const Chain::Product& written = std::ranges::find(match_.operands.distances, k, &Distance::score)->written;
+      define("written_left", v.row, written.left);
+      define("written_right", v.column, written.right);
+    }
+    generator_.declare(fmt::format("constexpr i32 score_table[][2] = {{{}}};\n", table));
+    generator_.constant("row_registers", tiling_.row_registers);
+
+    std::vector<int> origins(chain_.weighted.size() + 1, -1);
+    for (std::size_t k = 0; k < chain_.weighted.size(); ++k) {
+      if (const auto score = score_of_origin(chain_, chain_.weighted[k])) origins[k] = static_cast<int>(*score);
+    }
+    generator_.declare(fmt::format("constexpr i32 origin_table[] = {{{}}};\n", fmt::join(origins, ", ")));
+  }
+
   const Operand& operand_of(const Tiling::Panel& panel) const {
     return match_.operands.of.at({panel.factor, panel.other_axes}).at(panel.piece);
   }
@@ -103,7 +129,7 @@ class TensorEmitter {
       const bool along_other = operand.fast == panel.other_axes;
       const int lines = along_other ? panel.side_size : panel.other_size;
       const int boxes = (along_other ? panel.other_size : panel.side_size) / 64;
-      const Variable tag{fmt::format("Number<{}>", number), {}};
+      const Variable tag = number_tag(number);
       const std::optional<std::size_t> map = is_wgmma_ ? define_boxes(operand, lines, tag, batch) : std::nullopt;
       if (!map) define_pieces(operand, tag, batch);
       const bool has_own_depth = panel.other == Dimension::depth && !tiling_.chunked;
@@ -173,6 +199,8 @@ class TensorEmitter {
     generator_.constant("total_count", static_cast<std::int64_t>(tiling_.total_count));
     generator_.declare(wgmma_source(match_.format.type, tiling_.columns, false));
     generator_.declare(wgmma_source(match_.format.type, std::max(tiling_.features, 8), true));
+    if (tiling_.row_registers != 0 && tiling_.columns != tiling_.features)
+      generator_.declare(wgmma_source(match_.format.type, tiling_.columns, true));
   }
 
   void define_sizes(const ir::Reduce& reduce, bool masked) {
@@ -228,6 +256,7 @@ class TensorEmitter {
                                                              : "chained products",
                                    tiling_.rows(), tiling_.columns);
     if (tiling_.pieces > 1) text += fmt::format(", of {} bfloat16 pieces", tiling_.pieces);
+    if (chain_.has_differences()) text += ", subtracting first for near pairs";
     if (is_stabilised(reduce)) text += ", with an online softmax";
     if (masked) text += ", skipping masked tiles";
     if (tiling_.splits > 1) text += fmt::format(", split {} ways", tiling_.splits);
@@ -246,7 +275,7 @@ class TensorEmitter {
 };
 
 std::unique_ptr<Executable> emit_tensor(const Problem& problem, const TensorMatch& match, const Tiling& tiling) {
-  return after_preparations(problem, match.operands,
+  return after_preparations(problem, match.operands.preparations,
                             make_executable(TensorEmitter(problem, match, tiling).emit(), problem.chip, problem.gpu));
 }
 

@@ -37,21 +37,23 @@ std::vector<std::pair<int, int>> pairs_of_pieces(int pieces) {
 
 void place_panels(Tiling& tiling, const Chain& chain) {
   const Tiling::RingNumber of_rows = tiling.chunked ? Tiling::score_ring : Tiling::row_ring;
+  std::size_t held_steps = 0;
   for (std::size_t k = 0; k < chain.scores.size(); ++k) {
     const Axes& depth = chain.scores[k].depth;
     const auto terms = static_cast<int>(tiling.chunked ? chunk_depth : chain.points(depth));
-    const auto size = static_cast<int>(round_up(terms, 64));
+    const auto size = static_cast<int>(round_up(terms, 64)), steps = static_cast<int>(ceil_div(terms, 16));
     for (const auto& [of_left, of_right] : pairs_of_pieces(tiling.pieces)) {
       for (const auto& [left, right] : chain.scores[k].products) {
         tiling.products.push_back({k,
-                                   add_panel(tiling, {left, of_left, Dimension::rows, Dimension::depth, depth,
+                                   tiling.row_registers != 0 ? held_steps + static_cast<std::size_t>(of_left * steps) : add_panel(tiling, {left, of_left, Dimension::rows, Dimension::depth, depth,
                                                       tiling.rows(), size, of_rows, 0}),
                                    add_panel(tiling, {right, of_right, Dimension::columns, Dimension::depth, depth,
                                                       tiling.columns, size, Tiling::score_ring, 0}),
-                                   static_cast<int>(ceil_div(terms, 16)),
+                                   steps,
                                    tiling.chunked && tiling.pieces > 1 && of_left + of_right == 0 ? 1U : 0U});
       }
     }
+    held_steps += static_cast<std::size_t>(tiling.pieces * steps);
   }
   for (std::size_t part = 0; part < chain.formula.size(); ++part) {
     if (std::ranges::count(chain.weighted, part, &Chain::Weighted::part) == 0) continue;
@@ -140,6 +142,7 @@ std::optional<Tiling> fit(Tiling tiling, const Chain& chain, const Chip& chip) {
   const int most = !is_wgmma                                      ? most_warp_totals
                    : chain.weighted.empty() && tiling.pieces == 1 ? most_plain_totals
                                                                   : most_chained_totals;
+  if (is_wgmma && tiling.row_registers != 0 && held + tiling.row_registers > most_totals_with_rows) return std::nullopt;
   if (held > most || !fit_rings(tiling, chain, chip)) return std::nullopt;
   tiling.overlaps = is_wgmma && weights != 0 && tiling.pieces == 1 &&
                     held + weights * tiling.columns / 4 <= most_overlapped_totals &&
@@ -158,13 +161,21 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
                                     std::int64_t state_bytes) {
   Tiling start;
   start.pieces = pieces;
+  start.row_registers = row_registers(chain, pieces);
   start.instruction = chip.matrix_instruction(family, MatrixInstruction::Operand::bfloat16);
   if (start.instruction == nullptr) return decline("this GPU lacks the instruction");
   const std::int64_t rows = chain.points(chain.rows), columns = chain.points(chain.columns);
   std::int64_t depth = 0;
   for (const Chain::Score& score : chain.scores) depth = std::max(depth, chain.points(score.depth));
   const std::int64_t features = chain.weighted.empty() ? 0 : chain.points(chain.features);
-  if (std::max({rows, columns, depth, chain.points(chain.batch)}) > std::int64_t{1} << 30 || depth < 8)
+  const auto is_other_difference = [&](const Chain::Weighted& one) {
+    return one.origin != nullptr && !score_of_origin(chain, one);
+  };
+  if (std::ranges::any_of(chain.weighted, is_other_difference) || (chain.has_differences() && !chain.folds_columns))
+    return decline("tensor cores cannot subtract first, and only a fold over distances shows where they need not");
+  // Shallow distances are mostly subtracted, which is worth it for the sake of the product that follows.
+  const std::int64_t useful_depth = chain.has_differences() ? std::max(depth, features) : depth;
+  if (std::max({rows, columns, depth, chain.points(chain.batch)}) > std::int64_t{1} << 30 || useful_depth < 8)
     return decline("its sides are too long, or its depth is under 8");
   ir::Exprs formulas = chain.formula;
   for (const Chain::Weighted& one : chain.weighted) formulas.push_back(one.weight);
@@ -180,7 +191,7 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
   const std::int64_t least_side = chain.folds_columns ? least_chained_side_in_pieces : least_side_in_pieces;
   if (schedule::unprofitable(
           pieces > 1 && (std::min(rows, columns) < least_side || work < least_products_in_pieces ||
-                         depth < (chain.folds_columns ? 16 : chunk_depth) || family != Family::wgmma),
+                         useful_depth < (chain.folds_columns ? 16 : chunk_depth) || family != Family::wgmma),
           "splitting float32 factors into pieces would cost more than it saves")) {
     return std::nullopt;
   }
@@ -192,7 +203,7 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
   std::optional<Tiling> best;
   double least = 0;
   for (const bool chunked : {false, true}) {
-    if (chunked ? features != 0 || !same_depths : !chain.folds_columns || depth > most_resident_depth) continue;
+    if (chunked ? features != 0 || !same_depths || start.row_registers != 0 : !chain.folds_columns || depth > most_resident_depth) continue;
     for (std::int64_t parts = 1; parts <= (features != 0 ? most_feature_tiles : 1); ++parts) {
       for (const auto& [strips, width] : {std::pair(1, 256), std::pair(2, 128), std::pair(1, 128), std::pair(1, 64)}) {
         if (chain.folds_columns && (strips != 1 || (width == 256 && !chunked))) continue;
@@ -222,7 +233,7 @@ bool tiles_chain(const Chain& chain, const Chip& chip) {
       return choose_tiling(chain, chip, family, pieces, record_bytes(chain.formula)).has_value();
     });
   };
-  return !chain.has_differences() && (takes("wgmma", Family::wgmma) || takes("mma_sync", Family::mma_sync));
+  return takes("wgmma", Family::wgmma) || takes("mma_sync", Family::mma_sync);
 }
 
 }  // namespace ricci::backend::cuda

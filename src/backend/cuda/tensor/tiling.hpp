@@ -25,7 +25,7 @@ struct Tiling {
     int phase = 0;
   };
   struct Product {
-    std::size_t total, left, right;
+    std::size_t total, left, right;  // `left` counts steps if the rows are held
     int steps;             // of 16 terms
     std::size_t part = 0;  // of the state, for a weighted one; else 1 for leading pieces that go to totals of their own
   };
@@ -38,6 +38,8 @@ struct Tiling {
   bool chunked = false;
   /// Products that share no panel take turns at a chunk's slots, which leaves room for more slots.
   int phases = 1;
+  /// Registers that hold the rows, which then have no panels.
+  int row_registers = 0;
   bool overlaps = false;
   std::int64_t splits = 1, works = 0;
   Ring rings[ring_count];
