@@ -105,13 +105,27 @@ TEST(CudaTiles, AMaskedProductThatIsStoredIsStillAProduct) {
   EXPECT_EQ(tiled_kernels(kernel, large({"Q", "K"}, {2, 1024, 64})), 1U);
 }
 
-TEST(CudaTiles, ADistanceIsNotAProduct) {
+TEST(CudaTiles, ADistanceAndItsGradientsAreProducts) {
   const ri::Kernel kernel("y[i] := exp(-sum[d]((x[i,d] - c[j,d])^2))");
-  for (const ri::Kernel& each : {kernel, kernel.vjp_kernel({"x", "c"})}) {
-    Inputs inputs = large({"x", "c"}, {8192, 64}, ri::float32);
-    if (each.inputs().size() == 3) inputs.push_back(large({"d_y"}, {8192}, ri::float32)[0]);
-    EXPECT_EQ(tiled_kernels(each, inputs), 0U);
-  }
+  Inputs inputs = large({"x", "c"}, {8192, 64}, ri::float32);
+  EXPECT_EQ(tiled_kernels(kernel, inputs), 1U);
+  inputs.push_back(large({"d_y"}, {8192}, ri::float32)[0]);
+  EXPECT_EQ(tiled_kernels(kernel.vjp_kernel({"x", "c"}), inputs), 2U);
+}
+
+TEST(CudaTiles, ATallOperandIsNotPacked) {
+  const Inputs inputs = {large({"x"}, {1 << 20, 128}, ri::float32)[0], large({"c"}, {1000, 128}, ri::float32)[0]};
+  const ri::Kernel kernel("(argmin) n[i] := sum[d]((x[i,d] - c[j,d])^2)");
+  EXPECT_EQ(tiled_kernels(kernel, inputs), 1U);
+  EXPECT_LE(on_gpu(kernel, inputs).peak_temporary_bytes, std::size_t{1} << 20);
+}
+
+TEST(CudaTiles, DecodingReadsItsKeysAndValuesInOneKernel) {
+  Inputs inputs = large({"K", "V"}, {8, 16'384, 128});
+  inputs.push_back(large({"Q"}, {8, 4, 128})[0]);
+  const ri::Kernel kernel("O[h,i,e] := softmax[j](" + products + ") * V[h,j,e]");
+  support::expect_constants(kernel.with({.device = ri::cuda()}), inputs_on(ri::cpu(), inputs),
+                            {{"has_few_rows", 1}, {"split", 1}, {"stabilised", 1}});
 }
 
 TEST(CudaTiles, EveryKindCompiles) {
@@ -120,6 +134,7 @@ TEST(CudaTiles, EveryKindCompiles) {
   };
   compile(spellings[0], large({"Q", "K", "V"}, {2, 500, 40}, ri::float16));
   compile("y[i,j] := tanh <| x[i,k] * W[k,j]", large({"x", "W"}, {520, 520}));
+  compile("a[i,d] := exp(-sum[k]((x[i,k] - c[j,k])^2)) * (c[j,d] - x[i,d])", large({"x", "c"}, {4000, 20}, ri::float32));
   compile("(argmax) n[i] := sum[k](x[i,k] * W[j,k])", large({"x", "W"}, {1024, 1024}, ri::float32));
 }
 
@@ -139,9 +154,13 @@ ri::Array random_operand(support::Dice& dice, const ri::Shape& shape, ri::DType 
 std::string random_chain(support::Dice& dice) {
   const char* const keys[] = {"K[h,j,d]", "K[h÷2,j,d]", "K[h,mod(j+3),d]", "K[h,j,d] * K[h,j,d]"};
   const char* const masks[] = {"true", "j <= i", "abs(i - j) < 70", "j ÷ 48 == i ÷ 48 || j < 3"};
-  const std::string score = fmt::format("sum[d](Q[h,i,d] * {}) / 4", keys[dice.below(4)]), mask = masks[dice.below(4)];
+  const char* const key = keys[dice.below(4)];
+  const std::string mask = masks[dice.below(4)];
+  const auto form = dice.below(5);
+  const std::string score = form != 0 && dice.chance(30) ? fmt::format("-sum[d]((Q[h,i,d] - {})^2) / 64", key)
+                                                         : fmt::format("sum[d](Q[h,i,d] * {}) / 4", key);
   const std::string ranges = " (j in axes(K,1))";
-  switch (dice.below(5)) {
+  switch (form) {
     case 0: return fmt::format("y[h,i,j] := tanh({}) + V[h,j,0]", score) + ranges;
     case 1: return fmt::format("(max) y[h,i] := {} ? {} + V[h,j,0] : -Inf", mask, score) + ranges;
     case 2: return fmt::format("y[h,i] := logsumexp[j]({} ? {} - V[h,j,0] : -Inf)", mask, score) + ranges;

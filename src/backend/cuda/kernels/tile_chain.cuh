@@ -16,6 +16,7 @@ constexpr int overlaps = 1;
 constexpr int takes_turns = 1;
 constexpr int shares_panels = 0;  // whether a value is a panel of the scores
 constexpr int stages_columns = 1;
+constexpr int has_few_rows = 0;  // whether most warps have none, as in decoding
 constexpr int column_values_start = 49232;
 struct RowValues;
 struct ColumnValues;
@@ -201,7 +202,10 @@ struct Chain {
     }
   }
 
+  INLINE bool is_idle() const { return has_few_rows && warp_row(work, 0) >= a.rows; }
+
   INLINE void weigh(const Walk& walk) {
+    if (is_idle()) return;
     for_each_distance(distances, [&](auto each, auto& distance) {
       distance.find(a, work.batch, rows, walk.column, scores[0][decltype(each)::value],
                     [&](int at) { return column_norm(a, each, column_values()[at]); });
@@ -214,6 +218,7 @@ struct Chain {
   }
 
   INLINE void pack_weights(Index first) {
+    if (is_idle()) return;
     if constexpr (stabilised) {
       UNROLL for (auto& total : totals) {
         UNROLL for (int e = 0; e < tile_features / 2; ++e) total[e] *= shrink[e / 2 % 2];
@@ -267,6 +272,7 @@ struct Chain {
   }
 
   INLINE void deliver() {
+    if (is_idle()) return;
     for_each_difference([&](const auto& distance, auto&, const f32(&sums)[2], auto& total) {
       distance.subtract_origins(a, work, rows, sums, total);
     });

@@ -12,6 +12,7 @@ INLINE void tile_product(const Args& a) {
     ScoreRing ring;
     NO_UNROLL for (u32 number = blockIdx.x; number < a.works; number += gridDim.x) {
       const Work work = work_at(a, number);
+      UNROLL for (int strip = 0; strip < strips; ++strip) prefetch_tile(a, work, warp_row(work, strip));
       ScoreTile tile;
       score_chunks(tile, group, ring, work.end - work.first);
       UNROLL for (int strip = 0; strip < strips; ++strip) {

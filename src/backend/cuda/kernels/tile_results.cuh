@@ -10,6 +10,7 @@ struct State;
 struct Sums;        // the inner sums of a term
 struct RowResults;  // what the results of a row share
 struct Results;
+struct Streamed;  // the elements of other arrays that a result needs
 Index Args::batches;
 State identity(const Args& a);
 State combine(const Args& a, const State& left, const State& right);
@@ -22,6 +23,8 @@ void write_row(const Args& a, Index batch, Index row, const State& total);
 void write_results(const Args& a, Index batch, Index row, Index across, const Results& found);
 template <int count, class Record>
 void spread_packs(const Args& a, Index batch, Index row, Index across, Record* records);
+template <int count, class Record>
+void prefetch_elements(const Args& a, Index batch, Index row, Index across, Record* records);
 #endif
 
 constexpr int state_parts = sizeof(State) / sizeof(f32);
@@ -94,6 +97,15 @@ INLINE void recompute_rows(const Args& a, const Work& work, Index first_row, con
   }
 }
 
+// An epilogue waits for each group of its loads in turn, so they are brought to the cache while the products run.
+INLINE void prefetch_tile(const Args& a, const Work& work, Index first_row) {
+  const Index row = prim_min<Index>(first_row + lane_in_warp() / 2, a.rows - 1);
+  UNROLL for (int at = 0; at < tile_across && !split; at += 64) {
+    const Index across = prim_min<Index>(work.across + at + Index(threadIdx.x % 2) * 32, across_extent(a) - 1);
+    prefetch_elements<1>(a, work.batch, row, across, static_cast<Streamed*>(nullptr));
+  }
+}
+
 // `of_rows` holds what a row's elements share, and `total_at(r, row, across, scores)` gives an element's whole state.
 template <int count, int width, class Total>
 INLINE void deliver_tile(const Args& a, const Work& work, Index first_row, const f32 (&totals)[count][width],
@@ -127,27 +139,27 @@ INLINE void deliver_tile(const Args& a, const Work& work, Index first_row, const
       UNROLL for (int e = 0; e < 16 * count; ++e) own[e / 16][e % 16] = totals[e / 16][16 * other + e % 16];
     }
     const auto across_at = [&](int k) { return start + k / 2 * 8 + Index(threadIdx.x % 4) * 2 + k % 2; };
+    Results found[2][8];
     UNROLL for (int r = 0; r < 2; ++r) {
-      Results found[8];
       UNROLL for (int k = 0; k < 8; ++k) {
         const Index across = prim_min<Index>(across_at(k), across_extent(a) - 1);
         const State total = total_at(r, rows[r], across, own, k / 2 * 4 + 2 * r + k % 2);
         if constexpr (!split) {
-          found[k] = results(a, work.batch, rows[r], across, shared[r], total);
+          found[r][k] = results(a, work.batch, rows[r], across, shared[r], total);
         } else if (stores[r] && across == across_at(k)) {
           deliver_element(a, work, rows[r], across, total);
         }
       }
-      if constexpr (!split) {
-        if constexpr (spreads) {
-          if (all_store && start + 32 <= across_extent(a)) {
-            spread_packs<8>(a, work.batch, rows[r], start, found);
-            continue;
-          }
-        }
+    }
+    if constexpr (!split) {
+      if (spreads && all_store && start + 32 <= across_extent(a)) {
+        UNROLL for (int r = 0; r < 2; ++r) spread_packs<8>(a, work.batch, rows[r], start, found[r]);
+        continue;
+      }
+      UNROLL for (int r = 0; r < 2; ++r) {
         UNROLL for (int k = 0; k < 8; ++k) {
           if (stores[r] && across_at(k) < across_extent(a))
-            write_results(a, work.batch, rows[r], across_at(k), found[k]);
+            write_results(a, work.batch, rows[r], across_at(k), found[r][k]);
         }
       }
     }

@@ -66,6 +66,13 @@ void define_results(Generator& generator, const Problem& problem, const Chain& c
     if (is_shared) shared.push_back(node);
     return !is_shared;
   });
+  Exprs streamed = ir::postorder(values);
+  std::erase_if(streamed, [&](Expr node) {
+    return node->op != Op::load || !node->subscripts()[0]->speculatable || node->free_levels != 1 ||
+           (node->axes & mask_of(across)) == 0 || (node->axes & mask_of(chain.rows)) == 0 || node->contains(Op::parameter);
+  });
+  generator.record("Streamed", "streamed", types_of(streamed));
+  generator.pack_function(PackMove::prefetch, "prefetch_elements", {v.batch, v.row, v.across}, streamed);
   const Staged of_row = stage(generator, "RowResults", "of_row", shared);
   generator.function(Returns::record("RowResults"), "row_results", {v.batch, v.row, v.total}, {shared});
   values = with_staged(graph, values, {&of_row, 1});

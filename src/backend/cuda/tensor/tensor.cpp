@@ -211,6 +211,7 @@ class TensorEmitter {
     generator_.constant("phases", tiling_.phases);
     generator_.constant("chunked", tiling_.chunked);
     generator_.constant("ragged", chain_.folds_columns && chain_.points(chain_.columns) % tiling_.columns != 0);
+    generator_.constant("has_few_rows", chain_.points(chain_.rows) <= tiling_.rows() / 2);
     generator_.constant("split", tiling_.splits > 1);
     generator_.constant("stabilised", is_stabilised(reduce));
     generator_.constant("recomputes",

@@ -183,7 +183,9 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
     return decline("its formula is too long to write out for a tile");
   const double work = static_cast<double>(chain.points(chain.batch)) * static_cast<double>(rows) *
                       static_cast<double>(columns) * static_cast<double>(depth + features);
-  if (schedule::unprofitable(std::min(rows, columns) < least_tensor_side || work < least_tensor_products ||
+  // Even mostly empty tiles of 16-bit factors keep up with memory, and a fold over them reads its operands only once.
+  const std::int64_t least_rows = chain.folds_columns && pieces == 1 ? 2 : least_tensor_side;
+  if (schedule::unprofitable(rows < least_rows || columns < least_tensor_side || work < least_tensor_products ||
                                  (features != 0 && features < least_tensor_features && depth < 16),
                              "{}×{} pairs of depth {} are too few for tensor cores", rows, columns, depth)) {
     return std::nullopt;
