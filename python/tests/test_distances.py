@@ -15,11 +15,16 @@ def clusters(apart):
     return lambda noise: noise + apart * (torch.arange(len(noise))[:, None] % 2 * 2 - 1) * noise.shape[1] ** -0.5
 
 
+def centres(depth):
+    return torch.randn(199, depth, generator=torch.Generator().manual_seed(0)) * depth**-0.5
+
+
 CLOUDS = {
     "normal": lambda noise: noise,
     "far from the origin": lambda noise: noise + 1000,
     "two near clusters": clusters(1.2),
     "two far clusters": clusters(1000),
+    "many small clusters": lambda noise: noise / 4 + centres(noise.shape[1])[torch.arange(len(noise)) % 199],
     "a few outliers": lambda noise: noise * (1 + 1e4 * (torch.arange(len(noise))[:, None] % 500 == 0)),
 }
 
@@ -50,7 +55,7 @@ def test_the_least_distance(device, depth, cloud):
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
-@pytest.mark.parametrize("depth", [3, 32, 44])
+@pytest.mark.parametrize("depth", [3, 13, 32, 44])
 def test_a_kernel_product_and_its_gradients(device, depth, cloud):
     def with_gradients(function, *arguments):
         arguments = [a.requires_grad_() for a in map(torch.clone, arguments)]

@@ -1,5 +1,6 @@
 // A squared distance is |x|² + |y|² - 2 x·y, about a centre, unless that would cancel. Such a pair is called near, and
-// a warp subtracts first in each group of 8 columns that has one.
+// its operands are subtracted first: by the four lanes of its row if a tile has few, and else by the warp, for each group
+// of 8 columns that has one. Both add in the same order. Under a depth of 16, most groups would, so all pairs are near.
 //
 // For a distance k, the schedule defines `written_left(a, Number<k>, batch, row, depth)` and
 // `written_right(a, Number<k>, batch, column, depth)`, its operands before they were centred.
@@ -18,24 +19,50 @@ INLINE T sum_of_quad(T value) {
 
 template <int k>
 struct Distances {
-  static constexpr int points = tile_columns / 2;
+  static constexpr int points = tile_columns / 2, fixed_depth = score_at(k).depth;
+  static constexpr bool shallow = !chunked && fixed_depth < 16;
+  static constexpr int lane_terms = chunked || fixed_depth > 32 ? 8 : (fixed_depth + 3) / 4;  // of 32
   f32 row_norms[2];
   u32 near[points / 32];  // a bit for each of a thread's points
   u32 groups;             // a bit for each group in which the warp has a near pair
 
   INLINE bool is_near(int e) const { return near[e / 32] >> e % 32 & 1; }
 
+  static INLINE Index column_of(const Args& a, Index first, int place) {
+    return ragged ? prim_min<Index>(first + place, a.columns - 1) : first + place;
+  }
+  static INLINE int place_of(int e) { return e / 4 * 8 + threadIdx.x % 4 * 2 + e % 2; }
+
+  // They are 0 past the end of the depth.
+  static INLINE bool has(const Args& a, Index at) { return (!chunked && fixed_depth % 32 == 0) || at < depth_of<k>(a); }
+  static INLINE f32 left_at(const Args& a, Index batch, Index row, Index at) {
+    return has(a, at) ? written_left(a, Number<k>{}, batch, row, at) : 0;
+  }
+  static INLINE f32 right_at(const Args& a, Index batch, Index column, Index at) {
+    return has(a, at) ? written_right(a, Number<k>{}, batch, column, at) : 0;
+  }
+
   INLINE void start(const Args& a, Index batch, const Index (&rows)[2]) {
     f64 sums[2] = {};
 #pragma unroll 16
     for (Index first = 0; first < depth_of<k>(a); first += 8) {
       UNROLL for (int e = 0; e < 4; ++e) {
-        const Index at = first + Index(threadIdx.x % 4) * 2 + e % 2;
-        const f64 x = at < depth_of<k>(a) ? left_factor(a, Number<k>{}, batch, rows[e / 2], at) : 0;
+        const Index at = first + place_of(e);
+        const f64 x = has(a, at) ? left_factor(a, Number<k>{}, batch, rows[e / 2], at) : 0;
         sums[e / 2] = fma(x, x, sums[e / 2]);
       }
     }
     UNROLL for (int r = 0; r < 2; ++r) row_norms[r] = f32(sum_of_quad(sums[r]));
+  }
+
+  // Calls `take(e, right - left)` for each of a thread's points, at one depth.
+  template <class Take>
+  static INLINE void for_each_difference(const Args& a, Index batch, const Index (&rows)[2], Index first, Index at,
+                                         Take take) {
+    const f32 lefts[2] = {written_left(a, Number<k>{}, batch, rows[0], at), written_left(a, Number<k>{}, batch, rows[1], at)};
+    UNROLL for (int e = 0; e < points; ++e) {
+      take(e, written_right(a, Number<k>{}, batch, column_of(a, first, place_of(e)), at) - lefts[e / 2 % 2]);
+    }
   }
 
   // Turns products into distances. The tensor cores' sums truncate at each step, so the deeper a product that stays on
@@ -43,65 +70,112 @@ struct Distances {
   template <class Norm>
   INLINE void find(const Args& a, Index batch, const Index (&rows)[2], Index first, f32 (&scores)[points],
                    Norm column_norm) {
-    constexpr int depth = score_at(k).depth;
-    constexpr f32 least_ratio = (chunked ? 2 : depth <= 32 ? 1 : depth <= 64 ? 2 : 3) * product_scale;
-    UNROLL for (u32& word : near) word = 0;
-    UNROLL for (int e = 0; e < points; ++e) {
-      const f32 norms = row_norms[e / 2 % 2] + column_norm(e / 4 * 8 + threadIdx.x % 4 * 2 + e % 2);
-      const f32 distance = fmaf(scores[e], -2 * product_scale, norms);
-      if (!(fabsf(scores[e]) * least_ratio < distance)) near[e / 32] |= 1U << e % 32;
-      scores[e] = distance;
+    if constexpr (shallow) {
+      UNROLL for (f32& score : scores) score = 0;
+      NO_UNROLL for (Index at = 0; at < fixed_depth; ++at) {
+        for_each_difference(a, batch, rows, first, at, [&](int e, f32 gap) { scores[e] = fmaf(gap, gap, scores[e]); });
+      }
+    } else {
+      constexpr f32 least_ratio = (chunked ? 2 : fixed_depth <= 32 ? 1 : fixed_depth <= 64 ? 2 : 3) * product_scale;
+      UNROLL for (u32& word : near) word = 0;
+      UNROLL for (int e = 0; e < points; ++e) {
+        const f32 distance = fmaf(scores[e], -2 * product_scale, row_norms[e / 2 % 2] + column_norm(place_of(e)));
+        if (!(fabsf(scores[e]) * least_ratio < distance)) near[e / 32] |= 1U << e % 32;
+        scores[e] = distance;
+      }
+      groups = 0;
+      if (__any_sync(whole_warp, (near[0] | near[points / 32 - 1]) != 0)) subtract_first(a, batch, rows, first, scores);
     }
-    groups = 0;
-    if (!__any_sync(whole_warp, (near[0] | near[points / 32 - 1]) != 0)) return;
-    UNROLL for (int group = 0; group < points / 4; ++group) {
-      groups |= u32((near[group / 8] >> group % 8 * 4 & 15) != 0) << group;
-    }
+  }
+
+  INLINE void subtract_first(const Args& a, Index batch, const Index (&rows)[2], Index first, f32 (&scores)[points]) {
+    const u64 mine = near[0] | (points > 32 ? u64(near[points / 32 - 1]) << 32 : 0);
+    UNROLL for (int group = 0; group < points / 4; ++group) groups |= u32((mine >> 4 * group & 15) != 0) << group;
     groups = __reduce_or_sync(whole_warp, groups);
+    const int rounds = __reduce_max_sync(whole_warp, sum_of_quad(__popcll(mine)));
+    if (rounds <= __popc(groups)) return subtract_pairs(a, batch, rows, first, mine, rounds, scores);
     f32 exact[points];
-    subtract_first(a, batch, rows, first, exact);
+    subtract_groups(a, batch, rows, first, exact);
     UNROLL for (int e = 0; e < points; ++e) {
       if (is_near(e)) scores[e] = exact[e];
     }
   }
 
-  // The four lanes of a row share out the depth, so that a warp reads one column at a time.
-  INLINE void subtract_first(const Args& a, Index batch, const Index (&rows)[2], Index first, f32* exact) const {
+  static INLINE void subtract_pairs(const Args& a, Index batch, const Index (&rows)[2], Index first, u64 waiting,
+                                    int rounds, f32 (&scores)[points]) {
     const int lane = threadIdx.x % 4;
-    const Index depth = depth_of<k>(a);
-    NO_UNROLL for (Index start = 0; start < depth; start += 32) {
-      const auto has = [&](int m) { return (!chunked && score_at(k).depth % 32 == 0) || start + 4 * m + lane < depth; };
-      constexpr int count = chunked || score_at(k).depth > 32 ? 8 : (score_at(k).depth + 3) / 4;
-      f32 lefts[2][count];
-      UNROLL for (int e = 0; e < 2 * count; ++e) {
-        lefts[e % 2][e / 2] =
-            has(e / 2) ? written_left(a, Number<k>{}, batch, rows[e % 2], start + e / 2 * 4 + lane) : 0;
+    NO_UNROLL for (int round = 0; round < rounds; ++round) {
+      const u32 askers = __ballot_sync(whole_warp, waiting != 0) >> (lane_in_warp() & 28) & 15;
+      const int owner = __ffs(askers | 16) - 1, chosen = __shfl_sync(whole_warp, __ffsll(waiting) - 1, owner, 4);
+      const int e = askers != 0 ? chosen : 0;
+      const Index row = e / 2 % 2 ? rows[1] : rows[0], column = column_of(a, first, e / 4 * 8 + owner % 4 * 2 + e % 2);
+      f32 total = 0;
+#pragma unroll 2
+      for (Index start = lane; start < depth_of<k>(a) + lane; start += 32) {
+        f32 sum = 0;
+        UNROLL for (int m = 0; m < lane_terms; ++m) {
+          const f32 gap = askers != 0 ? left_at(a, batch, row, start + 4 * m) - right_at(a, batch, column, start + 4 * m) : 0;
+          sum = fmaf(gap, gap, sum);
+        }
+        total += sum_of_quad(sum);
       }
-      NO_UNROLL for (u32 left = groups; left != 0; left &= left - 1) {
-        const int group = __ffs(left) - 1;
+      if (lane != owner) continue;
+      waiting &= waiting - 1;
+      UNROLL for (int other = 0; other < points; ++other) scores[other] = other == e ? total : scores[other];
+    }
+  }
+
+  // Calls `body(group, right)` for each group, where `right(column, at)` is the operand at one of 32 depths from `start`
+  // on. Each lane loads one depth, a group ahead.
+  template <class Body>
+  INLINE void for_each_group(const Args& a, Index batch, Index first, Index start, Body body) const {
+    f32 next[8];
+    const auto load = [&](u32 left) {
+      UNROLL for (int c = 0; c < 8; ++c) {
+        next[c] = right_at(a, batch, column_of(a, first, 8 * (__ffs(left) - 1) + c), start + lane_in_warp());
+      }
+    };
+    load(groups);
+    NO_UNROLL for (u32 left = groups; left != 0;) {
+      const int group = __ffs(left) - 1;
+      f32 now[8];
+      UNROLL for (int c = 0; c < 8; ++c) now[c] = next[c];
+      if ((left &= left - 1) != 0) load(left);
+      body(group, [&](int column, int at) { return __shfl_sync(whole_warp, now[column], at); });
+    }
+  }
+
+  // The four lanes of a row share out the depth, and then trade their sums until each has its own columns'.
+  INLINE void subtract_groups(const Args& a, Index batch, const Index (&rows)[2], Index first, f32* exact) const {
+    const int lane = threadIdx.x % 4;
+    NO_UNROLL for (Index start = 0; start < depth_of<k>(a); start += 32) {
+      f32 lefts[2][lane_terms];
+      UNROLL for (int e = 0; e < 2 * lane_terms; ++e) {
+        lefts[e % 2][e / 2] = left_at(a, batch, rows[e % 2], start + e / 2 * 4 + lane);
+      }
+      for_each_group(a, batch, first, start, [&](int group, auto right) {
+        f32 earlier[4];
+        UNROLL for (int e = 0; e < 4; ++e) earlier[e] = start == 0 ? 0 : exact[4 * group + e];
         UNROLL for (int x = 0; x < 2; ++x) {
           f32 sums[2][4] = {};
-          UNROLL for (int owner = 0; owner < 4; ++owner) {
-            const Index column = prim_min<Index>(first + 8 * group + 2 * owner + x, a.columns - 1);
-            UNROLL for (int m = 0; m < count; ++m) {
-              const f32 right = has(m) ? written_right(a, Number<k>{}, batch, column, start + 4 * m + lane) : 0;
-              UNROLL for (int r = 0; r < 2; ++r) {
-                sums[r][owner] = fmaf(lefts[r][m] - right, lefts[r][m] - right, sums[r][owner]);
-              }
+          UNROLL for (int e = 0; e < 4 * lane_terms; ++e) {
+            const f32 value = right(e % 4 * 2 + x, e / 4 * 4 + lane);
+            UNROLL for (int r = 0; r < 2; ++r) {
+              const f32 gap = lefts[r][e / 4] - value;
+              sums[r][e % 4] = fmaf(gap, gap, sums[r][e % 4]);
             }
           }
           UNROLL for (int r = 0; r < 2; ++r) {
-            UNROLL for (int bit = 2; bit != 0; bit /= 2) {
-              UNROLL for (int low = 0; low < bit; ++low) {
+            UNROLL for (int bit = 1; bit < 4; bit *= 2) {
+              UNROLL for (int low = 0; low < 4; low += 2 * bit) {
                 const f32 lower = sums[r][low], upper = sums[r][low + bit];
                 sums[r][low] = (lane & bit ? upper : lower) + __shfl_xor_sync(whole_warp, lane & bit ? lower : upper, bit);
               }
             }
-            f32& total = exact[4 * group + 2 * r + x];
-            total = start == 0 ? sums[r][0] : total + sums[r][0];
+            exact[4 * group + 2 * r + x] = earlier[2 * r + x] + sums[r][0];
           }
         }
-      }
+      });
     }
   }
 
@@ -109,34 +183,39 @@ struct Distances {
   template <int width>
   INLINE void weigh_near_pairs(const Args& a, const Work& work, const Index (&rows)[2], Index first,
                                f32 (&weights)[points], f32 (&totals)[width]) const {
-    if (groups == 0) return;
-    f32 taken[points];
-    UNROLL for (int e = 0; e < points; ++e) {
-      taken[e] = is_near(e) ? weights[e] : 0;
-      if (is_near(e)) weights[e] = 0;
-    }
-    constexpr int depth = score_at(k).depth, count = depth < 32 ? (depth + 7) / 8 * 4 : 16;
-    UNROLL for (int part = 0; part < width; part += 16) {
-      f32 lefts[count], sums[count] = {};
-      UNROLL for (int e = 0; e < count; ++e) {
-        lefts[e] = written_left(a, Number<k>{}, work.batch, rows[e / 2 % 2], feature_at(work, part + e));
+    if constexpr (shallow) {
+      NO_UNROLL for (Index at = 0; at < fixed_depth; ++at) {
+        f32 sums[4] = {};
+        for_each_difference(a, work.batch, rows, first, at,
+                            [&](int e, f32 gap) { sums[e % 4] = fmaf(weights[e], gap, sums[e % 4]); });
+        const f32 whole[2] = {sum_of_quad(sums[0] + sums[1]), sum_of_quad(sums[2] + sums[3])};
+        UNROLL for (int e = 0; e < 8; ++e) totals[e] += place_of(e) == at ? whole[e / 2 % 2] : 0;
       }
-      NO_UNROLL for (u32 left = groups; left != 0; left &= left - 1) {
-        const int group = __ffs(left) - 1;
-#pragma unroll 4
-        for (int at = 0; at < 8; ++at) {
-          const Index column = prim_min<Index>(first + 8 * group + at, a.columns - 1);
-          f32 weight[2];
-          UNROLL for (int r = 0; r < 2; ++r) {
-            weight[r] = __shfl_sync(whole_warp, taken[4 * group + 2 * r + at % 2], at / 2, 4);
-          }
-          UNROLL for (int e = 0; e < count; ++e) {
-            const f32 right = written_right(a, Number<k>{}, work.batch, column, feature_at(work, part + e));
-            sums[e] = fmaf(weight[e / 2 % 2], right - lefts[e], sums[e]);
-          }
-        }
+      UNROLL for (f32& weight : weights) weight = 0;
+    } else if (groups != 0) {
+      f32 taken[points];
+      UNROLL for (int e = 0; e < points; ++e) {
+        taken[e] = is_near(e) ? weights[e] : 0;
+        if (is_near(e)) weights[e] = 0;
       }
-      UNROLL for (int e = 0; e < count; ++e) totals[part + e] += sums[e];
+      UNROLL for (int part = 0; part < width; part += 16) {
+        const Index start = work.across + 2 * part;
+        f32 lefts[16], sums[16] = {};
+        UNROLL for (int e = 0; e < 16; ++e) lefts[e] = left_at(a, work.batch, rows[e / 2 % 2], feature_at(work, part + e));
+        for_each_group(a, work.batch, first, prim_min<Index>(start, (fixed_depth - 1) / 32 * 32), [&](int group, auto right) {
+          f32 own[4];
+          UNROLL for (int e = 0; e < 4; ++e) own[e] = taken[4 * group + e];
+          UNROLL for (int c = 0; c < 8; ++c) {
+            const f32 weight[2] = {__shfl_sync(whole_warp, own[c % 2], c / 2, 4), __shfl_sync(whole_warp, own[2 + c % 2], c / 2, 4)};
+            UNROLL for (int m = 0; m < 8; ++m) {
+              const int e = m / 2 * 4 + m % 2;
+              const f32 value = right(c, place_of(e));
+              UNROLL for (int r = 0; r < 2; ++r) sums[e + 2 * r] = fmaf(weight[r], value - lefts[e + 2 * r], sums[e + 2 * r]);
+            }
+          }
+        });
+        UNROLL for (int e = 0; e < 16; ++e) totals[part + e] += sums[e];
+      }
     }
   }
 
@@ -152,9 +231,8 @@ struct Distances {
   }
 
   static INLINE Index feature_at(const Work& work, int e) {
-    constexpr int depth = score_at(k).depth;
-    const Index feature = (tile_features >= depth ? 0 : work.across) + e / 4 * 8 + Index(threadIdx.x % 4) * 2 + e % 2;
-    return tile_features == depth ? feature : prim_min<Index>(feature, depth - 1);
+    const Index feature = (tile_features >= fixed_depth ? 0 : work.across) + place_of(e);
+    return tile_features == fixed_depth ? feature : prim_min<Index>(feature, fixed_depth - 1);
   }
 };
 

@@ -78,7 +78,8 @@ Problem::Problem(const Program& source, const Kernel& original, const Chip& targ
   const bool may_share_folds = match(
       kernel, [](const Write&) { return true; },
       [](const OneOf<Reduce, Scan, Scatter, Select, Sort> auto&) { return false; });
-  if (!may_share_folds) kernel = without_short_folds(*this);
+  // The folds of a tiled kernel are its scores.
+  if (!may_share_folds && !is_tiled(kernel)) kernel = without_short_folds(*this);
   guard_masked(graph, kernel);
   find_axes_and_accesses();
 }

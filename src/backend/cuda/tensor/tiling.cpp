@@ -173,7 +173,7 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
   };
   if (std::ranges::any_of(chain.weighted, is_other_difference) || (chain.has_differences() && !chain.folds_columns))
     return decline("tensor cores cannot subtract first, and only a fold over distances shows where they need not");
-  // Shallow distances are mostly subtracted, which is worth it for the sake of the product that follows.
+  // Shallow distances are subtracted, which is worth it for the sake of the product that follows.
   const std::int64_t useful_depth = chain.has_differences() ? std::max(depth, features) : depth;
   if (std::max({rows, columns, depth, chain.points(chain.batch)}) > std::int64_t{1} << 30 || useful_depth < 8)
     return decline("its sides are too long, or its depth is under 8");
