@@ -126,9 +126,33 @@ void declare_boxes(Generator& generator, const Problem& problem, const Pairs& pa
               {batch_last ? 0 : 3, 2, 1});
 }
 
+// An operand may be a formula of arrays that each lack one of its axes, as exp(-|x[i] - y[j]|) is beside b[j,e].
+std::optional<schedule::ContractedReads> find_formula_and_read(const Problem& problem) {
+  const std::uint64_t kept = mask_of(problem.kept), folded = mask_of(problem.folded);
+  for (const Access& read : problem.accesses) {
+    if (!read.in_term || (read.axes() & folded) == 0) continue;
+    for (const std::size_t feature : axes_in(problem.kept, read.axes())) {
+      if (problem.kernel.domain[feature] < least_uses_of_formula) continue;
+      const Exprs formulas = separable_parts(std::get<Reduce>(problem.kernel.sink).term, [&](Expr node) {
+        return (node->axes >> feature & 1U) == 0 && (node->axes & folded) != 0 && (node->axes & kept & ~read.axes()) != 0;
+      });
+      if (formulas.empty()) continue;
+      const schedule::Contraction groups = schedule::contraction_of(problem.kernel, formulas[0]->axes, read.axes());
+      const auto of_rows = std::ranges::find_if(problem.accesses, [&](const Access& access) {
+        return access.in_term && (access.axes() & mask_of(groups.rows)) != 0;
+      });
+      if (of_rows == problem.accesses.end()) continue;
+      if (groups.rows.back() < groups.columns.back()) return {{groups, &*of_rows, &read}};
+      return {{schedule::contraction_of(problem.kernel, read.axes(), formulas[0]->axes), &read, &*of_rows}};
+    }
+  }
+  return std::nullopt;
+}
+
 // Finds the two sides, and the values that each stages.
 std::optional<Pairs> match_pairs(const Problem& problem) {
-  const std::optional<schedule::ContractedReads> reads = schedule::find_contraction(problem.kernel, problem.accesses);
+  std::optional<schedule::ContractedReads> reads = schedule::find_contraction(problem.kernel, problem.accesses);
+  if (!reads) reads = find_formula_and_read(problem);
   if (!reads) return decline("no two operands each lack an axis that the other has");
   Pairs pairs{{reads->row_operand, reads->rows}, {reads->column_operand, reads->columns}, reads->batch};
   const std::uint64_t row_axes = mask_of(pairs.rows.axes), column_axes = mask_of(pairs.columns.axes);

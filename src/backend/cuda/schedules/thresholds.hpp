@@ -171,6 +171,8 @@ inline constexpr int pairs_batch = 8;
 inline constexpr int pairs_loads = 16, pairs_batched_loads = 12;
 /// Each tile costs a barrier, which is spread over at least this many steps.
 inline constexpr int least_pair_steps = 8;
+/// A formula that fewer outputs share is left to the threads that hold those outputs in registers.
+inline constexpr std::int64_t least_uses_of_formula = 12;
 /// A fold up to this long is cut into equal tiles, since a ragged last one would be much of it.
 inline constexpr int short_pair_fold = 64;
 /// Blocks on a multiprocessor, so that one computes while another waits, if their states leave registers for that.
