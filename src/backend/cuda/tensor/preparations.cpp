@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "backend/compile.hpp"
 #include "backend/cuda/driver/gpu.hpp"
 #include "backend/cuda/schedules/choose.hpp"
 #include "ir/linear.hpp"
@@ -27,7 +28,9 @@ class Prepared final : public Executable {
   }
 
   void compile() override {
-    for (const auto& step : steps_) step->compile();
+    std::vector<Executable*> steps;
+    for (const auto& step : steps_) steps.push_back(step.get());
+    compile_all(steps);
   }
 
   void run(const Launch& launch) const override {
