@@ -1,7 +1,6 @@
 // A chain that is too deep or too wide to stay on chip, such as a loss's gradient over a large vocabulary, stores its
 // weights a block at a time, and two plain products make and use them. Sums along each side share the blocks.
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "ir/monomials.hpp"
@@ -155,38 +154,17 @@ class Blocker {
     out.push_back(with_block(std::move(adding), partner_->value, partner_->indices, first, length));
   }
 
-  // Its inner sums become its own, so that they need not be evaluated under the weight's conditions.
   ir::Kernel weights(Expr first, std::int64_t length) const {
-    ir::Kernel kernel;
+    std::vector<std::int64_t> domain;
     ir::Binding binding{0, Exprs(kept_.domain.size())};
     Exprs subscripts;
     for (const std::size_t axis : axes_) {
-      kernel.domain.push_back(axis == axis_ ? length : kept_.domain[axis]);
-      subscripts.push_back(graph_.index(0, subscripts.size(), kernel.domain.back()));
+      domain.push_back(axis == axis_ ? length : kept_.domain[axis]);
+      subscripts.push_back(graph_.index(0, subscripts.size(), domain.back()));
       binding.indices[axis] = axis == axis_ ? graph_.add(subscripts.back(), first) : subscripts.back();
     }
-    const Exprs products = products_in(graph_, kept_);
-    Exprs depth, term;
-    for (const Expr extent : products.front()->extents()) {
-      depth.push_back(graph_.index(0, kernel.domain.size(), extent->integer()));
-      kernel.domain.push_back(extent->integer());
-    }
-    std::unordered_map<Expr, Expr> totals;
-    for (const Expr product : products) {
-      totals[product] = graph_.tuple(graph_.parameters(0, product->parts, term.size()));
-      const Expr moved = substitute(graph_, product, binding);
-      std::ranges::copy(substitute(graph_, moved->operands[0]->operands, {moved->level, depth}),
-                        std::back_inserter(term));
-    }
-    Expr weight = build(graph_, ours_.weight, single);
-    weight = rewrite(graph_, {&weight, 1}, [&](Expr node, ir::ExprSpan) {
-               return totals.contains(node) ? totals.at(node) : nullptr;
-             }).front();
-    weight = schedule::round_factor(graph_, substitute(graph_, weight, binding), ours_.type);
-    kernel.sink = ir::Reduce{depth.size(), primitive_monoid(graph_, ir::Prim::add, graph_.tuple(term)->parts, 1),
-                             term,         {{block_, subscripts, weight}},
-                             {},           true};
-    return kernel;
+    const Expr weight = substitute(graph_, build(graph_, ours_.weight, single), binding);
+    return kernel_of_products(graph_, domain, {{block_, subscripts, schedule::round_factor(graph_, weight, ours_.type)}});
   }
 
   /// `indices` has the kernel's index for each of the kept kernel's axes.

@@ -139,10 +139,12 @@ void tile_products(ir::Program& program, const Traits& traits) {
 }
 
 void join_tiled_kernels(ir::Program& program, const Traits& traits) {
-  if (std::ranges::none_of(program.kernels, ir::is_tiled) || !program.loops.empty()) return;
-  chain::join_tiled(program, traits);
-  chain::fuse_epilogues(program);
-  chain::store_weights_in_blocks(program, traits);
+  if (std::ranges::any_of(program.kernels, ir::is_tiled) && program.loops.empty()) {
+    chain::join_tiled(program, traits);
+    chain::fuse_epilogues(program);
+    chain::store_weights_in_blocks(program, traits);
+  }
+  chain::store_terms_in_blocks(program);
 }
 
 }  // namespace ricci::transform

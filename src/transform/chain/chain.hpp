@@ -36,6 +36,15 @@ void fuse_epilogues(ir::Program& program);
 /// Runs the kernels that need it a block of weights at a time.
 void store_weights_in_blocks(ir::Program& program, const Traits& traits);
 
+/// Whether a kernel scatters a formula of many products, or sums one over a batch.
+bool needs_term_blocks(const ir::Program& program, const ir::Kernel& kernel);
+/// Runs such kernels a block of terms at a time.
+void store_terms_in_blocks(ir::Program& program);
+
+/// A Reduce that sums the products in these values, which have one depth, and then assigns them. So no product is
+/// evaluated under a value's conditions.
+ir::Kernel kernel_of_products(ir::Graph& graph, std::vector<std::int64_t> domain, std::vector<ir::Assignment> assignments);
+
 // Moving kernels about.
 
 /// Whether two kernels must keep their order.

@@ -286,6 +286,10 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
       tiles_any = true;
       continue;
     }
+    if (needs_term_blocks(program, kernel)) {
+      kernels.push_back(std::move(kernel));
+      continue;
+    }
     auto pieces = is_plain_write(kernel) ? Lifter(program, traits, is_huge).lift(kernel) : std::nullopt;
     if (!pieces || (pieces->size() == 1 && !reads_elements)) return give_up();
     tiles_any = tiles_any || pieces->size() > 1;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/rewrite.hpp"
+#include "transform/chain/chain.hpp"
 #include "transform/sums/inverse.hpp"
 #include "transform/sums/shifts.hpp"
 #include "transform/sums/sums.hpp"
@@ -27,6 +28,8 @@ bool is_candidate(const ir::Program& program, const ir::Kernel& kernel, bool in_
   const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
   if (scatter == nullptr || scatter->monoid.traits.reducer != ir::Reducer::sum || ir::volume(kernel.domain) == 0)
     return false;
+  // As a gather, its products would no longer form tiles.
+  if (!in_loop && chain::needs_term_blocks(program, kernel)) return false;
   for (const ir::Buffer* target : scatter->targets) {
     if (program.slots[target->slot].role == ir::Slot::Role::input || !is_whole_part(program, target) ||
         ir::volume(target->shape) == 0 || ir::is_half(target->type) || target->type == ir::Type::boolean) {
