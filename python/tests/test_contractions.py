@@ -30,10 +30,10 @@ def with_gradients(function, arguments):
     return value.detach(), *torch.autograd.grad(value, [a for a in arguments if a.requires_grad], cotangent)
 
 
-def check(text, plain, *arguments):
+def check(program, plain, *arguments):
     exact = with_gradients(plain, [a.double() if a.is_floating_point() else a for a in arguments])
     most = {torch.bfloat16: 4e-3, torch.float16: 5e-4, torch.float32: 2e-6}[arguments[0].dtype]
-    for got, want in zip(with_gradients(ricci.Kernel(text), arguments), exact, strict=True):
+    for got, want in zip(with_gradients(ricci.Kernel(program) if isinstance(program, str) else program, arguments), exact, strict=True):
         assert error(got, want) < most
 
 
@@ -141,3 +141,64 @@ def test_float32_products_keep_their_accuracy(device, spread):
     )
     assert torch.equal(got.isnan(), plain.isnan()) and torch.equal(got[plain.isinf()], plain[plain.isinf()])
     assert error(got, want) <= 2 * error(plain, want)
+
+
+BIASES = {
+    "B[i,j]": ((1300, 1201), lambda B, lag, bucket: B),
+    "B[h,i-j]": ((3, 1300), lambda B, lag, bucket: B[:, lag.clamp(0)]),
+    "B[h,bucket[i-j]]": ((3, 32), lambda B, lag, bucket: B[:, bucket[lag.clamp(0)]]),
+}
+
+
+@pytest.mark.parametrize("bias", BIASES)
+def test_a_learned_bias(device, bias):
+    shape, of_pairs = BIASES[bias]
+    bucket = (torch.arange(1300, device=device) ** 0.48).long()
+
+    def plain(Q, K, B, V):
+        lag = lags(Q, K)
+        return (Q @ K.mT / 8 + of_pairs(B, lag, bucket)).masked_fill(lag < 0, -math.inf).softmax(-1) @ V
+
+    def ours(Q, K, B, V):
+        text = f"""S[h,i,j] := j <= i ? {SCORES} + {bias} : -Inf (i in axes(Q,1), j in axes(K,1))
+                   O[h,i,e] := softmax[j](S[h,i,j]) * V[h,j,e]"""
+        return ricci.eval(text, Q=Q, K=K, B=B, V=V, **({"bucket": bucket} if "bucket" in bias else {}))
+
+    Q, K, V = heads(device, torch.bfloat16, 1300, 1201, 32, 16)
+    check(ours, plain, Q, K, normal(device, torch.bfloat16, *shape), V)
+
+
+def test_a_bad_bucket_in_named_scores_is_an_error(device, raises):
+    Q, K, V = heads(device, torch.bfloat16, 256, 256, 32, 16)
+    text = f"""S[h,i,j] := j <= i ? {SCORES} + B[bucket[i-j]] : -Inf (i in axes(Q,1), j in axes(K,1))
+               O[h,i,e] := softmax[j](S[h,i,j]) * V[h,j,e] (i in 0:128)"""
+    with raises("bounds", "B"):
+        ricci.eval(text, Q=Q, K=K, V=V, B=Q[0, :200, 0], bucket=torch.arange(256, device=device))
+
+
+@pytest.mark.parametrize(
+    "loss", ["l[i] := logsumexp[v](z[i,v]) - z[i,t[i]]", "p[i,v] := logsoftmax[v](z[i,v]); l[i] := -p[i,t[i]]"]
+)
+def test_cross_entropy_of_named_scores(device, loss):
+    x, W = normal(device, torch.bfloat16, 1100, 40), normal(device, torch.bfloat16, 4001, 40, scale=0.2)
+    text, t = "z[i,v] := x[i,d] * W[v,d];" + loss, torch.arange(1100, device=device) * 3
+    check(text, lambda x, W, t: F.cross_entropy(x @ W.T, t, reduction="none"), x, W, t)
+
+
+def test_decoding(device):
+    text = f"O[h,i,e] := softmax[j]({SCORES}) * V[h,j,e]"
+    check(text, lambda Q, K, V: (Q @ K.mT / 8).softmax(-1) @ V, *heads(device, torch.bfloat16, 3, 9001, 64, 64))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("depth", [64, 128])
+def test_attention_errs_little_more_than_pytorchs(dtype, depth):
+    def fused(Q, K, V):
+        return F.scaled_dot_product_attention(Q[None], K[None], V[None], is_causal=True, scale=1 / 8)[0]
+
+    arguments = heads("cuda", dtype, 2048, 2048, depth, depth)
+    exact = with_gradients(causal, [a.double() for a in arguments])
+    ours, theirs = with_gradients(ricci.Kernel(CAUSAL), arguments), with_gradients(fused, arguments)
+    for got, peer, want in zip(ours, theirs, exact, strict=True):
+        assert error(got, want) <= 1.5 * error(peer, want)

@@ -1,6 +1,5 @@
 // Folds over products become tiled kernels, and named products move into the folds that read them.
 #include <algorithm>
-#include <map>
 #include <unordered_set>
 #include <utility>
 
@@ -10,6 +9,8 @@
 #include "ir/rewrite.hpp"
 #include "schedule/patterns/chain.hpp"
 #include "transform/chain/chain.hpp"
+#include "transform/chain/definitions.hpp"
+#include "transform/checks_alone.hpp"
 
 namespace ricci::transform::chain {
 namespace {
@@ -18,8 +19,6 @@ using ir::Expr;
 using ir::Exprs;
 using ir::Op;
 
-// A reader may compute single products for itself, as a loss does its targets' logits, if it needs one in this many.
-constexpr std::int64_t sparse_reads = 16;
 // A mask or bias of no more operations is computed in each tile.
 constexpr double light_formula = 64;
 
@@ -165,51 +164,6 @@ class Lifter {
   bool may_block_;
 };
 
-using Definitions = std::map<const ir::Buffer*, ir::Assignment>;
-
-// It alone writes the whole of some temporaries, from memory that stays as it is.
-bool defines_temporaries(const ir::Program& program, std::size_t position) {
-  const ir::Kernel& kernel = program.kernels[position];
-  const auto is_whole_temporary = [&](const ir::Assignment& one) {
-    return program.slots[one.buffer->slot].role == ir::Slot::Role::temporary && covers_buffer(kernel, one);
-  };
-  if (!is_plain_write(kernel) || contains(kernel, Op::check) ||
-      !std::ranges::all_of(*assignments(kernel), is_whole_temporary)) {
-    return false;
-  }
-  const std::vector<const ir::Buffer*> read = buffers_read(kernel), written = buffers_written(kernel);
-  for (std::size_t k = 0; k < program.kernels.size(); ++k) {
-    for (const ir::Buffer* target : buffers_written(program.kernels[k])) {
-      const auto meets = [&](const ir::Buffer* buffer) { return program.may_overlap(buffer->slot, target->slot); };
-      if ((k != position && std::ranges::any_of(written, meets)) || (k >= position && std::ranges::any_of(read, meets)))
-        return false;
-    }
-  }
-  return true;
-}
-
-void add_definitions(Definitions& definitions, const ir::Kernel& kernel) {
-  for (const ir::Assignment& one : *assignments(kernel)) definitions[one.buffer] = one;
-}
-
-Expr value_at(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSpan subscripts) {
-  Exprs indices;
-  for (std::size_t k = 0; k < subscripts.size(); ++k) {
-    if (definition.subscripts[k]->op == Op::index) indices.push_back(subscripts[k]);
-  }
-  return substitute(graph, definition.value, {0, indices});
-}
-
-bool holds_own_product(ir::Graph& graph, const ir::Kernel& kernel) {
-  const std::uint64_t all = (std::uint64_t{1} << kernel.domain.size()) - 1;
-  // A product that is smaller than a factor, as attention's result is, costs less to store than to make again.
-  const auto is_smaller = [&](const ir::Buffer* read) { return ir::volume(read->shape) <= ir::volume(kernel.domain); };
-  return kernel.domain.size() < 64 && std::ranges::all_of(buffers_read(kernel), is_smaller) &&
-         std::ranges::any_of(
-             postorder(roots(kernel), holds_fold),
-             [&](Expr node) { return node->axes == all && schedule::is_contraction(graph, node, kernel.domain); });
-}
-
 bool is_too_large_to_hold(const ir::Program& program, double bytes) {
   double given = 0;
   for (const ir::Slot& slot : program.slots) {
@@ -225,7 +179,7 @@ Definitions scaled_halves(const ir::Program& program) {
   Definitions definitions;
   for (std::size_t k = 0; k < program.kernels.size(); ++k) {
     const ir::Kernel& kernel = program.kernels[k];
-    if (!is_plain_write(kernel) || assignments(kernel)->size() != 1 || contains(kernel, Op::fold)) continue;
+    if (!is_plain_write(kernel) || assignments(kernel)->size() != 1 || contains(kernel, Op::fold) || contains(kernel, Op::check)) continue;
     const Expr value = assignments(kernel)->front().value;
     const auto is_whole = [&](Expr node) { return node->axes == value->axes; };
     const bool scales = (value->is(ir::Prim::mul) || value->is(ir::Prim::div)) &&
@@ -235,13 +189,6 @@ Definitions scaled_halves(const ir::Program& program) {
       add_definitions(definitions, kernel);
   }
   return definitions;
-}
-
-void read_through(ir::Graph& graph, ir::Kernel& kernel, const Definitions& definitions) {
-  rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) {
-    const bool is_defined = node->op == Op::load && definitions.contains(node->buffer);
-    return is_defined ? value_at(graph, definitions.at(node->buffer), operands.subspan(1)) : nullptr;
-  });
 }
 
 // Every reader must take the product from tiles, or none: a value has the same bits wherever it is used.
@@ -262,6 +209,12 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
   };
 
   std::vector<ir::Kernel> kernels(program.kernels.begin(), program.kernels.begin() + static_cast<std::ptrdiff_t>(seed));
+  // Its readers need not read every element, so its checks stay where they were.
+  if (contains(program.kernels[seed], Op::check)) {
+    std::optional<ir::Kernel> checks = checking_kernel(program, program.kernels[seed]);
+    if (!checks) return give_up();
+    kernels.emplace_back(std::move(*checks)).statements = statements;
+  }
   bool tiles_any = false;
   for (std::size_t k = seed + 1; k < program.kernels.size(); ++k) {
     ir::Kernel kernel = program.kernels[k];
@@ -294,7 +247,7 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
     if (!pieces || (pieces->size() == 1 && !reads_elements)) return give_up();
     tiles_any = tiles_any || pieces->size() > 1;
     if (reads_elements && ir::volume(kernel.domain) > pairs / sparse_reads) {
-      if (ir::volume(kernel.domain) != pairs || !defines_temporaries(program, k)) return give_up();
+      if (ir::volume(kernel.domain) != pairs || !defines_temporaries(program, k) || contains(program.kernels[k], Op::check)) return give_up();
       add_definitions(definitions, pieces->back());
       statements = kernel.statements;
       pieces->pop_back();
@@ -312,7 +265,7 @@ void inline_pair_formulas(ir::Program& program, std::size_t position, const Trai
   for (std::size_t k = position; k-- > 0;) {
     const ir::Kernel& producer = program.kernels[k];
     ir::Kernel kernel = program.kernels[position];
-    if (!conflict(program, producer, kernel) || contains(producer, Op::fold) ||
+    if (!conflict(program, producer, kernel) || contains(producer, Op::fold) || contains(producer, Op::check) ||
         ir::operation_count(roots(producer)) > light_formula || !defines_temporaries(program, k)) {
       continue;
     }
@@ -347,9 +300,7 @@ void recompute_products(ir::Program& program, const Traits& traits) {
   });
   // Last first, so that the products that make a product's factors are found to be factors, and stay stored.
   for (std::size_t k = program.kernels.size(); k-- > 0;) {
-    const ir::Kernel& kernel = program.kernels[k];
-    if (is_plain_write(kernel) && holds_own_product(*program.graph, kernel) && defines_temporaries(program, k))
-      recompute(program, k, traits);
+    if (defines_products(program, k)) recompute(program, k, traits);
   }
   if (std::ranges::none_of(program.kernels, ir::is_tiled)) return;
   for (std::size_t k = 0; k < program.kernels.size(); ++k) {

@@ -119,6 +119,14 @@ Interval holds(ir::Graph& graph, const Chain& chain, Literal literal, Interval r
   return schedule::interval_of(graph, literal.value ? literal.condition : graph.negation(literal.condition), intervals);
 }
 
+/// Whether terms would make a check at a point where the literal fails.
+bool checks_without(ir::Graph& graph, ir::ExprSpan terms, Literal literal) {
+  const auto checks = [](Expr term) { return term->contains(Op::check); };
+  return std::ranges::any_of(terms, checks) &&
+         std::ranges::any_of(rewrite(graph, terms, [&](Expr node, ir::ExprSpan) {
+           return node == literal.condition ? graph.boolean(!literal.value) : nullptr; }), checks);
+}
+
 /// Defines `cover`, and gives the literals that hold throughout a tile that it calls whole.
 std::optional<std::vector<Literal>> define_cover(Generator& generator, const Problem& problem, const Chain& chain,
                                                  const Variable& batch, Exprs terms) {
@@ -126,13 +134,11 @@ std::optional<std::vector<Literal>> define_cover(Generator& generator, const Pro
   const auto& reduce = std::get<ir::Reduce>(problem.kernel.sink);
   Exprs nothing = graph.parts(reduce.monoid.identity);
   nothing.resize(terms.size(), graph.real(0, ir::Type::float32));
+  const Exprs all_terms = terms;
   if (is_stabilised(reduce)) terms.resize(1), nothing.resize(1);
-  const bool may_skip =
-      chain.folds_columns && std::ranges::none_of(terms, [](Expr term) { return term->contains(Op::check); });
+  const std::uint64_t pairs = mask_of(joined({chain.rows, chain.columns}));
   const std::vector<Literal> mask =
-      may_skip
-          ? schedule::mask_of_terms(graph, terms, nothing, mask_of(joined({chain.rows, chain.columns})), is_exponential)
-          : std::vector<Literal>();
+      chain.folds_columns ? schedule::mask_of_terms(graph, terms, nothing, pairs, is_exponential) : std::vector<Literal>();
 
   const std::int64_t rows = chain.points(chain.rows), columns = chain.points(chain.columns);
   const Variables corners = {batch, generator.coordinate("first_row", rows), generator.coordinate("last_row", rows),
@@ -144,7 +150,7 @@ std::optional<std::vector<Literal>> define_cover(Generator& generator, const Pro
   for (const Literal literal : mask) {
     const Interval found = holds(graph, chain, literal, {corners[1].value(), corners[2].value()},
                                  {corners[3].value(), corners[4].value()});
-    possibly = graph.both(possibly, found.high);
+    if (!checks_without(graph, all_terms, literal)) possibly = graph.both(possibly, found.high);
     const Expr zero = graph.integer(0), last = graph.integer(columns - 1);
     lacks_upper_corner =
         lacks_upper_corner || holds(graph, chain, literal, {zero, zero}, {last, last}).high == graph.boolean(false);

@@ -1,0 +1,89 @@
+#include "transform/chain/definitions.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/rewrite.hpp"
+#include "schedule/patterns/chain.hpp"
+
+namespace ricci::transform::chain {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::Op;
+
+bool defines_temporaries(const ir::Program& program, std::size_t position) {
+  const ir::Kernel& kernel = program.kernels[position];
+  const auto is_whole_temporary = [&](const ir::Assignment& one) {
+    return program.slots[one.buffer->slot].role == ir::Slot::Role::temporary && covers_buffer(kernel, one);
+  };
+  if (!is_plain_write(kernel) ||
+      !std::ranges::all_of(*assignments(kernel), is_whole_temporary)) {
+    return false;
+  }
+  const std::vector<const ir::Buffer*> read = buffers_read(kernel), written = buffers_written(kernel);
+  for (std::size_t k = 0; k < program.kernels.size(); ++k) {
+    for (const ir::Buffer* target : buffers_written(program.kernels[k])) {
+      const auto meets = [&](const ir::Buffer* buffer) { return program.may_overlap(buffer->slot, target->slot); };
+      if ((k != position && std::ranges::any_of(written, meets)) || (k >= position && std::ranges::any_of(read, meets)))
+        return false;
+    }
+  }
+  return true;
+}
+
+void add_definitions(Definitions& definitions, const ir::Kernel& kernel) {
+  for (const ir::Assignment& one : *assignments(kernel)) definitions[one.buffer] = one;
+}
+
+Expr value_at(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSpan subscripts) {
+  Exprs indices;
+  for (std::size_t k = 0; k < subscripts.size(); ++k) {
+    if (definition.subscripts[k]->op == Op::index) indices.push_back(subscripts[k]);
+  }
+  return substitute(graph, definition.value, {0, indices});
+}
+
+bool defines_products(const ir::Program& program, std::size_t position) {
+  const ir::Kernel& kernel = program.kernels[position];
+  const std::uint64_t all = (std::uint64_t{1} << kernel.domain.size()) - 1;
+  // A product that is smaller than a factor, as attention's result is, costs less to store than to make again.
+  const auto is_smaller = [&](const ir::Buffer* read) { return ir::volume(read->shape) <= ir::volume(kernel.domain); };
+  return is_plain_write(kernel) && kernel.domain.size() < 64 && std::ranges::all_of(buffers_read(kernel), is_smaller) &&
+         std::ranges::any_of(
+             postorder(roots(kernel), holds_fold),
+             [&](Expr node) { return node->axes == all && node->speculatable && schedule::is_contraction(*program.graph, node, kernel.domain); }) && defines_temporaries(program, position);
+}
+
+void read_through(ir::Graph& graph, ir::Kernel& kernel, const Definitions& definitions) {
+  rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) {
+    const bool is_defined = node->op == Op::load && definitions.contains(node->buffer);
+    return is_defined ? value_at(graph, definitions.at(node->buffer), operands.subspan(1)) : nullptr;
+  });
+}
+
+void recompute_sparse_reads(ir::Program& program) {
+  // Fewer are best stored.
+  constexpr std::int64_t fewest_products = 1 << 22;
+  Definitions definitions;
+  for (std::size_t k = 0; k < program.kernels.size() && program.loops.empty(); ++k) {
+    ir::Kernel& kernel = program.kernels[k];
+    const std::int64_t points = ir::volume(kernel.domain);
+    if (points >= fewest_products && !contains(kernel, Op::check) && defines_products(program, k)) {
+      add_definitions(definitions, kernel);
+    } else if (!definitions.empty() && is_plain_write(kernel)) {
+      // A product that a fold compares with its own must be the same number.
+      Exprs folds = postorder(roots(std::as_const(kernel)), holds_fold);
+      std::erase_if(folds, [](Expr node) { return node->op != Op::fold && node->op != Op::while_; });
+      const Exprs in_folds = ir::postorder(folds);
+      rewrite(*program.graph, kernel, [&](Expr node, ir::ExprSpan operands) {
+        const bool is_sparse = node->op == Op::load && definitions.contains(node->buffer) &&
+                               points <= ir::volume(node->buffer->shape) / sparse_reads &&
+                               std::ranges::count(in_folds, node) == 0;
+        return is_sparse ? value_at(*program.graph, definitions.at(node->buffer), operands.subspan(1)) : nullptr;
+      });
+    }
+  }
+}
+
+}  // namespace ricci::transform::chain
