@@ -94,27 +94,6 @@ ir::Expr witness_of(ir::Graph& graph, const ir::Kernel& kernel) {
       [](const ir::OneOf<ir::Reduce, ir::Scan, ir::Select, ir::Sort> auto&) -> ir::Expr { return nullptr; });
 }
 
-std::optional<ir::Kernel> checking_kernel(ir::Program& program, const ir::Kernel& kernel) {
-  ir::Graph& graph = *program.graph;
-  ir::Expr witness = witness_of(graph, kernel);
-  if (witness == nullptr) return std::nullopt;
-  ir::Binding inside;
-  ir::Exprs extents;
-  for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis) {
-    const bool used = (witness->axes >> axis & 1U) != 0;
-    inside.indices.push_back(used ? graph.index(1, extents.size(), kernel.domain[axis]) : nullptr);
-    if (used) extents.push_back(graph.size(kernel.domain[axis]));
-  }
-  if (!extents.empty()) {
-    const ir::Monoid any = primitive_monoid(graph, ir::Prim::bit_or, {&witness->type, 1}, 1);
-    witness = graph.get(graph.fold(any, extents, ir::Exprs{substitute(graph, witness, inside)}), 0);
-  }
-  if (witness->contains(ir::Op::store) || witness->contains(ir::Op::atomic)) return std::nullopt;
-  // A check in a scatter's monoid sees states that only the scatter itself can find.
-  if (sites_checked({&witness, 1}) != sites_checked(roots(kernel))) return std::nullopt;
-  return ir::Kernel{{}, ir::Write{{{program.buffer(program.add_temporary(bool_, {})), {}, witness}}}};
-}
-
 /// Drops every kernel that updates an input or depends on an update, but for its checks. False if that cannot be done.
 bool drop_updates(ir::Program& program) {
   std::set<std::uint32_t> stale;  // the slots that no longer hold what the whole program would leave there
@@ -145,6 +124,27 @@ bool drop_updates(ir::Program& program) {
 }
 
 }  // namespace
+
+std::optional<ir::Kernel> checking_kernel(ir::Program& program, const ir::Kernel& kernel) {
+  ir::Graph& graph = *program.graph;
+  ir::Expr witness = witness_of(graph, kernel);
+  if (witness == nullptr) return std::nullopt;
+  ir::Binding inside;
+  ir::Exprs extents;
+  for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis) {
+    const bool used = (witness->axes >> axis & 1U) != 0;
+    inside.indices.push_back(used ? graph.index(1, extents.size(), kernel.domain[axis]) : nullptr);
+    if (used) extents.push_back(graph.size(kernel.domain[axis]));
+  }
+  if (!extents.empty()) {
+    const ir::Monoid any = primitive_monoid(graph, ir::Prim::bit_or, {&witness->type, 1}, 1);
+    witness = graph.get(graph.fold(any, extents, ir::Exprs{substitute(graph, witness, inside)}), 0);
+  }
+  if (witness->contains(ir::Op::store) || witness->contains(ir::Op::atomic)) return std::nullopt;
+  // A check in a scatter's monoid sees states that only the scatter itself can find.
+  if (sites_checked({&witness, 1}) != sites_checked(roots(kernel))) return std::nullopt;
+  return ir::Kernel{{}, ir::Write{{{program.buffer(program.add_temporary(bool_, {})), {}, witness}}}};
+}
 
 std::vector<std::uint32_t> inputs_at_risk(const ir::Program& program) {
   if (std::ranges::none_of(program.kernels,
