@@ -33,7 +33,9 @@ def with_gradients(function, arguments):
 def check(program, plain, *arguments):
     exact = with_gradients(plain, [a.double() if a.is_floating_point() else a for a in arguments])
     most = {torch.bfloat16: 4e-3, torch.float16: 5e-4, torch.float32: 2e-6}[arguments[0].dtype]
-    for got, want in zip(with_gradients(ricci.Kernel(program) if isinstance(program, str) else program, arguments), exact, strict=True):
+    for got, want in zip(
+        with_gradients(ricci.Kernel(program) if isinstance(program, str) else program, arguments), exact, strict=True
+    ):
         assert error(got, want) < most
 
 

@@ -134,7 +134,8 @@ TEST(CudaTiles, EveryKindCompiles) {
   };
   compile(spellings[0], large({"Q", "K", "V"}, {2, 500, 40}, ri::float16));
   compile("y[i,j] := tanh <| x[i,k] * W[k,j]", large({"x", "W"}, {520, 520}));
-  compile("a[i,d] := exp(-sum[k]((x[i,k] - c[j,k])^2)) * (c[j,d] - x[i,d])", large({"x", "c"}, {4000, 20}, ri::float32));
+  compile("a[i,d] := exp(-sum[k]((x[i,k] - c[j,k])^2)) * (c[j,d] - x[i,d])",
+          large({"x", "c"}, {4000, 20}, ri::float32));
   compile("(argmax) n[i] := sum[k](x[i,k] * W[j,k])", large({"x", "W"}, {1024, 1024}, ri::float32));
 }
 

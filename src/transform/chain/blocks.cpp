@@ -164,7 +164,8 @@ class Blocker {
       binding.indices[axis] = axis == axis_ ? graph_.add(subscripts.back(), first) : subscripts.back();
     }
     const Expr weight = substitute(graph_, build(graph_, ours_.weight, single), binding);
-    return kernel_of_products(graph_, domain, {{block_, subscripts, schedule::round_factor(graph_, weight, ours_.type)}});
+    return kernel_of_products(graph_, domain,
+                              {{block_, subscripts, schedule::round_factor(graph_, weight, ours_.type)}});
   }
 
   /// `indices` has the kernel's index for each of the kept kernel's axes.

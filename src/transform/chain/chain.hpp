@@ -43,7 +43,8 @@ void store_terms_in_blocks(ir::Program& program);
 
 /// A Reduce that sums the products in these values, which have one depth, and then assigns them. So no product is
 /// evaluated under a value's conditions.
-ir::Kernel kernel_of_products(ir::Graph& graph, std::vector<std::int64_t> domain, std::vector<ir::Assignment> assignments);
+ir::Kernel kernel_of_products(ir::Graph& graph, std::vector<std::int64_t> domain,
+                              std::vector<ir::Assignment> assignments);
 
 // Moving kernels about.
 

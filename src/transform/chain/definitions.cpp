@@ -17,8 +17,7 @@ bool defines_temporaries(const ir::Program& program, std::size_t position) {
   const auto is_whole_temporary = [&](const ir::Assignment& one) {
     return program.slots[one.buffer->slot].role == ir::Slot::Role::temporary && covers_buffer(kernel, one);
   };
-  if (!is_plain_write(kernel) ||
-      !std::ranges::all_of(*assignments(kernel), is_whole_temporary)) {
+  if (!is_plain_write(kernel) || !std::ranges::all_of(*assignments(kernel), is_whole_temporary)) {
     return false;
   }
   const std::vector<const ir::Buffer*> read = buffers_read(kernel), written = buffers_written(kernel);
@@ -52,7 +51,11 @@ bool defines_products(const ir::Program& program, std::size_t position) {
   return is_plain_write(kernel) && kernel.domain.size() < 64 && std::ranges::all_of(buffers_read(kernel), is_smaller) &&
          std::ranges::any_of(
              postorder(roots(kernel), holds_fold),
-             [&](Expr node) { return node->axes == all && node->speculatable && schedule::is_contraction(*program.graph, node, kernel.domain); }) && defines_temporaries(program, position);
+             [&](Expr node) {
+               return node->axes == all && node->speculatable &&
+                      schedule::is_contraction(*program.graph, node, kernel.domain);
+             }) &&
+         defines_temporaries(program, position);
 }
 
 void read_through(ir::Graph& graph, ir::Kernel& kernel, const Definitions& definitions) {

@@ -179,7 +179,9 @@ Definitions scaled_halves(const ir::Program& program) {
   Definitions definitions;
   for (std::size_t k = 0; k < program.kernels.size(); ++k) {
     const ir::Kernel& kernel = program.kernels[k];
-    if (!is_plain_write(kernel) || assignments(kernel)->size() != 1 || contains(kernel, Op::fold) || contains(kernel, Op::check)) continue;
+    if (!is_plain_write(kernel) || assignments(kernel)->size() != 1 || contains(kernel, Op::fold) ||
+        contains(kernel, Op::check))
+      continue;
     const Expr value = assignments(kernel)->front().value;
     const auto is_whole = [&](Expr node) { return node->axes == value->axes; };
     const bool scales = (value->is(ir::Prim::mul) || value->is(ir::Prim::div)) &&
@@ -247,7 +249,9 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
     if (!pieces || (pieces->size() == 1 && !reads_elements)) return give_up();
     tiles_any = tiles_any || pieces->size() > 1;
     if (reads_elements && ir::volume(kernel.domain) > pairs / sparse_reads) {
-      if (ir::volume(kernel.domain) != pairs || !defines_temporaries(program, k) || contains(program.kernels[k], Op::check)) return give_up();
+      if (ir::volume(kernel.domain) != pairs || !defines_temporaries(program, k) ||
+          contains(program.kernels[k], Op::check))
+        return give_up();
       add_definitions(definitions, pieces->back());
       statements = kernel.statements;
       pieces->pop_back();

@@ -1,5 +1,6 @@
 // A formula of products that is scattered, or summed over a batch, is no fold along a tile's columns. The gradient of a
-// relative or a shared bias is one. A plain product stores its terms a block at a time, and the kernel reads them there.
+// relative or a shared bias is one. A plain product stores its terms a block at a time, and the kernel reads them
+// there.
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
@@ -103,14 +104,19 @@ Extents block_of(const Terms& terms) {
 class TermBlocks {
  public:
   TermBlocks(ir::Program& program, const Terms& terms)
-      : program_(program), graph_(*program.graph), terms_(terms), block_(block_of(terms)), is_new_(graph_.boolean(true)) {
+      : program_(program),
+        graph_(*program.graph),
+        terms_(terms),
+        block_(block_of(terms)),
+        is_new_(graph_.boolean(true)) {
     const auto count = [&](std::size_t axis) { return (terms.domain[axis] + block_[axis] - 1) / block_[axis]; };
     for (std::size_t axis = 0; axis < block_.size(); ++axis) steps_ *= count(axis);
     indices_ = graph_.indices(0, block_);
     Expr rest = steps_ > 1 ? graph_.step(steps_) : nullptr;
     for (std::size_t axis = block_.size(); axis-- > 0;) {
       if (count(axis) == 1) continue;
-      const Expr first = graph_.mul(graph_.prim(ir::Prim::rem, {rest, graph_.size(count(axis))}), graph_.size(block_[axis]));
+      const Expr first =
+          graph_.mul(graph_.prim(ir::Prim::rem, {rest, graph_.size(count(axis))}), graph_.size(block_[axis]));
       rest = graph_.prim(ir::Prim::div, {rest, graph_.size(count(axis))});
       // The last block repeats some points of the one before.
       const Expr start = graph_.prim(ir::Prim::min, {first, graph_.size(terms.domain[axis] - block_[axis])});
@@ -126,7 +132,8 @@ class TermBlocks {
       scatter->term = stored;
       if (scatter->mask != nullptr && holds_fold(scatter->mask))
         scatter->mask = graph_.ne(stored[0], graph_.constant(stored[0]->type, 0));
-      if (!is_new_->is_constant()) scatter->mask = scatter->mask != nullptr ? graph_.if_(is_new_, scatter->mask, graph_.boolean(false)) : is_new_;
+      if (!is_new_->is_constant())
+        scatter->mask = scatter->mask != nullptr ? graph_.if_(is_new_, scatter->mask, graph_.boolean(false)) : is_new_;
     } else {
       read_sums(reader, stored);
     }
@@ -147,7 +154,8 @@ class TermBlocks {
     }
     std::vector<ir::Assignment> assignments;
     for (Expr& value : values) {
-      const ir::Assignment& one = assignments.emplace_back(assign_temporary(program_, block_, ~std::uint64_t{0}, value));
+      const ir::Assignment& one =
+          assignments.emplace_back(assign_temporary(program_, block_, ~std::uint64_t{0}, value));
       value = graph_.load(one.buffer, one.subscripts);
     }
     kernels_.push_back(kernel_of_products(graph_, block_, std::move(assignments)));
@@ -213,7 +221,8 @@ ir::Kernel kernel_of_products(ir::Graph& graph, Extents domain, std::vector<ir::
     }
     totals[product] = graph.tuple(parts);
   }
-  values = rewrite(graph, values, [&](Expr node, ir::ExprSpan) { return totals.contains(node) ? totals.at(node) : nullptr; });
+  values = rewrite(graph, values,
+                   [&](Expr node, ir::ExprSpan) { return totals.contains(node) ? totals.at(node) : nullptr; });
   for (std::size_t k = 0; k < values.size(); ++k) assignments[k].value = values[k];
   const ir::Monoid sum = primitive_monoid(graph, ir::Prim::add, graph.tuple(term)->parts, 1);
   return {std::move(domain), ir::Reduce{depth.size(), sum, term, std::move(assignments), {}, true}};

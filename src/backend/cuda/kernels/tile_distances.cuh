@@ -1,10 +1,15 @@
 // A squared distance is |x|² + |y|² - 2 x·y, about a centre, unless that would cancel. Such a pair is called near, and
-// its operands are subtracted first: by the four lanes of its row if a tile has few, and else by the warp, for each group
-// of 8 columns that has one. Both add in the same order. Under a depth of 16, most groups would, so all pairs are near.
+// its operands are subtracted first: by the four lanes of its row if a tile has few, and else by the warp, for each
+// group of 8 columns that has one. Both add in the same order. Under a depth of 16, most groups would, so all pairs are
+// near.
 //
 // For a distance k, the schedule defines `written_left(a, Number<k>, batch, row, depth)` and
 // `written_right(a, Number<k>, batch, column, depth)`, its operands before they were centred.
 #include "tile_scores.cuh"
+
+#ifdef NEEDS
+constexpr int near_columns_start = 65616;  // of 8 columns of 32 depths for each warp, in shared memory
+#endif
 
 template <int k>
 INLINE Index depth_of(const Args& a) {
@@ -27,6 +32,8 @@ struct Distances {
   u32 groups;             // a bit for each group in which the warp has a near pair
 
   INLINE bool is_near(int e) const { return near[e / 32] >> e % 32 & 1; }
+
+  INLINE u64 all_near() const { return near[0] | (points > 32 ? u64(near[points / 32 - 1]) << 32 : 0); }
 
   static INLINE Index column_of(const Args& a, Index first, int place) {
     return ragged ? prim_min<Index>(first + place, a.columns - 1) : first + place;
@@ -59,7 +66,8 @@ struct Distances {
   template <class Take>
   static INLINE void for_each_difference(const Args& a, Index batch, const Index (&rows)[2], Index first, Index at,
                                          Take take) {
-    const f32 lefts[2] = {written_left(a, Number<k>{}, batch, rows[0], at), written_left(a, Number<k>{}, batch, rows[1], at)};
+    const f32 lefts[2] = {written_left(a, Number<k>{}, batch, rows[0], at),
+                          written_left(a, Number<k>{}, batch, rows[1], at)};
     UNROLL for (int e = 0; e < points; ++e) {
       take(e, written_right(a, Number<k>{}, batch, column_of(a, first, place_of(e)), at) - lefts[e / 2 % 2]);
     }
@@ -84,21 +92,18 @@ struct Distances {
         scores[e] = distance;
       }
       groups = 0;
-      if (__any_sync(whole_warp, (near[0] | near[points / 32 - 1]) != 0)) subtract_first(a, batch, rows, first, scores);
+      if (__any_sync(whole_warp, all_near() != 0)) subtract_first(a, batch, rows, first, scores);
     }
   }
 
   INLINE void subtract_first(const Args& a, Index batch, const Index (&rows)[2], Index first, f32 (&scores)[points]) {
-    const u64 mine = near[0] | (points > 32 ? u64(near[points / 32 - 1]) << 32 : 0);
+    const u64 mine = all_near();
     UNROLL for (int group = 0; group < points / 4; ++group) groups |= u32((mine >> 4 * group & 15) != 0) << group;
     groups = __reduce_or_sync(whole_warp, groups);
     const int rounds = __reduce_max_sync(whole_warp, sum_of_quad(__popcll(mine)));
     if (rounds <= __popc(groups)) return subtract_pairs(a, batch, rows, first, mine, rounds, scores);
-    f32 exact[points];
-    subtract_groups(a, batch, rows, first, exact);
-    UNROLL for (int e = 0; e < points; ++e) {
-      if (is_near(e)) scores[e] = exact[e];
-    }
+    UNROLL for (int e = 0; e < points; ++e) scores[e] = is_near(e) ? 0 : scores[e];
+    subtract_groups(a, batch, rows, first, mine, scores);
   }
 
   static INLINE void subtract_pairs(const Args& a, Index batch, const Index (&rows)[2], Index first, u64 waiting,
@@ -114,7 +119,8 @@ struct Distances {
       for (Index start = lane; start < depth_of<k>(a) + lane; start += 32) {
         f32 sum = 0;
         UNROLL for (int m = 0; m < lane_terms; ++m) {
-          const f32 gap = askers != 0 ? left_at(a, batch, row, start + 4 * m) - right_at(a, batch, column, start + 4 * m) : 0;
+          const f32 gap =
+              askers != 0 ? left_at(a, batch, row, start + 4 * m) - right_at(a, batch, column, start + 4 * m) : 0;
           sum = fmaf(gap, gap, sum);
         }
         total += sum_of_quad(sum);
@@ -125,56 +131,65 @@ struct Distances {
     }
   }
 
-  // Calls `body(group, right)` for each group, where `right(column, at)` is the operand at one of 32 depths from `start`
-  // on. Each lane loads one depth, a group ahead.
-  template <class Body>
+  // Calls `body(group, right)` for each group, where `right(column)` is this lane's 8 of the 32 depths from `start` on.
+  // They come in runs of `run`, which the four lanes of a row take in turn. Each lane loads one depth, a group ahead.
+  template <int run, class Body>
   INLINE void for_each_group(const Args& a, Index batch, Index first, Index start, Body body) const {
+    struct alignas(16) Terms {
+      f32 items[8];
+    };
+    auto* const staged = reinterpret_cast<Terms(*)[4]>(tile_memory + near_columns_start) + (threadIdx.x / 32 - 4) * 8;
+    const int depth = lane_in_warp();
     f32 next[8];
     const auto load = [&](u32 left) {
       UNROLL for (int c = 0; c < 8; ++c) {
-        next[c] = right_at(a, batch, column_of(a, first, 8 * (__ffs(left) - 1) + c), start + lane_in_warp());
+        next[c] = right_at(a, batch, column_of(a, first, 8 * (__ffs(left) - 1) + c), start + depth);
       }
     };
     load(groups);
     NO_UNROLL for (u32 left = groups; left != 0;) {
       const int group = __ffs(left) - 1;
-      f32 now[8];
-      UNROLL for (int c = 0; c < 8; ++c) now[c] = next[c];
+      __syncwarp();
+      UNROLL for (int c = 0; c < 8; ++c) staged[c][depth / run % 4].items[depth / (4 * run) * run + depth % run] =
+          next[c];
+      __syncwarp();
       if ((left &= left - 1) != 0) load(left);
-      body(group, [&](int column, int at) { return __shfl_sync(whole_warp, now[column], at); });
+      body(group, [&](int column) -> Terms { return staged[column][threadIdx.x % 4]; });
     }
   }
 
   // The four lanes of a row share out the depth, and then trade their sums until each has its own columns'.
-  INLINE void subtract_groups(const Args& a, Index batch, const Index (&rows)[2], Index first, f32* exact) const {
+  INLINE void subtract_groups(const Args& a, Index batch, const Index (&rows)[2], Index first, u64 mine,
+                              f32 (&scores)[points]) const {
     const int lane = threadIdx.x % 4;
     NO_UNROLL for (Index start = 0; start < depth_of<k>(a); start += 32) {
       f32 lefts[2][lane_terms];
       UNROLL for (int e = 0; e < 2 * lane_terms; ++e) {
         lefts[e % 2][e / 2] = left_at(a, batch, rows[e % 2], start + e / 2 * 4 + lane);
       }
-      for_each_group(a, batch, first, start, [&](int group, auto right) {
-        f32 earlier[4];
-        UNROLL for (int e = 0; e < 4; ++e) earlier[e] = start == 0 ? 0 : exact[4 * group + e];
+      for_each_group<1>(a, batch, first, start, [&](int group, auto right) {
+        f32 own[4];
         UNROLL for (int x = 0; x < 2; ++x) {
           f32 sums[2][4] = {};
-          UNROLL for (int e = 0; e < 4 * lane_terms; ++e) {
-            const f32 value = right(e % 4 * 2 + x, e / 4 * 4 + lane);
-            UNROLL for (int r = 0; r < 2; ++r) {
-              const f32 gap = lefts[r][e / 4] - value;
-              sums[r][e % 4] = fmaf(gap, gap, sums[r][e % 4]);
+          UNROLL for (int owner = 0; owner < 4; ++owner) {
+            const auto terms = right(2 * owner + x);
+            UNROLL for (int e = 0; e < 2 * lane_terms; ++e) {
+              const f32 gap = lefts[e % 2][e / 2] - terms.items[e / 2];
+              sums[e % 2][owner] = fmaf(gap, gap, sums[e % 2][owner]);
             }
           }
           UNROLL for (int r = 0; r < 2; ++r) {
             UNROLL for (int bit = 1; bit < 4; bit *= 2) {
               UNROLL for (int low = 0; low < 4; low += 2 * bit) {
                 const f32 lower = sums[r][low], upper = sums[r][low + bit];
-                sums[r][low] = (lane & bit ? upper : lower) + __shfl_xor_sync(whole_warp, lane & bit ? lower : upper, bit);
+                sums[r][low] =
+                    (lane & bit ? upper : lower) + __shfl_xor_sync(whole_warp, lane & bit ? lower : upper, bit);
               }
             }
-            exact[4 * group + 2 * r + x] = earlier[2 * r + x] + sums[r][0];
+            own[2 * r + x] = mine >> 4 * group >> (2 * r + x) & 1 ? sums[r][0] : 0;
           }
         }
+        UNROLL for (int e = 0; e < points; ++e) scores[e] = e / 4 == group ? scores[e] + own[e % 4] : scores[e];
       });
     }
   }
@@ -193,29 +208,28 @@ struct Distances {
       }
       UNROLL for (f32& weight : weights) weight = 0;
     } else if (groups != 0) {
-      f32 taken[points];
-      UNROLL for (int e = 0; e < points; ++e) {
-        taken[e] = is_near(e) ? weights[e] : 0;
-        if (is_near(e)) weights[e] = 0;
-      }
       UNROLL for (int part = 0; part < width; part += 16) {
         const Index start = work.across + 2 * part;
         f32 lefts[16], sums[16] = {};
-        UNROLL for (int e = 0; e < 16; ++e) lefts[e] = left_at(a, work.batch, rows[e / 2 % 2], feature_at(work, part + e));
-        for_each_group(a, work.batch, first, prim_min<Index>(start, (fixed_depth - 1) / 32 * 32), [&](int group, auto right) {
-          f32 own[4];
-          UNROLL for (int e = 0; e < 4; ++e) own[e] = taken[4 * group + e];
-          UNROLL for (int c = 0; c < 8; ++c) {
-            const f32 weight[2] = {__shfl_sync(whole_warp, own[c % 2], c / 2, 4), __shfl_sync(whole_warp, own[2 + c % 2], c / 2, 4)};
-            UNROLL for (int m = 0; m < 8; ++m) {
-              const int e = m / 2 * 4 + m % 2;
-              const f32 value = right(c, place_of(e));
-              UNROLL for (int r = 0; r < 2; ++r) sums[e + 2 * r] = fmaf(weight[r], value - lefts[e + 2 * r], sums[e + 2 * r]);
-            }
-          }
-        });
+        UNROLL for (int e = 0; e < 16; ++e) lefts[e] =
+            left_at(a, work.batch, rows[e / 2 % 2], feature_at(work, part + e));
+        for_each_group<2>(
+            a, work.batch, first, prim_min<Index>(start, (fixed_depth - 1) / 32 * 32), [&](int group, auto right) {
+              f32 own[4] = {};
+              UNROLL for (int e = 0; e < points; ++e) own[e % 4] = e / 4 == group ? weights[e] : own[e % 4];
+              UNROLL for (int e = 0; e < 4; ++e) own[e] = all_near() >> 4 * group >> e & 1 ? own[e] : 0;
+              UNROLL for (int c = 0; c < 8; ++c) {
+                const f32 weight[2] = {__shfl_sync(whole_warp, own[c % 2], c / 2, 4),
+                                       __shfl_sync(whole_warp, own[2 + c % 2], c / 2, 4)};
+                const auto terms = right(c);
+                UNROLL for (int e = 0; e < 16; ++e) {
+                  sums[e] = fmaf(weight[e / 2 % 2], terms.items[e / 4 * 2 + e % 2] - lefts[e], sums[e]);
+                }
+              }
+            });
         UNROLL for (int e = 0; e < 16; ++e) totals[part + e] += sums[e];
       }
+      UNROLL for (int e = 0; e < points; ++e) weights[e] = is_near(e) ? 0 : weights[e];
     }
   }
 

@@ -19,7 +19,7 @@ constexpr int last_rows_first = 1;
 constexpr int pieces = 1;  // of each factor
 constexpr int score_count = 1;
 constexpr i32 score_table[][2] = {{64, 0}};  // a Score in each row
-constexpr int row_registers = 0;  // for the pieces of the rows' factors, if those have no panels
+constexpr int row_registers = 0;             // for the pieces of the rows' factors, if those have no panels
 constexpr int product_count = 1;
 constexpr i32 product_table[][6] = {{0, 0, 1, 4, 1, 0}, {0, 0, 2, 4, 0, 1}};  // a Product in each row
 struct Scores;

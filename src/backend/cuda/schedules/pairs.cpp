@@ -134,7 +134,8 @@ std::optional<schedule::ContractedReads> find_formula_and_read(const Problem& pr
     for (const std::size_t feature : axes_in(problem.kept, read.axes())) {
       if (problem.kernel.domain[feature] < least_uses_of_formula) continue;
       const Exprs formulas = separable_parts(std::get<Reduce>(problem.kernel.sink).term, [&](Expr node) {
-        return (node->axes >> feature & 1U) == 0 && (node->axes & folded) != 0 && (node->axes & kept & ~read.axes()) != 0;
+        return (node->axes >> feature & 1U) == 0 && (node->axes & folded) != 0 &&
+               (node->axes & kept & ~read.axes()) != 0;
       });
       if (formulas.empty()) continue;
       const schedule::Contraction groups = schedule::contraction_of(problem.kernel, formulas[0]->axes, read.axes());

@@ -32,21 +32,21 @@ class Centrer {
     const Expr total = graph_.parameter(0, 0, ir::Type::float32);
     const Expr count = graph_.cast(graph_.size(8 * centre_samples * chain_.points(score.depth)), total->type);
     const Expr spread = graph_.bitcast(graph_.prim(Prim::sqrt, {graph_.prim(Prim::div, {total, count})}), word);
-    const Expr step =
-        preparations_.add_reduction(chain_, Prim::add, batch, joined({{sample_}, score.depth}), squares,
-                               graph_.bitcast(graph_.both(spread, graph_.constant(word, 0xffU << 23)), total->type));
+    const Expr step = preparations_.add_reduction(
+        chain_, Prim::add, batch, joined({{sample_}, score.depth}), squares,
+        graph_.bitcast(graph_.both(spread, graph_.constant(word, 0xffU << 23)), total->type));
 
     const Expr mean = graph_.prim(Prim::mul_rounded, {total, graph_.real(0.5 / centre_samples, total->type)});
     const Expr rounded = graph_.mul(graph_.prim(Prim::rint, {graph_.prim(Prim::div, {mean, step})}), step);
     return preparations_.add_reduction(chain_, Prim::add, joined({batch, score.depth}), {sample_}, graph_.add(x, y),
-                                  if_finite(rounded, if_finite(mean, graph_.real(0, total->type))));
+                                       if_finite(rounded, if_finite(mean, graph_.real(0, total->type))));
   }
 
   Expr column_norm(const Chain::Score& score) {
     const Expr right = score.products[0].right;
-    return preparations_.add_reduction(chain_, Prim::add, joined({axes_in(chain_.batch, right->axes), chain_.columns}), score.depth,
-                                  squared(graph_.cast(right, ir::Type::float64)),
-                                  graph_.cast(graph_.parameter(0, 0, ir::Type::float64), right->type));
+    return preparations_.add_reduction(chain_, Prim::add, joined({axes_in(chain_.batch, right->axes), chain_.columns}),
+                                       score.depth, squared(graph_.cast(right, ir::Type::float64)),
+                                       graph_.cast(graph_.parameter(0, 0, ir::Type::float64), right->type));
   }
 
  private:
@@ -55,7 +55,8 @@ class Centrer {
   Expr squared(Expr value) const { return graph_.prim(Prim::mul_rounded, {value, value}); }
 
   Expr if_finite(Expr value, Expr otherwise) const {
-    return graph_.where(graph_.le(graph_.prim(Prim::abs, {value}), graph_.real(FLT_MAX, value->type)), value, otherwise);
+    return graph_.where(graph_.le(graph_.prim(Prim::abs, {value}), graph_.real(FLT_MAX, value->type)), value,
+                        otherwise);
   }
 
   /// An operand at evenly spaced points of its side, from the sample `first` on.

@@ -22,7 +22,12 @@ constexpr int piece_elements = 8;
 class Packer {
  public:
   Packer(const Problem& problem, Chain& chain, FactorFormat format)
-      : problem_(problem), graph_(problem.graph), chain_(chain), type_(format.type), pieces_(format.pieces), operands_{Preparations(problem)} {}
+      : problem_(problem),
+        graph_(problem.graph),
+        chain_(chain),
+        type_(format.type),
+        pieces_(format.pieces),
+        operands_{Preparations(problem)} {}
 
   std::optional<Operands> run() {
     operands_.distances = centre_distances(chain_, operands_.preparations);
@@ -123,8 +128,8 @@ class Packer {
     Expr rest = graph_.prim(Prim::mul_rounded, {factor, graph_.real(pieces_ > 1 ? piece_scale : 1, Type::float32)});
     for (int piece = 0; piece < pieces_; ++piece) {
       const Expr rounded = pieces_ > 1 ? graph_.cast(rest, type_) : schedule::round_factor(graph_, rest, type_);
-      const ir::Assignment& stored =
-          write.assignments.emplace_back(operands_.preparations.assign_array(chain_, {batch, slow, fast}, piece_elements, rounded));
+      const ir::Assignment& stored = write.assignments.emplace_back(
+          operands_.preparations.assign_array(chain_, {batch, slow, fast}, piece_elements, rounded));
       loads.push_back(graph_.cast(graph_.load(stored.buffer, stored.subscripts), Type::float32));
       rest = graph_.sub(rest, graph_.cast(rounded, Type::float32));
     }

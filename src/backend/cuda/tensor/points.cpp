@@ -123,8 +123,11 @@ Interval holds(ir::Graph& graph, const Chain& chain, Literal literal, Interval r
 bool checks_without(ir::Graph& graph, ir::ExprSpan terms, Literal literal) {
   const auto checks = [](Expr term) { return term->contains(Op::check); };
   return std::ranges::any_of(terms, checks) &&
-         std::ranges::any_of(rewrite(graph, terms, [&](Expr node, ir::ExprSpan) {
-           return node == literal.condition ? graph.boolean(!literal.value) : nullptr; }), checks);
+         std::ranges::any_of(rewrite(graph, terms,
+                                     [&](Expr node, ir::ExprSpan) {
+                                       return node == literal.condition ? graph.boolean(!literal.value) : nullptr;
+                                     }),
+                             checks);
 }
 
 /// Defines `cover`, and gives the literals that hold throughout a tile that it calls whole.
@@ -137,8 +140,9 @@ std::optional<std::vector<Literal>> define_cover(Generator& generator, const Pro
   const Exprs all_terms = terms;
   if (is_stabilised(reduce)) terms.resize(1), nothing.resize(1);
   const std::uint64_t pairs = mask_of(joined({chain.rows, chain.columns}));
-  const std::vector<Literal> mask =
-      chain.folds_columns ? schedule::mask_of_terms(graph, terms, nothing, pairs, is_exponential) : std::vector<Literal>();
+  const std::vector<Literal> mask = chain.folds_columns
+                                        ? schedule::mask_of_terms(graph, terms, nothing, pairs, is_exponential)
+                                        : std::vector<Literal>();
 
   const std::int64_t rows = chain.points(chain.rows), columns = chain.points(chain.columns);
   const Variables corners = {batch, generator.coordinate("first_row", rows), generator.coordinate("last_row", rows),
@@ -222,15 +226,9 @@ bool define_points(Generator& generator, const Problem& problem, const Chain& ch
     });
     point = straightened(graph, point, ir::ExprSpan(point).last(weights.size()),
                          is_stabilised(std::get<ir::Reduce>(problem.kernel.sink)) ? point[0] : nullptr, may_be_rough);
-    generator.function(Returns::record("Point"), "point",
-                       {number_tag(whole ? 1 : 0),
-                        v.batch,
-                        v.row,
-                        v.column,
-                        staged[0].record,
-                        staged[1].record,
-                        v.scores},
-                       {point});
+    generator.function(
+        Returns::record("Point"), "point",
+        {number_tag(whole ? 1 : 0), v.batch, v.row, v.column, staged[0].record, staged[1].record, v.scores}, {point});
   }
   return sure.has_value();
 }

@@ -69,7 +69,8 @@ void define_results(Generator& generator, const Problem& problem, const Chain& c
   Exprs streamed = ir::postorder(values);
   std::erase_if(streamed, [&](Expr node) {
     return node->op != Op::load || !node->subscripts()[0]->speculatable || node->free_levels != 1 ||
-           (node->axes & mask_of(across)) == 0 || (node->axes & mask_of(chain.rows)) == 0 || node->contains(Op::parameter);
+           (node->axes & mask_of(across)) == 0 || (node->axes & mask_of(chain.rows)) == 0 ||
+           node->contains(Op::parameter);
   });
   generator.record("Streamed", "streamed", types_of(streamed));
   generator.pack_function(PackMove::prefetch, "prefetch_elements", {v.batch, v.row, v.across}, streamed);

@@ -247,7 +247,8 @@ class TensorEmitter {
     }
     generator_.declare(fmt::format("constexpr i32 ring_table[][4] = {{\n{}}};\n", table));
     generator_.constant("column_values_start", barriers);
-    return barriers + (chain_.folds_columns ? column_values_bytes : 0);
+    generator_.constant("near_columns_start", barriers + column_values_bytes);
+    return barriers + staged_bytes(chain_);
   }
 
   std::string describe(const ir::Reduce& reduce, bool masked) const {

@@ -45,12 +45,13 @@ void place_panels(Tiling& tiling, const Chain& chain) {
     for (const auto& [of_left, of_right] : pairs_of_pieces(tiling.pieces)) {
       for (const auto& [left, right] : chain.scores[k].products) {
         tiling.products.push_back({k,
-                                   tiling.row_registers != 0 ? held_steps + static_cast<std::size_t>(of_left * steps) : add_panel(tiling, {left, of_left, Dimension::rows, Dimension::depth, depth,
-                                                      tiling.rows(), size, of_rows, 0}),
+                                   tiling.row_registers != 0
+                                       ? held_steps + static_cast<std::size_t>(of_left * steps)
+                                       : add_panel(tiling, {left, of_left, Dimension::rows, Dimension::depth, depth,
+                                                            tiling.rows(), size, of_rows, 0}),
                                    add_panel(tiling, {right, of_right, Dimension::columns, Dimension::depth, depth,
                                                       tiling.columns, size, Tiling::score_ring, 0}),
-                                   steps,
-                                   tiling.chunked && tiling.pieces > 1 && of_left + of_right == 0 ? 1U : 0U});
+                                   steps, tiling.chunked && tiling.pieces > 1 && of_left + of_right == 0 ? 1U : 0U});
       }
     }
     held_steps += static_cast<std::size_t>(tiling.pieces * steps);
@@ -82,8 +83,7 @@ void divide_into_phases(Tiling& tiling) {
 }
 
 bool fit_rings(Tiling& tiling, const Chain& chain, const Chip& chip) {
-  const int staged = chain.folds_columns ? column_values_bytes : 0;
-  const int room = chip.most_shared_bytes - barrier_bytes - staged - tiling.rings[Tiling::row_ring].bytes;
+  const int room = chip.most_shared_bytes - barrier_bytes - staged_bytes(chain) - tiling.rings[Tiling::row_ring].bytes;
   const int slots = room / (tiling.rings[Tiling::score_ring].bytes + tiling.rings[Tiling::value_ring].bytes);
   tiling.rings[Tiling::row_ring].slots = 1;
   tiling.rings[Tiling::score_ring].slots = tiling.rings[Tiling::value_ring].slots =
@@ -152,6 +152,10 @@ std::optional<Tiling> fit(Tiling tiling, const Chain& chain, const Chip& chip) {
 
 }  // namespace
 
+int staged_bytes(const Chain& chain) {
+  return (chain.folds_columns ? column_values_bytes : 0) + (chain.has_differences() ? near_columns_bytes : 0);
+}
+
 bool Tiling::shares_panels() const {
   return std::ranges::any_of(weighted,
                              [&](const Product& product) { return panels[product.right].ring == score_ring; });
@@ -205,7 +209,9 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
   std::optional<Tiling> best;
   double least = 0;
   for (const bool chunked : {false, true}) {
-    if (chunked ? features != 0 || !same_depths || start.row_registers != 0 : !chain.folds_columns || depth > most_resident_depth) continue;
+    if (chunked ? features != 0 || !same_depths || start.row_registers != 0
+                : !chain.folds_columns || depth > most_resident_depth)
+      continue;
     for (std::int64_t parts = 1; parts <= (features != 0 ? most_feature_tiles : 1); ++parts) {
       for (const auto& [strips, width] : {std::pair(1, 256), std::pair(2, 128), std::pair(1, 128), std::pair(1, 64)}) {
         if (chain.folds_columns && (strips != 1 || (width == 256 && !chunked))) continue;

@@ -26,7 +26,7 @@ struct Tiling {
   };
   struct Product {
     std::size_t total, left, right;  // `left` counts steps if the rows are held
-    int steps;             // of 16 terms
+    int steps;                       // of 16 terms
     std::size_t part = 0;  // of the state, for a weighted one; else 1 for leading pieces that go to totals of their own
   };
 
@@ -54,6 +54,9 @@ struct Tiling {
 inline constexpr int consumer_warps = 8;
 /// Room for what a tile's columns each have for themselves, with a copy for each of the warps that multiply.
 inline constexpr int column_values_bytes = 16 << 10;
+/// And for the columns that each of them subtracts from its rows, if there is a distance.
+inline constexpr int near_columns_bytes = consumer_warps * 8 * 32 * 4;
+int staged_bytes(const Chain& chain);
 
 /// `state_bytes` is the size of one output's state.
 std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, MatrixInstruction::Family family, int pieces,
