@@ -62,7 +62,7 @@ void Evaluator::run(const ir::Block& block, Points points) {
       run_fold(*this, statement, points);
     } else if (statement.node->op == Op::load) {
       run_loads(statement, points);
-    } else {
+    } else if (statement.node->op != Op::if_ || !run_if_together(statement, points)) {
       for (Point& point : points) run(statement, point);
       if (keeps_in_step && statement.node->is(Prim::fma)) code.fence();
     }
@@ -184,6 +184,27 @@ bool Evaluator::run_padded_load(const ir::Statement& statement, Point& point, co
   } else {
     return false;
   }
+  return true;
+}
+
+// So that they go on sharing the loops in it.
+bool Evaluator::run_if_together(const ir::Statement& statement, Points points) {
+  if (points.size() == 1 || !statement.node->contains(Op::fold) || variance.varies(statement.operands[0])) return false;
+  const auto condition_at = [&](const Point& point) { return point.registers[statement.operands[0]].emit(code); };
+  const Reg condition = condition_at(points[0]);
+  if (!std::ranges::all_of(points, [&](const Point& point) { return condition_at(point).name == condition.name; }))
+    return false;
+  Regs zeros;
+  for (const ir::Register number : statement.results) zeros.push_back(constant(listing_.types[number], 0));
+  std::vector<std::vector<Variable>> results;
+  for (const Point& point : points)
+    results.push_back(variables(code, shaped_like(statement.results, zeros, point.mask)));
+  const auto run_arm = [&](const ir::Block& arm) {
+    run(arm, points);
+    for (std::size_t k = 0; k < points.size(); ++k) set(code, results[k], emit(code, points[k][arm.results]));
+  };
+  code.branch(condition, [&] { run_arm(statement.blocks[0]); }, [&] { run_arm(statement.blocks[1]); });
+  for (std::size_t k = 0; k < points.size(); ++k) points[k].bind(statement.results, get(code, results[k]));
   return true;
 }
 

@@ -65,6 +65,8 @@ class Evaluator {
   Lanes value_of(ir::Expr node, const Values& operands, const Mask& mask);
   void run_loads(const ir::Statement& statement, Points points);
   void run_check(ir::Expr node, const Values& operands, const Mask& mask);
+  /// Gives false, and does nothing, unless all the points are sure to take the same arm.
+  bool run_if_together(const ir::Statement& statement, Points points);
   void run_if(const ir::Statement& statement, Point& point);
   bool run_padded_load(const ir::Statement& statement, Point& point, const Reg& condition);
   void run_while(const ir::Statement& statement, Point& point);

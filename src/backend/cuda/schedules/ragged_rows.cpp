@@ -16,7 +16,7 @@ namespace {
 using namespace ir;
 
 constexpr int ragged_threads = 128;
-constexpr std::int64_t ragged_unroll = 4, ragged_widest_pack = 4, ragged_most_packs = 2;
+constexpr std::int64_t ragged_unroll = 4, ragged_widest_pack = 4, ragged_most_packs = 2, ragged_most_words = 24;
 constexpr double ragged_most_nodes = 1024;
 
 int tuned(const char* name, int value) {
@@ -63,7 +63,9 @@ std::optional<RaggedRows> match_ragged_rows(const Problem& problem) {
   }
   if (found.folds.empty()) return decline("its ragged folds lie inside other loops");
 
-  for (const std::size_t axis : problem.kept) {
+  std::uint64_t rows = 0;
+  for (const Expr node : nodes) rows |= is_ragged(node) ? node->extents()[0]->axes : 0;
+  for (const std::size_t axis : axes_in(problem.kept, ~rows)) {
     const auto uses_axis = [&](Expr value) { return (value->axes >> axis & 1U) != 0; };
     if (unit_step_bytes(found.folds, 0, axis) != 0 && divergent_folds(all, uses_axis).empty()) found.features = axis;
   }
@@ -180,8 +182,9 @@ LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, con
     if (std::ranges::count(found.folds, node) == 0) return nullptr;
     const auto share = [&](Expr fold) {
       if (fold->op != Op::fold) return fold;
+      const int unroll = power_of_2(tuning.unroll, ragged_most_words / std::ssize(fold->parts));
       return share_ragged_fold(graph, fold, fold->traits.commutative ? along : LaneGroup{1, 1, lane.value(), lanes},
-                               tuning.unroll);
+                               unroll);
     };
     const Expr fold = graph.rebuild(node, operands);
     return found.features && fold->op == Op::fold ? fold_side_by_side(graph, fold, copy, share) : share(fold);
@@ -203,9 +206,9 @@ LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, con
   generator.constant("lanes", lanes);
   generator.run_time_number("groups", groups);
   generator.function(Returns::nothing(), "run_row", {group, lane}, {.assignments = *assignments(whole)});
-  generator.declare_alignment();
+  if (tuning.lanes_across > 1 || copies > 1) generator.declare_alignment();
   generator.include("ragged_rows");
-  generator.launch({"ragged_rows", threads}, ceil_div(groups, threads / lanes));
+  generator.launch({"ragged_rows", threads, tuned("RG_WARPS", 0) * 32 / threads}, ceil_div(groups, threads / lanes));
   return generator.finish(
       fmt::format("ragged rows, with {} threads along each and {} across its features, {} terms at a time",
                   tuning.lanes_along, tuning.lanes_across, tuning.unroll));
