@@ -18,6 +18,7 @@ _MOST_ITEMS = 256
 """A longer list or dict is not searched."""
 _PURE_PACKAGES = {"ricci", "numpy", "math", "cmath", "operator", "_operator", "builtins", "functools", "itertools"}
 """Their functions give the same trace each time. Of NumPy's, those of `numpy.random` do not."""
+_SOURCES = {"source", "zip", "slices", "cartesian_product"}
 _CONSTANTS = (
     *(bool, int, float, complex, str, bytes, range, type(None)),
     *(_core.Value, _core.Subarray, _core.Function, _core.Philox),
@@ -213,6 +214,11 @@ _codes: dict[int, tuple[types.CodeType, _Code]] = {}
 """By identity, since hashing a code object costs as much as a call."""
 
 
+def _may_subscript(step: dis.Instruction) -> bool:
+    name = step.argval if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL") else ""
+    return step.opname.endswith("_SUBSCR") or step.argrepr == "[]" or name.startswith("atomic_") or name in _SOURCES
+
+
 def _code_of(code: types.CodeType) -> _Code:
     if (known := _codes.get(id(code))) is None:
         if len(_codes) >= 1024:
@@ -222,7 +228,7 @@ def _code_of(code: types.CodeType) -> _Code:
             -1 if code.co_flags & 4 else code.co_argcount,
             tuple({step.argval for step in steps if step.opname == "LOAD_GLOBAL"}),
             tuple({step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}),
-            any(step.opname.endswith("_SUBSCR") or step.argrepr == "[]" for step in steps),
+            any(map(_may_subscript, steps)),
             any(step.opname == "STORE_GLOBAL" for step in steps),
         )
         known = _codes[id(code)] = code, facts
@@ -338,9 +344,9 @@ class _Walk:
 
     @staticmethod
     def reaches_subscripts(function: types.FunctionType, code: _Code) -> bool:
-        """Whether it may hand an array to a function that subscripts it, or to a fold."""
+        """Whether it may hand an array to a function that subscripts it."""
         near = (*map(_contents, function.__closure__ or ()), *map(function.__globals__.get, code.globals))
-        return "source" in code.attributes or any(
+        return any(
             type(each) is types.FunctionType and not _is_pure(each) and _code_of(each.__code__).has_subscripts
             for each in near
         )
@@ -354,6 +360,17 @@ def _contents(cell: types.CellType) -> Any:
         return cell
 
 
+def _calls_functions(function: types.FunctionType, code: _Code) -> bool:
+    scope = function.__globals__
+    for name in code.globals:
+        if type(scope.get(name)) is types.FunctionType:
+            return True
+    for cell in function.__closure__ or ():
+        if type(_contents(cell)) is types.FunctionType:
+            return True
+    return False
+
+
 def prepare(function: Any, in_body: bool, watcher: Watcher | None) -> tuple[Any, int]:
     """The function to trace in the place of this one, and how many parameters it requires, or -1 if that is unknown."""
     if type(function) is not types.FunctionType:
@@ -362,7 +379,9 @@ def prepare(function: Any, in_body: bool, watcher: Watcher | None) -> tuple[Any,
         return function, -1
     code, defaults = _code_of(function.__code__), function.__defaults__
     required = max(code.parameters - len(defaults), 1) if defaults and code.parameters > 0 else code.parameters
-    if not (code.globals or function.__closure__ or defaults or function.__kwdefaults__) or _is_pure(function):
+    if not (code.globals or function.__closure__ or defaults or function.__kwdefaults__):
+        return function, required
+    if not (watcher or code.has_subscripts or _calls_functions(function, code)) or _is_pure(function):
         return function, required
     return _Walk(in_body, watcher).function(function, False), required
 
@@ -387,8 +406,12 @@ def concrete(array: Any) -> Any:
 
 def _subscript_tensor(_: Any, function: Any, kinds: Any, positional: Any = (), named: Any = None) -> Any:
     """PyTorch asks this when a tensor meets a traced value, so one that no proxy stands for takes subscripts too."""
-    handler = {"__getitem__": _core.load, "__setitem__": _core.store}.get(function.__name__)
-    return handler(*positional) if handler else NotImplemented
+    if function.__name__ == "__getitem__":
+        return _core.load(*positional)
+    if function.__name__ == "__setitem__":
+        _core.store(*positional)
+        return None
+    return NotImplemented
 
 
 _core.Value.__torch_function__ = classmethod(_subscript_tensor)  # type: ignore[attr-defined]
