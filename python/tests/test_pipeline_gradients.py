@@ -101,6 +101,20 @@ def test_random_pipelines_agree_with_finite_differences(device, seed):
     assert_allclose(slope, np.sum(cotangent * expected), rtol=1e-5, atol=1e-6)
 
 
+def test_a_long_group_by_with_an_operation_of_ones_own(device):
+    rng = np.random.default_rng(0)
+    x, key = rng.uniform(-0.1, 0.1, 3000), rng.integers(0, 5, 3000)
+
+    @ricci.fold_kernel
+    def growth(x, key):
+        return ricci.zip(key, x).filter(lambda k, _: k != 2).group_by(6, lambda a, b: a + b + a * b, 0.0)
+
+    x_there, key_there, weights = (ricci.asarray(each, device=device) for each in (x, key, np.arange(1.0, 7)))
+    products = np.array([np.prod(1 + x[key == k]) for k in range(5)])
+    gradient = growth.vjp({"x": x_there, "key": key_there}, weights, ["x"])["x"]
+    assert_allclose(gradient.numpy(), (key != 2) * (key + 1) * products[key] / (1 + x), rtol=1e-10)
+
+
 def test_torch_differentiates_sources_and_captures(device):
     torch = pytest.importorskip("torch")
 

@@ -8,6 +8,7 @@
 #include "base/float_modes.hpp"
 #include "base/fork.hpp"
 #include "base/phrases.hpp"
+#include "frontend/fold/recording.hpp"
 #include "ir/callee.hpp"
 #include "ir/evaluate.hpp"
 
@@ -108,7 +109,9 @@ Device KernelState::device_of(const Call& call, const Options& options) const {
       }
     }
   }
-  return arrays.empty() && !options.device && of_scalars ? *of_scalars : runtime::common_device(arrays, options, names);
+  if (!arrays.empty() || options.device) return runtime::common_device(arrays, options, names);
+  const Device usual = default_device_;
+  return usual == cpu() ? of_scalars.value_or(usual) : usual;
 }
 
 std::shared_ptr<const Runner> KernelState::runner_for(const Call& call, const Options& options, Purpose purpose) {
@@ -148,12 +151,19 @@ std::shared_ptr<const Runner> KernelState::runner_for(const Call& call, const Op
   for (std::size_t k = 0; k < call.arguments.size(); ++k) names.push_back(name_of(call, k));
   const ir::Request request{names, call.arguments, device, interface.asks_about_aliases && is_aliased(call)};
   std::size_t asked = 0;
-  ir::Computation computation = recipe->make(request, [&](FunctionRef<ir::Computation()> make_probe) {
+  const auto ask = [&](FunctionRef<ir::Computation()> make_probe) {
     if (asked < answers.size()) return answers[asked++];
     return consult(
         *runners_.insert(key, std::make_shared<const Runner>(make_probe(), of_data.value_or(device), call.arguments)));
-  });
-  return runners_.insert(key, std::make_shared<const Runner>(std::move(computation), device, call.arguments));
+  };
+  try {
+    return runners_.insert(key, std::make_shared<const Runner>(recipe->make(request, ask), device, call.arguments));
+  } catch (const fold::CapturedElsewhere& captured) {
+    Device unset = cpu();
+    default_device_.compare_exchange_strong(unset, captured.device);
+    if (device == captured.device || device_of(call, options) != captured.device) throw;
+  }
+  return runner_for(call, options, purpose);
 }
 
 }  // namespace ricci::detail

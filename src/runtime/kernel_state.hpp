@@ -1,6 +1,8 @@
 // What stands behind a Kernel: its Recipe, and a Runner for each signature that it has met lately.
 #pragma once
 
+#include <atomic>
+
 #include "base/lru_cache.hpp"
 #include "base/scratch.hpp"
 #include "runtime/recipe.hpp"
@@ -61,6 +63,8 @@ class KernelState {
   /// A runner's key is the signature, followed by the answers of the probes before it.
   LruCache<const runtime::Runner> runners_{128};
   LruCache<KernelState> derived_{32};
+  /// Where a call with no array runs: on the CPU, unless the recipe turns out to have captured arrays elsewhere.
+  std::atomic<Device> default_device_{cpu()};
 };
 
 /// A Kernel for a front end other than the notation.

@@ -29,6 +29,15 @@ TEST_P(FoldKernel, IsTracedOnceForEachSignature) {
   EXPECT_EQ(energy.explanation(x, 1.0).kernels.size(), 1U);
 }
 
+TEST_P(FoldKernel, RunsWhereTheArraysThatItCapturesAre) {
+  const ri::Array x = on<double>(device(), {1, 2});
+  const ri::Kernel total = ri::fold_kernel([x] { return ri::sum(x); });
+  EXPECT_EQ(total().item<double>(), 3);
+  x.copy_from(on<double>(device(), {5, 6}));
+  EXPECT_EQ(total().item<double>(), 11);
+  EXPECT_EQ(total().device(), device());
+}
+
 TEST_P(FoldKernel, HasGradientsForSourcesCapturesAndNumbers) {
   const auto loss = [](const ri::Array& x, const ri::Array& w, const ri::Folded& c) {
     const ri::Function weigh([w](ri::Value k, ri::Value v) { return w(k % 2) * v; });

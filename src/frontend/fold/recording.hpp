@@ -36,6 +36,12 @@ struct Transcript {
 Digest digest(const Transcript& transcript, std::span<const Array> results);
 
 // join.cpp
+/// Thrown where the folds use a captured array that is not on the request's device.
+struct CapturedElsewhere : Error {
+  CapturedElsewhere(Device its_device, std::string_view message) : Error(ErrorKind::device, message), device(its_device) {}
+  Device device;
+};
+
 /// A result is an updated argument, by its position, or any view of a placeholder.
 using Outcome = std::variant<std::size_t, Array>;
 ir::Computation join(const Transcript& transcript, std::span<const Outcome> results, const ir::Request& request);

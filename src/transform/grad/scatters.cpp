@@ -4,9 +4,12 @@
 #include <bit>
 
 #include "ir/linear.hpp"
+#include "ir/linear_steps.hpp"
+#include "ir/order.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/reducers.hpp"
+#include "transform/grad/scans.hpp"
 
 namespace ricci::transform::grad {
 namespace {
@@ -75,6 +78,49 @@ Run as_recurrence(ir::Program& program, const Extents& domain, const ir::Scatter
   return run;
 }
 
+// The same in parallel: the terms are sorted by target, and scanned afresh from the first of each.
+void add_as_sorted_scan(const Builder& out, const Extents& domain, const ir::Scatter& scatter) {
+  ir::Graph& graph = out.graph;
+  const Extents& shape = scatter.targets.front()->shape;
+  const Extents line{ir::volume(domain)};
+  const auto sizes = [&](const Extents& extents) {
+    Exprs nodes;
+    for (const std::int64_t extent : extents) nodes.push_back(graph.size(extent));
+    return nodes;
+  };
+  const Exprs terms = out.store(terms_where(graph, scatter.monoid, scatter.mask, scatter.term), domain);
+  const Expr nowhere = graph.size(ir::volume(shape)), target = ir::position_of(graph, scatter.subscripts, sizes(shape));
+  const ir::Buffer* const points = out.program.buffer(out.program.add_temporary(int64, line));
+  const ir::Buffer* const keys = out.program.buffer(out.program.add_temporary(int64, line));
+  const Exprs rank{ir::rank_parameter(graph)};
+  ir::Sort sort{domain.size(), {scatter.mask != nullptr ? graph.if_(scatter.mask, target, nowhere) : target}, 0, line[0], {}};
+  sort.assignments = {{points, rank, ir::position_of(graph, graph.indices(0, domain), sizes(domain))},
+                      {keys, rank, graph.parameter(0, 1, ir::Type::int64)}};
+  out.add({domain, std::move(sort)});
+
+  const Expr index = graph.index(0, 0, line[0]), key = graph.load(keys, {&index, 1});
+  const auto is_boundary = [&](std::int64_t side) {
+    const Expr beside = graph.add(index, graph.integer(side)), held = ir::indices_at(graph, beside, sizes(line))[0];
+    return graph.either(graph.ne(beside, held), graph.ne(graph.load(keys, {&held, 1}), key));
+  };
+  const Exprs point = ir::indices_at(graph, graph.load(points, {&index, 1}), sizes(domain));
+  const auto [monoid, term] =
+      ir::with_restarts(graph, {scatter.monoid, ir::substitute(graph, terms, {0, point})}, is_boundary(-1));
+  Exprs total = ir::append(graph, monoid, store_scan(out, line, 1, monoid, term, Direction::forwards), term);
+  total.resize(terms.size());
+  const Expr ends_group = graph.both(is_boundary(1), graph.lt(key, nowhere));
+  out.add({line, appending(graph, scatter, ir::indices_at(graph, key, sizes(shape)), total, ends_group)});
+}
+
+// A sort costs more than a few steps, and needs room for every point of the box, which a ragged one does not fill.
+bool is_worth_sorting(ir::Graph& graph, const Extents& domain, const ir::Scatter& scatter) {
+  constexpr std::int64_t fewest_steps = 64, most_points = std::int64_t{1} << 32;
+  Extents serial;
+  for (const std::size_t axis : meeting_axes(graph, domain, scatter)) serial.push_back(domain[axis]);
+  return ir::volume(serial) >= fewest_steps && ir::volume(domain) <= most_points &&
+         ir::volume(scatter.targets.front()->shape) > 0;
+}
+
 // Whether the kernels just before a scatter set all that it touches to the identity, which is then no term: it must
 // not win against a term that equals it.
 bool starts_afresh(std::span<const ir::Kernel> earlier, const ir::Kernel& kernel) {
@@ -121,7 +167,9 @@ std::vector<Run> prepare(ir::Program& program, std::vector<Run> runs, std::span<
       const Extents domain = kernels.back().domain;
       const ir::Scatter scatter = *added;
       kernels.pop_back();
-      if (recurs) {
+      if (recurs && is_worth_sorting(out.graph, domain, scatter)) {
+        add_as_sorted_scan(out, domain, scatter);
+      } else if (recurs) {
         prepared.push_back(as_recurrence(program, domain, scatter));
         prepared.emplace_back();
       } else {
