@@ -55,13 +55,10 @@ from ricci._errors import (
     TypeError,
 )
 from ricci._folds import (
-    all,
-    any,
     argmax,
     argmin,
     collect,
     count,
-    enumerate,
     exclusive_scan,
     extrema,
     filter,
@@ -76,21 +73,28 @@ from ricci._folds import (
     is_sorted,
     logsumexp,
     map,
-    max,
     mean,
-    min,
     prod,
     reduce,
     reduce_by_key,
     scan,
     scan_by_key,
-    sum,
 )
 from ricci._order import argsort, merge, searchsorted, sort, top_k, unique, unique_counts, unique_inverse
-from ricci._pipeline import Pipeline, cartesian_product, fold_kernel, indices, iota, slices, source, tee, zip
+from ricci._pipeline import Pipeline, cartesian_product, fold_kernel, indices, iota, slices, source, tee
 from ricci._specs import ArraySpec
 from ricci._tensordot import tensordot, transpose
 from ricci._traceable import einsum, eval
+
+# `from ricci import *` leaves out these, which would hide Python's own.
+# isort: split
+from ricci._folds import all as all
+from ricci._folds import any as any
+from ricci._folds import enumerate as enumerate
+from ricci._folds import max as max
+from ricci._folds import min as min
+from ricci._folds import sum as sum
+from ricci._pipeline import zip as zip
 
 __all__ = [
     "ArithmeticError",
@@ -114,8 +118,6 @@ __all__ = [
     "TypeError",
     "Value",
     "__version__",
-    "all",
-    "any",
     "argmax",
     "argmin",
     "argsort",
@@ -135,7 +137,6 @@ __all__ = [
     "count",
     "doctor",
     "einsum",
-    "enumerate",
     "eval",
     "eval_shape",
     "exclusive_scan",
@@ -159,10 +160,8 @@ __all__ = [
     "jvp",
     "logsumexp",
     "map",
-    "max",
     "mean",
     "merge",
-    "min",
     "prod",
     "reduce",
     "reduce_by_key",
@@ -175,7 +174,6 @@ __all__ = [
     "slices",
     "sort",
     "source",
-    "sum",
     "synchronize",
     "tee",
     "tensordot",
@@ -187,5 +185,4 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "while_loop",
-    "zip",
 ]

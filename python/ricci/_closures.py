@@ -1,18 +1,14 @@
-"""What a fold's functions capture.
-
-NumPy and JAX cannot take a traced subscript, so a function is traced with a proxy in place of each array that it
-captures. And a pipeline that is folded again is traced again only if something that they captured has changed.
-"""
+"""Finds what a fold's functions capture: to put a proxy in place of each array, and to notice later changes."""
 
 import dis
 import functools
-import operator
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ricci import _core, _frameworks
-from ricci._errors import error
+from ricci import _core
+from ricci._captured import Captured, is_foreign_array, kind_of
+from ricci._recorded import Watcher
 
 _MOST_ITEMS = 256
 """A longer list or dict is not searched."""
@@ -23,173 +19,6 @@ _CONSTANTS = (
     *(bool, int, float, complex, str, bytes, range, type(None)),
     *(_core.Value, _core.Subarray, _core.Function, _core.Philox),
 )
-
-
-class Origin:
-    """Stands for the text in the recipe of a Kernel that is made of folds."""
-
-    def __reduce__(self) -> Any:
-        raise error("type", "a Kernel that is made of folds cannot be pickled; pickle its function instead")
-
-
-class Recorded(NamedTuple):
-    """A fold as a Kernel and its arguments."""
-
-    kernel: _core.Kernel
-    arguments: dict[str, Any]
-    structure: Any
-    """The position of the result among the outputs, or tuples of positions, or None if there is no result."""
-
-    def run(self, options: Mapping[str, Any]) -> Any:
-        outputs = self.kernel(self.arguments, **options)
-        return _arranged(self.structure, outputs if isinstance(outputs, tuple) else (outputs,))
-
-
-def _arranged(structure: Any, outputs: tuple[Any, ...]) -> Any:
-    if isinstance(structure, tuple):
-        return tuple(_arranged(part, outputs) for part in structure)
-    return None if structure is None else outputs[structure]
-
-
-class Watcher:
-    """Follows the tracing of one fold, to decide whether and for how long its Kernel may be used again."""
-
-    def __init__(self, sources: list[Any]) -> None:
-        self.sources = sources
-        self.guards: list[tuple[Any, Any, Any]] = []
-        """See `_core.may_reuse`."""
-        self.arrays: list[Any] = []
-        self.is_sure = True
-        """False once a function has met something whose changes no guard would show."""
-        self.recorded: Recorded | None = None
-
-    def offer(self, recorded: Recorded) -> None:
-        # An array that is no argument was read as numbers, and an argument that nothing holds was made in the trace.
-        arguments = {id(array) for array in recorded.arguments.values()}
-        captured = {id(array) for array in self.arrays}
-        if self.is_sure and captured <= arguments <= captured.union(map(id, self.sources)):
-            self.recorded = recorded
-
-
-class Captured:
-    """An array that takes traced subscripts. Anything else is passed on to the array."""
-
-    __array_priority__ = 1000
-
-    def __init__(self, array: Any, in_body: bool, watcher: Watcher | None) -> None:
-        self._array, self._in_body, self._watcher = array, in_body, watcher
-        self._parts: dict[str, Any] = {}
-
-    def _read(self) -> Any:
-        if self._watcher:
-            self._watcher.is_sure = False
-        return self._array
-
-    def _part(self, name: str, find: Callable[[Any], Any]) -> Any:
-        """A function is run once for each of its paths, and must meet the same array each time."""
-        if name not in self._parts:
-            part = find(self._read())
-            is_array = _is_foreign_array(part) and part.ndim > 0
-            self._parts[name] = Captured(part, self._in_body, self._watcher) if is_array else part
-        return self._parts[name]
-
-    def _from_start(self, key: Any) -> Any:
-        parts = key if isinstance(key, tuple) else (key,)
-        if not any(isinstance(part, int) and part < 0 for part in parts) or len(parts) > self._array.ndim:
-            return key
-        pairs = zip(parts, self._array.shape, strict=False)
-        return tuple(part + extent if isinstance(part, int) and part < 0 else part for part, extent in pairs)
-
-    def __getitem__(self, key: Any) -> Any:
-        parts = key if isinstance(key, tuple) else (key,)
-        names_element = len(parts) == self._array.ndim and all(isinstance(part, int) for part in parts)
-        if any(isinstance(part, _core.Value) for part in parts) or (self._in_body and names_element):
-            return _core.load(self._array, self._from_start(key))
-        if all(isinstance(part, int | slice | str) for part in parts):
-            return self._part(repr(key), operator.itemgetter(key))
-        return self._read()[_unwrap_all(key)]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        _core.store(self._array, self._from_start(key), value)
-
-    def __len__(self) -> int:
-        return len(self._array)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("shape", "ndim", "dtype", "size", "device"):
-            return getattr(self._array, name)
-        return self._part("." + name, operator.attrgetter(name))
-
-    def __jax_array__(self) -> Any:
-        return self._read()
-
-    @classmethod
-    def __torch_function__(cls, function: Any, _: Any, positional: Any = (), named: Any = None) -> Any:
-        return function(*_unwrap_all(positional), **{name: _unwrap_all(each) for name, each in (named or {}).items()})
-
-
-def _forward(name: str) -> Callable[..., Any]:
-    def method(self: Captured, *others: Any) -> Any:
-        own = getattr(self._read(), name, None)
-        return NotImplemented if own is None else own(*_unwrap_all(others))
-
-    return method
-
-
-_ARITHMETIC = (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-)
-_OTHERS = (
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "neg",
-    "pos",
-    "abs",
-    "invert",
-    "iter",
-    "contains",
-    "bool",
-    "int",
-    "float",
-)
-for _name in (*_ARITHMETIC, *("r" + name for name in _ARITHMETIC), *_OTHERS, "index", "complex", "repr"):
-    setattr(Captured, f"__{_name}__", _forward(f"__{_name}__"))
-
-
-def unwrap(value: Any) -> Any:
-    return value._array if isinstance(value, Captured) else value
-
-
-def _unwrap_all(value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(map(_unwrap_all, value))
-    return value._read() if isinstance(value, Captured) else value
-
-
-@functools.lru_cache(maxsize=256)
-def _kind_of(kind: type) -> str:
-    return _frameworks.classify(kind).kind
-
-
-def _is_foreign_array(value: Any) -> bool:
-    kind: type = type(value)
-    return _kind_of(kind) in ("numpy", "dlpack") and hasattr(value, "ndim")
 
 
 class _Code(NamedTuple):
@@ -270,9 +99,9 @@ class _Walk:
             return value if _is_pure(value) else self.function(value, wraps)
         if kind in (tuple, list, dict):
             return self.container(value, code, wraps)
-        if kind is _core.Array or _is_foreign_array(value):
+        if kind is _core.Array or is_foreign_array(value):
             return self.array(value, wraps)
-        is_fixed = callable(value) or _kind_of(kind) == "scalar"
+        is_fixed = callable(value) or kind_of(kind) == "scalar"
         if kind is not Captured and not (is_fixed and _is_pure(value) and kind is not functools.partial):
             self.doubt()
         return value
@@ -384,34 +213,3 @@ def prepare(function: Any, in_body: bool, watcher: Watcher | None) -> tuple[Any,
     if not (watcher or code.has_subscripts or _calls_functions(function, code)) or _is_pure(function):
         return function, required
     return _Walk(in_body, watcher).function(function, False), required
-
-
-def concrete(array: Any) -> Any:
-    """An array's elements, from under whatever transform has wrapped it."""
-    plain = array
-    if _frameworks.classify(type(array)).autograd is not None and hasattr(array, "detach"):
-        import torch
-
-        plain = torch.func.debug_unwrap(array)
-    elif hasattr(array, "to_concrete_value"):
-        plain = array.to_concrete_value()
-    if plain is None or plain.shape != array.shape:
-        raise error(
-            "shape",
-            "the length of this fold depends on data, which jax.jit and vmap do not give; reduce the elements, or map "
-            "those that a filter would drop to a neutral value",
-        )
-    return plain
-
-
-def _subscript_tensor(_: Any, function: Any, kinds: Any, positional: Any = (), named: Any = None) -> Any:
-    """PyTorch asks this when a tensor meets a traced value, so one that no proxy stands for takes subscripts too."""
-    if function.__name__ == "__getitem__":
-        return _core.load(*positional)
-    if function.__name__ == "__setitem__":
-        _core.store(*positional)
-        return None
-    return NotImplemented
-
-
-_core.Value.__torch_function__ = classmethod(_subscript_tensor)  # type: ignore[attr-defined]

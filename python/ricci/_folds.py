@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ricci import _closures, _core
 from ricci._errors import error
-from ricci._pipeline import Axes, Pipeline, Reducer, Traced, _axes
+from ricci._pipeline import Axes, Pipeline, Reducer, Traced
 from ricci._pipeline import source as _source
 
 _Rest = ParamSpec("_Rest")
@@ -69,7 +69,7 @@ def reduce(operation: Any, source: Any, init: Any = None, axis: Axes = None, **o
     """The fold of `init` and the elements, in order, by a reducer's name or any associative function."""
     if _is_reducer(source):
         operation, source = source, operation
-    return _core.fold_reduce(source, operation, init, _axes(axis), options)
+    return _core.fold_reduce(source, operation, init, axis, options)
 
 
 def scan(

@@ -9,8 +9,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from ricci import _closures, _core, _order
-from ricci._errors import Error, error
+from ricci import _core, _order, _recorded
+from ricci._errors import Error
 
 Traced: TypeAlias = Callable[..., Any]
 Reducer: TypeAlias = "str | Traced | tuple[Reducer, ...]"
@@ -21,23 +21,14 @@ _MOST_FOLDS = 16
 _SEEN_ONCE, _NOT_REUSABLE = "seen once", "not reusable"
 
 
-def _axes(axis: Axes) -> tuple[int, ...] | None:
-    if axis is None:
-        return None
-    try:
-        return tuple(builtins.map(operator.index, axis if isinstance(axis, Sequence) else (axis,)))
-    except TypeError:
-        raise error("type", f"an axis is an integer or a tuple of them, not {axis!r}") from None
-
-
 def _key(argument: Any) -> Any:
     """Numbers that are equal may still differ in type or sign."""
     if isinstance(argument, tuple):
         return tuple(builtins.map(_key, argument))
     if argument is None or isinstance(argument, str) or callable(argument):
         return argument
-    if isinstance(argument, int | float | complex):
-        return (repr(argument),)
+    if isinstance(argument, numbers.Number):
+        return type(argument), repr(argument)
     raise TypeError
 
 
@@ -105,7 +96,7 @@ class Pipeline:
         return fold(self, *arguments, options)
 
     def _record(self, fold: Traced, arguments: tuple[Any, ...], options: dict[str, Any], key: Any) -> Any:
-        watcher = _closures.Watcher(self._sources())
+        watcher = _recorded.Watcher(self._sources())
         result = fold(self, *arguments, {**options, "_watcher": watcher})
         if recorded := watcher.recorded:
             is_plain = recorded.structure == 0 and len(recorded.kernel.outputs) == 1
@@ -163,7 +154,7 @@ class Pipeline:
         """The elements that differ from the one before."""
         return self._then("dedupe")
 
-    def enumerate(self) -> Pipeline:
+    def enumerate(self, /) -> Pipeline:
         """Tuples (count from 0, element)."""
         return self._then("enumerate")
 
@@ -179,90 +170,85 @@ class Pipeline:
 
     def reduce(self, operation: Reducer, init: Any = None, axis: Axes = None, **options: Any) -> Any:
         """The fold of `init` and the elements, in order, by a reducer's name or any associative function."""
-        return self._fold(_core.fold_reduce, (operation, init, _axes(axis)), options)
+        return self._fold(_core.fold_reduce, (operation, init, axis), options)
 
-    def _named(self, name: str, axis: Axes, options: dict[str, Any]) -> Any:
-        if axis is None:
-            return self._fold(_core.fold_reduce, (name, None, None), options, name)
-        return self._fold(_core.fold_reduce, (name, None, _axes(axis)), options)
-
-    def sum(self, axis: Axes = None, **options: Any) -> Any:
+    def sum(self, /, axis: Axes = None, **options: Any) -> Any:
         """The sum. That of bools or narrow integers has 64 bits."""
-        return self._named("sum", axis, options)
+        return self._fold(_core.fold_reduce, ("sum", None, axis), options, axis is None and "sum")
 
-    def prod(self, axis: Axes = None, **options: Any) -> Any:
+    def prod(self, /, axis: Axes = None, **options: Any) -> Any:
         """The product. That of bools or narrow integers has 64 bits."""
-        return self._named("prod", axis, options)
+        return self._fold(_core.fold_reduce, ("prod", None, axis), options, axis is None and "prod")
 
-    def mean(self, axis: Axes = None, **options: Any) -> Any:
+    def mean(self, /, axis: Axes = None, **options: Any) -> Any:
         """The arithmetic mean."""
-        return self._named("mean", axis, options)
+        return self._fold(_core.fold_reduce, ("mean", None, axis), options, axis is None and "mean")
 
-    def logsumexp(self, axis: Axes = None, **options: Any) -> Any:
+    def logsumexp(self, /, axis: Axes = None, **options: Any) -> Any:
         """The logarithm of the sum of the exponentials, with no overflow."""
-        return self._named("logsumexp", axis, options)
+        return self._fold(_core.fold_reduce, ("logsumexp", None, axis), options, axis is None and "logsumexp")
 
-    def min(self, axis: Axes = None, **options: Any) -> Any:
+    def min(self, /, axis: Axes = None, **options: Any) -> Any:
         """The least element, or NaN if there is one."""
-        return self._named("min", axis, options)
+        return self._fold(_core.fold_reduce, ("min", None, axis), options, axis is None and "min")
 
-    def max(self, axis: Axes = None, **options: Any) -> Any:
+    def max(self, /, axis: Axes = None, **options: Any) -> Any:
         """The greatest element, or NaN if there is one."""
-        return self._named("max", axis, options)
+        return self._fold(_core.fold_reduce, ("max", None, axis), options, axis is None and "max")
 
-    def extrema(self, axis: Axes = None, **options: Any) -> Any:
+    def extrema(self, /, axis: Axes = None, **options: Any) -> Any:
         """(least, greatest)."""
         return self.reduce(("min", "max"), None, axis, **options)
 
-    def count(self, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
+    def count(self, /, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
         """The number of elements, or of those that satisfy `predicate`."""
-        return self._tested("filter", predicate)._fold(_core.fold_count, (_axes(axis),), options)
+        return self._tested("filter", predicate)._fold(_core.fold_count, (axis,), options)
 
-    def findmin(self, axis: Axes = None, **options: Any) -> Any:
+    def findmin(self, /, axis: Axes = None, **options: Any) -> Any:
         """(value, position) of the first least element, or of the first NaN."""
-        return self._fold(_core.fold_extreme, (False, True, _axes(axis)), options)
+        return self._fold(_core.fold_extreme, (False, True, axis), options)
 
-    def findmax(self, axis: Axes = None, **options: Any) -> Any:
+    def findmax(self, /, axis: Axes = None, **options: Any) -> Any:
         """(value, position) of the first greatest element, or of the first NaN."""
-        return self._fold(_core.fold_extreme, (True, True, _axes(axis)), options)
+        return self._fold(_core.fold_extreme, (True, True, axis), options)
 
-    def argmin(self, axis: Axes = None, **options: Any) -> Any:
+    def argmin(self, /, axis: Axes = None, **options: Any) -> Any:
         """The position that `findmin` gives."""
-        return self._fold(_core.fold_extreme, (False, False, _axes(axis)), options)
+        return self._fold(_core.fold_extreme, (False, False, axis), options)
 
-    def argmax(self, axis: Axes = None, **options: Any) -> Any:
+    def argmax(self, /, axis: Axes = None, **options: Any) -> Any:
         """The position that `findmax` gives."""
-        return self._fold(_core.fold_extreme, (True, False, _axes(axis)), options)
+        return self._fold(_core.fold_extreme, (True, False, axis), options)
 
     def _search(self, name: str, predicate: Traced | None, axis: Axes, options: dict[str, Any]) -> Any:
         # It is not recorded, since a Kernel cannot stop early.
-        return _core.fold_search(self._tested("map", predicate), name, _axes(axis), options)
+        return _core.fold_search(self._tested("map", predicate), name, axis, options)
 
-    def any(self, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
+    def any(self, /, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
         """Whether some element is true, or satisfies `predicate`."""
         return self._search("any", predicate, axis, options)
 
-    def all(self, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
+    def all(self, /, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
         """Whether every element is true, or satisfies `predicate`."""
         return self._search("all", predicate, axis, options)
 
-    def find_first(self, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
+    def find_first(self, /, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
         """The position of the first element that `any` would accept, or -1."""
         return self._search("first", predicate, axis, options)
 
-    def find_last(self, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
+    def find_last(self, /, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
         """The position of the last element that `any` would accept, or -1."""
         return self._search("last", predicate, axis, options)
 
-    def find_all(self, predicate: Traced | None = None, **options: Any) -> Any:
+    def find_all(self, /, predicate: Traced | None = None, **options: Any) -> Any:
         """The position of every element that `any` would accept."""
         return _core.fold_find_all(self._tested("map", predicate), options)
 
-    def is_sorted(self, less: Traced = operator.lt, axis: Axes = None, **options: Any) -> Any:
+    def is_sorted(self, /, less: Traced = operator.lt, axis: Axes = None, **options: Any) -> Any:
         """Whether no element is `less` than the one before it."""
-        return _core.fold_is_sorted(self, less, _axes(axis), options)
+        return _core.fold_is_sorted(self, less, axis, options)
 
-    def collect(self, **options: Any) -> Any:
+    def collect(self, /, **options: Any) -> Any:
         """The elements. Arrays that are only mapped or zipped keep their shape, and tuples give a tuple of arrays."""
         return self._fold(_core.fold_collect, (), options, "collect")
 
@@ -281,15 +267,15 @@ class Pipeline:
         first = arguments[0] if arguments else None
         while isinstance(first, tuple) and first:
             first = first[0]
-        has_values = isinstance(first, Pipeline | list) or getattr(first, "ndim", 0)
+        has_values = isinstance(first, Pipeline | list) or getattr(first, "ndim", 0) > 0
         return (zip(self, arguments[0]), arguments[1:]) if has_values else (self, arguments)
 
-    def reduce_by_key(self, *arguments: Any, init: Any = None, **options: Any) -> Any:
+    def reduce_by_key(self, /, *arguments: Any, init: Any = None, **options: Any) -> Any:
         """`([values,] operation[, init])`: (keys, totals), with an entry for each run of equal keys."""
         pairs, (operation, *rest) = self._paired(arguments)
         return _core.fold_by_key(pairs, operation, rest[0] if rest else init, options)
 
-    def group_by(self, *arguments: Any, init: Any = None, **options: Any) -> Any:
+    def group_by(self, /, *arguments: Any, init: Any = None, **options: Any) -> Any:
         """`([values,] operation[, init])`: (the distinct keys ascending, the fold of each one's values in order).
 
         `([values,] n, operation[, init])`: just a total for each integer key in `0:n`.
@@ -300,7 +286,7 @@ class Pipeline:
         operation, *rest = rest
         return pairs._fold(_core.fold_groups, (first, operation, rest[0] if rest else init), options)
 
-    def scan_by_key(self, *arguments: Any, init: Any = None, **options: Any) -> Any:
+    def scan_by_key(self, /, *arguments: Any, init: Any = None, **options: Any) -> Any:
         """`([values,] operation[, init])`: a scan that starts again with each run of equal keys."""
         pairs, (operation, *rest) = self._paired(arguments)
         return _core.fold_scan_by_key(pairs, operation, rest[0] if rest else init, options)
@@ -309,7 +295,7 @@ class Pipeline:
     searchsorted, merge = _order.searchsorted, _order.merge
     unique, unique_counts, unique_inverse = _order.unique, _order.unique_counts, _order.unique_inverse
 
-    def histogram(self, bins: int, low: float | None = None, high: float | None = None, **options: Any) -> Any:
+    def histogram(self, /, bins: int, low: float | None = None, high: float | None = None, **options: Any) -> Any:
         """How often each integer in `0:bins` occurs; or counts in equal bins from `low` to `high`, both included."""
         return self._fold(_core.fold_histogram, (bins, low, high), options)
 

@@ -10,6 +10,7 @@
 
 #include "bodies.hpp"
 #include "call.hpp"
+#include "captures.hpp"
 #include "numpy.hpp"
 #include "values.hpp"
 
@@ -66,8 +67,11 @@ nb::object subscripted(nb::pointer_and_handle<PyArray> given, nb::handle key) {
   return nb::cast(self.with_view(part));
 }
 
-PyArray asarray(nb::handle data, const std::optional<Integers>& origin, const std::optional<Strings>& axes,
-                nb::handle dtype, nb::handle device) {
+nb::object asarray(nb::handle data, const std::optional<Integers>& origin, const std::optional<Strings>& axes,
+                   nb::handle dtype, nb::handle device) {
+  if (!origin && !axes && dtype.is_none() && device.is_none()) {
+    if (nb::object captured = as_captured_subarray(data); captured.is_valid()) return captured;
+  }
   Call call;
   PyArray result = call.lasting_array("data", data);
   if (call.staging() != nullptr) {
@@ -85,7 +89,7 @@ PyArray asarray(nb::handle data, const std::optional<Integers>& origin, const st
   if (!dtype.is_none() && to_dtype(dtype) != result.array.dtype()) result = converted(result, dtype);
   if (origin) result.array = result.array.with_origin(*origin);
   if (axes) result.array = result.array.with_axes(*axes);
-  return result;
+  return nb::cast(std::move(result));
 }
 
 std::pair<int, int> dlpack_device(const PyArray& self) {

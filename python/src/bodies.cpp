@@ -231,8 +231,15 @@ void bind_bodies(nb::module_& module) {
            })
       .def("__getitem__", traced_subscript)
       .def("__setitem__", store);
-  module.def("load", traced_subscript);
-  module.def("store", store);
+  module.def("load_element", traced_subscript);
+  module.def("store_element", store);
+  module.def(
+      "as_traced",
+      [](nb::handle array) {
+        return is_tracing() && nb::cast<const PyArray&>(array).array.rank() == 0 ? from_value(to_value(array))
+                                                                                 : nb::none();
+      },
+      "The element of a 0-d ricci.Array in a traced function; None anywhere else.");
   nb::borrow<nb::class_<PyArray>>(nb::type<PyArray>())
       .def("__setitem__", store, "In a traced function it stores one element.");
 

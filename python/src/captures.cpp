@@ -9,10 +9,10 @@ namespace {
 
 thread_local Captures* open_captures = nullptr;
 
-/// The array behind a `_closures.Captured`; any other object itself.
+/// The array behind a `_captured.Captured`; any other object itself.
 nb::object unwrapped(nb::handle object) {
   const bool may_be_proxy = framework_of(object).kind == Framework::Kind::array_like;
-  return may_be_proxy ? from_package("_closures", "unwrap")(object) : nb::borrow(object);
+  return may_be_proxy ? from_package("_captured", "unwrap")(object) : nb::borrow(object);
 }
 
 bool is_placeholder(nb::handle object) {
@@ -51,6 +51,12 @@ Array Captures::add(nb::handle object, bool weak) {
   const auto same = [&](const Known& known) { return known.object.is(object) && known.weak == weak; };
   if (const auto found = std::ranges::find_if(known_, same); found != known_.end()) return found->array;
   if (call_ == nullptr) return known_.emplace_back(Known{nb::borrow(object), constant_array(object), weak}).array;
+  if (is_bystander(object)) {
+    bystanders_.push_back({nb::borrow(object), nb::cast<const PyArray&>(object).checked(), weak});
+    must_restart_ = must_restart_ || recorder_ != nullptr;
+    throw_if_restarting();
+    return bystanders_.back().array;
+  }
 
   Array array = call_->array(known_.empty() ? "array" : "array " + std::to_string(known_.size()), object);
   if (recorder_ != nullptr) array = recorder_->add_argument(array, weak);
@@ -60,6 +66,12 @@ Array Captures::add(nb::handle object, bool weak) {
   must_restart_ = must_restart_ || (is_tracing_ && (is_first || (call_->is_recorded() && recorder_ == nullptr)));
   throw_if_restarting();
   return array;
+}
+
+bool Captures::is_bystander(nb::handle object) const {
+  const auto is_own = [](const Known& known) { return nb::isinstance<PyArray>(known.object); };
+  return is_tracing_ && nb::isinstance<PyArray>(object) && !call_->is_recorded() && !known_.empty() &&
+         std::ranges::none_of(known_, is_own);
 }
 
 void Captures::record_with(detail::FoldRecorder& recorder) {
@@ -72,8 +84,10 @@ void Captures::throw_if_restarting() const {
 }
 
 void Captures::announce_store(const void* data) const {
-  for (const Known& known : known_) {
-    if (known.array.data() == data) announce_update("array", known.object);
+  for (const std::vector<Known>* some : {&known_, &bystanders_}) {
+    for (const Known& known : *some) {
+      if (known.array.data() == data) announce_update("array", known.object);
+    }
   }
 }
 
@@ -88,7 +102,7 @@ std::vector<Array> Captures::values() const {
   std::vector<Array> arrays;
   for (const Known& known : known_) {
     const bool is_foreign = framework_of(known.object).kind == Framework::Kind::dlpack;
-    const nb::object plain = is_foreign ? from_package("_closures", "concrete")(known.object) : known.object;
+    const nb::object plain = is_foreign ? from_package("_recorded", "concrete")(known.object) : known.object;
     arrays.push_back(Call().lasting_array("array", plain).array);
   }
   return arrays;
@@ -102,6 +116,12 @@ Array captured_array(nb::handle given) {
   const nb::object object = unwrapped(given);
   if (is_placeholder(object)) return nb::cast<const PyArray&>(object).array;
   return open_captures != nullptr ? open_captures->add(object) : constant_array(object);
+}
+
+nb::object as_captured_subarray(nb::handle given) {
+  if (open_captures == nullptr || !is_tracing()) return {};
+  const nb::object object = unwrapped(given);
+  return !object.is(given) || is_recorded(object) ? nb::cast(Subarray(captured_array(object))) : nb::object();
 }
 
 Value captured_scalar(nb::handle given) {

@@ -11,7 +11,7 @@ namespace ricci::python {
 class Captures {
  public:
   /// `call` is null in the function of a Kernel, where every array but a parameter is a constant. `watcher` is null, or
-  /// a `_closures.Watcher`.
+  /// a `_recorded.Watcher`.
   Captures(Call* call, nb::handle watcher);
   Captures(const Captures&) = delete;
   Captures& operator=(const Captures&) = delete;
@@ -31,6 +31,9 @@ class Captures {
   /// Tells the owner of the array at this address that it is stored to.
   void announce_store(const void* data) const;
 
+  /// Whether a function has captured a `ricci.Array` beside sources of another kind. It has no say in the kind of the
+  /// results, so it cannot be an argument of a Kernel that is kept.
+  bool has_bystanders() const { return !bystanders_.empty(); }
   bool is_in_kernel() const { return call_ == nullptr; }
   nb::handle watcher() const { return watcher_; }
   /// Each with its `weak`, in order.
@@ -45,10 +48,12 @@ class Captures {
     bool weak;
   };
 
+  bool is_bystander(nb::handle object) const;
+
   Call* call_;
   nb::handle watcher_;
   detail::FoldRecorder* recorder_ = nullptr;
-  std::vector<Known> known_;
+  std::vector<Known> known_, bystanders_;
   bool is_tracing_ = false, must_restart_ = false, has_framework_ = false;
   Captures* outer_;
 };
@@ -67,6 +72,8 @@ class OutsideFold {
 
 /// Any array, for use in the trace in progress.
 Array captured_array(nb::handle object);
+/// For `ricci.asarray` in a fold's function: a Subarray if only the fold can see the object's elements, and else null.
+nb::object as_captured_subarray(nb::handle object);
 /// A 0-d array in a traced function: a host number, unless a derivative or a Kernel's parameter passes through it.
 Value captured_scalar(nb::handle object);
 

@@ -13,19 +13,24 @@ namespace {
 
 namespace pipeline = detail::pipeline;
 using pipeline::Sequence;
-using Axes = std::optional<std::vector<std::int64_t>>;
 using LineFold = std::function<Folded(const Sequence&, const Options&)>;
 
+Shape to_axes(nb::handle axes) {
+  if (std::int64_t one = 0; nb::try_cast(axes, one)) return {one};
+  if (std::vector<std::int64_t> several; nb::try_cast(axes, several)) return several;
+  throw Error(ErrorKind::type, std::string("an axis is an integer or a tuple of them, not ") + nb::repr(axes).c_str());
+}
+
 /// Over the whole source, or for each line along some axes.
-Fold along(const Axes& axes, LineFold fold) {
-  if (!axes) return fold;
-  return [&axes, fold = std::move(fold)](const Sequence& source, const Options& options) {
+Fold along(nb::handle axes, LineFold fold) {
+  if (axes.is_none()) return fold;
+  return [chosen = to_axes(axes), fold = std::move(fold)](const Sequence& source, const Options& options) {
     const auto fold_line = [&](const Sequence& line) -> Value { return fold(line, options); };
-    return Folded(pipeline::collect(pipeline::lines(source, *axes, fold_line), options));
+    return Folded(pipeline::collect(pipeline::lines(source, chosen, fold_line), options));
   };
 }
 
-nb::object reduce(nb::handle source, nb::handle operation, nb::handle init, const Axes& axes, const nb::dict& options) {
+nb::object reduce(nb::handle source, nb::handle operation, nb::handle init, nb::handle axes, const nb::dict& options) {
   return run_fold(source, options, [&] {
     return along(axes,
                  [reducer = to_reducer(operation), start = to_init(init)](const Sequence& line, const Options& ready) {
@@ -34,11 +39,11 @@ nb::object reduce(nb::handle source, nb::handle operation, nb::handle init, cons
   });
 }
 
-nb::object count(nb::handle source, const Axes& axes, const nb::dict& options) {
+nb::object count(nb::handle source, nb::handle axes, const nb::dict& options) {
   return run_fold(source, options, [&] { return along(axes, pipeline::count); });
 }
 
-nb::object find_extreme(nb::handle source, bool greatest, bool with_value, const Axes& axes, const nb::dict& options) {
+nb::object find_extreme(nb::handle source, bool greatest, bool with_value, nb::handle axes, const nb::dict& options) {
   const auto fold = [&](const Sequence& line, const Options& ready) {
     return pipeline::find_extreme(line, greatest ? pipeline::Extreme::greatest : pipeline::Extreme::least, with_value,
                                   ready);
@@ -46,7 +51,7 @@ nb::object find_extreme(nb::handle source, bool greatest, bool with_value, const
   return run_fold(source, options, [&] { return along(axes, fold); });
 }
 
-nb::object search(nb::handle source, std::string_view name, const Axes& axes, const nb::dict& options) {
+nb::object search(nb::handle source, std::string_view name, nb::handle axes, const nb::dict& options) {
   using pipeline::Search;
   const Search kind = name == "any"     ? Search::any
                       : name == "all"   ? Search::all
@@ -56,7 +61,7 @@ nb::object search(nb::handle source, std::string_view name, const Axes& axes, co
   return run_fold(source, options, [&] { return along(axes, fold); });
 }
 
-nb::object is_sorted(nb::handle source, nb::handle less, const Axes& axes, const nb::dict& options) {
+nb::object is_sorted(nb::handle source, nb::handle less, nb::handle axes, const nb::dict& options) {
   return run_fold(source, options, [&] {
     return along(axes, [compare = to_reducer(less).operation](const Sequence& line, const Options& ready) {
       const auto in_order = [&](const Value& pair) { return !compare(std::array{pair[1], pair[0]}); };

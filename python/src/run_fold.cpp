@@ -36,7 +36,7 @@ nb::object as_tuples(const Array& array, const Leaf& leaf) {
 
 nb::object to_python_kernel(const Kernel& kernel) {
   nb::object object = nb::cast(kernel);
-  object.attr("_recipe") = nb::make_tuple(from_package("_closures", "Origin")(), to_tuple(kernel.inputs()),
+  object.attr("_recipe") = nb::make_tuple(from_package("_recorded", "Origin")(), to_tuple(kernel.inputs()),
                                           to_tuple(kernel.outputs()), nb::tuple());
   return object;
 }
@@ -80,21 +80,23 @@ class FoldCall {
       } catch (const std::exception&) {
         if (!captures.must_restart()) throw;
         found_ = captures.objects();
+        if (captures.has_bystanders()) watcher_.reset();
       }
     }
   }
 
  private:
   nb::object attempt(Call& call, Captures& captures) const {
-    detail::pipeline::Sequence sequence = to_sequence(source_);
+    // These two meet the sources, which decide how it runs.
+    const detail::pipeline::Sequence sequence = to_sequence(source_);
     const Fold fold = make_fold_();
-    if (!inspecting && (call.is_recorded() || watcher_.is_valid())) return record(call, captures, fold);
+    if (!inspecting && (call.is_recorded() || watcher_.is_valid())) return record(call, captures);
     if (!inspecting) captures.start_trace();
     const std::optional<Folded> result = call.run([&](const Options& ready) { return fold(sequence, ready); });
     return result ? as_tuples(*result, [&](const Array& array) { return call.result("fold", array); }) : nb::none();
   }
 
-  nb::object record(Call& call, Captures& captures, const Fold& fold) const {
+  nb::object record(Call& call, Captures& captures) const {
     // Only a length that depends on data is computed here, on the call's stream.
     const Options options = call.run([](const Options& ready) { return ready; });
     std::vector<Array> results;
@@ -105,6 +107,7 @@ class FoldCall {
       captures.record_with(recorder);
       captures.start_trace();
       const detail::pipeline::Sequence sequence = to_sequence(source_);
+      const Fold fold = make_fold_();
       if (const auto result = call.run([&](const Options&) { return fold(sequence, options); })) {
         structure = as_tuples(*result, [&](const Array& array) {
           results.push_back(array);
@@ -124,7 +127,7 @@ class FoldCall {
     const nb::dict arguments;
     for (const auto& [object, weak] : captures.objects()) arguments[own.inputs()[arguments.size()].c_str()] = object;
     const OutsideFold outside;
-    const nb::object recorded = from_package("_closures", "Recorded")(kernel, arguments, structure);
+    const nb::object recorded = from_package("_recorded", "Recorded")(kernel, arguments, structure);
     if (watcher_.is_valid() && !depends_on_values) watcher_.attr("offer")(recorded);
     return recorded.attr("run")(options_);
   }

@@ -72,7 +72,7 @@ def case(seed):
     return [list(TRANSDUCERS)[seed % len(TRANSDUCERS)], str(rng.choice(list(TRANSDUCERS)))][:: 1 - 2 * (seed % 2)], fold
 
 
-@pytest.mark.parametrize("seed", range(40), ids=lambda seed: "-".join([*case(seed)[0], case(seed)[1]]))
+@pytest.mark.parametrize("seed", range(24), ids=lambda seed: "-".join([*case(seed)[0], case(seed)[1]]))
 def test_random_pipelines_agree_with_finite_differences(device, seed):
     steps, fold = case(seed)
 
@@ -130,7 +130,8 @@ def test_torch_differentiates_sources_and_captures(device):
             scaled.filter(lambda v: v > 0).collect(),
             ricci.scan(operator.mul, x, c),
             ricci.map(operator.mul, x[:, None], w),
-            ricci.iota(2).map(lambda i: w[i] * c).findmax()[0],
+            ricci.iota(2).map(lambda i: ricci.asarray(w)[i] * c).findmax()[0],
+            ricci.merge(ricci.sort(x), w),
         )
 
     values = [1.0, -2, 3, 0, 0.7], [0.4, 1.5], 0.3

@@ -252,6 +252,23 @@ def test_fold_kernel(on, raises):
         ricci.fold_kernel(lambda x: ricci.sum(x).item())(X)
 
 
+def test_a_number_or_a_result_has_arithmetic_in_a_function():
+    @ricci.fold_kernel
+    def spread(x, c):
+        mean = ricci.mean(x)
+        return ricci.source(x).map(lambda v: (1 - c) * (v / mean) + (10 if c == 0.5 else -mean)).sum()
+
+    assert_allclose([spread(X, 0.5), spread(X, 0.0)], [84, 8 - 23])
+
+
+def test_a_captured_array_leaves_the_kind_of_result_alone():
+    table = ricci.asarray(X)
+    pipeline = ricci.source(np.array([2, 0])).map(lambda i: table[i])
+    for _ in range(3):
+        assert_array_equal(pipeline.collect(), [4.0, 3], strict=True)
+        assert isinstance(pipeline.sum(), np.ndarray)
+
+
 def test_philox(device, raises):
     def draws(i):
         rng = ricci.Philox(42, i)

@@ -159,9 +159,8 @@ std::shared_ptr<const Runner> KernelState::runner_for(const Call& call, const Op
   try {
     return runners_.insert(key, std::make_shared<const Runner>(recipe->make(request, ask), device, call.arguments));
   } catch (const fold::CapturedElsewhere& captured) {
-    Device unset = cpu();
-    default_device_.compare_exchange_strong(unset, captured.device);
-    if (device == captured.device || device_of(call, options) != captured.device) throw;
+    if (device == cpu()) default_device_ = captured.device;
+    if (device_of(call, options) != captured.device) throw;
   }
   return runner_for(call, options, purpose);
 }

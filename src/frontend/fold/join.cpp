@@ -165,8 +165,9 @@ class Joiner {
       return given.count > 0 && given.arrays->rank() > 0 && given.arrays->device() == captured.device();
     };
     if (captured.device() == request_.device || std::ranges::any_of(request_.arguments, is_beside)) return;
-    throw CapturedElsewhere(captured.device(), fmt::format("the work is on {}, but the Kernel's function has captured an array on {}",
-         to_string(request_.device), to_string(captured.device())));
+    throw CapturedElsewhere(captured.device(),
+                            fmt::format("the work is on {}, but the Kernel's function has captured an array on {}",
+                                        to_string(request_.device), to_string(captured.device())));
   }
 
   Element locate(const Home& home, const ir::Buffer& buffer, ExprSpan subscripts) {

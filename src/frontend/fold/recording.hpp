@@ -38,7 +38,8 @@ Digest digest(const Transcript& transcript, std::span<const Array> results);
 // join.cpp
 /// Thrown where the folds use a captured array that is not on the request's device.
 struct CapturedElsewhere : Error {
-  CapturedElsewhere(Device its_device, std::string_view message) : Error(ErrorKind::device, message), device(its_device) {}
+  CapturedElsewhere(Device its_device, std::string_view message)
+      : Error(ErrorKind::device, message), device(its_device) {}
   Device device;
 };
 

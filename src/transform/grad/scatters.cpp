@@ -93,7 +93,8 @@ void add_as_sorted_scan(const Builder& out, const Extents& domain, const ir::Sca
   const ir::Buffer* const points = out.program.buffer(out.program.add_temporary(int64, line));
   const ir::Buffer* const keys = out.program.buffer(out.program.add_temporary(int64, line));
   const Exprs rank{ir::rank_parameter(graph)};
-  ir::Sort sort{domain.size(), {scatter.mask != nullptr ? graph.if_(scatter.mask, target, nowhere) : target}, 0, line[0], {}};
+  ir::Sort sort{
+      domain.size(), {scatter.mask != nullptr ? graph.if_(scatter.mask, target, nowhere) : target}, 0, line[0], {}};
   sort.assignments = {{points, rank, ir::position_of(graph, graph.indices(0, domain), sizes(domain))},
                       {keys, rank, graph.parameter(0, 1, ir::Type::int64)}};
   out.add({domain, std::move(sort)});
