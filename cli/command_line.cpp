@@ -14,7 +14,7 @@ namespace {
 constexpr int failed = 1, wrong_usage = 2;
 
 constexpr const char* values_help = R"(A VALUE is one of:
-  a.npy                   a file
+  a.npy  f.npz:X  -       a file, one of its arrays, or standard input; also .safetensors, .csv, .tsv and .png
   2  2.5  true  1+2im     a scalar
   [[1,2],[3,4]]           an array; [1,2]:float32 sets its type
   rand:3x4:float32:7      random numbers; the type and seed are optional; also randn, zeros and ones
@@ -25,7 +25,7 @@ Example:
 void add_program_options(CLI::App& app, Request& request) {
   app.add_option("program", request.words, "The program, then NAME=VALUE for each argument");
   app.add_option("-f,--file", request.file, "Read the program from a file; - is standard input");
-  app.add_option("-o,--output", request.destination, "Save to a .npy file, or with several results to a folder");
+  app.add_option("-o,--output", request.destination, "Save to a file, in the format that its ending names, or to a folder; - is standard output");
   app.add_option("--outputs", request.outputs, "The results, such as m,z; by default the last statement's");
   app.add_option("--origin", request.origins, "An argument's first indices, such as K=-1,0")->allow_extra_args(false);
   app.add_option("--axes", request.axes, "An argument's axis names, such as x=row,col")->allow_extra_args(false);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <filesystem>
 #include <fstream>
 #include <iostream>
 
@@ -13,8 +12,9 @@
 
 #include <ricci/cache.hpp>
 #include <ricci/error.hpp>
-#include <ricci/npy.hpp>
+#include <ricci/files.hpp>
 
+#include "output.hpp"
 #include "values.hpp"
 
 namespace ricci::cli {
@@ -111,7 +111,13 @@ Argument Job::argument(std::size_t position, Device where) const {
   if (value.array() == nullptr && (binding.origin || binding.axes)) {
     throw UsageError(fmt::format("'{}' is a scalar, which has no origin or axes", binding.name));
   }
-  return value.array() != nullptr ? binding.label(*value.array()) : value;
+  if (value.array() == nullptr) return value;
+  // A table of one column is a vector, whatever its header, unless the program names that.
+  const std::vector<std::string> fields = value.array()->field_names();
+  const detail::FileFormat format = detail::format_named(binding.value);
+  const bool is_table = format == detail::FileFormat::csv || format == detail::FileFormat::tsv || binding.value == "-";
+  const bool is_column = is_table && fields.size() == 1 && kernel.text().find('.' + fields[0]) == std::string::npos;
+  return binding.label(is_column ? value.array()->field(fields[0]) : *value.array());
 }
 
 Arguments Job::arguments(Device where) const {
@@ -125,8 +131,11 @@ Job prepare(const Request& request) {
   if (inline_text && request.words.empty()) throw UsageError("give a program in quotes, or a file with -f");
   std::vector<Binding> bindings = read_bindings(request, std::span(request.words).subspan(inline_text ? 1 : 0));
   // Before the run, whose result would otherwise be lost.
-  if (std::error_code unused; !std::filesystem::is_directory(request.destination, unused))
-    detail::require_npy_name(request.destination);
+  const std::string& results = request.own.contains("--wrt") ? request.own.at("--wrt") : request.outputs;
+  check_destination(request, std::max<std::size_t>(split(results, ',').size(), 1));
+  const auto is_standard_input = [](const Binding& binding) { return binding.value == "-" || binding.value.starts_with("-:"); };
+  if (std::ranges::count_if(bindings, is_standard_input) + (request.file == "-" ? 1 : 0) > 1)
+    throw UsageError("standard input can be read only once: give - for one argument at most");
 
   Options options{.device = read_device(request.device), .threads = request.threads};
   options.deterministic = request.deterministic;

@@ -47,6 +47,8 @@ void explain_command(const Request& request) {
   std::cout << kernel.explain(arguments, {.ir = request.flags.at("--ir"), .code = request.flags.at("--code")});
 }
 
+void info_command(const Request& request) { print_info(request.own.at("file")); }
+
 void doctor_command(const Request&) { std::cout << doctor(); }
 
 void cache_command(const Request& request) {
@@ -82,6 +84,7 @@ int main(int argc, char** argv) {
            true,
            {{"--wrt", "Show the backward program for these arguments instead"}, cotangent},
            {{"--ir", "Also list the IR"}, {"--code", "Also list the generated code"}}},
+          {"info", "List the arrays in a file", info_command, false, {{"file", "Any file that an argument may name", true}}},
           {"doctor", "Show what was found on this machine, and how to mend what was not", doctor_command},
           {"cache", "Show or empty the kernel cache", cache_command, false, {{"action", "info or clear", true}}},
       }};

@@ -4,13 +4,14 @@
 #include <charconv>
 #include <cmath>
 #include <complex>
+#include <filesystem>
 #include <optional>
 
 #include <fmt/core.h>
 
 #include <ricci/create.hpp>
 #include <ricci/error.hpp>
-#include <ricci/npy.hpp>
+#include <ricci/files.hpp>
 #include <ricci/random.hpp>
 
 #include "command_line.hpp"
@@ -193,7 +194,7 @@ bool is_generator(std::string_view text) {
                              [&](const char* prefix) { return text.starts_with(prefix); });
 }
 
-bool is_list(std::string_view text) { return trimmed(text).starts_with('[') && !text.ends_with(".npy"); }
+bool is_list(std::string_view text) { std::error_code unused; return trimmed(text).starts_with('[') && (!text.ends_with(".npy") && !std::filesystem::exists(text, unused)); }
 
 }  // namespace
 

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include <ricci/error.hpp>
-#include <ricci/npy.hpp>
+#include <ricci/files.hpp>
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const int file = memfd_create("input", 0);

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include <ricci/npy.hpp>
+#include <ricci/files.hpp>
 
 #include "array/record.hpp"
 #include "base/fail.hpp"
@@ -233,7 +233,8 @@ void save(const std::string& path, const Sharded& array) {
   std::optional<OutputFile> file;
   try {
     on_first([&] {
-      detail::require_npy_name(path);
+      if (detail::require_format(path) != detail::FileFormat::npy || path == "-")
+        fail(ErrorKind::io, "cannot write '{}': an array that is split is saved in a .npy file", path);
       file.emplace(path).write(header);
     });
     const std::string temporary = group.broadcast(file ? file->temporary_path() : "", 0);

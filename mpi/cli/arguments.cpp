@@ -1,5 +1,7 @@
 #include "arguments.hpp"
 
+#include <ricci/files.hpp>
+
 #include "array/access.hpp"
 #include "base/fail.hpp"
 #include "base/nearest.hpp"
@@ -130,6 +132,10 @@ class Reader {
 
   std::optional<std::size_t> axis_in_file() const {
     if (!is_path(binding_.value)) return std::nullopt;
+    if (binding_.value == "-") fail(ErrorKind::io, "every rank reads each argument, so none can be standard input");
+    // Any other format is read whole by each rank.
+    const detail::FileFormat named = detail::format_named(binding_.value);
+    if (named != detail::FileFormat::npy && named != detail::FileFormat::unknown) return std::nullopt;
     InputFile file(binding_.value);
     if (!file.remaining()) fail(ErrorKind::io, "every rank reads '{}', so it must be a regular file", binding_.value);
     return axis_among(io::read_npy_header(file).shape.size());

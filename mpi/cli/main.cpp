@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include <ricci/files.hpp>
+
 #include "arguments.hpp"
 #include "output.hpp"
 #include "transfer.hpp"
@@ -37,7 +39,12 @@ void eval_command(const Request& typed) {
     if (request.device == "auto" || !own.is_host()) request.device = to_string(own);
   }
   std::optional<Job> job;
-  group.together([&] { job = prepare(request); });
+  group.together([&] {
+    job = prepare(request);
+    if (!is_folder(request, job->kernel.outputs().size()) &&
+        (detail::format_named(request.destination) != detail::FileFormat::npy || request.destination == "-"))
+      throw UsageError("-o takes a .npy file or a folder");
+  });
   const mpi::Arguments arguments = split_arguments(group, *job, typed.own.at("--split"));
 
   const double start = MPI_Wtime();

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include <ricci/npy.hpp>
+#include <ricci/files.hpp>
 #include <ricci/record.hpp>
 
 #include "support.hpp"

@@ -22,14 +22,6 @@ constexpr std::size_t cache_line = 64, page = 4096, least_mapped = 128 << 10, hu
 
 std::size_t round_up(std::size_t bytes, std::size_t step) { return (bytes + step - 1) / step * step; }
 
-/// The machine's memory, or the container's share of it.
-std::size_t usable_memory() {
-  return made_once([] {
-    return std::min(static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)),
-                    container_limits().bytes);
-  });
-}
-
 [[noreturn]] void out_of_memory(std::size_t bytes) {
   fail(ErrorKind::limit,
        "an array of {} bytes does not fit in the memory left to this process, of the {} bytes that it may use; free "

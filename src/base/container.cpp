@@ -1,5 +1,7 @@
 #include "base/container.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
@@ -81,6 +83,13 @@ ContainerLimits read_container_limits(const std::string& process) {
 
 const ContainerLimits& container_limits() {
   return made_once([] { return read_container_limits("/proc/self"); });
+}
+
+std::size_t usable_memory() {
+  return made_once([] {
+    return std::min(static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)),
+                    container_limits().bytes);
+  });
 }
 
 }  // namespace ricci

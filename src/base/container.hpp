@@ -19,4 +19,7 @@ ContainerLimits read_container_limits(const std::string& process);
 /// This process's, as they were when first asked for.
 const ContainerLimits& container_limits();
 
+/// The machine's memory, or the container's share of it.
+std::size_t usable_memory();
+
 }  // namespace ricci

@@ -2,17 +2,20 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 #include <system_error>
 
+#include "base/container.hpp"
 #include "base/fail.hpp"
 
 namespace ricci {
@@ -65,18 +68,56 @@ InputFile::InputFile(std::string path)
   if (!descriptor_) fail(ErrorKind::io, "cannot open '{}': {}; check the path", path_, describe_errno(errno));
 }
 
+std::size_t InputFile::read_some(void* out, std::size_t bytes) {
+  if (source_) {
+    const std::size_t count = source_(out, bytes);
+    left_in_source_ -= std::min<std::uint64_t>(count, left_in_source_);
+    return count;
+  }
+  while (true) {
+    const ssize_t count = ::read(descriptor_.get(), out, bytes);
+    if (count >= 0) return static_cast<std::size_t>(count);
+    if (errno != EINTR) fail(ErrorKind::io, "cannot read '{}': {}", path_, describe_errno(errno));
+  }
+}
+
 std::size_t InputFile::read(void* out, std::size_t bytes) {
-  std::size_t done = 0;
+  std::size_t done = bytes == 0 ? 0 : peeked_.copy(static_cast<char*>(out), bytes);
+  peeked_.erase(0, done);
   while (done != bytes) {
-    const ssize_t count = ::read(descriptor_.get(), static_cast<char*>(out) + done, bytes - done);
+    const std::size_t count = read_some(static_cast<char*>(out) + done, bytes - done);
     if (count == 0) break;
-    if (count > 0) {
-      done += static_cast<std::size_t>(count);
-    } else if (errno != EINTR) {
-      fail(ErrorKind::io, "cannot read '{}': {}", path_, describe_errno(errno));
-    }
+    done += count;
   }
   return done;
+}
+
+std::string_view InputFile::peek(std::size_t bytes) {
+  if (peeked_.size() < bytes) peeked_ = read(bytes);
+  return std::string_view(peeked_).substr(0, bytes);
+}
+
+std::uint64_t InputFile::make_seekable() {
+  if (const std::optional<std::uint64_t> length = remaining()) {
+    start_ = static_cast<std::uint64_t>(lseek(descriptor_.get(), 0, SEEK_CUR)) - peeked_.size();
+    return *length;
+  }
+  Descriptor copy(memfd_create("ricci", MFD_CLOEXEC));
+  std::uint64_t length = 0;
+  for (std::string block; !(block = read(1 << 20)).empty();) {
+    length += block.size();
+    if (length > usable_memory() / 2 || ::write(copy.get(), block.data(), block.size()) != std::ssize(block))
+      fail(ErrorKind::limit, "'{}' is a pipe that is too long to hold in memory; save it to a file first", path_);
+  }
+  descriptor_ = std::move(copy);
+  seek(0);
+  return length;
+}
+
+void InputFile::seek(std::uint64_t offset) {
+  peeked_.clear();
+  if (lseek(descriptor_.get(), static_cast<off_t>(start_ + offset), SEEK_SET) < 0)
+    fail(ErrorKind::io, "cannot read '{}' at byte {}: {}", path_, offset, describe_errno(errno));
 }
 
 std::string InputFile::read(std::size_t bytes) {
@@ -86,10 +127,11 @@ std::string InputFile::read(std::size_t bytes) {
 }
 
 std::optional<std::uint64_t> InputFile::remaining() const {
+  if (source_) return left_in_source_ + peeked_.size();
   struct stat status{};
   if (fstat(descriptor_.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
   const off_t position = lseek(descriptor_.get(), 0, SEEK_CUR);
-  return status.st_size > position ? status.st_size - position : 0;
+  return (status.st_size > position ? status.st_size - position : 0) + peeked_.size();
 }
 
 // A rename would replace a symbolic link, so the destination is what the link points to.
@@ -134,6 +176,12 @@ void OutputFile::write(std::string_view bytes) {
       fail_with(errno);
     }
   }
+}
+
+void OutputFile::overwrite(std::uint64_t offset, std::string_view bytes) {
+  const off_t place = lseek(descriptor_.get(), 0, SEEK_CUR) - static_cast<off_t>(written_ - offset);
+  if (pwrite(descriptor_.get(), bytes.data(), bytes.size(), std::max<off_t>(place, 0)) != std::ssize(bytes))
+    fail_with(errno);
 }
 
 void OutputFile::commit(Sync sync) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,6 +35,9 @@ class InputFile {
  public:
   explicit InputFile(std::string path);
   InputFile(std::string path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
+  /// Bytes that come from elsewhere, such as an archive. `source` gives how many it has read, and 0 at the end.
+  InputFile(std::string path, std::function<std::size_t(void*, std::size_t)> source, std::uint64_t bytes)
+      : path_(std::move(path)), source_(std::move(source)), left_in_source_(bytes) {}
 
   const std::string& path() const { return path_; }
   /// Gives fewer than `bytes` only at the end of the file.
@@ -41,10 +45,19 @@ class InputFile {
   std::string read(std::size_t bytes);
   /// Unknown for a pipe.
   std::optional<std::uint64_t> remaining() const;
+  /// The next bytes, which stay to be read.
+  std::string_view peek(std::size_t bytes);
+  /// Lets `seek` work, from 0 at the present place, by copying the rest of a pipe to memory. Gives the length.
+  std::uint64_t make_seekable();
+  void seek(std::uint64_t offset);
 
  private:
-  std::string path_;
+  std::size_t read_some(void* out, std::size_t bytes);
+
+  std::string path_, peeked_;
   Descriptor descriptor_;
+  std::function<std::size_t(void*, std::size_t)> source_;
+  std::uint64_t left_in_source_ = 0, start_ = 0;
 };
 
 /// Written under a temporary name and renamed by `commit`, so that readers see the old file or all of the new one.
@@ -60,6 +73,9 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::string_view bytes);
+  /// Replaces bytes that have been written, which a pipe cannot do.
+  void overwrite(std::uint64_t offset, std::string_view bytes);
+  std::uint64_t size() const { return written_; }
   void commit(Sync sync = Sync::always);
   /// Where other processes may write too, before `commit`. Empty if it is written in place.
   const std::string& temporary_path() const { return temporary_; }

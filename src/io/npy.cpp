@@ -1,14 +1,10 @@
-#include <ricci/npy.hpp>
-
 #include <algorithm>
-#include <cctype>
 #include <cstring>
-#include <filesystem>
 
 #include "array/access.hpp"
 #include "array/record.hpp"
 #include "base/fail.hpp"
-#include "io/npy_header.hpp"
+#include "io/formats.hpp"
 
 namespace ricci {
 namespace {
@@ -23,24 +19,7 @@ bool in_order(const RecordType& type) {
   return true;
 }
 
-/// Endings that tell other programs what a file holds. Those that tell nothing, such as ".dat" or ".tmp", are left out.
-constexpr std::string_view other_formats =
-    ".csv.tsv.txt.text.json.jsonl.ndjson.xml.yaml.yml.toml.ini.md.html.htm.tex.log.py.ricci"
-    ".npz.pkl.pickle.joblib.pt.pth.ckpt.safetensors.gguf.onnx.pb.tfrecord.msgpack"
-    ".h5.hdf.hdf5.he5.nc.nc4.cdf.zarr.mat.mtx.jld.jld2.rds.rdata.fits.nii.nrrd.vtk.vti.dcm.raw"
-    ".parquet.arrow.feather.orc.avro.xls.xlsx.ods.db.sqlite.sql"
-    ".png.jpg.jpeg.gif.bmp.tif.tiff.webp.exr.ppm.pgm.svg.pdf.wav.flac.mp3.mp4"
-    ".zip.tar.tgz.gz.bz2.xz.zst.lz4.7z.";
-
 }  // namespace
-
-void detail::require_npy_name(const std::string& path) {
-  std::string ending = std::filesystem::path(path).extension();
-  for (char& letter : ending) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (ending.size() > 1 && other_formats.find(ending + '.') != std::string_view::npos) {
-    fail(ErrorKind::io, "cannot write '{}': arrays are saved as .npy, not as {}; end the name in .npy", path, ending);
-  }
-}
 
 Array io::from_stored(const NpyHeader& header, Device host, FunctionRef<void(std::byte*)> fill) {
   Shape stored = header.shape;
@@ -68,39 +47,31 @@ Array io::to_stored(const Array& array, const Field& element) {
   return records;
 }
 
-Array load(const std::string& path, Device device) {
-  InputFile file(path);
-  const io::NpyHeader header = io::read_npy_header(file);
-  Array array;
+Array io::read_stored(InputFile& file, const NpyHeader& header, Device host) {
   try {
-    array = io::from_stored(header, device.is_host() ? device : cpu(), [&](std::byte* data) {
+    Array array = from_stored(header, host, [&](std::byte* data) {
       const std::size_t found = file.read(data, header.data_bytes);
-      if (found != header.data_bytes) io::fail_truncated(path, header, found);
+      if (found != header.data_bytes) fail_truncated(file.path(), header, found);
     });
     if (!header.labels.origin.empty()) array = array.with_origin(header.labels.origin);
-    if (!header.labels.axes.empty()) array = array.with_axes(header.labels.axes);
+    return header.labels.axes.empty() ? array : array.with_axes(header.labels.axes);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw;
     // Too many axes or bytes stay a matter of limits; anything else, such as a repeated field, is the file's fault.
-    fail(error.kind() == ErrorKind::limit ? ErrorKind::limit : ErrorKind::io, "cannot load '{}': {}", path,
+    fail(error.kind() == ErrorKind::limit ? ErrorKind::limit : ErrorKind::io, "cannot load '{}': {}", file.path(),
          error.message());
   }
-  return array.to(device);
 }
 
-void save(const std::string& path, const Array& array) {
-  detail::require_npy_name(path);
+void io::write_npy(const Array& array, FunctionRef<void(std::string_view)> write) {
   Field element{.dtype = array.dtype()};
   if (array.dtype() == DType::record) {
     const RecordType type = record_type(array);
     element.record = std::make_shared<const RecordType>(in_order(type) ? type : detail::aligned_record_type(array));
   }
-  const Array host = io::to_stored(array, element);
-
-  OutputFile file(path);
-  file.write(io::format_npy_header(element, array.shape(), {array.origin(), array.axes()}));
-  file.write({static_cast<const char*>(host.data()), static_cast<std::size_t>(host.size()) * host.item_size()});
-  file.commit();
+  const Array host = to_stored(array, element);
+  write(format_npy_header(element, array.shape(), {array.origin(), array.axes()}));
+  write(bytes_of(host));
 }
 
 }  // namespace ricci

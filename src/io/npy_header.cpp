@@ -22,7 +22,10 @@ constexpr std::string_view type_codes[] = {"b1", "i1", "i2", "i4", "i8", "u1", "
 
 [[noreturn]] void fail_not_npy(const std::string& path, std::string_view start) {
   constexpr std::pair<std::string_view, std::string_view> known[] = {
-      {"PK", "a zip archive, such as an .npz; unzip it and use the .npy files inside"},
+      {"PK", "a zip archive, such as an .npz; end its name in .npz"},
+      {"\x89PNG", "a PNG image; end its name in .png"},
+      {"\xff\xd8\xff", "a JPEG image; convert it to PNG"},
+      {"PAR1", "a Parquet file; write it as CSV"},
       {"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
       {"\x1f\x8b", "compressed with gzip; unpack it with gunzip"},
       {"\x89HDF", "an HDF5 file; read it with h5py and write it with numpy.save"},
@@ -31,7 +34,7 @@ constexpr std::string_view type_codes[] = {"b1", "i1", "i2", "i4", "i8", "u1", "
   std::string_view what = "of an unknown format; write the array with numpy.save";
   const auto is_control = [](unsigned char letter) { return letter < ' ' && (letter < '\t' || letter > '\r'); };
   if (std::ranges::none_of(start, is_control)) {
-    what = "text, such as a CSV; read it with numpy.loadtxt and write it with numpy.save";
+    what = "text, such as a CSV; end its name in .csv";
   }
   for (const auto& [signature, description] : known) {
     if (start.starts_with(signature)) what = description;

@@ -1,5 +1,5 @@
 #include <ricci/create.hpp>
-#include <ricci/npy.hpp>
+#include <ricci/files.hpp>
 
 #include "cli/shell.hpp"
 
@@ -146,7 +146,7 @@ TEST(Cli, LabelsPassFromOneCommandToTheNext) {
   const auto outcome = shell.ricci("eval 'k[tap=i] := i (i in -1:2)' -o k.npy");
   EXPECT_EQ(outcome.err, "");
   EXPECT_EQ(shell.json("eval 's := k[tap=-1]' k=k.npy")["s"]["data"], "[-1]"_json);
-  EXPECT_TRUE(shell.fails(1, "eval 's := 1' -o s.csv", {"s.csv", ".npy"}));
+  EXPECT_TRUE(shell.fails(1, "eval 's := 1' -o s.h5", {"s.h5", ".npy"}));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include <ricci/npy.hpp>
+#include <ricci/files.hpp>
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -114,8 +114,8 @@ TEST(Npy, GoesThroughAPipe) {
 }
 
 TEST(Npy, SaysWhatAnotherFileIs) {
-  EXPECT_ERROR(io, load_bytes("PK\3\4"), ".npz", "unzip");
-  EXPECT_ERROR(io, load_bytes("a,b\r\n1,2\r\n"), "CSV", "numpy.loadtxt");
+  EXPECT_ERROR(io, load_bytes("PK\3\4"), "zip", ".npz");
+  EXPECT_ERROR(io, load_bytes("a,b\r\n1,2\r\n"), "CSV", ".csv");
   EXPECT_ERROR(io, load_bytes("version https://git-lfs.github.com/spec/v1\n"), "Git LFS", "git lfs pull");
   EXPECT_ERROR(io, load_bytes(""), "empty");
   EXPECT_ERROR(io, load_bytes(npy(dict("'|O'", "(1,)"), "")), "objects", "astype");
@@ -205,13 +205,13 @@ TEST(Npy, AnOpenDescriptorIsWrittenToAndNotReplaced) {
   }
 }
 
-TEST(Npy, ANameThatPromisesAnotherFormatIsRefused) {
+TEST(Npy, AnUnknownEndingIsRefused) {
   const support::TemporaryFolder folder;
-  for (const char* name : {"y.csv", "y.JSON", "y.npz", "y.npy.gz", "y.h5"}) {
+  for (const char* name : {"y.dat", "y.JSON", "y.npy.gz", "y.h5"}) {
     EXPECT_ERROR(io, ri::save(folder.write(name, "old"), ri::Array()), name, "end the name in .npy");
     EXPECT_EQ(folder.read(name), "old");
   }
-  for (const char* name : {"y", "y.dat", "y.npy.tmp", "y.0", "csv", "y.c"}) {
+  for (const char* name : {"y", "y.NPY", "csv"}) {
     ri::save(folder / name, ri::array<int>({}, {3}));
     EXPECT_EQ(ri::load(folder / name).item<int>(), 3);
   }
