@@ -32,6 +32,7 @@ void add_program_options(CLI::App& app, Request& request) {
   app.add_option("--device", request.device, "auto (the default), cpu, cuda[:N] or reference");
   app.add_option("--threads", request.threads, "The most CPU threads to use")->check(CLI::Range(0, 1 << 20));
   app.add_flag("--deterministic", request.deterministic, "Give the same bits on every run in float scatters too");
+  app.add_option("--trap", request.trap, "Fail if a result holds such a value, and say where it first appears")->check(CLI::IsMember({"nan", "nonfinite"}));
   app.add_flag("--json", request.json, "Print the results in full, as JSON");
   app.add_flag("--time", request.time, "Report compile time, run time and GB/s on standard error");
   app.footer(values_help);

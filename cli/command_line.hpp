@@ -24,6 +24,7 @@ struct Request {
   std::string outputs;
   std::string device = "auto";
   std::string destination;
+  std::string trap;
   int threads = 0;
   bool deterministic = false;
   bool json = false;

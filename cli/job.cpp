@@ -139,6 +139,7 @@ Job prepare(const Request& request) {
 
   Options options{.device = read_device(request.device), .threads = request.threads};
   options.deterministic = request.deterministic;
+  if (!request.trap.empty()) options.trap = request.trap == "nan" ? Trap::nan : Trap::nonfinite;
   if (isatty(STDERR_FILENO) != 0) options.progress = show_progress;
   const Kernel kernel(inline_text ? request.words[0] : read_program(request.file),
                       {.outputs = split(request.outputs, ',')});

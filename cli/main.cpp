@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <ricci/cache.hpp>
+#include <ricci/profile.hpp>
 
 #include "job.hpp"
 #include "output.hpp"
@@ -36,6 +37,18 @@ void grad_command(const Request& request) {
   const std::int64_t bytes = request.time ? kernel.bytes_moved(arguments) : 0;
   const auto run = [&kernel = kernel, &arguments = arguments] { return kernel.run(arguments); };
   emit(request, run_timed(request, job.device(), bytes, true, run));
+}
+
+/// A first run pays for fresh memory, so it is left out unless the program updates an argument.
+void profile_command(const Request& request) {
+  const Job job = prepare(request);
+  const auto [kernel, arguments] = request.own.at("--wrt").empty() ? std::pair(job.kernel, job.arguments(job.device()))
+                                                                   : backward(request, job, job.device());
+  if (kernel.updated().empty()) kernel.run(arguments);
+  Profiler profiler;
+  const Results results = kernel.run(arguments);
+  (request.json || request.destination.starts_with('-') ? std::cerr : std::cout) << to_string(profiler.stop());
+  if (request.json || !request.destination.empty()) emit(request, results);
 }
 
 /// The arguments stay on the host, so that no GPU is needed.
@@ -84,6 +97,8 @@ int main(int argc, char** argv) {
            true,
            {{"--wrt", "Show the backward program for these arguments instead"}, cotangent},
            {{"--ir", "Also list the IR"}, {"--code", "Also list the generated code"}}},
+          {"profile", "Run a program, and show each kernel's time and rates", profile_command, true,
+           {{"--wrt", "Profile the backward program for these arguments instead"}, cotangent}},
           {"info", "List the arrays in a file", info_command, false, {{"file", "Any file that an argument may name", true}}},
           {"doctor", "Show what was found on this machine, and how to mend what was not", doctor_command},
           {"cache", "Show or empty the kernel cache", cache_command, false, {{"action", "info or clear", true}}},

@@ -57,6 +57,7 @@ void bind_functions(const Library& library, Driver& api) {
   library.bind(api.create_event, "cuEventCreate");
   library.bind(api.record_event, "cuEventRecord");
   library.bind(api.query_event, "cuEventQuery");
+  library.bind(api.elapsed_time, "cuEventElapsedTime");
   library.bind(api.destroy_event, "cuEventDestroy_v2");
   library.bind(api.capture_status, "cuStreamIsCapturing");
   library.bind(api.capture_info, "cuStreamGetCaptureInfo_v2");

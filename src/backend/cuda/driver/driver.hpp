@@ -86,6 +86,7 @@ struct Driver {
   Result (*create_event)(EventHandle*, unsigned flags);
   Result (*record_event)(EventHandle, StreamHandle);
   Result (*query_event)(EventHandle);
+  Result (*elapsed_time)(float* milliseconds, EventHandle start, EventHandle end);
   Result (*destroy_event)(EventHandle);
 
   Result (*capture_status)(StreamHandle, CaptureStatus*);
