@@ -45,7 +45,16 @@ int report_usage(const Tool& tool, const char* message) {
 }
 
 int report(const Error& error) {
-  std::cerr << error.what() << '\n';
+  // The library's messages speak of C++.
+  constexpr std::pair<std::string_view, std::string_view> wordings[] = {
+      {"name its axes with with_axes", "name its axes with --axes"},
+      {"a product needs *, and register_reducer makes a reducer", "a product needs *"},
+      {", and pass that function as an argument", " with functions that the notation has"}};
+  std::string message = error.what();
+  for (const auto& [in_cpp, here] : wordings) {
+    if (const std::size_t at = message.find(in_cpp); at != std::string::npos) message.replace(at, in_cpp.size(), here);
+  }
+  std::cerr << message << '\n';
   return failed;
 }
 

@@ -143,6 +143,11 @@ Job prepare(const Request& request) {
   if (isatty(STDERR_FILENO) != 0) options.progress = show_progress;
   const Kernel kernel(inline_text ? request.words[0] : read_program(request.file),
                       {.outputs = split(request.outputs, ',')});
+  for (const Binding& binding : bindings) {
+    constexpr std::string_view option_names[] = {"device", "threads", "deterministic", "outputs", "wrt", "trap"};
+    if (std::ranges::count(option_names, binding.name) != 0 && kernel.text().find(binding.name) == std::string::npos)
+      throw UsageError(fmt::format("{0} is an option, not an argument: write --{0}", binding.name));
+  }
   return {kernel.with(std::move(options)), std::move(bindings)};
 }
 

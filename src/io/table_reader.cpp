@@ -77,7 +77,7 @@ class TableReader {
   }
 
   /// The first column of the row whose cell passes `test`, or the row's width.
-  std::size_t find_cell(std::size_t row, FunctionRef<bool(std::string_view)> test) const {
+  std::size_t find_cell(std::size_t row, bool (*test)(std::string_view)) const {
     std::size_t column = 0;
     while (column < cells_.width(row) && !test(cells_.at(row, column))) ++column;
     return column;

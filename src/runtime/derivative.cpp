@@ -62,9 +62,11 @@ class Differentiation {
     const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);
     transform::prepare_scans(program_, backend_of(request_.device).traits(request_.device));
     for (Result& value : values) release(value, final_slots);
+    const auto own_slots = static_cast<std::uint32_t>(program_.slots.size());
     derivative_.mode == Derivative::Mode::forward ? forward(values) : reverse(values);
     computation_.number_outputs();
     name_statements();
+    ir::mark_derivative(program_, own_slots);
   }
 
  private:

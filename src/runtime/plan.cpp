@@ -16,6 +16,7 @@
 #include "ir/statements.hpp"
 #include "ir/work.hpp"
 #include "runtime/devices.hpp"
+#include "runtime/kernel_timer.hpp"
 #include "runtime/update_guard.hpp"
 #include "transform/checks_alone.hpp"
 #include "transform/passes.hpp"
@@ -238,6 +239,8 @@ void Plan::launch_all(backend::Launch launch) const {
   std::array<std::int64_t, ir::deepest_loop> steps;
   launch.step = steps.data();
   std::int64_t trips = 0;
+  std::optional<KernelTimer> timer;
+  if (is_profiling()) timer.emplace(program_, device_);
   // Runs the commands from `next` on whose kernels lie before `end`, `runs` times in all, and gives the one after them.
   const auto run = [&](const auto& self, std::size_t next, std::size_t end, std::size_t depth,
                        double runs) -> std::size_t {
@@ -245,7 +248,7 @@ void Plan::launch_all(backend::Launch launch) const {
       const Command& command = commands_[next++];
       if (command.executable) {
         if (listener) share = 1 / (static_cast<double>(executables_) * runs);
-        command.executable->run(launch);
+        timer ? timer->run(*command.executable, command.first, command.last, launch) : command.executable->run(launch);
         done += share;
         continue;
       }
@@ -258,6 +261,7 @@ void Plan::launch_all(backend::Launch launch) const {
     return next;
   };
   run(run, 0, program_.kernels.size(), 0, 1);
+  if (timer) timer->report();
 }
 
 Explanation Plan::explain(Listings listings) const {
@@ -285,7 +289,7 @@ Explanation Plan::explain(Listings listings) const {
           ir::operations(kernel) * static_cast<double>(program.runs_of(k)) / static_cast<double>(summary.runs);
       for (const ir::Buffer* buffer : buffers_used(kernel)) buffers.insert(buffer);
     }
-    for (const std::uint32_t statement : statements) summary.statements.push_back(program.statements.at(statement));
+    summary.statements = ir::texts_of(program, statements);
     for (const ir::Buffer* buffer : buffers)
       summary.bytes += static_cast<double>(ir::volume(buffer->shape)) * static_cast<double>(size_of(buffer->type));
     if (command.count == 0) summary.bytes = ir::bytes_touched(program.kernels[command.first]);

@@ -12,6 +12,7 @@
 #include "frontend/trace/library.hpp"
 #include "ir/callee.hpp"
 #include "runtime/plan.hpp"
+#include "transform/trap.hpp"
 
 namespace ricci::runtime {
 namespace {
@@ -205,7 +206,7 @@ bool Runner::guards_updates(const Options& options) const {
 
 Digest Runner::plan_key(const Operands& operands, const Options& options) const {
   Digest key;
-  key.mix(ir::dispatch_epoch() << 8 | static_cast<unsigned>(options.precision) << 2 |
+  key.mix(ir::dispatch_epoch() << 8 | static_cast<unsigned>(options.trap) << 4 | static_cast<unsigned>(options.precision) << 2 |
           (guards_updates(options) ? 2U : 0U) | (options.deterministic ? 1U : 0U));
   key.mix(reinterpret_cast<std::uintptr_t>(options.overrides.detail_table().get()));
   for (std::size_t k = 0; k < input_slots_.size(); ++k) {
@@ -235,7 +236,9 @@ std::shared_ptr<const Plan> Runner::plan_for(const Operands& operands, const Opt
   const DefaultFloatModes modes;
   const std::lock_guard planning(planning_mutex_);
   return plans_.find_or_make(key, [&] {
-    auto plan = std::make_shared<const Plan>(specialised(operands), device_, options, guards_updates(options));
+    ir::Program program = specialised(operands);
+    transform::add_trap(program, options.trap);
+    auto plan = std::make_shared<const Plan>(std::move(program), device_, options, guards_updates(options));
     // Only now has every function been made that an override's own body may call.
     trace::require_known_names(options.overrides);
     trace::require_not_inlined(options.overrides, computation_.captures.inlined);

@@ -103,7 +103,13 @@ void Analysis::unknown_name(const Node& node, std::string_view what, std::vector
     fail(ErrorKind::name, {node.place}, "there is no array {} to update: pass it, or make it with :={}", node.name,
          suggestion(node.name, known));
   }
-  fail(ErrorKind::name, {node.place}, "unknown {} {}{}", what, node.name, suggestion(node.name, known));
+  std::string hint = suggestion(node.name, known);
+  if (constexpr std::size_t most_listed = 8; hint.empty() && known.size() != others.size()) {
+    known.resize(std::min(known.size() - others.size(), most_listed + 1));
+    if (known.size() > most_listed) known.back() = "…";
+    hint = "; the arguments and results so far are " + joined(known);
+  }
+  fail(ErrorKind::name, {node.place}, "unknown {} {}{}", what, node.name, hint);
 }
 
 const Variable& Analysis::require_array(const Node& node) const {

@@ -184,7 +184,7 @@ class AxisMatcher {
       const auto found = std::find(names.begin(), names.end(), node.label);
       if (found == names.end()) {
         analysis_.fail(ErrorKind::name, {node.link_place}, "{} has no axis named {}: {}{}", element.name, node.label,
-                       names.empty() ? "name its axes with with_axes or --axes" : "its axes are " + joined(names),
+                       names.empty() ? "name its axes with with_axes" : "its axes are " + joined(names),
                        suggestion(node.label, names));
       }
       Written& entry = ordered[static_cast<std::size_t>(found - names.begin())];

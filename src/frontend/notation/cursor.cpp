@@ -56,9 +56,14 @@ Excerpt Cursor::rest_of_statement() const {
   return {text_, tokens_[statement_].begin, static_cast<Place>(end)};
 }
 
+std::optional<std::string> Cursor::hint() const {
+  std::string text = syntax_hint(tokens_, statement_, std::min(next_, tokens_.size() - 1));
+  return text.empty() ? std::nullopt : std::optional(std::move(text));
+}
+
 void Cursor::expected(std::string_view what, Places also) const {
   const Token& found = peek();
-  if (const std::string hint = syntax_hint(tokens_, statement_, next_); !hint.empty()) refuse(found.begin, hint);
+  if (const std::optional<std::string> instead = hint()) refuse(found.begin, *instead);
   if (found.kind == Token::Kind::stray) refuse(found.begin, describe_stray(found.text));
   constexpr std::size_t longest_shown = 40;
   const std::string_view written = std::string_view(*text_).substr(found.begin, found.end - found.begin);

@@ -1,6 +1,8 @@
 // The parser's view of the tokens: where lines matter, how deep it is, and what to say when it is stuck.
 #pragma once
 
+#include <optional>
+
 #include "frontend/notation/soft_keywords.hpp"
 
 namespace ricci::notation {
@@ -33,6 +35,8 @@ class Cursor {
   Excerpt statement() const;
   /// The same, on to where the statement seems to end.
   Excerpt rest_of_statement() const;
+  /// What to write instead, if the next token shows a habit from another language.
+  std::optional<std::string> hint() const;
   /// A syntax error at the next token.
   [[noreturn]] void expected(std::string_view what, Places also = {}) const;
   [[noreturn]] void refuse(Place place, std::string_view why) const;

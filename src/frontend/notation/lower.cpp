@@ -9,6 +9,7 @@
 #include "base/count_bytes.hpp"
 #include "frontend/notation/emit.hpp"
 #include "frontend/notation/limits.hpp"
+#include "frontend/notation/tables.hpp"
 #include "ir/repeated_folds.hpp"
 #include "ir/rounding.hpp"
 #include "ir/statements.hpp"
@@ -64,7 +65,9 @@ class Lowering {
         probes_(probes),
         oracle_(oracle),
         context_(lowered_.program, trace::Mode::notation),
-        symbols_(script, signature, request, lowered_) {}
+        symbols_(script, signature, request, lowered_) {
+    read_records_as_matrices(script, symbols_);
+  }
 
   ir::Computation whole() {
     const std::unordered_set<std::size_t> outputs = output_statements();

@@ -6,6 +6,7 @@
 #include "frontend/notation/constants.hpp"
 #include "frontend/notation/expression_parser.hpp"
 #include "frontend/notation/functions.hpp"
+#include "frontend/notation/hints.hpp"
 #include "frontend/notation/vectors.hpp"
 #include "frontend/trace/reduction.hpp"
 
@@ -27,6 +28,8 @@ void check_scalar(const Analysis& analysis, const Node& node) {
       }
       if (bare) others.push_back(index.name);
     }
+    if (const std::string hint = scalar_hint(node, *analysis.statement.excerpt.text); !hint.empty())
+      analysis.fail(ErrorKind::name, {node.place}, "unknown name {}{}", node.name, hint);
     analysis.unknown_name(node, bare ? "name" : "scalar", std::move(others));
   }
   if (variable->kind == Variable::Kind::function) {
@@ -34,8 +37,10 @@ void check_scalar(const Analysis& analysis, const Node& node) {
   }
   const std::string what =
       variable->kind == Variable::Kind::list ? "a list" : "an array of shape " + to_string(variable->arrays[0].shape());
+  const std::size_t rank = variable->kind == Variable::Kind::list ? 1 : variable->arrays[0].rank();
   analysis.fail(bare ? ErrorKind::name : ErrorKind::shape, {node.place},
-                "{0} is {1}, not a scalar: subscript it, as in {0}[i]", node.name, what);
+                "{0} is {1}, not a scalar: subscript it, as in {0}[{2}]", node.name, what,
+                rank > 4 ? "..." : std::string_view("i,j,k,l").substr(0, 2 * rank - 1));
 }
 
 void check_function(const Analysis& analysis, const Node& call) {
@@ -52,6 +57,8 @@ void check_function(const Analysis& analysis, const Node& call) {
     analysis.fail(ErrorKind::name, {call.place},
                   "unknown function {0}: a reduction names its indices, as in {0}[k](x[k])", call.name);
   }
+  if (const std::string hint = function_hint(call.name); !hint.empty())
+    analysis.fail(ErrorKind::name, {call.place}, "unknown function {}{}", call.name, hint);
   std::vector<std::string> known = analysis.symbols.function_names();
   for (const auto& more : {known_function_names(), type_names()}) known.insert(known.end(), more.begin(), more.end());
   analysis.fail(ErrorKind::name, {call.place}, "unknown function {}{}", call.name, suggestion(call.name, known));
@@ -72,7 +79,15 @@ void check_reducer(const Analysis& analysis, const std::string& name, Place plac
   analysis.fail(ErrorKind::name, {place}, "unknown reducer {}{}", name, suggestion(name, known));
 }
 
+void check_attribute(const Analysis& analysis, const Node& element) {
+  const Variable* variable = analysis.symbols.peek(element.name);
+  if (variable != nullptr && (variable->arrays.empty() || variable->arrays[0].dtype() == DType::record)) return;
+  if (const std::string hint = attribute_hint(element, variable != nullptr); !hint.empty())
+    analysis.fail(variable != nullptr ? ErrorKind::type : ErrorKind::name, {element.place}, "{}", hint);
+}
+
 void check(const Analysis& analysis, const Node& node, bool in_subscript) {
+  if (node.is(Kind::element)) check_attribute(analysis, node);
   if (node.is(Kind::size) || node.is(Kind::axes)) {
     const Variable& array = analysis.require_array(node);
     const Node& axis = node.children[0];

@@ -186,6 +186,10 @@ Array Symbols::make_array(const trace::ValueType& type, const detail::Layout& li
     if (storage != Storage::output) {
       const bool unrounded = storage == Storage::unrounded && ir::is_half(ir::type_of(type.dtype));
       const std::uint32_t slot = program.add_temporary(unrounded ? float32 : type.dtype, like.shape);
+      // So that a message can name an element as the user would.
+      detail::Layout labelled = *program.slots[slot].layout;
+      labelled.origin = like.origin;
+      program.slots[slot].layout = std::make_shared<const detail::Layout>(std::move(labelled));
       return add_leaf(shared, {.slot = slot, .weak = type.weak, .unrounded = unrounded});
     }
     count_bytes(lowered_.bytes, shared->size, shared->item_size);

@@ -1,0 +1,4 @@
+#pragma once
+
+#include <ricci/files.hpp>
+#include <ricci/profile.hpp>
