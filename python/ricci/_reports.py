@@ -111,6 +111,3 @@ def profile(program: Any = None, /, *arguments: Any, **keywords: Any) -> Profile
     with result:
         program(*arguments, **keywords)
     return result
-
-
-_core.Kernel.profile = profile  # type: ignore[method-assign]

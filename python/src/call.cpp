@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include <ricci/detail/sharing.hpp>
@@ -21,9 +22,11 @@ void check_signals(double) {
 }
 
 template <class Convert>
-auto blaming(std::string_view name, const Convert& convert) {
+auto blaming(std::string_view name, nb::handle value, const Convert& convert) {
   const auto blamed = [&](ErrorKind kind, std::string_view why) {
-    return Error(kind, "argument '" + std::string(name) + "': " + std::string(why));
+    const nb::object hint = from_package("_habits", "argument_hint")(value);
+    return Error(hint.is_none() ? kind : ErrorKind::type,
+                 "argument '" + std::string(name) + "': " + std::string(hint.is_none() ? why : nb::str(hint).c_str()));
   };
   try {
     return convert();
@@ -81,26 +84,30 @@ void Call::set_option(std::string_view name, nb::handle value) {
     const auto level = nb::cast<std::string_view>(value);
     if (level != "full" && level != "tf32") throw nb::cast_error();
     options_.precision = level == "tf32" ? Precision::tf32 : Precision::full;
+  } else if (name == "trap") {
+    const auto values = nb::cast<std::string_view>(value);
+    if (values != "nan" && values != "nonfinite") throw nb::cast_error();
+    options_.trap = values == "nan" ? Trap::nan : Trap::nonfinite;
   } else if (name == "overrides") {
     options_.overrides = nb::cast<Overrides>(value);
   } else {
     throw Error(ErrorKind::name, "there is no option '" + std::string(name) +
-                                     "'; the options are device, stream, threads, deterministic, checks, precision and "
+                                     "'; the options are device, stream, threads, deterministic, checks, precision, trap and "
                                      "overrides");
   }
 }
 
 Argument Call::argument(std::string_view name, nb::handle value) {
-  return blaming(name, [&] { return convert(value); });
+  return blaming(name, value, [&] { return convert(value); });
 }
 
 Array Call::array(std::string_view name, nb::handle value) {
-  return blaming(name, [&] { return convert_array(value, framework_of(value), false); });
+  return blaming(name, value, [&] { return convert_array(value, framework_of(value), false); });
 }
 
 PyArray Call::lasting_array(std::string_view name, nb::handle value) {
   const Framework& framework = framework_of(value);
-  Array array = blaming(name, [&] { return convert_array(value, framework, true); });
+  Array array = blaming(name, value, [&] { return convert_array(value, framework, true); });
   if (framework.kind == Kind::ricci) return nb::cast<const PyArray&>(value);
   const bool is_lent = framework.kind == Kind::dlpack && !is_recorded();
   return {std::move(array), home_, is_lent ? Lender(value, framework.is_torch()) : Lender()};
@@ -123,7 +130,11 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
   }
   const Device host = options_.device == reference() ? reference() : cpu();
   if (framework.kind == Kind::numpy) return from_numpy(value, host, keep_alive);
-  if (framework.kind < Kind::numpy) return from_numpy(from_package("interop.numpy", "from_other")(value), host, true);
+  if (framework.kind < Kind::numpy) {
+    const Array array = from_numpy(from_package("interop.numpy", "from_other")(value), host, true);
+    const auto axes = nb::cast<std::vector<std::string>>(from_package("_habits", "axis_names")(value));
+    return axes.size() == array.rank() ? array.with_axes(axes) : array;
+  }
   if (framework.kind == Kind::ricci) {
     const auto& own = nb::cast<const PyArray&>(value);
     note_device(own.checked().device(), own.home);

@@ -62,6 +62,9 @@ nb::object eval_shape(const Kernel& kernel, const nb::args& positional, std::siz
   return specs.size() == 1 ? nb::object(specs[0]) : nb::tuple(specs);
 }
 
+/// A str that a notebook shows as a table.
+nb::object as_explanation(const auto& text) { return from_package("_reports", "Explanation")(text); }
+
 std::string explain(const Kernel& kernel, const nb::args& positional, std::size_t first, const nb::kwargs& keywords) {
   // Unless the arguments come as a mapping, a keyword that names one is that argument.
   const auto asks_for = [&](const char* listing) {
@@ -143,7 +146,7 @@ void bind_kernel_class(nb::module_& module) {
       .def(
           "explain",
           [](const Kernel& self, const nb::args& positional, const nb::kwargs& keywords) {
-            return explain(self, positional, 0, keywords);
+            return as_explanation(explain(self, positional, 0, keywords));
           },
           "The kernels that a call with these arguments would run. ir=True and code=True add listings.")
       .def(
@@ -152,6 +155,9 @@ void bind_kernel_class(nb::module_& module) {
             return eval_shape(self, positional, 0, keywords);
           },
           "An ArraySpec for each result that a call would give. It reads no element and compiles nothing.")
+      .def("profile", [](nb::handle self, const nb::args& positional, const nb::kwargs& keywords) {
+            return from_package("_reports", "profile")(self, *positional, **keywords);
+          }, "Runs it on these arguments, and gives each kernel's time and rates.")
       .def(
           "compile",
           [](const Kernel& self, const nb::args& positional, const nb::kwargs& keywords) {
@@ -332,9 +338,9 @@ void bind_kernels(nb::module_& module) {
       [](const nb::args& positional, const nb::kwargs& keywords) {
         if (positional.size() == 1 && framework_of(positional[0]).kind == Framework::Kind::function &&
             !nb::isinstance<Kernel>(positional[0])) {
-          return nb::cast<std::string>(from_package("_core", "explain_folds")(*positional, **keywords));
+          return as_explanation(from_package("_core", "explain_folds")(*positional, **keywords));
         }
-        return explain(nb::cast<const Kernel&>(leading_kernel(positional)), positional, 1, keywords);
+        return as_explanation(explain(nb::cast<const Kernel&>(leading_kernel(positional)), positional, 1, keywords));
       },
       nb::sig("def explain(text: str, arguments: Mapping[str, Any] = ..., /, **keywords: Any) -> str"),
       "The kernels that `eval` would run. ir=True and code=True add listings. device='cuda' needs no GPU.\n\n"

@@ -10,6 +10,7 @@
 #include <ricci/memory.hpp>
 
 #include "frameworks.hpp"
+#include "wording.hpp"
 
 namespace ricci::python {
 namespace {
@@ -40,7 +41,7 @@ void translate(const std::exception_ptr& thrown, void* classes) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const nb::handle type = PyDict_GetItemString(static_cast<PyObject*>(classes), to_string(error.kind()).data());
-    const std::string_view text = error.what();
+    const std::string text = in_python_terms(error.what());
     const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
     PyErr_SetObject(type.ptr(), message.ptr());
   }
@@ -97,6 +98,8 @@ NB_MODULE(_core, module) {
   bind_xla(module);
   bind_recording(module);
   bind_compilers(module);
+  bind_files(module);
+  bind_profiler(module);
   bind_folds(module);
 
   module.def("doctor", &ri::doctor, WithoutGil(), "What was found on this machine, and how to mend what was not.");

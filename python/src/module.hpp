@@ -37,6 +37,8 @@ void bind_transforms(nb::module_& module);
 void bind_xla(nb::module_& module);
 void bind_recording(nb::module_& module);
 void bind_compilers(nb::module_& module);
+void bind_files(nb::module_& module);
+void bind_profiler(nb::module_& module);
 void bind_folds(nb::module_& module);
 
 }  // namespace ricci::python

@@ -117,7 +117,7 @@ nb::object pull_back(nb::handle kernel, const nb::dict& arguments, nb::handle op
   const std::vector<Array> gradients = inner.run([&](const Kernel& ready, const Arguments& all) {
     // The forward pass has made the same checks, so a GPU need not be waited for.
     Options unhurried = ready.options();
-    unhurried.checks = deferred;
+    if (unhurried.trap == Trap::none) unhurried.checks = deferred;
     return detail::run_from_residuals(ready.with(std::move(unhurried)), all, totals);
   });
   return one_or_tuple(to_tensors(inner.call, backward.outputs(), gradients));

@@ -116,6 +116,7 @@ Cells::Cells(std::string_view text, const std::string& path) {
   } else {
     delimiter_ = find_delimiter(text);
   }
+  const bool is_one_column = text.find(delimiter_) == std::string_view::npos;
   csv_parser parser{};
   csv_init(&parser, 0);
   const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
@@ -144,8 +145,10 @@ Cells::Cells(std::string_view text, const std::string& path) {
     });
   };
   for (std::size_t line = open_.line; !text.empty() && !receiver.out_of_memory; ++line) {
-    const std::string_view next = take_line(text);
+    std::string_view next = take_line(text);
     if (!receiver.row_is_open && without_blanks(next).empty()) continue;
+    // This is how a table of one column tells a missing value from an empty line.
+    if (!receiver.row_is_open && without_blanks(next) == "\"\"" && is_one_column) next = "NA\n";
     if (!std::exchange(receiver.row_is_open, true)) open_.line = line;
     receiver.out_of_memory |= csv_parse(&parser, next.data(), next.size(), on_cell, on_row, &receiver) != next.size();
   }

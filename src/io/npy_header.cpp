@@ -39,7 +39,7 @@ constexpr std::string_view type_codes[] = {"b1", "i1", "i2", "i4", "i8", "u1", "
   for (const auto& [signature, description] : known) {
     if (start.starts_with(signature)) what = description;
   }
-  if (start.empty()) what = "empty, perhaps truncated; write or copy it again";
+  if (start.empty()) fail(ErrorKind::io, "'{}' is empty, perhaps truncated; write or copy it again", path);
   fail(ErrorKind::io, "'{}' is not a .npy file: it is {}", path, what);
 }
 

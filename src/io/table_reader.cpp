@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <set>
 
 #include <fmt/format.h>
@@ -29,6 +30,9 @@ bool holds_number(std::string_view cell) { return read_cell(cell, '.') || read_c
 bool looks_numeric(std::string_view cell) {
   const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
   const auto is_letter = [](char letter) { return (letter | 0x20) >= 'a' && (letter | 0x20) <= 'z'; };
+  const bool is_spreadsheet_error = cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?'));
+  const bool is_fullwidth_digit = cell >= "０" && cell < "：";
+  if (is_spreadsheet_error || is_fullwidth_digit) return true;
   if (cell.starts_with('\'') || std::ranges::none_of(cell, is_digit)) return false;
   const bool is_foreign_word = static_cast<unsigned char>(cell[0]) >= 0xC3 && !cell.starts_with("\xE2");
   return holds_number(cell) || (std::ranges::none_of(cell, is_letter) && !is_foreign_word);
@@ -44,6 +48,11 @@ class TableReader {
     find_rows();
     find_columns();
     const std::optional<std::size_t> header = find_header();
+    // With no names to go by, a column is known by its place, so an empty one inside the table stays.
+    if (!header) {
+      columns_.resize(columns_.back() - columns_.front() + 1);
+      std::iota(columns_.begin(), columns_.end(), columns_.front());
+    }
     const char mark = find_decimal_mark();
     const std::vector<DType> types = column_types(mark, header.has_value());
 
@@ -154,7 +163,10 @@ class TableReader {
       const bool numeric = find_cell(row, looks_numeric) < cells_.width(row);
       // pandas leaves the name of its index empty.
       const bool fits = named == cells && (named == width || (named + 1 == width && name_at(row, columns_[0]).empty()));
-      if (fits && !numeric) return row;
+      if (fits && !numeric) {
+        require_only_header(row);
+        return row;
+      }
       if (is_comment(row)) continue;
       const bool touches = cells_.line(row) + 1 == cells_.line(row + 1);
       const bool is_prose = cells_.delimiter() == ' ' && !holds_number(cells_.at(row, 0));
@@ -164,6 +176,17 @@ class TableReader {
       if (touches && row + 1 == first && cells_.delimiter() != ' ') require_title(row, cells);
     }
     return std::nullopt;
+  }
+
+  // Below a row of names, this one may hold units, or a number with a word beside it.
+  void require_only_header(std::size_t row) const {
+    if (row == 0 || cells_.line(row - 1) + 1 != cells_.line(row) || is_comment(row - 1) || is_comment(row) ||
+        filled(row - 1) != columns_.size() || cells_.delimiter() == ' ')
+      return;
+    const std::string_view cell = cells_.at(row, columns_[0]);
+    const bool has_a_number = looks_numeric(cell.substr(0, cell.find(' '))) || looks_numeric(cell.substr(cell.rfind(' ') + 1));
+    if (columns_.size() == 1 && !has_a_number) return;
+    refuse(row, "this row and the one above could each be the header; keep one, or put an empty line after a title");
   }
 
   void require_title(std::size_t row, std::size_t cells) const {
