@@ -4,7 +4,7 @@ from typing import Any
 
 from ricci._errors import error
 
-_OPTIONS = ("device", "stream", "threads", "deterministic", "checks", "precision", "trap", "overrides", "out")
+_OPTIONS = ("device", "stream", "threads", "deterministic", "checks", "precision", "trap", "overrides")
 _ELSEWHERE = {
     "outputs": "a Kernel takes it, as in ricci.Kernel(text, outputs=[…])",
     "dtype": "a statement takes it, as in y[i] := x[i] dtype=float32",

@@ -196,6 +196,10 @@ Expr Evaluator::position(const Subscript& subscript) {
         ranges += fmt::format("{} {} spans {}", ranges.empty() ? ", where" : " and", analysis_.indices[term.atom].name,
                               to_string(analysis_.range(term.atom)));
       }
+      if (form->indices.empty() && low < 0 && allowed.first == 0) {
+        ranges = fmt::format("; subscripts do not wrap around, so count from the last element with end{}",
+                             low == -1 ? "" : fmt::format("{}", low + 1));
+      }
       analysis_.fail(ErrorKind::bounds, {subscript.place}, "{}{}",
                      outside(low < allowed.first ? low : high, allowed, subscript.owner, subscript.padded), ranges);
     }

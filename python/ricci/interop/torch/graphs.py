@@ -15,7 +15,7 @@ from ricci import _core, _einsum, _names, _recipes
 from ricci._errors import Error, error
 from ricci.interop.torch import functions, operators, private
 
-_PLAIN_OPTIONS = ("threads", "deterministic", "checks", "precision")
+_PLAIN_OPTIONS = ("threads", "deterministic", "checks", "precision", "trap")
 
 _OTHER_ARGUMENT = (
     "a graph takes only tensors, lists of tensors, Python numbers and functions as arguments, and at least one tensor"
