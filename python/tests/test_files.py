@@ -221,7 +221,7 @@ def test_png(tmp_path, raises):
 def test_more_than_memory_is_refused_at_once(tmp_path, raises):
     (tmp_path / "p.png").write_bytes(png_bytes(10**6, 10**9, 8, 2, []))
     with zipfile.ZipFile(tmp_path / "f.npz", "w", zipfile.ZIP_DEFLATED) as archive:
-        with archive.open("x.npy", "w") as member:
+        with archive.open("x.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(member, {"descr": "|u1", "fortran_order": False, "shape": (2**50,)})
         archive.filelist[0].file_size = 2**51
     for name in ("p.png", "f.npz"):

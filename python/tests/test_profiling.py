@@ -38,9 +38,9 @@ def test_an_explanation_is_text_and_a_table():
 
 
 def test_the_first_nan(device, raises):
-    x = np.ones((300, 500))
+    x = np.ones((300, 50))
     x[[7, 200], [9, 0]] = -1
-    text = "a[i,j] := 2 * x[i,j]; b[i,j] := log(a[i,j+2]); s := b[i,j] + sqrt(a[i,j])"
+    text = "a[i,j] := 2 * x[i,j]; b[i,j] := log(a[i,j+2]); s := b[i,k] + sqrt(a[i,j])"
     with raises("arithmetic", "NaN first appears at element [7, 7] of a result\n  b[i,j] := log(a[i,j+2])"):
         ricci.eval(text, {"x": ricci.asarray(x, device=device)}, trap="nan")
     assert np.isfinite(ricci.eval(text, {"x": ricci.asarray(abs(x), device=device)}, trap="nan").item())
