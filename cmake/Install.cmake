@@ -16,7 +16,7 @@ install(FILES ${PROJECT_BINARY_DIR}/ricci.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}
 
 # Code of these is compiled into the library or the command: see docs/licences.md. A wheel adds to them.
 find_file(XXHASH_HEADER xxhash.h REQUIRED)
-set(compiled_in ${XXHASH_HEADER} ${UTF8PROC_LIBRARY} ${MINIZIP_LIBRARY} ${fmt_DIR} ${CLI11_DIR} ${nlohmann_json_DIR})
+set(compiled_in ${XXHASH_HEADER} ${UTF8PROC_LIBRARY} ${fmt_DIR} ${CLI11_DIR} ${nlohmann_json_DIR})
 if(SLEEF_LIBRARY)
   list(APPEND compiled_in ${LLVM_CONFIG} ${TBB_DIR} ${SLEEF_LIBRARY} ${HIGHWAY_SORT_LIBRARY})
 endif()

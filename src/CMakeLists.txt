@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 find_library(UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PNG REQUIRED)
-find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip REQUIRED)
+find_package(ZLIB REQUIRED)
 # Its licence asks that users can replace it, so it is never linked statically.
 find_library(CSV_LIBRARY csv REQUIRED)
 
@@ -21,7 +21,7 @@ add_library(ricci::ricci ALIAS ricci)
 target_compile_features(ricci PUBLIC cxx_std_20)
 target_include_directories(ricci PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(ricci PRIVATE ricci_internals ${UTF8PROC_LIBRARY} ${MINIZIP_LIBRARY} ${CSV_LIBRARY} PNG::PNG
+target_link_libraries(ricci PRIVATE ricci_internals ${UTF8PROC_LIBRARY} ZLIB::ZLIB ${CSV_LIBRARY} PNG::PNG
                                     nlohmann_json::nlohmann_json)
 # Only Ricci's symbols are exported, so its LLVM cannot clash with another in the process. It is never unloaded,
 # because worker threads and generated code outlive a dlclose, and its statics are never destroyed: see base/loaded.cpp.

@@ -72,7 +72,7 @@ def test_a_nan_of_the_backward_pass(raises):
     text = "a[i] := x[i] * x[i]; b[i] := sqrt(a[i] - 1); c[i] := b[i] * 3; s := c[i]"
     with pytest.raises(ricci.ArithmeticError) as caught:
         ricci.value_and_grad(text, {"x": np.array([2, 1.0, 3])}, ["x"], trap="nonfinite")
-    assert "element [1] of a derivative" in str(caught.value) and "sqrt(a[i] - 1)" in str(caught.value)
+    assert str(caught.value).endswith("element [1] of a derivative\n  b[i] := sqrt(a[i] - 1)")
 
 
 def test_autograd_keeps_the_trap(device, raises):

@@ -178,12 +178,6 @@ void OutputFile::write(std::string_view bytes) {
   }
 }
 
-void OutputFile::overwrite(std::uint64_t offset, std::string_view bytes) {
-  const off_t place = lseek(descriptor_.get(), 0, SEEK_CUR) - static_cast<off_t>(written_ - offset);
-  if (pwrite(descriptor_.get(), bytes.data(), bytes.size(), std::max<off_t>(place, 0)) != std::ssize(bytes))
-    fail_with(errno);
-}
-
 void OutputFile::commit(Sync sync) {
   const bool syncs = sync == Sync::always && !temporary_.empty();
   if (syncs && !synced(descriptor_)) fail_with(errno);

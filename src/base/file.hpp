@@ -73,8 +73,6 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::string_view bytes);
-  /// Replaces bytes that have been written, which a pipe cannot do.
-  void overwrite(std::uint64_t offset, std::string_view bytes);
   std::uint64_t size() const { return written_; }
   void commit(Sync sync = Sync::always);
   /// Where other processes may write too, before `commit`. Empty if it is written in place.

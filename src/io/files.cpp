@@ -186,7 +186,11 @@ void write_file(const Location& where, FileFormat format, const Results& arrays)
   OutputFile file(where.is_standard_stream() ? "/dev/stdout" : path);
   if (format == FileFormat::npz) io::write_npz(file, path, arrays);
   if (format == FileFormat::safetensors) io::write_safetensors(file, path, arrays);
-  if (format == FileFormat::npy) io::write_npy(arrays[0].second, [&](std::string_view bytes) { file.write(bytes); });
+  if (format == FileFormat::npy) {
+    const io::NpyContents contents = io::npy_contents(arrays[0].second);
+    file.write(contents.header);
+    file.write(io::bytes_of(contents.data));
+  }
   if (format == FileFormat::png) io::write_png(file, path, arrays[0].second);
   if (is_table) {
     io::write_table(file, path, arrays.size() == 1 ? arrays[0].second : as_columns(path, arrays),

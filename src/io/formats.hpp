@@ -22,7 +22,11 @@ class Archive {
 
 /// The array that a header describes, with its labels, from a file that is at its data.
 Array read_stored(InputFile& file, const NpyHeader& header, Device host);
-void write_npy(const Array& array, FunctionRef<void(std::string_view)> write);
+struct NpyContents {
+  std::string header;
+  Array data;
+};
+NpyContents npy_contents(const Array& array);
 
 std::unique_ptr<Archive> open_npz(InputFile& file);
 void write_npz(OutputFile& file, const std::string& path, const Results& arrays);

@@ -63,15 +63,13 @@ Array io::read_stored(InputFile& file, const NpyHeader& header, Device host) {
   }
 }
 
-void io::write_npy(const Array& array, FunctionRef<void(std::string_view)> write) {
+io::NpyContents io::npy_contents(const Array& array) {
   Field element{.dtype = array.dtype()};
   if (array.dtype() == DType::record) {
     const RecordType type = record_type(array);
     element.record = std::make_shared<const RecordType>(in_order(type) ? type : detail::aligned_record_type(array));
   }
-  const Array host = to_stored(array, element);
-  write(format_npy_header(element, array.shape(), {array.origin(), array.axes()}));
-  write(bytes_of(host));
+  return {format_npy_header(element, array.shape(), {array.origin(), array.axes()}), to_stored(array, element)};
 }
 
 }  // namespace ricci

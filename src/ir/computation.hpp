@@ -96,6 +96,8 @@ struct Request {
   Device device{};
   /// Whether an updated argument may share memory with another.
   bool aliased = true;
+  /// `Options::trap` is set, so a gradient stores each statement's adjoint, for the trap to search.
+  bool trapped = false;
 };
 
 /// The least and greatest of some integers.

@@ -72,7 +72,7 @@ ir::Computation DerivedRecipe::make(const ir::Request& request, ir::Oracle oracl
   const auto ask = [&](FunctionRef<ir::Computation()> make_probe) {
     return oracle([&] { return renumbered(make_probe()); });
   };
-  const ir::Request unseeded{names, arguments, request.device, false};
+  const ir::Request unseeded{names, arguments, request.device, false, request.trapped};
   ir::Computation primal = renumbered(primal_->make(unseeded, ask));
   // The primal was shown stand-ins for the arrays that it updates, so it could not tell whether they are captured.
   trace::bind_captures(primal, request, primal_->interface().updated, derivative_.wrt);

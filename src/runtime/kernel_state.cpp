@@ -76,6 +76,7 @@ Digest KernelState::signature_of(const Call& call, const Options& options) const
   Digest key;
   key.mix(ir::dispatch_epoch() << 24 ^ (options.device ? word_of(*options.device) + 1 : 0) << 1 ^
           (interface.asks_about_aliases && is_aliased(call) ? 1U : 0U));
+  if (options.trap != Trap::none) key.mix(std::string_view("trapped"));
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
     const ArgumentView& argument = call.arguments[k];
     if (call.named != nullptr) key.mix(name_of(call, k));
@@ -149,7 +150,7 @@ std::shared_ptr<const Runner> KernelState::runner_for(const Call& call, const Op
   const Device device = of_data ? *options.device : device_of(call, options);
   std::vector<std::string> names;
   for (std::size_t k = 0; k < call.arguments.size(); ++k) names.push_back(name_of(call, k));
-  const ir::Request request{names, call.arguments, device, interface.asks_about_aliases && is_aliased(call)};
+  const ir::Request request{names, call.arguments, device, interface.asks_about_aliases && is_aliased(call), options.trap != Trap::none};
   std::size_t asked = 0;
   const auto ask = [&](FunctionRef<ir::Computation()> make_probe) {
     if (asked < answers.size()) return answers[asked++];
