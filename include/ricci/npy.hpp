@@ -1,4 +1,0 @@
-#pragma once
-
-#include <ricci/files.hpp>
-#include <ricci/profile.hpp>
