@@ -25,14 +25,16 @@ Example:
 void add_program_options(CLI::App& app, Request& request) {
   app.add_option("program", request.words, "The program, then NAME=VALUE for each argument");
   app.add_option("-f,--file", request.file, "Read the program from a file; - is standard input");
-  app.add_option("-o,--output", request.destination, "Save to a file, in the format that its ending names, or to a folder; - is standard output");
+  app.add_option("-o,--output", request.destination,
+                 "Save to a file, in the format that its ending names, or to a folder; - is standard output");
   app.add_option("--outputs", request.outputs, "The results, such as m,z; by default the last statement's");
   app.add_option("--origin", request.origins, "An argument's first indices, such as K=-1,0")->allow_extra_args(false);
   app.add_option("--axes", request.axes, "An argument's axis names, such as x=row,col")->allow_extra_args(false);
   app.add_option("--device", request.device, "auto (the default), cpu, cuda[:N] or reference");
   app.add_option("--threads", request.threads, "The most CPU threads to use")->check(CLI::Range(0, 1 << 20));
   app.add_flag("--deterministic", request.deterministic, "Give the same bits on every run in float scatters too");
-  app.add_option("--trap", request.trap, "Fail if a result holds such a value, and say where it first appears")->check(CLI::IsMember({"nan", "nonfinite"}));
+  app.add_option("--trap", request.trap, "Fail if a result holds such a value, and say where it first appears")
+      ->check(CLI::IsMember({"nan", "nonfinite"}));
   app.add_flag("--json", request.json, "Print the results in full, as JSON");
   app.add_flag("--time", request.time, "Report compile time, run time and GB/s on standard error");
   app.footer(values_help);

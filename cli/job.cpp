@@ -133,7 +133,9 @@ Job prepare(const Request& request) {
   // Before the run, whose result would otherwise be lost.
   const std::string& results = request.own.contains("--wrt") ? request.own.at("--wrt") : request.outputs;
   check_destination(request, std::max<std::size_t>(split(results, ',').size(), 1));
-  const auto is_standard_input = [](const Binding& binding) { return binding.value == "-" || binding.value.starts_with("-:"); };
+  const auto is_standard_input = [](const Binding& binding) {
+    return binding.value == "-" || binding.value.starts_with("-:");
+  };
   if (std::ranges::count_if(bindings, is_standard_input) + (request.file == "-" ? 1 : 0) > 1)
     throw UsageError("standard input can be read only once: give - for one argument at most");
 

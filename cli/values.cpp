@@ -194,7 +194,10 @@ bool is_generator(std::string_view text) {
                              [&](const char* prefix) { return text.starts_with(prefix); });
 }
 
-bool is_list(std::string_view text) { std::error_code unused; return trimmed(text).starts_with('[') && (!text.ends_with(".npy") && !std::filesystem::exists(text, unused)); }
+bool is_list(std::string_view text) {
+  std::error_code unused;
+  return trimmed(text).starts_with('[') && (!text.ends_with(".npy") && !std::filesystem::exists(text, unused));
+}
 
 }  // namespace
 

@@ -10,8 +10,8 @@
 #include <ricci/dtype.hpp>
 #include <ricci/error.hpp>
 #include <ricci/explanation.hpp>
-#include <ricci/fold_kernel.hpp>
 #include <ricci/files.hpp>
+#include <ricci/fold_kernel.hpp>
 #include <ricci/folds.hpp>
 #include <ricci/function.hpp>
 #include <ricci/gradient.hpp>

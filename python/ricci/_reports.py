@@ -13,7 +13,9 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         start = f'<{tag} style="text-align: left; white-space: pre-wrap">'
         return "<tr>" + "".join(f"{start}{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
-    return f"<table><thead>{line('th', headings)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
+    return (
+        f"<table><thead>{line('th', headings)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
+    )
 
 
 class Explanation(str):

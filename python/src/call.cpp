@@ -91,9 +91,10 @@ void Call::set_option(std::string_view name, nb::handle value) {
   } else if (name == "overrides") {
     options_.overrides = nb::cast<Overrides>(value);
   } else {
-    throw Error(ErrorKind::name, "there is no option '" + std::string(name) +
-                                     "'; the options are device, stream, threads, deterministic, checks, precision, trap and "
-                                     "overrides");
+    throw Error(ErrorKind::name,
+                "there is no option '" + std::string(name) +
+                    "'; the options are device, stream, threads, deterministic, checks, precision, trap and "
+                    "overrides");
   }
 }
 

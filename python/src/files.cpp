@@ -27,7 +27,8 @@ void save_arrays(const Path& path, nb::handle data) {
   } else {
     arrays.emplace_back("array", call.array("data", data));
   }
-  if (call.is_recorded()) throw Error(ErrorKind::type, "an array that is being traced or requires grad cannot be saved; detach() it");
+  if (call.is_recorded())
+    throw Error(ErrorKind::type, "an array that is being traced or requires grad cannot be saved; detach() it");
   call.run([&](const Options& options) {
     for (auto& [name, array] : arrays) array = array.device().is_host() ? array : array.to(cpu(), options);
     save_all(path, arrays);

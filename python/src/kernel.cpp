@@ -155,9 +155,12 @@ void bind_kernel_class(nb::module_& module) {
             return eval_shape(self, positional, 0, keywords);
           },
           "An ArraySpec for each result that a call would give. It reads no element and compiles nothing.")
-      .def("profile", [](nb::handle self, const nb::args& positional, const nb::kwargs& keywords) {
+      .def(
+          "profile",
+          [](nb::handle self, const nb::args& positional, const nb::kwargs& keywords) {
             return from_package("_reports", "profile")(self, *positional, **keywords);
-          }, "Runs it on these arguments, and gives each kernel's time and rates.")
+          },
+          "Runs it on these arguments, and gives each kernel's time and rates.")
       .def(
           "compile",
           [](const Kernel& self, const nb::args& positional, const nb::kwargs& keywords) {

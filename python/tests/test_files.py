@@ -182,7 +182,9 @@ def test_no_name_becomes_a_formula(tmp_path):
     ricci.save(tmp_path / "t.csv", {name: np.arange(2) for name in names})
     for delimiter in ",;":
         with (tmp_path / "t.csv").open(newline="", encoding="utf-8") as file:
-            assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in next(csv.reader(file, delimiter=delimiter)))
+            assert not any(
+                cell.lstrip().startswith(tuple("=+-@")) for cell in next(csv.reader(file, delimiter=delimiter))
+            )
     assert list(ricci.load(tmp_path / "t.csv").field_names) == names
 
 
@@ -195,7 +197,9 @@ def test_a_table_with_a_header_is_also_a_matrix(table, device):
 def png_bytes(width, height, depth, colour, rows, *chunks):
     parts = [b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0), *chunks]
     parts += [b"IDAT" + zlib.compress(b"".join(b"\0" + row for row in rows)), b"IEND"]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(struct.pack(">I", len(p) - 4) + p + struct.pack(">I", zlib.crc32(p)) for p in parts)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(p) - 4) + p + struct.pack(">I", zlib.crc32(p)) for p in parts
+    )
 
 
 def test_png(tmp_path, raises):

@@ -78,7 +78,8 @@ char find_delimiter(std::string_view text) {
 
 /// Moves the digits before a decimal mark to `out`. False if they are grouped other than in thousands.
 bool take_whole_part(std::string_view& text, char mark, std::string& out) {
-  const std::array<std::string_view, 6> separators{mark == '.' ? "," : ".", " ", "'", "’", no_break_space, narrow_space};
+  const std::array<std::string_view, 6> separators{mark == '.' ? "," : ".", " ",         "'", "’",
+                                                   no_break_space,          narrow_space};
   const bool leading_zero = text.starts_with('0');
   for (bool first = true;; first = false) {
     const auto run = static_cast<std::size_t>(std::ranges::find_if_not(text, is_ascii_digit) - text.begin());
@@ -109,7 +110,8 @@ bool may_end_a_cell(char letter) { return std::string_view(",;\t\r\n").find(lett
 Cells::Cells(std::string_view text, const std::string& path) {
   take_prefix(text, "\uFEFF");
   // Excel's way to name the delimiter.
-  if (std::string_view rest = text; rest.size() > 5 && rest.starts_with("sep=") && (rest[5] == '\r' || rest[5] == '\n')) {
+  if (std::string_view rest = text;
+      rest.size() > 5 && rest.starts_with("sep=") && (rest[5] == '\r' || rest[5] == '\n')) {
     delimiter_ = rest[4];
     take_line(text);
     ++open_.line;
@@ -226,7 +228,8 @@ std::string guarded_name(std::string_view name) {
 std::string unguarded_name(std::string_view cell) {
   std::string name;
   for (std::size_t k = 0; k < cell.size(); ++k) {
-    const bool guards = cell[k] == '\'' && (k == 0 || (may_end_a_cell(cell[k - 1]) && starts_formula(cell.substr(k + 1))));
+    const bool guards =
+        cell[k] == '\'' && (k == 0 || (may_end_a_cell(cell[k - 1]) && starts_formula(cell.substr(k + 1))));
     if (!guards) name += cell[k];
   }
   return name;

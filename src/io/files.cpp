@@ -22,10 +22,13 @@ using detail::FileFormat;
 constexpr const char* lone_name = "array";
 
 FileFormat format_of_ending(const std::string& path) {
-  constexpr std::pair<std::string_view, FileFormat> endings[] = {
-      {"", FileFormat::npy},     {".npy", FileFormat::npy}, {".npz", FileFormat::npz},
-      {".csv", FileFormat::csv}, {".tsv", FileFormat::tsv}, {".png", FileFormat::png},
-      {".safetensors", FileFormat::safetensors}};
+  constexpr std::pair<std::string_view, FileFormat> endings[] = {{"", FileFormat::npy},
+                                                                 {".npy", FileFormat::npy},
+                                                                 {".npz", FileFormat::npz},
+                                                                 {".csv", FileFormat::csv},
+                                                                 {".tsv", FileFormat::tsv},
+                                                                 {".png", FileFormat::png},
+                                                                 {".safetensors", FileFormat::safetensors}};
   std::string ending = std::filesystem::path(path).extension();
   for (char& letter : ending) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
   for (const auto& [known, format] : endings) {
@@ -127,7 +130,8 @@ class Reader {
       return {{lone_name, array.dtype(), array.shape(), array.origin(), array.axes(), array.field_names()}};
     }
     std::vector<ArrayInfo> all;
-    for (const std::size_t member : members_) all.push_back(info_of(archive_->names()[member], archive_->header(member)));
+    for (const std::size_t member : members_)
+      all.push_back(info_of(archive_->names()[member], archive_->header(member)));
     return all;
   }
 
@@ -166,8 +170,10 @@ class Reader {
 Array as_columns(const std::string& path, const Results& arrays) {
   for (const auto& [name, array] : arrays) {
     if (array.rank() <= 1 && array.shape() == arrays[0].second.shape()) continue;
-    fail(ErrorKind::shape, "cannot write '{}': a table's columns are vectors of one length, but {} has the shape {}; "
-         "save them as .npz", path, name, to_string(array.shape()));
+    fail(ErrorKind::shape,
+         "cannot write '{}': a table's columns are vectors of one length, but {} has the shape {}; "
+         "save them as .npz",
+         path, name, to_string(array.shape()));
   }
   Results columns;
   for (const auto& [name, array] : arrays) columns.emplace_back(name, array.to(cpu()).copy().reshape({-1}));
@@ -216,8 +222,10 @@ FileFormat detail::format_named(const std::string& path) { return format_of_endi
 FileFormat detail::require_format(const std::string& path) {
   const FileFormat format = format_named(path);
   if (format == FileFormat::unknown) {
-    fail(ErrorKind::io, "cannot write '{}': {} is no known format; end the name in .npy, .npz, .safetensors, .csv, "
-         ".tsv or .png", path, std::filesystem::path(path).extension().string());
+    fail(ErrorKind::io,
+         "cannot write '{}': {} is no known format; end the name in .npy, .npz, .safetensors, .csv, "
+         ".tsv or .png",
+         path, std::filesystem::path(path).extension().string());
   }
   return format;
 }

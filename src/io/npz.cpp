@@ -19,8 +19,10 @@ class Npz final : public Archive {
       names_.push_back(member.name.substr(0, member.name.size() - member_ending.size()));
     }
     if (names_.empty() && !zip_.members().empty()) {
-      fail(ErrorKind::io, "'{}' is a zip archive with no .npy file in it, as a workbook or a PyTorch checkpoint is; "
-           "save its numbers as CSV, .npz or safetensors", path_);
+      fail(ErrorKind::io,
+           "'{}' is a zip archive with no .npy file in it, as a workbook or a PyTorch checkpoint is; "
+           "save its numbers as CSV, .npz or safetensors",
+           path_);
     }
   }
 
@@ -65,7 +67,8 @@ void write_npz(OutputFile& file, const std::string& path, const Results& arrays)
     if (!is_member_name(name))
       fail(ErrorKind::name, "cannot write '{}': \"{:.80}\" cannot name a member of a zip archive", path, name);
     const NpyContents contents = npy_contents(array);
-    zip.add(name + std::string(member_ending), std::array<std::string_view, 2>{contents.header, bytes_of(contents.data)});
+    zip.add(name + std::string(member_ending),
+            std::array<std::string_view, 2>{contents.header, bytes_of(contents.data)});
   }
   zip.finish();
 }

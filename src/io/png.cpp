@@ -68,8 +68,10 @@ class PngSession {
 Array as_samples(const Array& image, const std::string& path) {
   const DType type = image.dtype();
   if (!is_integer(type) && type != bool_) {
-    fail(ErrorKind::type, "cannot write '{}': a PNG holds uint8 or uint16, not {}; scale it and cast it, as in "
-         "uint8(round(255 * x[i,j]))", path, to_string(type));
+    fail(ErrorKind::type,
+         "cannot write '{}': a PNG holds uint8 or uint16, not {}; scale it and cast it, as in "
+         "uint8(round(255 * x[i,j]))",
+         path, to_string(type));
   }
   if (type == uint8 || type == uint16) return to_stored(image, {.dtype = type});
   const std::vector<std::int64_t> wide = image.astype(int64).to_vector<std::int64_t>();
@@ -78,8 +80,9 @@ Array as_samples(const Array& image, const std::string& path) {
          least < 0 ? least : greatest);
   }
   Array samples = empty(image.shape(), uint8);
-  std::ranges::transform(wide, samples.span<std::uint8_t>().begin(),
-                         [&](std::int64_t value) { return static_cast<std::uint8_t>(type == bool_ ? 255 * value : value); });
+  std::ranges::transform(wide, samples.span<std::uint8_t>().begin(), [&](std::int64_t value) {
+    return static_cast<std::uint8_t>(type == bool_ ? 255 * value : value);
+  });
   return samples;
 }
 
@@ -129,8 +132,9 @@ void write_png(OutputFile& file, const std::string& path, const Array& image) {
   const Shape& shape = image.shape();
   const std::int64_t channels = shape.size() == 2 ? 1 : shape.size() == 3 ? shape[2] : 0;
   if (channels < 1 || channels > 4 || image.size() == 0 || shape[0] > PNG_UINT_31_MAX || shape[1] > widest_image) {
-    fail(ErrorKind::shape, "cannot write '{}': an image has rows, columns and perhaps 1 to 4 channels, not the shape {}",
-         path, to_string(shape));
+    fail(ErrorKind::shape,
+         "cannot write '{}': an image has rows, columns and perhaps 1 to 4 channels, not the shape {}", path,
+         to_string(shape));
   }
   const Array samples = as_samples(image, path);
   PngSession session(PngSession::Mode::write, path);

@@ -29,7 +29,8 @@ class Safetensors final : public Archive {
     require(file.read(&json_bytes, sizeof json_bytes) == sizeof json_bytes && json_bytes <= length_ - sizeof json_bytes,
             "it ends inside its header");
     if (json_bytes > longest_json)
-      fail(ErrorKind::limit, "the header of '{}' has {} bytes, but the limit is {}", file.path(), json_bytes, longest_json);
+      fail(ErrorKind::limit, "the header of '{}' has {} bytes, but the limit is {}", file.path(), json_bytes,
+           longest_json);
     data_start_ = sizeof json_bytes + json_bytes;
     index_ = Json::parse(file.read(json_bytes), nullptr, false);
     require(index_.is_object(), "its header is not a JSON object");
@@ -133,7 +134,8 @@ void write_safetensors(OutputFile& file, const std::string& path, const Results&
     const std::uint64_t start = std::exchange(end, end + static_cast<std::uint64_t>(array.size()) * array.item_size());
     index[name] = {{"dtype", tensor_types[type]}, {"shape", shape}, {"data_offsets", {start, end}}};
     if (!array.axes().empty() || std::ranges::count(origin, 0) != std::ssize(origin))
-      index[metadata_key][std::string(labels_prefix) + name] = json_text({{"origin", origin}, {"axes", array.axes()}}, path);
+      index[metadata_key][std::string(labels_prefix) + name] =
+          json_text({{"origin", origin}, {"axes", array.axes()}}, path);
   }
   std::string text = json_text(index, path);
   text.resize((text.size() + 7) / 8 * 8, ' ');

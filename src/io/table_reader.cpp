@@ -1,5 +1,5 @@
-// Finds the table of numbers among a file's cells: below any title, perhaps with a header, in either decimal convention.
-// Whatever could be read in two ways is an error that names its line.
+// Finds the table of numbers among a file's cells: below any title, perhaps with a header, in either decimal
+// convention. Whatever could be read in two ways is an error that names its line.
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -61,8 +61,8 @@ class TableReader {
     RecordType record{slot * columns_.size()};
     for (std::size_t k = 0; header && k < columns_.size(); ++k) record.fields.push_back({"", slot * k, types[k]});
     if (header) name_fields(*header, record.fields);
-    Array table = header ? empty({rows}, record, host)
-                         : empty(columns == 1 ? Shape{rows} : Shape{rows, columns}, types[0], host);
+    Array table =
+        header ? empty({rows}, record, host) : empty(columns == 1 ? Shape{rows} : Shape{rows, columns}, types[0], host);
     const std::size_t step = header ? slot : size_of(types[0]);
     auto* next = static_cast<std::byte*>(table.data());
     for (const std::size_t row : rows_) {
@@ -184,7 +184,8 @@ class TableReader {
         filled(row - 1) != columns_.size() || cells_.delimiter() == ' ')
       return;
     const std::string_view cell = cells_.at(row, columns_[0]);
-    const bool has_a_number = looks_numeric(cell.substr(0, cell.find(' '))) || looks_numeric(cell.substr(cell.rfind(' ') + 1));
+    const bool has_a_number =
+        looks_numeric(cell.substr(0, cell.find(' '))) || looks_numeric(cell.substr(cell.rfind(' ') + 1));
     if (columns_.size() == 1 && !has_a_number) return;
     refuse(row, "this row and the one above could each be the header; keep one, or put an empty line after a title");
   }
@@ -192,15 +193,17 @@ class TableReader {
   void require_title(std::size_t row, std::size_t cells) const {
     if (cells > 1) {
       refuse(row, fmt::format("this header has {} names, but the table has {} columns; if it is a title, put an empty "
-                              "line after it", cells, columns_.size()));
+                              "line after it",
+                              cells, columns_.size()));
     }
     const auto is_one_number = [&](std::size_t other) {
       return read_cell(fmt::format("{},{}", cells_.at(other, 0), cells_.at(other, 1)), ',').has_value();
     };
     if (cells_.delimiter() == ',' && cells_.width(row) == 1 && columns_.size() == 2 &&
         std::ranges::all_of(rows_, is_one_number)) {
-      refuse(row, "this is either a title above two columns, or the header of one with decimal commas; put an empty "
-                  "line after a title, or write decimal points");
+      refuse(row,
+             "this is either a title above two columns, or the header of one with decimal commas; put an empty "
+             "line after a title, or write decimal points");
     }
   }
 
@@ -223,9 +226,10 @@ class TableReader {
     if (needs_point && needs_comma) {
       const bool comma_is_later = needs_comma > needs_point;
       const auto [row, column] = comma_is_later ? *needs_comma : *needs_point;
-      refuse_cell(row, column, fmt::format("has a decimal {}, unlike line {}; use one decimal mark throughout",
-                                           comma_is_later ? "comma" : "point",
-                                           cells_.line((comma_is_later ? needs_point : needs_comma)->first)));
+      refuse_cell(row, column,
+                  fmt::format("has a decimal {}, unlike line {}; use one decimal mark throughout",
+                              comma_is_later ? "comma" : "point",
+                              cells_.line((comma_is_later ? needs_point : needs_comma)->first)));
     }
     if (needs_point || needs_comma) return needs_point ? '.' : ',';
     if (unsure) {
@@ -263,7 +267,8 @@ class TableReader {
     std::set<std::string> names;
     for (std::size_t k = 0; k < fields.size(); ++k) {
       const std::string name = unguarded_name(name_at(header, columns_[k]));
-      if (!is_utf8(name) || name.find('\0') != name.npos) refuse(header, "this header is not UTF-8; save the file as UTF-8");
+      if (!is_utf8(name) || name.find('\0') != name.npos)
+        refuse(header, "this header is not UTF-8; save the file as UTF-8");
       fields[k].name = name.empty() ? "index" : name;
       if (!names.insert(fields[k].name).second) refuse_cell(header, columns_[k], "names two columns; rename one");
     }

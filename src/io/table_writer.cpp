@@ -27,7 +27,8 @@ Array printable(const Array& array, const std::string& path) {
 template <class T>
 void append_number(std::string& text, const Array& array, std::int64_t position) {
   char digits[32];
-  const std::string_view number(digits, std::to_chars(digits, std::end(digits), static_cast<const T*>(array.data())[position]).ptr);
+  const std::string_view number(
+      digits, std::to_chars(digits, std::end(digits), static_cast<const T*>(array.data())[position]).ptr);
   text += number == "-nan" ? "nan" : number;
   // So that it reads back as a float.
   if (std::is_floating_point_v<T> && number.find_first_of(".en") == std::string_view::npos) text += ".0";
@@ -68,12 +69,15 @@ void write_table(OutputFile& file, const std::string& path, const Array& array, 
   }
   for (Array& part : parts) {
     if (part.rank() > (of_records ? 1 : 2) || part.rank() != array.rank()) {
-      fail(ErrorKind::shape, "cannot write '{}': a table holds a vector, a matrix or a vector of flat records, not the "
-           "shape {}; save it as .npy", path, to_string(part.shape()));
+      fail(ErrorKind::shape,
+           "cannot write '{}': a table holds a vector, a matrix or a vector of flat records, not the "
+           "shape {}; save it as .npy",
+           path, to_string(part.shape()));
     }
     part = printable(part, path);
   }
-  const std::int64_t rows = array.rank() == 0 ? 1 : array.shape()[0], columns = array.rank() == 2 ? array.shape()[1] : 1;
+  const std::int64_t rows = array.rank() == 0 ? 1 : array.shape()[0],
+                     columns = array.rank() == 2 ? array.shape()[1] : 1;
   for (std::int64_t row = 0; row < rows && columns > 0; ++row) {
     for (const Array& part : parts) {
       for (std::int64_t column = 0; column < columns; ++column) {

@@ -149,12 +149,20 @@ void ZipWriter::add(std::string_view name, std::span<const std::string_view> pie
   }
   // A fixed date, the first day of 1980, keeps equal arrays in equal files.
   constexpr std::uint64_t date = 1 << 5 | 1;
-  const std::string shared = packed({{zip64_version, 2}, {utf8_name, 2}, {stored, 2}, {0, 2}, {date, 2}, {checksum, 4},
-                                     {see_zip64, 4}, {see_zip64, 4}, {name.size(), 2}});
+  const std::string shared = packed({{zip64_version, 2},
+                                     {utf8_name, 2},
+                                     {stored, 2},
+                                     {0, 2},
+                                     {date, 2},
+                                     {checksum, 4},
+                                     {see_zip64, 4},
+                                     {see_zip64, 4},
+                                     {name.size(), 2}});
   const std::string sizes = packed({{zip64_tag, 2}, {16, 2}, {bytes, 8}, {bytes, 8}}),
                     sizes_and_offset = packed({{zip64_tag, 2}, {24, 2}, {bytes, 8}, {bytes, 8}, {file_.size(), 8}});
-  directory_ += fmt::format("{}{}{}{}{}{}", entry_mark, packed({{zip64_version, 2}}), shared,
-                            packed({{sizes_and_offset.size(), 2}, {0, 6}, {0, 4}, {see_zip64, 4}}), name, sizes_and_offset);
+  directory_ +=
+      fmt::format("{}{}{}{}{}{}", entry_mark, packed({{zip64_version, 2}}), shared,
+                  packed({{sizes_and_offset.size(), 2}, {0, 6}, {0, 4}, {see_zip64, 4}}), name, sizes_and_offset);
   ++count_;
   file_.write(fmt::format("{}{}{}{}{}", local_mark, shared, packed({{sizes.size(), 2}}), name, sizes));
   for (const std::string_view piece : pieces) file_.write(piece);
@@ -164,12 +172,19 @@ void ZipWriter::finish() {
   const std::uint64_t start = file_.size(), bytes = directory_.size(), few = std::min<std::uint64_t>(count_, 0xFFFF);
   file_.write(directory_);
   if (count_ > 0) {
-    file_.write(std::string(end64_mark) + packed({{end64_bytes - 12, 8}, {zip64_version, 2}, {zip64_version, 2}, {0, 8},
-                                                  {count_, 8}, {count_, 8}, {bytes, 8}, {start, 8}}));
+    file_.write(std::string(end64_mark) + packed({{end64_bytes - 12, 8},
+                                                  {zip64_version, 2},
+                                                  {zip64_version, 2},
+                                                  {0, 8},
+                                                  {count_, 8},
+                                                  {count_, 8},
+                                                  {bytes, 8},
+                                                  {start, 8}}));
     file_.write(std::string(locator_mark) + packed({{0, 4}, {start + bytes, 8}, {1, 4}}));
   }
-  file_.write(std::string(end_mark) + packed({{0, 4}, {few, 2}, {few, 2}, {std::min(bytes, see_zip64), 4},
-                                              {std::min(start, see_zip64), 4}, {0, 2}}));
+  file_.write(
+      std::string(end_mark) +
+      packed({{0, 4}, {few, 2}, {few, 2}, {std::min(bytes, see_zip64), 4}, {std::min(start, see_zip64), 4}, {0, 2}}));
 }
 
 }  // namespace ricci::io

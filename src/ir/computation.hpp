@@ -96,7 +96,7 @@ struct Request {
   Device device{};
   /// Whether an updated argument may share memory with another.
   bool aliased = true;
-  /// `Options::trap` is set, so a gradient stores each statement's adjoint, for the trap to search.
+  /// `Options::trap` is set, so a derivative keeps statements apart, for the trap to tell which one fails.
   bool trapped = false;
 };
 

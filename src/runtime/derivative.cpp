@@ -58,7 +58,7 @@ class Differentiation {
       if (value.argument) value = slots_of({*value.argument});
     }
     // Results that are never stored must not be stored for the gradient's sake either.
-    transform::drop_temporaries(program_);
+    if (!request_.trapped) transform::drop_temporaries(program_);
     const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);
     transform::prepare_scans(program_, backend_of(request_.device).traits(request_.device));
     for (Result& value : values) release(value, final_slots);
@@ -104,7 +104,7 @@ class Differentiation {
     // A gradient has the extents of its argument.
     if (derivative_.mode == Derivative::Mode::reverse) computation_.shapes.extents.clear();
     computation_.shapes.extents.resize(computation_.results.size());
-    transform::reverse_mode(program_, seeded_, wanted_, backend_of(request_.device).traits(request_.device), request_.trapped);
+    transform::reverse_mode(program_, seeded_, wanted_, backend_of(request_.device).traits(request_.device));
     for (ir::Kernel& kernel : stacking_) program_.kernels.push_back(std::move(kernel));
     for (const std::uint32_t slot : members_) program_.slots[slot].role = Role::temporary;
     // The scatter that undoes a gather checks the same subscripts, so the gather need not run for its errors.

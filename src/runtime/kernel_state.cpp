@@ -150,7 +150,8 @@ std::shared_ptr<const Runner> KernelState::runner_for(const Call& call, const Op
   const Device device = of_data ? *options.device : device_of(call, options);
   std::vector<std::string> names;
   for (std::size_t k = 0; k < call.arguments.size(); ++k) names.push_back(name_of(call, k));
-  const ir::Request request{names, call.arguments, device, interface.asks_about_aliases && is_aliased(call), options.trap != Trap::none};
+  const ir::Request request{names, call.arguments, device, interface.asks_about_aliases && is_aliased(call),
+                            options.trap != Trap::none};
   std::size_t asked = 0;
   const auto ask = [&](FunctionRef<ir::Computation()> make_probe) {
     if (asked < answers.size()) return answers[asked++];

@@ -39,7 +39,8 @@ struct Workload {
   /// Goes by the array that is read most.
   DType arithmetic() const {
     if (reads.empty()) return float32;
-    const ir::Type type = std::ranges::max_element(reads, {}, [](const auto& read) { return read.second; })->first->type;
+    const ir::Type type =
+        std::ranges::max_element(reads, {}, [](const auto& read) { return read.second; })->first->type;
     return ir::is_half(type) ? bfloat16 : size_of(type) == 8 ? float64 : float32;
   }
 

@@ -173,7 +173,9 @@ std::string to_string(const Profile& profile) {
   for (std::size_t k = 0; k < profile.kernels.size(); ++k) {
     const Profile::Entry& entry = profile.kernels[k];
     total += entry.seconds;
-    const auto rate = [&](double amount) { return fmt::format("{:.1f}", amount / std::max(entry.seconds, 1e-9) / 1e9); };
+    const auto rate = [&](double amount) {
+      return fmt::format("{:.1f}", amount / std::max(entry.seconds, 1e-9) / 1e9);
+    };
     const std::string share = entry.share_of_limit == 0 ? "   -"
                                                         : fmt::format("{:3.0f}% {}", 100 * entry.share_of_limit,
                                                                       entry.bound_by_memory ? "memory" : "arithmetic");

@@ -206,8 +206,9 @@ bool Runner::guards_updates(const Options& options) const {
 
 Digest Runner::plan_key(const Operands& operands, const Options& options) const {
   Digest key;
-  key.mix(ir::dispatch_epoch() << 8 | static_cast<unsigned>(options.trap) << 4 | static_cast<unsigned>(options.precision) << 2 |
-          (guards_updates(options) ? 2U : 0U) | (options.deterministic ? 1U : 0U));
+  key.mix(ir::dispatch_epoch() << 8 | static_cast<unsigned>(options.trap) << 4 |
+          static_cast<unsigned>(options.precision) << 2 | (guards_updates(options) ? 2U : 0U) |
+          (options.deterministic ? 1U : 0U));
   key.mix(reinterpret_cast<std::uintptr_t>(options.overrides.detail_table().get()));
   for (std::size_t k = 0; k < input_slots_.size(); ++k) {
     if (!is_aligned(*operands.inputs[k])) key.mix(k);

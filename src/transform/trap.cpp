@@ -43,7 +43,10 @@ std::string describe_find(const std::vector<TrapSite>& sites, std::int64_t find)
 class TrapBuilder {
  public:
   TrapBuilder(ir::Program& program, Trap trap)
-      : program_(program), graph_(*program.graph), trap_(trap), found_(program.buffer(program.add_temporary(int64, {}))) {}
+      : program_(program),
+        graph_(*program.graph),
+        trap_(trap),
+        found_(program.buffer(program.add_temporary(int64, {}))) {}
 
   void run() {
     ir::attribute_added_kernels(program_);
@@ -87,10 +90,12 @@ class TrapBuilder {
     if (ir::volume(region.domain) == 0 || ir::volume(region.buffer->shape) == 0) return nothing;
     ir::Exprs extents;
     for (const std::int64_t extent : region.buffer->shape) extents.push_back(graph_.size(extent));
-    const Expr value = graph_.cast(graph_.load(region.buffer, region.subscripts), builder::adjoint_type(region.buffer->type));
+    const Expr value =
+        graph_.cast(graph_.load(region.buffer, region.subscripts), builder::adjoint_type(region.buffer->type));
     const Expr is_nan = graph_.ne(value, value);
-    const Expr key = graph_.add(graph_.mul(ir::position_of(graph_, region.subscripts, extents), graph_.integer(1 << position_shift)),
-                                graph_.where(is_nan, graph_.integer(0), graph_.integer(is_infinite_flag)));
+    const Expr key =
+        graph_.add(graph_.mul(ir::position_of(graph_, region.subscripts, extents), graph_.integer(1 << position_shift)),
+                   graph_.where(is_nan, graph_.integer(0), graph_.integer(is_infinite_flag)));
     Expr term = graph_.where(trap_ == Trap::nan ? is_nan : ir::is_not_finite(graph_, value), key, nothing);
     if (region.mask != nullptr) term = graph_.if_(region.mask, term, nothing);
     const ir::Monoid least = ir::primitive_monoid(graph_, ir::Prim::min, {&term->type, 1}, 1);
@@ -102,7 +107,9 @@ class TrapBuilder {
     std::vector<Region> regions;
     const std::vector<const ir::Buffer*> written = buffers_written(kernel);
     const auto* const write = std::get_if<ir::Write>(&kernel.sink);
-    const auto is_written = [&](Expr node) { return node->op == ir::Op::load && std::ranges::count(written, node->buffer) != 0; };
+    const auto is_written = [&](Expr node) {
+      return node->op == ir::Op::load && std::ranges::count(written, node->buffer) != 0;
+    };
     if (write == nullptr || write->effects != nullptr) {
       for (const ir::Buffer* buffer : written) {
         if (!partly_set_.contains(buffer->slot)) regions.push_back(whole(buffer));
@@ -156,7 +163,8 @@ class TrapBuilder {
       Shape origin = layout.shape == shape ? layout.origin : Shape();
       origin.resize(shape.size());
       sites_.push_back({ir::texts_of(program_, kernel.statements), shape, origin, ir::is_derivative(program_, kernel)});
-      const Expr flag = graph_.where(reads_bad_input(kernel, at_start), graph_.integer(came_in_flag), graph_.integer(0));
+      const Expr flag =
+          graph_.where(reads_bad_input(kernel, at_start), graph_.integer(came_in_flag), graph_.integer(0));
       const Expr own = first_in(region), earlier = graph_.load(found_, {});
       // `nothing_found` has all of a find's bits, so it stays as it is.
       const Expr find = graph_.prim(ir::Prim::bit_or, {own, graph_.add(site, flag)});

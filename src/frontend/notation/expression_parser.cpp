@@ -368,7 +368,9 @@ Node ExpressionParser::reduction(Node head) {
                        const bool has_range = index.is(Kind::within) && index.children[0].is(Kind::name);
                        return (index.is(Kind::name) || index.is(Kind::ellipsis) || has_range) && index.label.empty();
                      });
-  if (!binds) in_.refuse(in_.peek().begin, in_.hint().value_or("expected an operator before '(', or a reduction such as sum[k](…)"));
+  if (!binds)
+    in_.refuse(in_.peek().begin,
+               in_.hint().value_or("expected an operator before '(', or a reduction such as sum[k](…)"));
   Node node = leaf(Kind::reduction, head.place, head.name);
   Cursor::Bracket bracket(in_);
   Node terms = over(Kind::terms, head.place, pipeline());

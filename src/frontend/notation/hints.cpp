@@ -42,7 +42,7 @@ constexpr std::pair<std::string_view, std::string_view> other_spellings[] = {
     {" topk top_k ", "sort[j](x[j])[end-r] (r in 0:k)"}};
 
 bool is_module(std::string_view name) {
-  constexpr std::string_view modules[] = {"np", "numpy", "torch", "jnp", "jax", "cp", "cupy", "math",
+  constexpr std::string_view modules[] = {"np", "numpy", "torch", "jnp", "jax", "cp",    "cupy",   "math",
                                           "F",  "nn",    "tf",    "xp",  "sp",  "scipy", "special"};
   return std::ranges::count(modules, name) != 0;
 }
@@ -77,7 +77,8 @@ std::string syntax_hint(std::span<const Token> tokens, std::size_t first, std::s
   if (before.size() < 2) return {};
   const bool after_a_name = before.back().kind == Token::Kind::name;
   if (found.is("(") && after_a_name && before[before.size() - 2].is(".")) return after_a_dot(before);
-  if (found.is(".") && before.back().is(")") && stuck + 1 < tokens.size() && tokens[stuck + 1].kind == Token::Kind::name)
+  if (found.is(".") && before.back().is(")") && stuck + 1 < tokens.size() &&
+      tokens[stuck + 1].kind == Token::Kind::name)
     return after_a_dot(tokens.subspan(stuck + 1, 1));
   if (found.is_word("for"))
     return "there are no comprehensions: an index that the left side lacks is summed, as in s := x[i]^2";
@@ -91,7 +92,8 @@ std::string syntax_hint(std::span<const Token> tokens, std::size_t first, std::s
       open.pop_back();
     }
   }
-  if (before.back().is(")") && last_closed >= 2 && before[last_closed - 1].is_word("range") && before[last_closed - 2].is_word("in"))
+  if (before.back().is(")") && last_closed >= 2 && before[last_closed - 1].is_word("range") &&
+      before[last_closed - 2].is_word("in"))
     return "a range is written first:end, as in (i in 0:n)";
   if (open.empty()) return {};
   if (found.is(":") && before[open.back()].is("[")) {
@@ -126,8 +128,10 @@ std::string attribute_hint(const Node& element, bool is_array) {
     return fmt::format("the notation has no modules: write {}", field == "e" ? "ℯ" : field == "newaxis" ? "_" : field);
   }
   if (field == "shape" || field == "size") return fmt::format("an axis's length is size({}, 0)", element.name);
-  if (field == "T" || field == "mT") return fmt::format("to transpose, swap the subscripts, as in {}[j,i]", element.name);
-  if (field == "real" || field == "imag") return fmt::format("{0} is a function, as in {0}({1}[i])", field, element.name);
+  if (field == "T" || field == "mT")
+    return fmt::format("to transpose, swap the subscripts, as in {}[j,i]", element.name);
+  if (field == "real" || field == "imag")
+    return fmt::format("{0} is a function, as in {0}({1}[i])", field, element.name);
   return {};
 }
 

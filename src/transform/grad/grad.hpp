@@ -37,10 +37,9 @@ void prepare_scans(ir::Program& program, const schedule::Traits& traits);
 void copy_slot(ir::Program& program, std::uint32_t to, std::uint32_t from);
 
 /// Adds the gradients of Σ cotangent × result. Whatever no output slot needs is then dropped. Where the back end
-/// optimises, a maximum that cancels out of the results counts as a constant. With `stores_adjoints`, what
-/// each kernel contributes is written before the next is taken up, rather than joined into one formula.
+/// optimises, a maximum that cancels out of the results counts as a constant.
 void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients,
-                  const schedule::Traits& traits, bool stores_adjoints);
+                  const schedule::Traits& traits);
 
 /// Adds the tangents of results, given those of arguments, and drops in the same way.
 void forward_mode(ir::Program& program, std::span<const Seeded> tangents, std::span<const Wanted> results);

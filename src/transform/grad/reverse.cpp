@@ -81,7 +81,7 @@ class ReverseMode {
       before.statements = out.statements = run.kernels[k].statements;
       undo(before, out, run.kernels[k], first + k, run.steps);
       pull_back(run.steps ? nullptr : &before, out, run.kernels[k], first + k);
-      if (run.steps || stores_adjoints) settle_all(out);
+      if (run.steps) settle_all(out);
     }
     auto saves = saving.begin();
     for (ir::Kernel& kernel : std::exchange(run.kernels, {})) {
@@ -114,7 +114,6 @@ class ReverseMode {
 
   std::map<std::uint32_t, Account> accounts;
   ReaderCounts readers;
-  bool stores_adjoints = false;
   /// The slots that the backward pass takes back to earlier values.
   std::set<std::uint32_t> undone;
 
@@ -301,7 +300,7 @@ class ReverseMode {
 }  // namespace
 
 void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std::span<const Wanted> gradients,
-                  const Traits& traits, bool stores_adjoints) {
+                  const Traits& traits) {
   std::vector<Variable> variables;
   for (const Wanted& gradient : gradients) variables.push_back(gradient.variable);
   gather_sorted_points(program);
@@ -314,7 +313,6 @@ void reverse_mode(ir::Program& program, std::span<const Seeded> cotangents, std:
   const Activity activity(runs, variables,
                           traits.optimises ? find_stabilisers(program, runs, results) : std::set<std::uint32_t>());
   ReverseMode mode(program, runs, activity);
-  mode.stores_adjoints = stores_adjoints;
 
   for (const auto& [variable, seed] : cotangents) {
     mode.readers.read_everywhere(*variable.slot);
