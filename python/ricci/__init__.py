@@ -33,9 +33,12 @@ from ricci._core import (
     fast_math,
     for_loop,
     jvp,
+    load,
+    load_all,
     register_function,
     register_reducer,
     release_memory,
+    save,
     synchronize,
     value_and_grad,
     vjp,
@@ -82,6 +85,7 @@ from ricci._folds import (
 )
 from ricci._order import argsort, merge, searchsorted, sort, top_k, unique, unique_counts, unique_inverse
 from ricci._pipeline import Pipeline, cartesian_product, fold_kernel, indices, iota, slices, source, tee
+from ricci._reports import KernelProfile, Profile, profile
 from ricci._specs import ArraySpec
 from ricci._tensordot import tensordot, transpose
 from ricci._traceable import einsum, eval
@@ -106,11 +110,13 @@ __all__ = [
     "Function",
     "IOError",
     "Kernel",
+    "KernelProfile",
     "LimitError",
     "NameError",
     "Overrides",
     "Philox",
     "Pipeline",
+    "Profile",
     "ShapeError",
     "Subarray",
     "SyntaxError",
@@ -158,16 +164,20 @@ __all__ = [
     "iota",
     "is_sorted",
     "jvp",
+    "load",
+    "load_all",
     "logsumexp",
     "map",
     "mean",
     "merge",
     "prod",
+    "profile",
     "reduce",
     "reduce_by_key",
     "register_function",
     "register_reducer",
     "release_memory",
+    "save",
     "scan",
     "scan_by_key",
     "searchsorted",
