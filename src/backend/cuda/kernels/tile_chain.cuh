@@ -18,6 +18,8 @@ constexpr int shares_panels = 0;  // whether a value is a panel of the scores
 constexpr int stages_columns = 1;
 constexpr int has_few_rows = 0;  // whether most warps have none, as in decoding
 constexpr int column_values_start = 49232;
+constexpr int guarded = 0;  // whether few terms change the state, as in a search for the least few
+bool may_change(const Args& a, const State& left, const State& right);
 struct RowValues;
 struct ColumnValues;
 struct Point {
@@ -193,6 +195,22 @@ struct Chain {
           if (row_parts >> part & 1) parts.items[part] = fmaf(parts.items[part], shrink[r], added.items[part]);
         }
         states[r] = bit_cast<State>(parts);
+      } else if constexpr (guarded) {
+        u32 marks[(tile_points + 63) / 64] = {};
+        UNROLL for (int k = 0; k < tile_points / 2; ++k) {
+          if (may_change(a, states[r], points[element(k)].term)) marks[k / 32] |= 1U << k % 32;
+        }
+        UNROLL for (int word = 0; word < (tile_points + 63) / 64; ++word) {
+          NO_UNROLL for (u32 left = marks[word]; left != 0; left &= left - 1) {
+            const int chosen = __ffs(left) - 1;
+            State term = points[element(32 * word)].term;
+            UNROLL for (int k = 1; k < 32 && k < tile_points / 2; ++k) {
+              if (k == chosen) term = points[element(32 * word + k)].term;
+            }
+            states[r] = append(a, states[r], term);
+          }
+        }
+        __syncwarp();
       } else {
         State added = points[element(0)].term;
         UNROLL for (int k = 1; k < tile_points / 2; ++k) added = append(a, added, points[element(k)].term);

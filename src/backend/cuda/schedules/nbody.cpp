@@ -2,7 +2,6 @@
 #include "backend/cuda/schedules/reduction.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
 #include "backend/cuda/schedules/unroll.hpp"
-#include "ir/order.hpp"
 #include "schedule/patterns/contraction.hpp"
 
 namespace ricci::backend::cuda {
@@ -41,8 +40,7 @@ std::optional<NBody> match_nbody(const Problem& problem) {
     ((value->axes & folded) == 0 ? found.own : found.shared).push_back(value);
   }
   if (found.shared.empty()) return decline("no shared operand can be read ahead of time");
-  const Monoid& monoid = std::get<Reduce>(problem.kernel.sink).monoid;
-  if (monoid.traits.exact && monoid.traits.commutative) found.guard = append_guard(problem.graph, monoid);
+  found.guard = guard_of(problem.graph, std::get<Reduce>(problem.kernel.sink).monoid);
   return found;
 }
 
@@ -90,15 +88,7 @@ LaunchPlan emit_nbody(const Problem& problem, const NBody& found, const NBodyTun
   generator.function(Returns::record("Own"), "read_own", {batch, row}, {found.own});
   generator.function(Returns::record("Shared"), "read_shared", {batch, step}, {found.shared});
   generator.function(Returns::record("State"), "term", {batch, row, step, staged[0].record, staged[1].record}, {term});
-  const Monoid& monoid = reduction.sink.monoid;
-  const Variable left = generator.record("State", "left", monoid.identity->parts);
-  const Variable right = generator.record("State", "right", monoid.identity->parts);
-  Exprs both = left.parts;
-  both.insert(both.end(), right.parts.begin(), right.parts.end());
-  const Expr guard = found.guard != nullptr ? found.guard : problem.graph.boolean(true);
-  generator.function(Returns::scalar(Type::boolean), "may_change", {left, right},
-                     {{substitute(problem.graph, guard, {monoid.level, {}, both})}});
-  generator.constant("guarded", found.guard != nullptr);
+  define_guard(generator, problem.graph, reduction.sink.monoid);
   generator.constant("threads", nbody_threads);
   generator.constant("each", tuning.each);
   generator.constant("tile", tuning.tile);

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "backend/cuda/schedules/unroll.hpp"
+#include "ir/order.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/stabilised.hpp"
 
@@ -248,6 +249,21 @@ void define_monoid(Generator& generator, Graph& graph, const Monoid& monoid, std
   generator.function(Returns::record(type), "combine", {left, right},
                      {combine(graph, monoid, left.parts, right.parts)});
   generator.function(Returns::record(type), "append", {left, right}, {append(graph, monoid, left.parts, right.parts)});
+}
+
+Expr guard_of(Graph& graph, const Monoid& monoid) {
+  return monoid.traits.exact && monoid.traits.commutative ? append_guard(graph, monoid) : nullptr;
+}
+
+void define_guard(Generator& generator, Graph& graph, const Monoid& monoid) {
+  const Variable left = generator.record("State", "left", monoid.identity->parts);
+  const Variable right = generator.record("State", "right", monoid.identity->parts);
+  Exprs both = left.parts;
+  both.insert(both.end(), right.parts.begin(), right.parts.end());
+  const Expr guard = guard_of(graph, monoid);
+  generator.function(Returns::scalar(Type::boolean), "may_change", {left, right},
+                     {{guard != nullptr ? substitute(graph, guard, {monoid.level, {}, both}) : graph.boolean(true)}});
+  generator.constant("guarded", guard != nullptr);
 }
 
 void define_state(Generator& generator, Graph& graph, const Monoid& monoid) {

@@ -96,7 +96,11 @@ std::vector<ir::Assignment> with_staged(ir::Graph& graph, std::vector<ir::Assign
 /// Defines `identity`, `combine` and `append` on the record `type`. `tag` tells one monoid's `identity` from another's.
 void define_monoid(Generator& generator, ir::Graph& graph, const ir::Monoid& monoid, std::string_view type = "State",
                    const Variables& tag = {});
-/// That for `State`, with all else that kernels/monoid.cuh needs.
+/// Null, or what must hold for a term to change the state, if the terms that pass may be appended later.
+ir::Expr guard_of(ir::Graph& graph, const ir::Monoid& monoid);
+/// Defines `guarded`, and `may_change` on two `State`s.
+void define_guard(Generator& generator, ir::Graph& graph, const ir::Monoid& monoid);
+/// `define_monoid` for `State`, with all else that kernels/monoid.cuh needs.
 void define_state(Generator& generator, ir::Graph& graph, const ir::Monoid& monoid);
 
 }  // namespace ricci::backend::cuda

@@ -275,6 +275,7 @@ inline constexpr double most_tile_operations = 600, most_unrolled_epilogue = 48;
 /// with the last tile's weights too. `mma.sync` leaves a thread 168.
 inline constexpr int most_plain_totals = 128, most_chained_totals = 192, most_overlapped_totals = 192;
 inline constexpr int most_warp_totals = 128;
+inline constexpr std::int64_t short_state_bytes = 16;
 /// Rows stay in registers only if that leaves these for the formula, and if their factor is short to write out.
 inline constexpr int most_totals_with_rows = 168;
 inline constexpr double most_held_factor_operations = 32;

@@ -128,7 +128,7 @@ double estimate(Tiling& tiling, const Chain& chain, const Chip& chip, std::int64
   return best;
 }
 
-std::optional<Tiling> fit(Tiling tiling, const Chain& chain, const Chip& chip) {
+std::optional<Tiling> fit(Tiling tiling, const Chain& chain, const Chip& chip, std::int64_t state_bytes) {
   place_panels(tiling, chain);
   divide_into_phases(tiling);
   const bool is_wgmma = tiling.instruction->family == Family::wgmma;
@@ -139,6 +139,8 @@ std::optional<Tiling> fit(Tiling tiling, const Chain& chain, const Chip& chip) {
   // Pieces go to fresh totals, which are then added with proper rounding.
   if (tiling.pieces > 1)
     held += tiling.chunked ? 2 * held : totals + (tiling.pieces - 2) * weights * tiling.columns / 4;
+  // A thread has the states of two rows, and the limits allow for short ones.
+  if (chain.weighted.empty()) held += static_cast<int>(std::max<std::int64_t>(state_bytes - short_state_bytes, 0) / 2);
   const int most = !is_wgmma                                      ? most_warp_totals
                    : chain.weighted.empty() && tiling.pieces == 1 ? most_plain_totals
                                                                   : most_chained_totals;
@@ -221,7 +223,7 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
         start.features = static_cast<int>(round_up(ceil_div(features, parts), 32));
         // A panel that scores and values share must hold all the features.
         if (start.features > most_tile_features || (parts > 1 && round_up(start.features, 64) >= features)) continue;
-        std::optional<Tiling> tiling = fit(start, chain, chip);
+        std::optional<Tiling> tiling = fit(start, chain, chip, state_bytes);
         const double time = tiling ? estimate(*tiling, chain, chip, state_bytes) : 0;
         if (!tiling || (best && time >= least)) continue;
         best = std::move(tiling);
