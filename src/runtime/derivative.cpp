@@ -9,6 +9,7 @@
 #include "base/phrases.hpp"
 #include "ir/statements.hpp"
 #include "runtime/devices.hpp"
+#include "transform/chain/definitions.hpp"
 #include "transform/grad/grad.hpp"
 #include "transform/passes.hpp"
 
@@ -58,7 +59,10 @@ class Differentiation {
       if (value.argument) value = slots_of({*value.argument});
     }
     // Results that are never stored must not be stored for the gradient's sake either.
-    if (!request_.trapped) transform::drop_temporaries(program_);
+    if (!request_.trapped) {
+      transform::drop_temporaries(program_);
+      transform::chain::recompute_sparse_reads(program_);
+    }
     const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);
     transform::prepare_scans(program_, backend_of(request_.device).traits(request_.device));
     for (Result& value : values) release(value, final_slots);

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "array/access.hpp"
+#include "backend/compile.hpp"
 #include "base/debug.hpp"
 #include "base/fail.hpp"
 #include "base/float_modes.hpp"
@@ -168,11 +169,11 @@ void Plan::compile() const {
   const std::lock_guard lock(compile_mutex_);
   if (compiled_.load(std::memory_order_relaxed)) return;
   if (guard_) guard_->compile();
+  std::vector<backend::Executable*> executables;
   for (const Command& command : commands_) {
-    if (!command.executable) continue;
-    const debug::Timer timer("compiling");
-    command.executable->compile();
+    if (command.executable) executables.push_back(command.executable.get());
   }
+  backend::compile_all(executables);
   compiled_.store(true, std::memory_order_release);
 }
 
