@@ -1,4 +1,4 @@
-// Folds, scans and filters of 2^28 elements beside CUB's. Configure with -DRICCI_CUB_BENCHMARK=ON.
+// Folds, scans, filters and sorts of 2^28 elements beside CUB's. Configure with -DRICCI_CUB_BENCHMARK=ON.
 #include <benchmark/benchmark.h>
 
 #include <ricci/ricci.hpp>
@@ -46,5 +46,7 @@ int main(int argc, char** argv) {
   add("scan/cub", [=] { peer::scan(data<int>(whole), count, data<int>(out)); });
   add("filter/ricci", [=] { ri::collect(x | ri::filter([](auto v) { return v > 0.5; })); });
   add("filter/cub", [=] { peer::keep_above(data<float>(x), count, 0.5F, data<float>(out)); });
+  add("sort/ricci", [=] { ri::sort(x); });
+  add("sort/cub", [=] { peer::sort(data<float>(x), count, data<float>(out)); });
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -44,6 +44,13 @@ void scan(const int* x, int count, int* sums) {
   run([&](void* scratch, std::size_t& bytes) { return cub::DeviceScan::InclusiveSum(scratch, bytes, x, sums, count); });
 }
 
+void sort(const float* x, int count, float* sorted) {
+  std::size_t bytes = 0;
+  check(cub::DeviceRadixSort::SortKeys(nullptr, bytes, x, sorted, count));
+  static void* const scratch = allocate(bytes);  // every call has the same count
+  check(cub::DeviceRadixSort::SortKeys(scratch, bytes, x, sorted, count));
+}
+
 int keep_above(const float* x, int count, float bound, float* kept) {
   static int* const on_device = static_cast<int*>(allocate(sizeof(int)));
   run([&](void* scratch, std::size_t& bytes) {

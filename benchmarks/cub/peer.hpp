@@ -8,6 +8,7 @@ namespace peer {
 void sum(const float* x, int count, float* total);
 void find_max(const float* x, int count, float* greatest, std::int64_t* position);
 void scan(const int* x, int count, int* sums);
+void sort(const float* x, int count, float* sorted);
 /// Gives how many it kept, and so waits, as Ricci's `collect` does.
 int keep_above(const float* x, int count, float bound, float* kept);
 
