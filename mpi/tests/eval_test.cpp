@@ -38,6 +38,21 @@ TEST(Eval, MapsSendNothing) {
   check("z[row=i] := x[i] * im + 1", {{"x", numbers({2}, ri::complex128).with_origin({-4})}});
 }
 
+TEST(Eval, SortsAlongAnAxisThatIsNotSplit) {
+  EXPECT_EQ(check("y[i,j] := sort[j](A[i,j])", {{"A", numbers({11, 30})}}), 0);
+  EXPECT_EQ(check("m[j] := median[i](A[i,j])", {{"A", numbers({30, 11}), 1}}), 0);
+  check("N[i,r] := argsort[j](sum[d]((x[i,d] - y[j,d])^2))[r] (r in 0:4)",
+        {{"x", numbers({13, 2})}, {"y", numbers({40, 2}, ri::float64, 1)}});
+}
+
+TEST(Eval, FindsTheLeastFewAlongTheSplitAxis) {
+  EXPECT_LE(check("p[r] := argsort[i](x[i])[r+1] (r in 0:3)", {{"x", numbers({5000})}}), 1000);
+  check("y[j,r] := sort[i](A[i,j])[end-r] (r in 0:5)", {{"A", numbers({12, 3})}});
+  check("p[r] := argsort[j,i](A[i,j], -j)[end-r] (r in 0:5)", {{"A", numbers({12, 3})}});
+  const auto sort_all = [] { ri::mpi::eval("y[i] := sort[i](x[i])", {{"x", shard(numbers({20}))}}, {.device = device()}); };
+  EXPECT_TRUE(throws(ri::ErrorKind::shape, "split axis", sort_all));
+}
+
 TEST(Eval, StencilsSendOnlyHalos) {
   const std::int64_t two_rows = 2 * 3 * sizeof(double);
   EXPECT_LE(check("d[i,j] := u[i+1,j] - u[i-1,j]", {{"u", numbers({40, 3})}}), two_rows);

@@ -144,3 +144,14 @@ def test_bad_and_empty_input(device, raises):
         run(device, "y[i] := sort[i](x[i])", x=np.ones(6, complex))
     for shape in (0, 4), (4, 0):
         assert run(device, "y[i,j] := sort[j](x[i,j])", x=np.ones(shape)).shape == shape
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_nearest_neighbours_store_no_pairs(target, named):
+    distance = "sum[d]((x[i,d] - x[j,d])^2)"
+    text = f"N[i,r] := argsort[j]({distance})[r] (r in 0:10)"
+    if named:
+        text = f"D[i,j] := {distance}; P[i,j] := argsort[j](D[i,j]); N[i,r] := P[i,r] (r in 0:10)"
+    plan = ricci.explain(text, {"x": np.zeros((100000, 3), np.float32)}, device=target)
+    assert "kernel 1 of 1" in plan and "temporary:" not in plan
