@@ -155,3 +155,46 @@ def test_nearest_neighbours_store_no_pairs(target, named):
         text = f"D[i,j] := {distance}; P[i,j] := argsort[j](D[i,j]); N[i,r] := P[i,r] (r in 0:10)"
     plan = ricci.explain(text, {"x": np.zeros((100000, 3), np.float32)}, device=target)
     assert "kernel 1 of 1" in plan and "temporary:" not in plan
+
+
+@pytest.mark.parametrize("shape", [(4000, 5), (4, 6), (3, 3001), (2, 0)], ids=str)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_median(device, shape):
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    x[1, 2:3] = np.nan
+    assert_same(run(device, "m[i] := median[j](x[i,j])", x=x), np.median(x, 1))
+    whole = keys(np.int8, *shape)
+    assert_same(run(device, "(median) m[i] := x[i,j]", x=whole), np.median(whole, 1))
+
+
+def test_median_of_groups(device):
+    rng = np.random.default_rng(0)
+    group, x = rng.choice([0, 1, 2, 4, 5], 200), rng.normal(size=200)
+    x[group.argmax()] = np.nan
+    want = np.array([np.median(x[group == g]) if g != 3 else np.nan for g in range(6)])
+    assert_same(run(device, "(median) m[g[k]] := x[k]", g=group, x=x), want)
+
+
+def test_gradient_of_medians():
+    arguments = {"x": np.array([3.0, -1, 5, 2]), "g": np.array([0, 1, 1, 1])}
+    assert ricci.vjp("m := median[k](x[k])", {"x": arguments["x"]}, np.array(2.0), ["x"])["x"].tolist() == [1, 0, 0, 1]
+    assert ricci.vjp("(median) m[g[k]] := x[k]", arguments, np.array([2.0, 7]), ["x"])["x"].tolist() == [2, 0, 0, 7]
+
+
+@pytest.mark.parametrize("length", [0, 1, 100])
+def test_searchsorted(device, length):
+    a, v = np.sort(keys(np.float32, length)), keys(np.float64, 300).clip(-9, 9)
+    assert_same(run(device, "n[i] := searchsorted(a, v[i])", a=a, v=v), np.searchsorted(a, v))
+
+
+def test_searchsorted_counts_from_the_origin_and_gives_subscripts(raises):
+    a, v = ricci.asarray(np.array([1.0, 3, 8]), origin=[5]), np.array([2.0, 8])
+    assert ricci.eval("n[i] := searchsorted(a, v[i])", a=a, v=v).tolist() == [6, 7]
+    text = "y[i] := a[searchsorted(a, v[i])] * v[i]"
+    assert ricci.vjp(text, {"a": np.array([1.0, 3, 8]), "v": v}, np.ones(2), ["a"])["a"].tolist() == [0, 2, 8]
+    assert ricci.jvp(text, {"a": np.array([1.0, 3, 8]), "v": v}, {"v": np.ones(2)}).tolist() == [3, 8]
+    assert ricci.eval("n[i] := searchsorted(v[i])", v=v, searchsorted=lambda x: -x).tolist() == [-2, -8]
+    with raises("shape", "vector"):
+        ricci.eval("n := searchsorted(a, 1)", a=np.ones((2, 2)))
+    with raises("type", "name"):
+        ricci.eval("n[i] := searchsorted(a[i], 1)", a=np.ones(2))

@@ -4,6 +4,7 @@
 
 #include "frontend/notation/constants.hpp"
 #include "frontend/notation/functions.hpp"
+#include "frontend/notation/order.hpp"
 #include "frontend/trace/control.hpp"
 #include "frontend/trace/library.hpp"
 
@@ -204,6 +205,10 @@ Value Evaluator::call(const Node& node) {
   if (node.is_wrap() && exact_) {
     analysis_.fail(ErrorKind::shape, {node.place},
                    "{0} needs an axis to keep to: give a new one its range, as in y[{0}(i) in 0:n]", node.name);
+  }
+  if (is_search(analysis_.symbols, node)) {
+    const Value wanted = value(node.children[1]);
+    return at(node.place, [&] { return search_sorted(analysis_.symbols, searched_vector(analysis_, node), wanted); });
   }
   const Function* own = analysis_.symbols.function(node.name);
   std::vector<Value> arguments;

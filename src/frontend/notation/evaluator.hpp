@@ -24,6 +24,8 @@ struct Reducing {
   bool updates = false;
   /// Null, or where to leave the state that the result is made from.
   ir::Exprs* state = nullptr;
+  /// It is a median, for which `reducer` is a mean: the two have the same types, and neither has a start.
+  bool sorts = false;
 
   bool widens() const;
   /// Whether its state is just its result, so that one term is its own reduction.
@@ -74,8 +76,8 @@ class Evaluator {
   Value reduce(const Reducing& reducing, const Node& body, const IndexIds& over);
   /// What argmin and argmax report for the present values of these indices.
   ir::Expr rank_among(const IndexIds& ids) const;
-  /// The terms of a reduction node at every point of its binders, for a kernel of their own. `reducing` may be null.
-  Vectors vectors(const Node& node, const Reducing* reducing);
+  /// An operator's terms at every point of its binders, for a kernel of their own. `reducing` may be null.
+  Vectors vectors(std::string_view name, Place place, std::span<const Node> terms, const IndexIds& binders, const Reducing* reducing);
 
   /// Gives indices their values, as positions in their ranges.
   void bind(std::size_t index, ir::Expr position) { positions_[index] = position; }
@@ -148,6 +150,7 @@ class Evaluator {
   ir::CheckSite locate(ir::CheckSite site, Place place) const;
 
   Value inner_reduction(const Node& node);
+  Value median(const Reducing& reducing, const Node& body, const IndexIds& over);
   unsigned deepest_level_used(const Node& node) const;
   Value fold(const Reducing& reducing, const IndexIds& over, FunctionRef<Value()> make_term);
   std::optional<Value> contract(const Reducing& reducing, const Node& body, const IndexIds& over);

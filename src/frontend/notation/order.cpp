@@ -5,6 +5,7 @@
 
 #include "array/access.hpp"
 #include "frontend/trace/keys.hpp"
+#include "frontend/trace/library.hpp"
 #include "ir/order.hpp"
 
 namespace ricci::notation {
@@ -59,6 +60,21 @@ Value sorted_label(const Vectors& vectors, const Reducing* /*reducing*/, Symbols
   return load_rank(vectors,
                    store_ranks(vectors, keys_of_terms(vectors), vectors.ranks, trace::wrap(vectors.label), symbols),
                    symbols);
+}
+
+bool is_search(Symbols& symbols, const Node& call) {
+  return call.is(Node::Kind::call) && call.name == "searchsorted" && symbols.peek(call.name) == nullptr &&
+         symbols.function(call.name) == nullptr && !trace::is_function(call.name);
+}
+
+const Array& searched_vector(const Analysis& analysis, const Node& call) {
+  if (call.children.size() != 2 || !(call.children[0].is(Node::Kind::name) || call.children[0].is(Node::Kind::argument)))
+    analysis.fail(ErrorKind::type, {call.place}, "searchsorted takes a vector's name and a value, as in searchsorted(a, v[i])");
+  const Node& name = call.children[0];
+  const Variable& variable = analysis.require_array(name);
+  if (variable.kind != Variable::Kind::array || variable.arrays[0].rank() != 1)
+    analysis.fail(ErrorKind::shape, {name.place}, "searchsorted looks in a vector, and {} is not one", name.name);
+  return variable.arrays[0];
 }
 
 Value search_sorted(Symbols& symbols, const Array& vector, const Value& wanted) {

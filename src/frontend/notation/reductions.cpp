@@ -3,6 +3,7 @@
 #include <set>
 
 #include "frontend/notation/evaluator.hpp"
+#include "frontend/notation/median.hpp"
 #include "frontend/trace/numbers.hpp"
 
 namespace ricci::notation {
@@ -31,7 +32,7 @@ bool is_wider(DType type, DType than) {
 
 bool Reducing::widens() const {
   const ReducerKind kind = reducer.kind;
-  return over_indices && (kind == ReducerKind::sum || kind == ReducerKind::product || kind == ReducerKind::mean ||
+  return over_indices && !sorts && (kind == ReducerKind::sum || kind == ReducerKind::product || kind == ReducerKind::mean ||
                           reducer.measures_spread());
 }
 
@@ -49,6 +50,7 @@ ValueType Reducing::accumulator(const ValueType& term) const {
 }
 
 Reducing Evaluator::reducing(std::string_view name, Place place) const {
+  if (is_median(name)) return {.reducer = {ReducerKind::mean}, .name = name, .place = place, .sorts = true};
   return {trace::find_reducer(name).value(), name, place};
 }
 
@@ -97,6 +99,7 @@ Value Evaluator::fold(const Reducing& reducing, const IndexIds& over, FunctionRe
 }
 
 Value Evaluator::reduce(const Reducing& reducing, const Node& body, const IndexIds& over) {
+  if (reducing.sorts) return median(reducing, body, over);
   if (const std::optional<Value> total = contract(reducing, body, over)) return *total;
   return fold(reducing, over, [&] { return term(body, reducing); });
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "frontend/notation/emit.hpp"
+#include "frontend/notation/median.hpp"
 #include "frontend/trace/memory.hpp"
 #include "ir/tangent.hpp"
 
@@ -173,8 +174,9 @@ void Emitter::scatter_through_states(Reducing how, const IndexIds& domain, const
     const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, std::array{ir::Type::int64}, level);
     count = scatter_afresh({sum, {graph_.integer(1)}, {}, sink.subscripts, points.mask}).front();
   }
-  const ir::Exprs state = scatter_afresh(std::move(sink));
+  const ir::Exprs state = how.sorts ? ir::Exprs() : scatter_afresh(std::move(sink));
   const Value result = finished(evaluator_.at(how.place, [&] {
+    if (how.sorts) return median_of_bin({points, term, bins, shape}, own_bin, count);
     return reduction.finish(how.init ? reduction.append(reduction.lift(*how.init), state) : state, count);
   }));
   if (!statement_.updates()) {

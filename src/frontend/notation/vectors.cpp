@@ -94,38 +94,37 @@ Expr Evaluator::position_among(const IndexIds& ids, Place place) const {
   return position;
 }
 
-Vectors Evaluator::vectors(const Node& node, const Reducing* reducing) {
-  const IndexIds binders = analysis_.binders_of(node);
+Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const Node> terms, const IndexIds& binders, const Reducing* reducing) {
   if (analysis_.any_ragged(binders) || !open_ranges_.empty())
-    analysis_.fail(ErrorKind::limit, {node.place}, "{} does not take a range that depends on indices", node.name);
+    analysis_.fail(ErrorKind::limit, {place}, "{} does not take a range that depends on indices", name);
   const std::int64_t length = analysis_.volume(binders);
   const Setting outer_positions(positions_, positions_);
   const Setting unreached(perhaps_unreached_, perhaps_unreached_ || length == 0);
   std::optional<trace::Binder> binder;
-  at(node.place, [&] { binder.emplace(); });
+  at(place, [&] { binder.emplace(); });
   const unsigned level = binder->level();
   for (std::size_t k = 0; k < binders.size(); ++k)
     bind(binders[k], graph_.index(level, k, analysis_.range(binders[k]).extent));
 
   Exprs nodes;
   std::vector<trace::ValueType> types;
-  for (const Node& each : terms_of(node)) {
+  for (const Node& each : terms) {
     const Value evaluated = reducing != nullptr ? term(each, *reducing) : value(each);
     trace::flatten(evaluated, types.emplace_back(trace::type_of(evaluated)), nodes);
   }
-  Vectors made{.name = node.name, .folded = binders.size(), .row = enclosing_indices(nodes, level)};
+  Vectors made{.name = name, .folded = binders.size(), .row = enclosing_indices(nodes, level)};
 
   // A row that only an untaken arm reads raises no error, and its terms get no gradient.
   const bool may_fail = !std::ranges::all_of(nodes, &ir::Node::speculatable);
   Expr reached = graph_.boolean(true);
   for (const auto& [condition, truth] : guards_) {
-    const Expr met = at(node.place, [&] { return trace::condition_of(condition); });
+    const Expr met = at(place, [&] { return trace::condition_of(condition); });
     reached = graph_.if_(reached, truth ? met : graph_.negation(met), graph_.boolean(false));
   }
   if (const Expr anywhere = holds_somewhere(graph_, reached, made.row, level); may_fail || anywhere == reached) {
     for (Expr& part : nodes) part = graph_.if_(anywhere, part, graph_.integer(0, part->type));
   }
-  nodes.insert(nodes.end(), {position_among(binders, node.place), rank_among(binders)});
+  nodes.insert(nodes.end(), {position_among(binders, place), rank_among(binders)});
 
   for (const Expr index : made.row) made.domain.push_back(extent_of_index(index));
   for (const std::int64_t extent : analysis_.extents(binders)) made.domain.push_back(extent);
@@ -137,7 +136,7 @@ Vectors Evaluator::vectors(const Node& node, const Reducing* reducing) {
     for (Expr& part : nodes) part = graph_.integer(0, part->type);
   } else {
     if (made.domain.size() > max_indices)
-      analysis_.fail(ErrorKind::limit, {node.place}, "{} uses over {} indices, the limit", node.name, max_indices);
+      analysis_.fail(ErrorKind::limit, {place}, "{} uses over {} indices, the limit", name, max_indices);
     const Exprs images = graph_.indices(0, made.domain);
     nodes = with_indices_replaced(graph_, std::move(nodes), made.row, images);
     nodes = ir::substitute(graph_, nodes, {level, Exprs(images.begin() + std::ssize(made.row), images.end())});
@@ -198,7 +197,7 @@ Value Evaluator::softmax(const Node& node, Reducing logsumexp, Expr rank) {
 
 Value Evaluator::stored_element(const Node& node, const VectorOperator& op, const Reducing* reducing, Expr rank) {
   const std::size_t kernels = context_.program.kernels.size();
-  Vectors made = vectors(node, reducing);
+  Vectors made = vectors(node.name, node.place, terms_of(node), analysis_.binders_of(node), reducing);
   made.rank = rank;
   const Int128 first = std::clamp<Int128>(rank->range.low, 0, made.length - 1);
   const Int128 last = std::clamp<Int128>(rank->range.high, first, made.length - 1);
