@@ -65,6 +65,7 @@ def test_inputs_that_defeat_pivots(device, pattern):
     x = {"ascending": n, "descending": -n, "equal": 0 * n + 3, "periodic": n % 64}[pattern]
     check_ranks(device, x, "[r]", slice(None))
     check_ranks(device, x, "[end-r] (r in 0:12)", slice(-1, -13, -1))
+    check_ranks(device, x, "[r+70010] (r in 0:12)", slice(70010, 70022))
 
 
 def test_zeros_stay_in_order_in_a_very_long_vector(device):

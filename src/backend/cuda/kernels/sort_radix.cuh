@@ -3,6 +3,7 @@
 // One launch counts every byte's digits. Then each byte takes one launch, in which a block ranks a tile, learns from
 // the row's earlier tiles where its digits go, and moves them. A tile waits only for earlier blocks, which the GPU
 // starts first. A byte that is the same all along a row is skipped. A launch's phase is its byte.
+#include "digit_sums.cuh"
 #include "sort_entries.cuh"
 
 #ifdef NEEDS
@@ -14,7 +15,7 @@ Index Args::tiles;                // in a row
 Index Args::counters;             // blocks that count a row
 #endif
 
-constexpr int digits = 256, tile_size = threads * each;
+constexpr int tile_size = threads * each;
 static_assert(threads >= digits);
 
 // Two bits of state above a count.
@@ -48,20 +49,6 @@ INLINE u32 digit_of(const Entry& entry, int byte) {
   UNROLL for (int k = 1; k < (key_bytes + 3) / 4; ++k) word = from_top / 4 == k ? entry.words[k] : word;
   if (negative_zero != 0 && word == u32(negative_zero)) --word;
   return __byte_perm(word, 0, 0x4443 - from_top % 4);
-}
-
-// The sum of the values of the threads before it, for the first `digits` threads. All threads take part.
-template <class Count>
-INLINE Count sum_of_lesser_digits(Count value, Count* warp_sums) {
-  Count sum = value;
-  UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-    const Count left = __shfl_up_sync(whole_warp, sum, distance);
-    if (lane_in_warp() >= distance) sum += left;
-  }
-  if (lane_in_warp() == 31) warp_sums[threadIdx.x / 32] = sum;
-  __syncthreads();
-  UNROLL for (int warp = 0; warp < digits / 32 - 1; ++warp) sum += warp < threadIdx.x / 32 ? warp_sums[warp] : 0;
-  return sum - value;
 }
 
 INLINE void clear_counts(const Args& a) {

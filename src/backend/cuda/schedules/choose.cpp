@@ -121,6 +121,7 @@ constexpr Row schedule_table[] = {
 
     {sorts, &sort_least_schedule, always},
     {sorts, &sort_rows_schedule, always},
+    {sorts, &sort_middle_schedule, always},
     {sorts, &sort_radix_schedule},
 };
 

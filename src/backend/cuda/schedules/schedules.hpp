@@ -29,8 +29,8 @@ extern const Schedule ragged_rows_schedule;
 extern const Schedule strips_schedule;
 /// Terms that may meet in any order.
 extern const Schedule scatter_atomic_schedule;
-/// A few ranks at either end of long rows; rows that fit on chip.
-extern const Schedule sort_least_schedule, sort_rows_schedule;
+/// A few ranks at either end of long rows; rows that fit on chip; a few ranks from anywhere.
+extern const Schedule sort_least_schedule, sort_rows_schedule, sort_middle_schedule;
 
 // These take whatever is left.
 extern const Schedule map_schedule, reduce_along_schedule, reduce_across_schedule;

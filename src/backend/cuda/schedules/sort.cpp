@@ -52,50 +52,79 @@ Generator sort_generator(const Problem& problem, const SortRows& found, const So
   return generator;
 }
 
-struct LeastTuning {
+struct SelectionTuning {
+  /// How long a list of least entries is kept, and each thread's share of its room.
   std::int64_t least;
-  bool reversed;
   int each;
+  std::int64_t parts;
 };
 
-std::optional<LeastTuning> tune_sort_least(const Problem& problem, const SortRows& found) {
-  const std::int64_t least = std::min(found.first + found.count, found.length - found.first);
+std::optional<SelectionTuning> tune_selection(const Problem& problem, const SortRows& found, std::int64_t least) {
   const int most = most_in_thread(SortEntries(problem.graph, problem.kernel, {}));
   const int each = power_of_2(std::max<std::int64_t>(ceil_div(least * least_list_slack, block_threads), 4), most);
-  if (2 * least > std::int64_t{each} * block_threads)
-    return decline("{} ranks from an end are too many to hold", least);
-  if (unprofitable(
-          found.length <= std::int64_t{2} * each * block_threads && found.length <= std::int64_t{most} * block_threads,
-          "a row of {} is as quick to sort", found.length)) {
+  const std::int64_t room = std::int64_t{each} * block_threads;
+  if (2 * least > room) return decline("a list of {} entries is too long to hold", least);
+  if (unprofitable(found.length <= std::min(2 * room, std::int64_t{most} * block_threads), "a row of {} is as quick to sort", found.length))
     return std::nullopt;
-  }
-  return LeastTuning{least, least != found.first + found.count, each};
+  const std::int64_t parts = std::min(problem.resident_threads() / block_threads / found.rows, found.length / (least_lists_in_part * room));
+  return SelectionTuning{least, each, std::max<std::int64_t>(parts, 1)};
 }
 
-LaunchPlan emit_sort_least(const Problem& problem, const SortRows& found, const LeastTuning& tuning) {
-  const SortEntries entries(problem.graph, problem.kernel, {.reversed = tuning.reversed});
+// What kernels/least_list.cuh needs.
+Generator selection_generator(const Problem& problem, const SortRows& found, const SortEntries& entries, const SelectionTuning& tuning) {
   const std::int64_t stretches = ceil_div(found.length, std::int64_t{problem.chip.warp_size} * least_batch);
   std::int64_t scramble = std::max<std::int64_t>(stretches * 618 / 1000, 1);  // the golden section
   while (std::gcd(scramble, stretches) != 1) ++scramble;
-  const std::int64_t parts =
-      std::max<std::int64_t>(std::min(problem.resident_threads() / block_threads / found.rows,
-                                      found.length / (least_lists_in_part * tuning.each * block_threads)),
-                             1);
-
   Generator generator = sort_generator(problem, found, entries, block_threads, tuning.each);
   generator.constant("batch", least_batch);
-  generator.constant("reversed", tuning.reversed);
   generator.run_time_number("least", tuning.least);
-  generator.run_time_number("parts", parts);
+  generator.run_time_number("parts", tuning.parts);
   generator.run_time_number("scramble", scramble);
+  return generator;
+}
+
+// Gives the scratch memory that it needs.
+std::int64_t launch_selection(Generator& generator, const SortRows& found, const SortEntries& entries, const SelectionTuning& tuning) {
+  generator.launch({"select_ranks", block_threads}, found.rows * tuning.parts);
+  if (tuning.parts == 1) return 0;
+  generator.launch({"select_among_parts", block_threads}, found.rows);
+  return round_up(found.rows * tuning.parts * tuning.least * 4 * words_in(entries), 16);
+}
+
+std::optional<SelectionTuning> tune_sort_least(const Problem& problem, const SortRows& found) {
+  return tune_selection(problem, found, std::min(found.first + found.count, found.length - found.first));
+}
+
+LaunchPlan emit_sort_least(const Problem& problem, const SortRows& found, const SelectionTuning& tuning) {
+  const bool reversed = tuning.least != found.first + found.count;
+  const SortEntries entries(problem.graph, problem.kernel, {.reversed = reversed});
+  Generator generator = selection_generator(problem, found, entries, tuning);
+  generator.constant("reversed", reversed);
   generator.include("sort_least");
-  generator.launch({"select_least", block_threads}, found.rows * parts);
-  if (parts > 1) {
-    generator.scratch(found.rows * parts * tuning.least * 4 * words_in(entries));
-    generator.launch({"select_among_parts", block_threads}, found.rows);
-  }
+  generator.scratch(launch_selection(generator, found, entries, tuning));
   return generator.finish(fmt::format("selection of the {} {} in one pass, {} block{} to a row", tuning.least,
-                                      tuning.reversed ? "greatest" : "least", parts, parts == 1 ? "" : "s"));
+                                      reversed ? "greatest" : "least", tuning.parts, tuning.parts == 1 ? "" : "s"));
+}
+
+// A crowded prefix takes another pass over the row, and a longer list takes longer to sort.
+constexpr std::int64_t most_entries_in_prefix = 120;
+
+std::optional<SelectionTuning> tune_sort_middle(const Problem& problem, const SortRows& found) {
+  return tune_selection(problem, found, found.count + most_entries_in_prefix);
+}
+
+LaunchPlan emit_sort_middle(const Problem& problem, const SortRows& found, const SelectionTuning& tuning) {
+  constexpr std::int64_t narrowing_bytes = 256 * 8 + 16 + 32;  // as in kernels/sort_middle.cuh
+  const SortEntries entries(problem.graph, problem.kernel, {});
+  Generator generator = selection_generator(problem, found, entries, tuning);
+  generator.include("sort_middle");
+  for (std::int64_t byte = 0; byte < entries.bits() / 8; ++byte) {
+    generator.launch({"count_next_byte", block_threads}, found.rows * tuning.parts, byte);
+    generator.launch({"choose_next_byte", block_threads}, found.rows, byte);
+  }
+  generator.scratch(launch_selection(generator, found, entries, tuning) + found.rows * narrowing_bytes, true);
+  return generator.finish(fmt::format("radix selection in up to {} passes, {} block{} to a row", entries.bits() / 8 + 1,
+                                      tuning.parts, tuning.parts == 1 ? "" : "s"));
 }
 
 struct NetworkTuning {
@@ -159,6 +188,7 @@ LaunchPlan emit_sort_radix(const Problem& problem, const SortRows& found, int ea
 
 const Schedule sort_least_schedule = make_schedule<match_sort, tune_sort_least, emit_sort_least>("sort_least");
 const Schedule sort_rows_schedule = make_schedule<match_sort, tune_sort_rows, emit_sort_rows>("sort_rows");
+const Schedule sort_middle_schedule = make_schedule<match_sort, tune_sort_middle, emit_sort_middle>("sort_middle");
 const Schedule sort_radix_schedule = make_schedule<match_sort, tune_sort_radix, emit_sort_radix>("sort_radix");
 
 }  // namespace ricci::backend::cuda
