@@ -49,7 +49,9 @@ TEST(Eval, FindsTheLeastFewAlongTheSplitAxis) {
   EXPECT_LE(check("p[r] := argsort[i](x[i])[r+1] (r in 0:3)", {{"x", numbers({5000})}}), 1000);
   check("y[j,r] := sort[i](A[i,j])[end-r] (r in 0:5)", {{"A", numbers({12, 3})}});
   check("p[r] := argsort[j,i](A[i,j], -j)[end-r] (r in 0:5)", {{"A", numbers({12, 3})}});
-  const auto sort_all = [] { ri::mpi::eval("y[i] := sort[i](x[i])", {{"x", shard(numbers({20}))}}, {.device = device()}); };
+  const auto sort_all = [] {
+    ri::mpi::eval("y[i] := sort[i](x[i])", {{"x", shard(numbers({20}))}}, {.device = device()});
+  };
   EXPECT_TRUE(throws(ri::ErrorKind::shape, "split axis", sort_all));
 }
 

@@ -42,8 +42,9 @@ TEST_P(Order, AgreesWithStableSortOnRandomShapesAndRanks) {
     Longs expected;
     for (std::int64_t row = 0; row < rows; ++row)
       std::copy_n(order.begin() + row * length + first, count, std::back_inserter(expected));
-    const ri::Array found = ri::eval("p[i,r] := argsort[j](x[i,j])[r + first] (r in 0:count)",
-                                     {{"x", on(device(), data).reshape({rows, length})}, {"first", first}, {"count", count}});
+    const ri::Array found =
+        ri::eval("p[i,r] := argsort[j](x[i,j])[r + first] (r in 0:count)",
+                 {{"x", on(device(), data).reshape({rows, length})}, {"first", first}, {"count", count}});
     EXPECT_TRUE(longs(found) == expected) << rows << " rows of " << length << ", ranks from " << first;
   }
 }
@@ -72,7 +73,8 @@ TEST_P(Order, MovesTuplesAndRecordsWhole) {
   const auto layout = ri::record<Atom>(ri::field("kind", &Atom::kind), ri::field("pos", &Atom::pos));
   const ri::Array records = ri::view(atoms, layout).to(device());
   EXPECT_EQ(ints(ri::sort(records).field("pos")), (Ints{3, 4, 0, 6, 1, 2}));
-  EXPECT_EQ(ints(ri::sort(records, ri::by_key([](auto atom) { return atom["kind"]; })).field("pos")), (Ints{3, 4, 1, 2, 0, 6}));
+  EXPECT_EQ(ints(ri::sort(records, ri::by_key([](auto atom) { return atom.field("kind"); })).field("pos")),
+            (Ints{3, 4, 1, 2, 0, 6}));
   const auto [distinct, counts] = ri::unique_counts(records);
   EXPECT_EQ(ints(distinct.field("pos")), (Ints{3, 4, 0, 6, 1, 2}));
   EXPECT_EQ(longs(counts), (Longs{1, 1, 1}));

@@ -77,7 +77,8 @@ class Evaluator {
   /// What argmin and argmax report for the present values of these indices.
   ir::Expr rank_among(const IndexIds& ids) const;
   /// An operator's terms at every point of its binders, for a kernel of their own. `reducing` may be null.
-  Vectors vectors(std::string_view name, Place place, std::span<const Node> terms, const IndexIds& binders, const Reducing* reducing);
+  Vectors vectors(std::string_view name, Place place, std::span<const Node> terms, const IndexIds& binders,
+                  const Reducing* reducing);
 
   /// Gives indices their values, as positions in their ranges.
   void bind(std::size_t index, ir::Expr position) { positions_[index] = position; }

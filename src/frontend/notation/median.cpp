@@ -29,7 +29,8 @@ Value middle_of(const Value& term, Expr low, Expr high, Expr is_odd, Expr is_nan
   const trace::ValueType type = trace::number_type(is_float(term.dtype()) ? term.dtype() : float64, term.is_weak());
   const ir::Type real = trace::node_type(type.dtype);
   const Expr a = graph.cast(low, real), b = graph.cast(high, real);
-  const Expr middle = graph.where(is_odd, a, graph.prim(ir::Prim::mul_rounded, {graph.add(a, b), graph.real(0.5, real)}));
+  const Expr middle =
+      graph.where(is_odd, a, graph.prim(ir::Prim::mul_rounded, {graph.add(a, b), graph.real(0.5, real)}));
   return trace::wrap(type, Exprs{graph.where(is_nan, graph.real(NAN, real), middle)});
 }
 
@@ -46,7 +47,8 @@ Expr holds_nan(const Vectors& vectors, Expr key) {
   }
   Expr any = ir::substitute(graph, graph.ne(key, key), {0, indices});
   if (!extents.empty())
-    any = graph.get(graph.fold(ir::primitive_monoid(graph, ir::Prim::bit_or, {&any->type, 1}, 1), extents, {&any, 1}), 0);
+    any =
+        graph.get(graph.fold(ir::primitive_monoid(graph, ir::Prim::bit_or, {&any->type, 1}, 1), extents, {&any, 1}), 0);
   const ir::Buffer* const flags = new_buffer(any->type, rows);
   context.program.kernels.push_back({rows, ir::Write{{{flags, graph.indices(0, rows), any}}}});
   return graph.load(flags, vectors.row);
@@ -63,7 +65,11 @@ Value median_of_rows(const Vectors& vectors) {
   Exprs place = graph.indices(0, shape);
   place.back() = rank_parameter(graph);
   context.program.kernels.push_back(
-      {vectors.domain, ir::Sort{vectors.folded, {key}, (vectors.length - 1) / 2, count, {{middles, place, key_parameters(graph, {&key, 1})[0]}}}});
+      {vectors.domain, ir::Sort{vectors.folded,
+                                {key},
+                                (vectors.length - 1) / 2,
+                                count,
+                                {{middles, place, key_parameters(graph, {&key, 1})[0]}}}});
   const auto middle = [&](std::int64_t rank) {
     Exprs subscripts = vectors.row;
     subscripts.push_back(graph.integer(rank));
@@ -95,18 +101,23 @@ Value median_of_bin(const ScatteredTerms& terms, ir::ExprSpan bin, Expr count) {
   const std::int64_t points = ir::volume(terms.points.domain);
   Exprs keys{flat_position(graph, terms.shape, terms.bin), median_key(terms.term)};
   if (const Expr mask = terms.points.mask) {
-    keys = {graph.if_(mask, keys[0], graph.size(ir::volume(terms.shape))), graph.if_(mask, keys[1], graph.integer(0, keys[1]->type))};
+    keys = {graph.if_(mask, keys[0], graph.size(ir::volume(terms.shape))),
+            graph.if_(mask, keys[1], graph.integer(0, keys[1]->type))};
   }
-  const ir::Buffer *const bins = new_buffer(keys[0]->type, {points}), *const values = new_buffer(keys[1]->type, {points});
+  const ir::Buffer *const bins = new_buffer(keys[0]->type, {points}), *const values =
+                                                                          new_buffer(keys[1]->type, {points});
   const Exprs rank{rank_parameter(graph)}, sorted = key_parameters(graph, keys);
   context.program.kernels.push_back(
-      {terms.points.domain, ir::Sort{terms.points.domain.size(), keys, 0, points, {{bins, rank, sorted[0]}, {values, rank, sorted[1]}}}});
+      {terms.points.domain,
+       ir::Sort{terms.points.domain.size(), keys, 0, points, {{bins, rank, sorted[0]}, {values, rank, sorted[1]}}}});
 
   const Expr own = flat_position(graph, terms.shape, bin), one = graph.integer(1);
   const Expr start = partition_point(graph, 1, graph.size(points), [&](Expr position) {
     return graph.lt(graph.load(bins, Exprs{known_below(graph, position, points)}), own);
   });
-  const auto value = [&](Expr offset) { return graph.load(values, Exprs{known_below(graph, graph.add(start, offset), points)}); };
+  const auto value = [&](Expr offset) {
+    return graph.load(values, Exprs{known_below(graph, graph.add(start, offset), points)});
+  };
   const auto half = [&](Expr number) { return graph.prim(ir::Prim::shr, {number, one}); };
   const Expr last = graph.sub(count, one);
   return middle_of(terms.term, value(half(last)), value(half(count)), graph.eq(half(last), half(count)),

@@ -7,7 +7,8 @@
 #include "frontend/notation/expression_parser.hpp"
 #include "frontend/notation/functions.hpp"
 #include "frontend/notation/hints.hpp"
-#include "frontend/notation/vectors.hpp"
+#include "frontend/notation/median.hpp"
+#include "frontend/notation/order.hpp"
 #include "frontend/trace/reduction.hpp"
 
 namespace ricci::notation {
@@ -53,7 +54,7 @@ void check_function(const Analysis& analysis, const Node& call) {
     analysis.fail(ErrorKind::name, {call.place}, "unknown function {0}: it names its index, as in {0}[k](x[k])",
                   call.name);
   }
-  if (trace::find_reducer(call.name)) {
+  if (trace::find_reducer(call.name) || is_median(call.name)) {
     analysis.fail(ErrorKind::name, {call.place},
                   "unknown function {0}: a reduction names its indices, as in {0}[k](x[k])", call.name);
   }
@@ -65,7 +66,7 @@ void check_function(const Analysis& analysis, const Node& call) {
 }
 
 void check_reducer(const Analysis& analysis, const std::string& name, Place place) {
-  if (trace::find_reducer(name)) return;
+  if (trace::find_reducer(name) || is_median(name)) return;
   if (find_vector_operator(name) != nullptr) {
     analysis.fail(ErrorKind::name, {place},
                   "{0} gives a vector, so it is no statement's reducer: write y[k] := {0}[k](x[k])", name);
@@ -87,6 +88,10 @@ void check_attribute(const Analysis& analysis, const Node& element) {
 }
 
 void check(const Analysis& analysis, const Node& node, bool in_subscript) {
+  if (is_search(analysis.symbols, node)) {
+    searched_vector(analysis, node);
+    return check(analysis, node.children[1], in_subscript);
+  }
   if (node.is(Kind::element)) check_attribute(analysis, node);
   if (node.is(Kind::size) || node.is(Kind::axes)) {
     const Variable& array = analysis.require_array(node);

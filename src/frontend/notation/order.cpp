@@ -68,8 +68,10 @@ bool is_search(Symbols& symbols, const Node& call) {
 }
 
 const Array& searched_vector(const Analysis& analysis, const Node& call) {
-  if (call.children.size() != 2 || !(call.children[0].is(Node::Kind::name) || call.children[0].is(Node::Kind::argument)))
-    analysis.fail(ErrorKind::type, {call.place}, "searchsorted takes a vector's name and a value, as in searchsorted(a, v[i])");
+  if (call.children.size() != 2 ||
+      !(call.children[0].is(Node::Kind::name) || call.children[0].is(Node::Kind::argument)))
+    analysis.fail(ErrorKind::type, {call.place},
+                  "searchsorted takes a vector's name and a value, as in searchsorted(a, v[i])");
   const Node& name = call.children[0];
   const Variable& variable = analysis.require_array(name);
   if (variable.kind != Variable::Kind::array || variable.arrays[0].rank() != 1)

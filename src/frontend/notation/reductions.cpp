@@ -32,8 +32,9 @@ bool is_wider(DType type, DType than) {
 
 bool Reducing::widens() const {
   const ReducerKind kind = reducer.kind;
-  return over_indices && !sorts && (kind == ReducerKind::sum || kind == ReducerKind::product || kind == ReducerKind::mean ||
-                          reducer.measures_spread());
+  return over_indices && !sorts &&
+         (kind == ReducerKind::sum || kind == ReducerKind::product || kind == ReducerKind::mean ||
+          reducer.measures_spread());
 }
 
 bool Reducing::is_plain() const {

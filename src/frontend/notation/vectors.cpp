@@ -94,7 +94,8 @@ Expr Evaluator::position_among(const IndexIds& ids, Place place) const {
   return position;
 }
 
-Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const Node> terms, const IndexIds& binders, const Reducing* reducing) {
+Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const Node> terms, const IndexIds& binders,
+                           const Reducing* reducing) {
   if (analysis_.any_ragged(binders) || !open_ranges_.empty())
     analysis_.fail(ErrorKind::limit, {place}, "{} does not take a range that depends on indices", name);
   const std::int64_t length = analysis_.volume(binders);

@@ -7,7 +7,7 @@
 
 #ifdef NEEDS
 constexpr int batch = 8;  // entries that a thread reads at once
-Index Args::least;  // how many to find
+Index Args::least;        // how many to find
 Index Args::parts;
 Index Args::scramble;  // it has no factor in common with the number of stretches
 #endif

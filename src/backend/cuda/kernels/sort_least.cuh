@@ -10,7 +10,7 @@ struct AssignLeast {
 
   INLINE void operator()(Index row, const LeastList& list) const {
     NO_UNROLL for (int k = threadIdx.x; k < a.least; k += threads)
-      assign_if_wanted(a, row, reversed ? a.length - 1 - k : k, list.entries[k]);
+        assign_if_wanted(a, row, reversed ? a.length - 1 - k : k, list.entries[k]);
   }
 };
 

@@ -31,7 +31,8 @@ INLINE void count_next_byte(const Args& a) {
   const int byte = a.phase;
   counts[threadIdx.x] = 0;
   __syncthreads();
-  NO_UNROLL for (Index first = blockIdx.x % u32(a.parts) * span + threadIdx.x; first < a.length; first += a.parts * span) {
+  NO_UNROLL for (Index first = blockIdx.x % u32(a.parts) * span + threadIdx.x; first < a.length;
+                 first += a.parts * span) {
     Entry entries[batch];
     read_entries(entries, first, threads, a.length, [&](Index at) { return entry_at(a, row, at); });
     UNROLL for (int k = 0; k < batch; ++k) {
@@ -41,7 +42,8 @@ INLINE void count_next_byte(const Args& a) {
         differences |= (entries[k].words[n] ^ prefix.words[n]) & known;
         word = n == byte / 4 ? entries[k].words[n] : word;
       }
-      if (differences == 0 && first + k * threads < a.length) atomicAdd(&counts[word >> (24 - 8 * (byte % 4)) & 255], 1U);
+      if (differences == 0 && first + k * threads < a.length)
+        atomicAdd(&counts[word >> (24 - 8 * (byte % 4)) & 255], 1U);
     }
   }
   __syncthreads();

@@ -64,14 +64,17 @@ std::optional<SelectionTuning> tune_selection(const Problem& problem, const Sort
   const int each = power_of_2(std::max<std::int64_t>(ceil_div(least * least_list_slack, block_threads), 4), most);
   const std::int64_t room = std::int64_t{each} * block_threads;
   if (2 * least > room) return decline("a list of {} entries is too long to hold", least);
-  if (unprofitable(found.length <= std::min(2 * room, std::int64_t{most} * block_threads), "a row of {} is as quick to sort", found.length))
+  if (unprofitable(found.length <= std::min(2 * room, std::int64_t{most} * block_threads),
+                   "a row of {} is as quick to sort", found.length))
     return std::nullopt;
-  const std::int64_t parts = std::min(problem.resident_threads() / block_threads / found.rows, found.length / (least_lists_in_part * room));
+  const std::int64_t parts =
+      std::min(problem.resident_threads() / block_threads / found.rows, found.length / (least_lists_in_part * room));
   return SelectionTuning{least, each, std::max<std::int64_t>(parts, 1)};
 }
 
 // What kernels/least_list.cuh needs.
-Generator selection_generator(const Problem& problem, const SortRows& found, const SortEntries& entries, const SelectionTuning& tuning) {
+Generator selection_generator(const Problem& problem, const SortRows& found, const SortEntries& entries,
+                              const SelectionTuning& tuning) {
   const std::int64_t stretches = ceil_div(found.length, std::int64_t{problem.chip.warp_size} * least_batch);
   std::int64_t scramble = std::max<std::int64_t>(stretches * 618 / 1000, 1);  // the golden section
   while (std::gcd(scramble, stretches) != 1) ++scramble;
@@ -84,7 +87,8 @@ Generator selection_generator(const Problem& problem, const SortRows& found, con
 }
 
 // Gives the scratch memory that it needs.
-std::int64_t launch_selection(Generator& generator, const SortRows& found, const SortEntries& entries, const SelectionTuning& tuning) {
+std::int64_t launch_selection(Generator& generator, const SortRows& found, const SortEntries& entries,
+                              const SelectionTuning& tuning) {
   generator.launch({"select_ranks", block_threads}, found.rows * tuning.parts);
   if (tuning.parts == 1) return 0;
   generator.launch({"select_among_parts", block_threads}, found.rows);
