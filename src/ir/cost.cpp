@@ -17,7 +17,7 @@ double trip_count(Expr fold) {
   double trips = 1;
   for (const Expr extent : fold->extents()) {
     trips *= extent->is_constant() ? static_cast<double>(extent->integer())
-                                   : std::max(typical_value(extent).value_or(guessed_trips), 1.0);
+                                   : std::max(typical_value(extent).value_or(0), guessed_trips);
   }
   return trips;
 }

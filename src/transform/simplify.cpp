@@ -75,7 +75,7 @@ void simplify(ir::Program& program) {
     rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
       if (guards_against_infinity(graph, node) || masks_product(graph, kernel, node))
         return graph.where(operands[0], operands[1], operands[2]);
-      if (node->op != Op::fold || ir::trip_count(node) != 1) return nullptr;
+      if (node->op != Op::fold || !has_fixed_extents(node) || ir::trip_count(node) != 1) return nullptr;
       const Expr fold = graph.rebuild(node, operands);
       const ir::Monoid monoid = monoid_of(fold);
       return graph.tuple(append(graph, monoid, monoid.identity->operands, unroll(graph, fold)));

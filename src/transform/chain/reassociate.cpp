@@ -49,7 +49,7 @@ Expr from_known_sums(ir::Graph& graph, const ir::Kernel& wanted, const ir::Kerne
   for (std::size_t k = 0; k < outer.factors.size(); ++k) {
     const Expr fold = outer.factors[k]->op == ir::Op::get ? outer.factors[k]->operands[0] : outer.factors[k];
     if (fold->op != ir::Op::fold || fold->traits.reducer != ir::Reducer::sum || fold->extents().size() != 1 ||
-        fold->extents()[0]->integer() != known.domain[axis]) {
+        !has_fixed_extents(fold) || fold->extents()[0]->integer() != known.domain[axis]) {
       continue;
     }
     std::optional<Monomial> of_row =
