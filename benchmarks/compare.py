@@ -14,6 +14,7 @@ from jobs.attention import ATTENTION
 from jobs.contractions import CONTRACTIONS
 from jobs.narrow import NARROW
 from jobs.recurrences import RECURRENCES
+from jobs.scans import SCANS
 from neighbours import NEIGHBOURS
 from peers import WORKLOADS
 
@@ -24,6 +25,7 @@ FAMILIES = {
     "attentions": ATTENTION,
     "narrow": NARROW,
     "recurrences": RECURRENCES,
+    "scans": SCANS,
 }
 
 

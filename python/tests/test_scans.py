@@ -1,5 +1,7 @@
 """Linear recurrences and rolling windows that run as scans, against plain loops; and their derivatives."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -187,6 +189,74 @@ def test_what_is_not_linear_keeps_its_steps(on):
         np.testing.assert_allclose(on.run(FROM_U + update + SERIAL, {"u": u}), stepped(step, u), rtol=1e-12)
 
 
+def random_step(rng, state, others):
+    """An expression that is linear in `state`, in text that Python and the notation share."""
+    tropical = rng.choice(["", "", "minimum", "logaddexp"])
+    text = state
+    for _ in range(rng.integers(1, 4)):
+        other = rng.choice(others)
+        forms = (
+            [f"{tropical}({text}, {other})", f"{tropical}({other}, {text})", f"({text} + 0.1 * {other})"]
+            if tropical
+            else [f"({text} * cos({other}))", f"({other} - {text})", f"(0.5 * {text} + 0.25 * {state})"]
+        )
+        text = rng.choice([*forms, f"where(a[t,b] > 1, {other}, {text})"])
+    return text
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_blocks_of_linear_steps(on, seed):
+    rng = np.random.default_rng(seed)
+    first, end, backwards = int(rng.integers(1, 3)), 200 - int(rng.integers(1, 3)), bool(rng.integers(2))
+    last = "h[t+1,b]" if backwards else "h[t-1,b]"
+    statements = [
+        "s[b] = " + random_step(rng, "s[b]", ["a[t,b]", "a[t-1,b]"]),
+        "h[t,b] = " + random_step(rng, last, ["s[b]", "s[2-b]", "h[t,b]"]),
+        f"y[t,b] = {last} * s[b] + h[t,b]",
+    ]
+    text = (
+        "s[b] := a[0,b]; h[t,b] := sin(a[t,b]); y[t,b] := a[t,b]\n"
+        f"for t in {first}:{end}{' reverse' * backwards}\n" + "\n".join(statements) + "\nend\n"
+        "z[t,b] := y[t,b] + s[b] - h[t,b]"
+    ).replace("minimum", "min")
+    step = compile("\n".join(statements), "step", "exec")
+
+    def plain(a):
+        names = vars(np) | {"a": a, "s": a[0].copy(), "h": np.sin(a), "y": a.copy(), "b": np.arange(3)}
+        for names["t"] in range(first, end)[:: -1 if backwards else 1]:
+            exec(step, names)
+        return names["y"] + names["s"] - names["h"]
+
+    arguments = {"a": rng.normal(size=(200, 3))}
+    assert is_scanned(text, arguments), text
+    np.testing.assert_allclose(on.run(text, arguments), plain(**arguments), atol=1e-10, err_msg=text)
+    check_derivatives(on, text, arguments, plain, seed)
+
+
+def test_any_operation_has_two_derivatives(device):
+    torch = pytest.importorskip("torch")
+
+    def products(p, q):
+        return (
+            p[0] * q[0] + p[1] * q[2],
+            p[0] * q[1] + p[1] * q[3],
+            p[2] * q[0] + p[3] * q[2],
+            p[2] * q[1] + p[3] * q[3],
+        )
+
+    def derivatives(scan):
+        angles = torch.linspace(0, 9, 150, dtype=torch.float64, device=device, requires_grad=True)
+        value = scan(angles.cos(), angles.sin(), -angles.sin(), 0.9 * angles.cos()).square().sum()
+        (gradient,) = torch.autograd.grad(value, angles, create_graph=True)
+        return value, gradient, *torch.autograd.grad(gradient.sin().sum(), angles)
+
+    def by_steps(*entries):
+        return torch.stack([state[1] for state in itertools.accumulate(zip(*entries, strict=True), products)])
+
+    found = derivatives(lambda *entries: ricci.zip(*entries).scan(products)[1])
+    torch.testing.assert_close(found, derivatives(by_steps))
+
+
 RUNNING = {
     "cumsum": np.cumsum,
     "cumprod": np.cumprod,
@@ -259,6 +329,40 @@ def test_windows_of_other_forms(on):
     ]:
         assert is_scanned(text, {"x": given}), text
         np.testing.assert_allclose(on.run(text, {"x": given}), want, atol=1e-10, err_msg=text)
+
+
+@pytest.mark.parametrize(
+    ("ends", "first", "end"),
+    [
+        ("max(0,i-299):i+1", lambda i: max(0, i - 299), lambda i: i + 1),
+        ("max(3,i-200):min(i+200,890)", lambda i: max(3, i - 200), lambda i: min(i + 200, 890)),
+        ("0:i", lambda i: 0, lambda i: i),
+        ("i:size(x,0)", lambda i: i, lambda i: 900),
+    ],
+)
+def test_windows_that_are_ranges(on, ends, first, end):
+    x = np.random.default_rng(12).normal(size=900)
+    for reducer, plain in ("sum", np.sum), ("max", lambda terms: terms.max(initial=-np.inf)):
+        text = f"y[i] := max(-9, {reducer}[j in {ends}](x[j])) (i in axes(x,0))"
+
+        def windows(x, plain=plain):
+            return np.maximum(-9, [plain(x[first(i) : end(i)]) for i in range(len(x))])
+
+        assert is_scanned(text, {"x": x})
+        np.testing.assert_allclose(on.run(text, {"x": x}), windows(x), atol=1e-11)
+        check_derivatives(on, text, {"x": x}, windows, 13)
+
+
+def test_a_large_running_sum_is_made_in_blocks(on):
+    x, y = np.random.default_rng(14).normal(size=(2, 3001))
+    text, arguments = "s[i] := max[j](cumsum[j](sin(x[i]) * y[j]))", {"x": x, "y": y}
+    assert "[3001, 3001]" not in ricci.explain(text, arguments)
+
+    def plain(x, y):
+        return np.maximum(np.sin(x) * y.cumsum().max(), np.sin(x) * y.cumsum().min())
+
+    np.testing.assert_allclose(on.run(text, arguments), plain(x, y), atol=1e-10)
+    check_derivatives(on, text, arguments, plain, 15)
 
 
 def test_a_window_forgets_what_has_left_it(on):

@@ -54,6 +54,16 @@ def test_subscripts_pick_elements(run):
     close(run("z[r] := softmax[k](x[k])[end-r]", x=x), (np.exp(x) / np.exp(x).sum())[::-1])
 
 
+@pytest.mark.parametrize("length", [4096, 4099, 70000])
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.float64])
+def test_from_the_right(run, length, dtype):
+    x = np.random.default_rng(length).integers(-100, 100, (3, length)).astype(dtype)
+    np.testing.assert_array_equal(run("z[b,i] := x[b,end-i]", x=x), x[:, ::-1])
+    got = run("z[b,i] := cummax[k](x[b,end-k])[end-i]", x=x)
+    np.testing.assert_array_equal(got, np.maximum.accumulate(x[:, ::-1], 1)[:, ::-1])
+    np.testing.assert_array_equal(run("z[i] := cumsum[k](x[1,end-k])[end-i]", x=x), x[1, ::-1].cumsum()[::-1])
+
+
 def test_several_binders_run_in_row_major_order(run):
     x = normal(4, 3)
     close(run("z[r] := cumsum[i,j](x[i,j])[r]", x=x), x.cumsum())

@@ -1,5 +1,7 @@
 #include "ir/linear_steps.hpp"
 
+#include "ir/rewrite.hpp"
+
 namespace ricci::ir {
 
 ScannedSteps with_restarts(Graph& graph, ScannedSteps steps, Expr restarts) {
@@ -7,6 +9,18 @@ ScannedSteps with_restarts(Graph& graph, ScannedSteps steps, Expr restarts) {
   steps.monoid = restarting(graph, steps.monoid);
   steps.term.push_back(restarts);
   return steps;
+}
+
+bool multiplies_gains(const Monoid& monoid) {
+  const Reducer reducer = monoid.traits.reducer;
+  return (reducer == Reducer::affine || reducer == Reducer::product) && is_float(monoid.identity->parts[0]);
+}
+
+void substitute_states(Graph& graph, Scan& scan, Exprs states) {
+  Kernel assigning{{}, Write{std::move(scan.assignments)}};
+  const Binding binding{0, {}, std::move(states)};
+  for (Expr* root : roots(assigning)) *root = substitute(graph, *root, binding);
+  scan.assignments = std::move(*assignments(assigning));
 }
 
 Exprs times(Graph& graph, ExprSpan a, ExprSpan b) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/function_ref.hpp"
-#include "ir/graph.hpp"
+#include "ir/program.hpp"
 
 namespace ricci::ir {
 
@@ -28,6 +28,12 @@ ScannedSteps over_semiring(Graph& graph, const LinearStep& step, Expr zero, Func
 
 /// The same steps, but for forgetting the state where `restarts` holds. It may be null.
 ScannedSteps with_restarts(Graph& graph, ScannedSteps steps, Expr restarts);
+
+/// Whether it is an affine monoid or a product, of floats. Regrouped, its products may overflow though no state does.
+bool multiplies_gains(const Monoid& monoid);
+
+/// Has a scan's assignments see these values in place of the parts of its state.
+void substitute_states(Graph& graph, Scan& scan, Exprs states);
 
 /// The product of two real or complex numbers.
 Exprs times(Graph& graph, ExprSpan a, ExprSpan b);

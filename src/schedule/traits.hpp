@@ -24,6 +24,8 @@ struct Traits {
   bool has_fma = false;
   /// How many running totals one point can keep in registers.
   int accumulators = 16;
+  /// One thread can take a long row of a scan from end to end, and keeps its products of gains from overflowing.
+  bool scans_in_turn = true;
   /// A linear recurrence of up to this many points runs faster as a scan than step by step.
   int most_scanned_points = 0;
   /// How many terms of a ragged row are the most that one worker should take.

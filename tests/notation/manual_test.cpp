@@ -1,12 +1,13 @@
-// Runs each line of the manual's `ricci` blocks, and compares the result with the line's comment.
+// Runs each line of the manual's `ricci` blocks, on its page's arguments, and compares the result with its comment.
+#include <filesystem>
 #include <fstream>
 
 #include "notation/fixture.hpp"
 
 namespace {
 
-std::vector<std::string> lines_of_blocks(const std::string& language) {
-  std::ifstream manual("docs/notation.md");
+std::vector<std::string> lines_of_blocks(const std::filesystem::path& page, const std::string& language) {
+  std::ifstream manual(page);
   std::vector<std::string> lines;
   bool inside = false;
   for (std::string line; std::getline(manual, line);) {
@@ -34,9 +35,9 @@ ri::Array read_array(const std::string& text) {
   return support::array_of(text.find('.') == std::string::npos ? ri::int64 : ri::float64, shape, numbers);
 }
 
-ri::Arguments sample_arguments(const ri::Kernel& kernel, ri::Device device) {
+ri::Arguments sample_arguments(const std::filesystem::path& page, const ri::Kernel& kernel, ri::Device device) {
   ri::Arguments arguments;
-  for (const std::string& line : lines_of_blocks("ricci-arguments")) {
+  for (const std::string& line : lines_of_blocks(page, "ricci-arguments")) {
     const std::string name = line.substr(0, line.find(' '));
     if (std::find(kernel.inputs().begin(), kernel.inputs().end(), name) == kernel.inputs().end()) continue;
     const ri::Array array = read_array(line.substr(name.size()));
@@ -48,13 +49,17 @@ ri::Arguments sample_arguments(const ri::Kernel& kernel, ri::Device device) {
 }  // namespace
 
 TEST_P(Notation, TheManualsExamplesHold) {
-  const std::vector<std::string> lines = lines_of_blocks("ricci");
+  std::vector<std::pair<std::filesystem::path, std::string>> lines;
+  for (const std::filesystem::path page : std::filesystem::directory_iterator("docs")) {
+    if (page.extension() != ".md") continue;
+    for (const std::string& line : lines_of_blocks(page, "ricci")) lines.emplace_back(page, line);
+  }
   ASSERT_GT(lines.size(), 20U);
-  for (const std::string& line : lines) {
+  for (const auto& [page, line] : lines) {
     SCOPED_TRACE(line);
     const std::string comment = line.substr(line.find("# ") + 2), marker = " with origin ";
     try {
-      const ri::Array got = eval(line, sample_arguments(ri::Kernel(line), device()));
+      const ri::Array got = eval(line, sample_arguments(page, ri::Kernel(line), device()));
       const std::size_t origin = comment.find(marker);
       const ri::Array want = read_array(comment.substr(0, origin));
       EXPECT_EQ(got.shape(), want.shape());

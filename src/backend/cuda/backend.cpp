@@ -78,6 +78,7 @@ class CudaBackend final : public Backend, public detail::Memory {
             .scatters_atomically = true,
             .has_fma = true,
             .accumulators = 64,
+            .scans_in_turn = false,
             .most_scanned_points = 2048,
             .terms_in_a_piece = 1024,
             .tiles = [chip](const Chain& chain) { return tiles_chain(chain, chip); }};

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/linear_steps.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/segments.hpp"
@@ -141,12 +142,7 @@ Exprs Pullback::terms_beside(Expr fold, const Total& total, const Extents& domai
   }
 
   // Those after a term are those before it in a scan from the other end, by the mirrored operation.
-  if (!before) {
-    const std::span<const ir::Type> types = monoid.identity->parts;
-    const Exprs left = graph_.parameters(monoid.level, types),
-                right = graph_.parameters(monoid.level, types, types.size());
-    monoid.combine = monoid.append = graph_.tuple(ir::combine(graph_, monoid, right, left));
-  }
+  if (!before) monoid = ir::mirrored(graph_, monoid);
   return store_scan(out_, domain, extents.size(), monoid, terms_where(graph_, monoid, total.mask, term),
                     before ? Direction::forwards : Direction::backwards);
 }

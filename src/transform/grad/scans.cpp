@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/linear.hpp"
+#include "ir/linear_steps.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/linear_systems.hpp"
@@ -143,10 +144,9 @@ void prepare_scans(ir::Program& program, const Traits& traits) {
     auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
     if (scan == nullptr || only_stores_states(program, *scan)) return kernels.push_back(std::move(kernel));
     const Builder out(program, kernels);
-    ir::Kernel rest{kernel.domain, ir::Write{std::exchange(scan->assignments, {})}};
-    const Exprs before = store_scan(out, kernel.domain, scan->folded, scan->monoid, scan->term, Direction::forwards);
-    for (Expr* root : ir::roots(rest)) *root = ir::substitute(out.graph, *root, {0, {}, before});
-    out.add(std::move(rest));
+    ir::substitute_states(out.graph, *scan,
+                          store_scan(out, kernel.domain, scan->folded, scan->monoid, scan->term, Direction::forwards));
+    out.add({kernel.domain, ir::Write{std::move(scan->assignments)}});
   });
 }
 

@@ -77,19 +77,44 @@ Formulas find_formulas(const ir::Program& program, std::set<std::uint32_t> slots
   return formulas;
 }
 
+/// For each large result of a Scan, which cannot be computed again where it is read, the last kernel that reads it.
+using ScanResults = std::map<const ir::Buffer*, std::size_t>;
+
+ScanResults find_scan_results(const ir::Program& program, const std::set<std::uint32_t>& slots) {
+  ScanResults results;
+  std::map<const ir::Buffer*, int> writers;
+  for (std::size_t k = 0; k < program.kernels.size(); ++k) {
+    const ir::Kernel& kernel = program.kernels[k];
+    for (const ir::Buffer* buffer : ir::buffers_read(kernel)) {
+      if (results.contains(buffer)) results[buffer] = k;
+    }
+    for (const ir::Buffer* buffer : ir::buffers_written(kernel)) {
+      if (++writers[buffer] > 1) {
+        results.erase(buffer);
+      } else if (std::holds_alternative<ir::Scan>(kernel.sink) && slots.contains(buffer->slot) &&
+                 program.loop_around(k) == nullptr) {
+        results[buffer] = k;
+      }
+    }
+  }
+  return results;
+}
+
 class LargeTemporaries {
  public:
-  LargeTemporaries(ir::Program& program, Formulas formulas, double block_bytes)
+  LargeTemporaries(ir::Program& program, Formulas formulas, ScanResults scanned, double block_bytes)
       : program_(program),
         graph_(*program.graph),
         formulas_(std::move(formulas)),
+        scanned_(std::move(scanned)),
         strip_(program, formulas_, block_bytes) {}
 
   void run() {
     for (Run& run : take_runs(program_)) {
       if (run.steps) {
-        strip_.finish(runs_, computed_);
+        finish_strip();
         for (ir::Kernel& kernel : run.kernels) recompute(kernel);
+        number_ += run.kernels.size();
         runs_.push_back(std::move(run));
         continue;
       }
@@ -97,12 +122,12 @@ class LargeTemporaries {
         if (is_plain_write(kernel)) {
           std::erase_if(*ir::assignments(kernel),
                         [&](const ir::Assignment& one) { return formulas_.contains(one.buffer); });
-          if (ir::assignments(kernel)->empty()) continue;
         }
-        add(std::move(kernel));
+        if (!is_plain_write(kernel) || !ir::assignments(kernel)->empty()) add(std::move(kernel));
+        ++number_;
       }
     }
-    strip_.finish(runs_, computed_);
+    finish_strip();
     // An element that nothing reads must still report its errors.
     for (const auto& [buffer, formula] : formulas_) {
       if (!computed_.contains(buffer) && formula.value->contains(ir::Op::check)) add_checks(*buffer, formula);
@@ -116,19 +141,37 @@ class LargeTemporaries {
                                [&](Expr node) { return node->op == ir::Op::load && formulas_.contains(node->buffer); });
   }
 
+  bool reads_scanned(ExprSpan values) const {
+    const auto is_scanned = [&](Expr node) { return node->op == ir::Op::load && scanned_.contains(node->buffer); };
+    return !strip_.is_empty() && std::ranges::any_of(ir::postorder(values), is_scanned);
+  }
+
+  void finish_strip() {
+    std::set<const ir::Buffer*> passing;
+    for (const auto& [buffer, last_reader] : scanned_) {
+      if (last_reader < number_) passing.insert(buffer);
+    }
+    strip_.finish(runs_, computed_, std::move(passing));
+  }
+
   void add(ir::Kernel kernel) {
-    const bool needs_blocks = reads_large(ir::roots(std::as_const(kernel)));
+    const auto is_scanned = [&](const ir::Buffer* buffer) { return scanned_.contains(buffer); };
+    const bool needs_blocks =
+        reads_large(ir::roots(std::as_const(kernel))) || std::ranges::any_of(ir::buffers_written(kernel), is_scanned);
     if (!needs_blocks && strip_.is_independent(kernel)) return runs_.push_back({{std::move(kernel)}});
     if (strip_.add_by_rows(kernel)) return;
-    if (const Expr fold = needs_blocks ? fold_over_large(kernel) : nullptr) {
+    if (const Expr fold = fold_over_large(kernel)) {
       const auto is_part = [&](const ir::Assignment& one) {
         return one.mask == nullptr && one.value->op == ir::Op::get && one.value->operands[0] == fold;
       };
       if (!std::ranges::all_of(*ir::assignments(kernel), is_part)) return add_apart(std::move(kernel), fold);
       if (strip_.add_by_terms(kernel, fold)) return;
     }
-    if (strip_.is_empty()) recompute(kernel);
-    strip_.finish(runs_, computed_);
+    if (strip_.is_empty()) {
+      recompute(kernel);
+      return runs_.push_back({{std::move(kernel)}});
+    }
+    finish_strip();
     add(std::move(kernel));
   }
 
@@ -137,7 +180,7 @@ class LargeTemporaries {
     const Exprs sure = unconditional_nodes(kernel);
     const auto found = std::find_if(sure.rbegin(), sure.rend(), [&](Expr node) {
       return stands_alone(node) && has_fixed_extents(node) && kernel.domain.size() + node->extents().size() < 64 &&
-             reads_large({&node, 1});
+             (reads_large({&node, 1}) || reads_scanned({&node, 1}));
     });
     return found != sure.rend() ? *found : nullptr;
   }
@@ -181,6 +224,9 @@ class LargeTemporaries {
   ir::Program& program_;
   ir::Graph& graph_;
   const Formulas formulas_;
+  const ScanResults scanned_;
+  /// Of the kernel that is being added.
+  std::size_t number_ = 0;
   Strip strip_;
   std::vector<Run> runs_;
   std::set<const ir::Buffer*> computed_;
@@ -201,7 +247,9 @@ void avoid_large_temporaries(ir::Program& program, const Traits& traits) {
   remove_dead_kernels(program);
   drop_temporaries(program);
   Formulas formulas = find_formulas(program, slots_over(program, limit));
-  LargeTemporaries(program, std::move(formulas), std::max(least_block_bytes, limit / blocks_in_limit)).run();
+  LargeTemporaries(program, std::move(formulas), find_scan_results(program, slots_over(program, limit)),
+                   std::max(least_block_bytes, limit / blocks_in_limit))
+      .run();
   shrink_unused(program, limit);
 }
 

@@ -32,7 +32,9 @@ bool Strip::is_independent(const ir::Kernel& kernel) const {
 
 bool Strip::add_by_rows(const ir::Kernel& kernel) {
   const auto* const scatter = std::get_if<ir::Scatter>(&kernel.sink);
-  if (scatter == nullptr && !is_plain_write(kernel) && !std::holds_alternative<ir::Sort>(kernel.sink)) return false;
+  if (scatter == nullptr && !is_plain_write(kernel) && !std::holds_alternative<ir::Sort>(kernel.sink) &&
+      !std::holds_alternative<ir::Scan>(kernel.sink))
+    return false;
   const std::size_t axes = scatter != nullptr && !scatter->monoid.traits.commutative ? 1 : kernel.domain.size();
   for (std::size_t axis = 0; axis < std::min(axes, kernel.domain.size() - folded_axes(kernel)); ++axis) {
     if (try_step({kernel, axis})) return true;
@@ -121,7 +123,7 @@ bool Strip::add_formula(const ir::Buffer* buffer, std::size_t axis) {
   return bytes <= block_bytes_ && add_step({{buffer->shape, write, formula.statements}, axis});
 }
 
-void Strip::add_block(Run& run, Expr first, std::int64_t rows) const {
+void Strip::add_block(Run& run, Expr first, std::int64_t rows, const std::set<const ir::Buffer*>& passing) const {
   ir::Graph& graph = *program_->graph;
   const Builder out(*program_, run.kernels);
   std::map<const ir::Buffer*, const ir::Buffer*> blocks;
@@ -137,10 +139,14 @@ void Strip::add_block(Run& run, Expr first, std::int64_t rows) const {
       subscripts[row_axes_.at(node->buffer)] = row;
       return graph.load(blocks.at(node->buffer), subscripts);
     });
-    if (const ir::Buffer* const whole = ir::buffers_written(kernel).front(); formulas_->contains(whole)) {
-      ir::Assignment& only = ir::assignments(kernel)->front();
-      only.buffer = blocks[whole] = program_->buffer(program_->add_temporary(ir::dtype_of(whole->type), kernel.domain));
-      only.subscripts[step.axis] = row;
+    for (std::size_t k = 0; ir::assignments(kernel) != nullptr && k < ir::assignments(kernel)->size(); ++k) {
+      ir::Assignment& one = (*ir::assignments(kernel))[k];
+      const ir::Buffer* const whole = one.buffer;
+      if (!formulas_->contains(whole) && !passing.contains(whole)) continue;
+      Shape shape = whole->shape;
+      shape[row_axes_.at(whole)] = rows;
+      one.buffer = blocks[whole] = program_->buffer(program_->add_temporary(ir::dtype_of(whole->type), shape));
+      one.subscripts[row_axes_.at(whole)] = row;
     }
     if (step.monoid) {
       const std::size_t rank = kernel.domain.size() - step.folded;
@@ -165,8 +171,16 @@ void Strip::add_block(Run& run, Expr first, std::int64_t rows) const {
 }
 
 // Blocks that divide the rows evenly need no second copy of the kernels for the rest.
-void Strip::finish(std::vector<Run>& runs, std::set<const ir::Buffer*>& computed) {
+void Strip::finish(std::vector<Run>& runs, std::set<const ir::Buffer*>& computed, std::set<const ir::Buffer*> passing) {
   if (is_empty()) return;
+  std::erase_if(passing, [&](const ir::Buffer* buffer) {
+    const auto reads_it = [&](const ir::Kernel& kernel) { return touches(ir::buffers_read(kernel), {buffer->slot}); };
+    return !row_axes_.contains(buffer) || std::ranges::any_of(after_, reads_it);
+  });
+  for (const ir::Buffer* buffer : passing) {
+    const std::int64_t row_elements = ir::volume(buffer->shape) / rows_;
+    row_bytes_ = std::max(row_bytes_, static_cast<double>(row_elements) * size_of(buffer->type));
+  }
   ir::Graph& graph = *program_->graph;
   const std::int64_t most = std::clamp(static_cast<std::int64_t>(block_bytes_ / row_bytes_), std::int64_t{1}, rows_);
   std::int64_t rows = most;
@@ -174,8 +188,8 @@ void Strip::finish(std::vector<Run>& runs, std::set<const ir::Buffer*>& computed
   if (rows_ % rows != 0) rows = most;
   const std::int64_t steps = rows_ / rows;
   runs.push_back({std::move(before_)});
-  add_block(runs.emplace_back(Run{{}, steps}), graph.mul(graph.step(steps), graph.size(rows)), rows);
-  if (rows_ % rows != 0) add_block(runs.emplace_back(), graph.size(steps * rows), rows_ % rows);
+  add_block(runs.emplace_back(Run{{}, steps}), graph.mul(graph.step(steps), graph.size(rows)), rows, passing);
+  if (rows_ % rows != 0) add_block(runs.emplace_back(), graph.size(steps * rows), rows_ % rows, passing);
   runs.push_back({std::move(after_)});
   for (const auto& [buffer, axis] : row_axes_) computed.insert(buffer);
   *this = Strip(*program_, *formulas_, block_bytes_);

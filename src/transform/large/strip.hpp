@@ -27,14 +27,15 @@ class Strip {
   /// Whether a kernel gives the same if it runs before the strip.
   bool is_independent(const ir::Kernel& kernel) const;
 
-  /// Adds a Write, a Scatter or a Sort along one of its own axes, with the formulas that it needs. Gives whether it
-  /// could.
+  /// Adds a Write, a Scatter, a Scan or a Sort along one of its own axes, with the formulas that it needs. Gives
+  /// whether it could.
   bool add_by_rows(const ir::Kernel& kernel);
   /// The same along an axis of `fold`, whose parts are all that the kernel assigns.
   bool add_by_terms(const ir::Kernel& kernel, Expr fold);
 
   /// Adds its kernels to `runs`, and the buffers whose every element it computes to `computed`. It is then empty.
-  void finish(std::vector<Run>& runs, std::set<const ir::Buffer*>& computed);
+  /// Of the results in `passing`, which no later kernel reads, it stores only a block at a time.
+  void finish(std::vector<Run>& runs, std::set<const ir::Buffer*>& computed, std::set<const ir::Buffer*> passing);
 
  private:
   struct Step {
@@ -49,7 +50,7 @@ class Strip {
   bool try_step(Step step);
   bool add_step(Step step);
   bool add_formula(const ir::Buffer* buffer, std::size_t axis);
-  void add_block(Run& run, Expr first, std::int64_t rows) const;
+  void add_block(Run& run, Expr first, std::int64_t rows, const std::set<const ir::Buffer*>& passing) const;
 
   ir::Program* program_;
   const Formulas* formulas_;

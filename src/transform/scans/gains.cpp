@@ -1,6 +1,9 @@
 // A scan multiplies runs of gains that the steps themselves never multiply. Such a product may overflow or underflow
 // though no state does, and with a steady gain its rounding errors add up. So it is kept in float64, as a fraction
 // between 1/4 and 1 and a power of 4. The same goes for the factors of a running product.
+#include <utility>
+
+#include "ir/cost.hpp"
 #include "ir/linear_steps.hpp"
 #include "ir/rewrite.hpp"
 #include "transform/scans/passes.hpp"
@@ -13,6 +16,9 @@ using ir::Exprs;
 using ir::ExprSpan;
 using ir::Prim;
 using ir::Type;
+
+// On a CPU, wide gains and the second pass that sharing a row takes cost about this many operations for each point.
+constexpr double most_operations_in_turn = 256;
 
 /// A real or complex gain is held as its fraction's parts and then its exponent.
 class WideGains {
@@ -29,9 +35,7 @@ class WideGains {
     // A complex number's parts are brought under 1/2, so that its size is under 1.
     const Expr biased =
         graph_.cast(shifted(Prim::shr, graph_.bitcast(largest, Type::uint64), fraction_bits), Type::int32);
-    const Expr exponent = graph_.cast(
-        shifted(Prim::shr, graph_.sub(biased, graph_.integer(gain.size() == 1 ? 1021 : 1020, Type::int32)), 1),
-        Type::float64);
+    const Expr exponent = shifted(Prim::shr, graph_.sub(biased, whole(gain.size() == 1 ? 1021 : 1020)), 1);
     const Expr inverse = two_to_the(graph_.prim(Prim::neg, {exponent}));
     for (Expr& part : wide) part = graph_.mul(graph_.mul(part, inverse), inverse);
     wide.push_back(exponent);
@@ -40,14 +44,13 @@ class WideGains {
 
   Exprs product(ExprSpan a, ExprSpan b) const {
     Exprs wide = times(graph_, a.first(a.size() - 1), b.first(b.size() - 1));
-    wide.push_back(graph_.add(a.back(), b.back()));
+    wide.push_back(held(graph_.add(a.back(), b.back()), -greatest_exponent, greatest_exponent));
     return normalised(wide);
   }
 
   /// The power of 2 is finite and not 0, so a state of 0 or an infinite one stays so.
   Exprs applied(ExprSpan wide, ExprSpan state) const {
-    const Expr held = graph_.prim(Prim::min, {graph_.prim(Prim::max, {wide.back(), number(-1020)}), number(1023)});
-    const Expr root = two_to_the(held);
+    const Expr root = two_to_the(held(wide.back(), -1020, 1023));
     Exprs scaled;
     for (const Expr part : wide.first(wide.size() - 1)) scaled.push_back(graph_.mul(part, root));
     if (!state.empty()) scaled = times(graph_, state, scaled);
@@ -56,17 +59,21 @@ class WideGains {
   }
 
   Expr number(double value) const { return graph_.real(value, Type::float64); }
+  Expr whole(int value) const { return graph_.integer(value, Type::int32); }
 
  private:
-  static constexpr int fraction_bits = 52;
+  static constexpr int fraction_bits = 52, greatest_exponent = 1 << 29;
+
+  Expr held(Expr exponent, int least, int greatest) const {
+    return graph_.prim(Prim::min, {graph_.prim(Prim::max, {exponent, whole(least)}), whole(greatest)});
+  }
 
   Expr shifted(Prim way, Expr value, int count) const {
     return graph_.prim(way, {value, graph_.integer(count, value->type)});
   }
 
-  // The sum leaves the biased exponent in the lowest bits.
   Expr two_to_the(Expr exponent) const {
-    const Expr bits = graph_.bitcast(graph_.add(exponent, number(0x1p52 + 1023)), Type::uint64);
+    const Expr bits = graph_.cast(graph_.cast(graph_.add(exponent, whole(1023)), Type::uint32), Type::uint64);
     return graph_.bitcast(shifted(Prim::shl, bits, fraction_bits), Type::float64);
   }
 
@@ -75,9 +82,9 @@ class WideGains {
         wide.size() == 2
             ? graph_.lt(graph_.prim(Prim::abs, {wide[0]}), number(0.25))
             : graph_.lt(graph_.add(graph_.mul(wide[0], wide[0]), graph_.mul(wide[1], wide[1])), number(0.0625));
-    for (Expr& part : wide)
-      part = graph_.where(is_small, &part == &wide.back() ? graph_.sub(part, number(1)) : graph_.mul(part, number(4)),
-                          part);
+    for (Expr& part : std::span(wide).first(wide.size() - 1))
+      part = graph_.mul(part, graph_.where(is_small, number(4), number(1)));
+    wide.back() = graph_.sub(wide.back(), graph_.cast(is_small, Type::int32));
     return wide;
   }
 
@@ -93,6 +100,7 @@ void widen(ir::Graph& graph, ir::Scan& scan) {
 
   Exprs identity(size, gains.number(0));
   identity[states] = gains.number(1);
+  identity.back() = gains.whole(0);
   const Expr empty = graph.tuple(identity);
   const Exprs left = graph.parameters(1, empty->parts), right = graph.parameters(1, empty->parts, size);
   const auto gain_in = [&](const Exprs& state) { return ExprSpan(state).subspan(states, parts + 1); };
@@ -113,19 +121,19 @@ void widen(ir::Graph& graph, ir::Scan& scan) {
   }
   for (std::size_t k = 0; k < before.size(); ++k) before[k] = graph.cast(before[k], types[k]);
 
-  ir::Kernel assigning{{}, ir::Write{std::move(scan.assignments)}};
-  for (Expr* root : roots(assigning)) *root = substitute(graph, *root, {0, {}, before});
-  scan = {scan.folded, restarts ? restarting(graph, wide) : wide, term, *assignments(assigning)};
+  substitute_states(graph, scan, before);
+  scan.monoid = restarts ? restarting(graph, wide) : wide;
+  scan.term = term;
 }
 
 }  // namespace
 
-void widen_gains(ir::Program& program) {
+void widen_gains(ir::Program& program, const Traits& traits) {
   for (ir::Kernel& kernel : program.kernels) {
     auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
-    if (scan == nullptr || !is_float(scan->monoid.identity->parts[0])) continue;
-    const ir::Reducer reducer = scan->monoid.traits.reducer;
-    if (reducer == ir::Reducer::affine || reducer == ir::Reducer::product) widen(*program.graph, *scan);
+    if (scan == nullptr || !multiplies_gains(scan->monoid)) continue;
+    if (!traits.scans_in_turn || ir::operation_count(roots(std::as_const(kernel))) > most_operations_in_turn)
+      widen(*program.graph, *scan);
   }
 }
 

@@ -12,7 +12,12 @@ void scan_windows(ir::Program& program);
 /// Whether a pass may store a result of this size that the program did not ask for.
 bool may_store(const ir::Program& program, double bytes);
 
+/// This also comes after differentiation, so that autograd's halves see one scan.
+void share_scans(ir::Program& program);
 void fuse_scan_readers(ir::Program& program);
-void widen_gains(ir::Program& program);
+void widen_gains(ir::Program& program, const Traits& traits);
+
+/// Every use of a slot by these kernels, which have no effects, goes to another.
+void rename_slot(ir::Graph& graph, std::span<ir::Kernel> kernels, std::uint32_t from, std::uint32_t to);
 
 }  // namespace ricci::transform

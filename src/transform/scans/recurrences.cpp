@@ -22,20 +22,6 @@ using Cycle = std::vector<std::size_t>;
 // A shorter loop is over before a scan has gained anything.
 constexpr std::int64_t fewest_scanned_steps = 128;
 
-// Every use of a slot by these kernels goes to another.
-void rename_slot(ir::Graph& graph, std::span<ir::Kernel> kernels, std::uint32_t from, std::uint32_t to) {
-  const auto renamed = [&](ir::Buffer buffer) {
-    if (buffer.slot == from) buffer.slot = to;
-    return graph.buffer(buffer);
-  };
-  for (ir::Kernel& kernel : kernels) {
-    rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) {
-      return node->op == ir::Op::load ? graph.load(renamed(*node->buffer), operands.subspan(1), operands[0]) : nullptr;
-    });
-    for (const ir::Buffer** target : targets(kernel)) *target = renamed(**target);
-  }
-}
-
 class LoopScanner {
  public:
   LoopScanner(ir::Program& program, Versions versions, std::int64_t steps)

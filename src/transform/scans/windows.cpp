@@ -2,6 +2,8 @@
 // into blocks of the window's length instead: each window is then the end of one block and the start of the next, and
 // two scans give all of those. Nothing is subtracted, so no accuracy is lost, and any monoid will do.
 #include <algorithm>
+#include <optional>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
@@ -9,8 +11,10 @@
 #include "ir/free_indices.hpp"
 #include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/segments.hpp"
 #include "ir/tangent.hpp"
 #include "transform/builder/builder.hpp"
+#include "transform/scans/clipped.hpp"
 #include "transform/scans/passes.hpp"
 
 namespace ricci::transform {
@@ -29,20 +33,6 @@ struct Sliding {
   Expr slider;
   std::int64_t pace;
 };
-
-// With sums in canonical form, so that an index that cancels is gone.
-Exprs with_sums_collected(ir::Graph& graph, ir::ExprSpan roots) {
-  return rewrite(graph, roots, [&](Expr node, ir::ExprSpan operands) -> Expr {
-    const auto is_small = [](Expr operand) {
-      return operand->type == ir::Type::int64 && operand->speculatable &&
-             operand->range.within(-(Int128{1} << 60), Int128{1} << 60);
-    };
-    if (node->op != ir::Op::prim || !std::ranges::all_of(operands, is_small)) return nullptr;
-    if (node->type == ir::Type::int64) return build(graph, ir::linear_form(graph.rebuild(node, operands)));
-    return graph.prim(node->prim,
-                      {build(graph, ir::linear_form(graph.sub(operands[0], operands[1]))), graph.integer(0)});
-  });
-}
 
 std::vector<Sliding> ways_to_slide(ir::Graph& graph, Expr fold) {
   // Only the first axis can be taken out with the terms still in order, which decides who wins a tie.
@@ -102,8 +92,7 @@ class WindowScans {
     const Exprs ends = loads(scan_blocks(out, stored, true), indices_, start_);
     const Exprs starts = loads(scan_blocks(out, stored, false), indices_, graph_.add(start_, graph_.size(width_)));
     Exprs state = ir::append(graph_, monoid_, ends, starts);
-    if (ir::tracks_position(monoid_.traits))
-      state[1] = graph_.add(graph_.sub(state[1], start_), graph_.size(first_position_));
+    if (first_position_) state[1] = graph_.add(graph_.sub(state[1], start_), graph_.size(*first_position_));
     return graph_.tuple(state);
   }
 
@@ -135,14 +124,13 @@ class WindowScans {
       own.push_back(slides ? graph_.sub(position, start_) : graph_.index(level + 1, extents.size(), extent->integer()));
       if (!slides) extents.push_back(extent);
     }
-    const bool tracks = ir::tracks_position(monoid_.traits);
-    if (tracks) {
-      const ir::Linear rank = ir::linear_form(term[1]);
-      if (!extents.empty() || rank.terms != ir::linear_form(graph_.index(level, 0, width_)).terms) return {};
-      first_position_ = rank.constant;
-    }
     term = with_sums_collected(graph_, substitute(graph_, term, {level, own}));
-    if (tracks) term[1] = position;
+    // A position that counts from the window's start is scanned as one that does not.
+    if (ir::tracks_position(monoid_.traits) && extents.empty()) {
+      ir::Linear rank = ir::linear_form(term[1]);
+      rank.add(ir::linear_form(own[0]), -1);
+      if (rank.terms.empty()) std::tie(first_position_, term[1]) = std::pair(rank.constant, position);
+    }
     if (!extents.empty()) term = graph_.parts(graph_.fold(at_level(graph_, monoid_, level + 1), extents, term));
     if (std::ranges::count(ir::free_indices(term, level), way_.slider) > 0) return {};
     Exprs with_slider = term;
@@ -205,8 +193,8 @@ class WindowScans {
   ir::Monoid monoid_;
   /// The terms in a window, in all windows, and with padding to whole blocks.
   std::int64_t width_, total_ = 0, length_ = 0;
-  /// What an argmin reports for a window's first term.
-  std::int64_t first_position_ = 0;
+  /// What an argmin reports for each window's first term, if that is the same.
+  std::optional<std::int64_t> first_position_;
   /// The position of a window's first term.
   Expr start_ = nullptr;
   /// The enclosing indices, one for each axis of the temporaries. Number `slid_` is the slider, and its axis holds
@@ -235,12 +223,14 @@ void scan_windows_of(ir::Program& program, ir::Kernel kernel, std::vector<ir::Ke
   std::vector<ir::Kernel> added;
   if (effects_of(kernel) == nullptr && has_effect(kernel)) {
     ir::postorder(roots(std::as_const(kernel)), [&](Expr node) {
+      const Expr fold = ir::is_ragged(node) ? as_fixed_window(graph, node) : node;
       const auto is_long = [](Expr extent) { return static_cast<double>(extent->integer()) >= least_overlap; };
-      if (node->op != ir::Op::fold || !has_fixed_extents(node) || std::ranges::none_of(node->extents(), is_long))
+      if (fold == nullptr || fold->op != ir::Op::fold || !has_fixed_extents(fold) ||
+          std::ranges::none_of(fold->extents(), is_long))
         return holds_fold(node);
-      for (const Sliding& way : ways_to_slide(graph, node)) {
-        if (!is_long(node->extents()[way.axis]) || !may_be_scanned(kernel, node)) continue;
-        if (const Expr value = WindowScans(program, node, way).run(builder::Builder(program, added))) {
+      for (const Sliding& way : ways_to_slide(graph, fold)) {
+        if (!is_long(fold->extents()[way.axis]) || !may_be_scanned(kernel, node)) continue;
+        if (const Expr value = WindowScans(program, fold, way).run(builder::Builder(program, added))) {
           scanned[node] = value;
           return false;
         }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "backend/cpu/schedules/gains.hpp"
 #include "backend/cpu/schedules/prepare.hpp"
 #include "backend/cpu/schedules/schedules.hpp"
 #include "ir/rewrite.hpp"
@@ -95,7 +96,7 @@ void split_folds(Draft& draft) {
   const double splits = std::min({tasks_for(cycles) / boxes, model.terms / (draft.column ? least_terms_in_a_split : 1),
                                   split_state_budget / (state_bytes + 128 * boxes)});
   schedule.splits = (boxes < draft.enough_tasks || cycles / boxes > longest_unsplit_cycles) && splits >= 2 &&
-                    !draft.request.edges && !monoid_varies(model.kernel);
+                    draft.may_split && !draft.request.edges && !monoid_varies(model.kernel);
   schedule.keeps_state = schedule.keeps_state || schedule.splits;
 
   Extents extents, least, most;
@@ -288,6 +289,7 @@ Schedule choose_schedule(schedule::Nest& nest, const Request& request) {
     draft.column = axis;
     schedule.lanes = model.lanes_for(model.domain[*axis]);
   }
+  tune_gains(draft, nest);
   tune_sink(draft);
   style_inner_folds(draft);
   arrange(draft, nest);

@@ -26,6 +26,7 @@ struct Draft {
   bool packs_for_folds = false, packs_for_rows = false;
   /// Tasks share the folded axes if there would be fewer than this without.
   double enough_tasks = enough_unsplit_tasks;
+  bool may_split = true;
   /// Every box packs its own panels, so fewer and taller ones do less.
   bool prefers_tall_boxes = false;
 

@@ -118,7 +118,8 @@ void Generator::function(const Returns& returns, std::string_view name, const Va
 }
 
 void Generator::pack_function(PackMove move, std::string_view name, const Variables& parameters, Exprs accesses) {
-  constexpr const char* movers[] = {"load_pack", "store_pack", "prefetch_pack", "spread_pack"};
+  constexpr const char* movers[] = {"load_pack",           "store_pack",    "load_pack_backward",
+                                    "store_pack_backward", "prefetch_pack", "spread_pack"};
   std::string header = fmt::format("template <int count, class Record>\nINLINE void {}({}, Record* records)", name,
                                    parameter_list(parameters));
   add_function(name, {std::move(header), movers[static_cast<std::size_t>(move)]}, {.addresses = std::move(accesses)});

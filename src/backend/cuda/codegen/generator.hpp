@@ -35,7 +35,7 @@ struct Returns {
   bool is_record;
 };
 
-enum class PackMove : std::uint8_t { load, store, prefetch, spread };
+enum class PackMove : std::uint8_t { load, store, load_backward, store_backward, prefetch, spread };
 
 /// Describes to the copy engine a stack of matrices of 16-bit elements, whose layers start 16 bytes apart. A box is 64
 /// elements of each of `box_lines` lines, swizzled in shared memory.

@@ -276,6 +276,21 @@ INLINE void store_pack(T* to, const Record* records, T Record::* field) {
   }
 }
 
+// The first record's element is the last of its pack.
+template <int count, class T, class Record>
+INLINE void load_pack_backward(const T* from, Record* records, T Record::* field) {
+  Record turned[count];
+  load_pack<count>(from - (count - 1), turned, field);
+  UNROLL for (int k = 0; k < count; ++k) records[k].*field = turned[count - 1 - k].*field;
+}
+
+template <int count, class T, class Record>
+INLINE void store_pack_backward(T* to, const Record* records, T Record::* field) {
+  Record turned[count];
+  UNROLL for (int k = 0; k < count; ++k) turned[count - 1 - k].*field = records[k].*field;
+  store_pack<count>(to - (count - 1), turned, field);
+}
+
 template <int count, class T, class Record>
 INLINE void prefetch_pack(const T* from, Record*, T Record::*) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(from));

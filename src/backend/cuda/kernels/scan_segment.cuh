@@ -4,6 +4,8 @@
 
 #ifdef NEEDS
 constexpr int lanes = 32;
+constexpr int blocked =
+    0;  // whether a thread's packs lie side by side, so that the lanes are scanned once for them all
 State term(const Args& a, Index row, Index pack, Index lane, const Inputs& in);
 #endif
 
@@ -24,24 +26,35 @@ struct Segment {
   static constexpr int packs = lanes * unroll;
 
   INLINE Segment(const Args& a, Index row, Index first, Index end)
-      : row(row), batch(a, row, first + threadIdx.x % lanes, lanes, end), total(identity(a)) {
+      : row(row),
+        batch(a, row, first + threadIdx.x % lanes * (blocked ? unroll : 1), blocked ? 1 : lanes, end),
+        total(identity(a)) {
+    State own = identity(a);
     UNROLL for (int k = 0; k < unroll; ++k) {
       const auto point = [&](int lane) { return term(a, row, batch.pack(k), lane, batch.in[k][lane]); };
-      State all;
-      const State earlier = scan_lanes<lanes>(a, batch.has(k) ? fold_tree<width>(point, Append{a}) : identity(a), all);
-      before[k] = lanes == 1 ? total : append(a, total, earlier);
-      total = append(a, total, all);
+      if constexpr (blocked) {
+        if (batch.has(k))
+          own = k == 0 ? fold_tree<width>(point, Append{a}) : append(a, own, fold_tree<width>(point, Append{a}));
+      } else {
+        State all;
+        const State earlier =
+            scan_lanes<lanes>(a, batch.has(k) ? fold_tree<width>(point, Append{a}) : identity(a), all);
+        before[k] = lanes == 1 ? total : append(a, total, earlier);
+        total = append(a, total, all);
+      }
     }
+    if constexpr (blocked) before[0] = scan_lanes<lanes>(a, own, total);
   }
 
   INLINE void write(const Args& a, const State& carry) const {
+    State state;
     UNROLL for (int k = 0; k < unroll; ++k) {
       if (!batch.has(k)) break;
-      State state = append(a, carry, before[k]);
+      if (k == 0 || !blocked) state = append(a, carry, before[k]);
       Outputs out[width];
       UNROLL for (int lane = 0; lane < width; ++lane) {
         out[lane] = assign(a, row, batch.pack(k), lane, batch.in[k][lane], state);
-        if (lane + 1 < width) state = append(a, state, term(a, row, batch.pack(k), lane, batch.in[k][lane]));
+        if (blocked || lane + 1 < width) state = append(a, state, term(a, row, batch.pack(k), lane, batch.in[k][lane]));
       }
       store_packs<width>(a, row, batch.pack(k), 0, out);
     }

@@ -7,6 +7,10 @@ namespace {
 
 using namespace ir;
 
+// Shuffling a larger state costs more than loads that do not coalesce, so each thread then takes neighbouring points.
+constexpr std::int64_t most_striped_state_bytes = 8, blocked_scan_points = 16;
+constexpr double blocked_scan_operations = 4800;
+
 // The slots of kernels/look_back.cuh. A lone tile has nothing to look back at.
 void define_look_back(Generator& generator, const Streams& streams, std::int64_t rows, std::int64_t tiles, int ahead,
                       std::int64_t state_bytes) {
@@ -27,7 +31,10 @@ Streams::Work match_scan(const Problem& problem) {
 
 struct ScanTuning {
   Streams streams;
-  int lanes, unroll, residents = 0;
+  int lanes, unroll;
+  /// Each thread takes neighbouring packs.
+  bool blocked;
+  int residents = 0;
   /// For one pass with look-back: the tiles in a row, or else 0, and how many tiles ahead each prefetches.
   std::int64_t tiles = 0;
   int ahead = 0;
@@ -45,12 +52,16 @@ ScanTuning tune_scan(const Problem& problem, Streams::Work work) {
   const int packs = rows > 1 && streams.width == 1 ? scan_single_packs : scan_packs;
   int unroll = streams.unroll_for(std::int64_t{scale} * scan_batch_bytes,
                                   scale * power_of_2(packs, scan_state_bytes / state_bytes));
+  const bool blocked = along && state_bytes > most_striped_state_bytes;
+  if (blocked)
+    unroll = power_of_2(blocked_scan_points / streams.width,
+                        static_cast<std::int64_t>(blocked_scan_operations / (streams.operations() * streams.width)));
   int lanes = warp;
   if (rows > 1) {
     lanes = along ? power_of_2(streams.packs, warp) : 1;
     unroll = power_of_2(ceil_div(streams.packs, lanes), unroll);
   }
-  ScanTuning tuning{streams, lanes, unroll};
+  ScanTuning tuning{streams, lanes, unroll, blocked};
   const std::int64_t segments = std::max<std::int64_t>(ceil_div(streams.packs, std::int64_t{lanes} * unroll), 1);
   if (rows == 1 || (along && segments > short_scan_segments && scan_threads_for_row * rows < resident)) {
     tuning.tiles = ceil_div(segments, scan_threads / warp);
@@ -69,7 +80,7 @@ ScanTuning tune_scan(const Problem& problem, Streams::Work work) {
 }
 
 LaunchPlan emit_scan(const Problem& problem, const Streams::Work& /*work*/, ScanTuning tuning) {
-  auto& [streams, lanes, unroll, residents, tiles, ahead, run, splits] = tuning;
+  auto& [streams, lanes, unroll, blocked, residents, tiles, ahead, run, splits] = tuning;
   const auto& scan = std::get<Scan>(problem.kernel.sink);
   const std::int64_t rows = problem.points(problem.kept), state_bytes = record_bytes(scan.monoid.identity->operands);
   Generator generator = problem.generator();
@@ -77,6 +88,7 @@ LaunchPlan emit_scan(const Problem& problem, const Streams::Work& /*work*/, Scan
   define_state(generator, problem.graph, scan.monoid);
   generator.constant("threads", scan_threads);
   generator.constant("lanes", lanes);
+  generator.constant("blocked", blocked);
   streams.define(generator, unroll);
   streams.define_function(generator, Returns::record("State"), "term", {scan.term});
   streams.define_assign(generator, {total});

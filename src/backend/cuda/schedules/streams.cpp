@@ -89,8 +89,18 @@ int Streams::choose_width() const {
 }
 
 bool Streams::is_packable(const Access& access) const {
-  if (width == 1 || !has_whole_packs(access, width) || access.strides[work_.packed_axes.back()] != 1) return false;
-  return starts_aligned(problem_, access, width * element_bytes(access));
+  const bool backward = runs_backward(access.writes ? stores_ : loads_);
+  if (width == 1 || !has_whole_packs(access, width) || access.strides[work_.packed_axes.back()] != (backward ? -1 : 1))
+    return false;
+  Access lowest = access;
+  lowest.offset.constant -= backward ? width - 1 : 0;
+  return starts_aligned(problem_, lowest, width * element_bytes(access));
+}
+
+bool Streams::runs_backward(const std::vector<Access>& accesses) const {
+  if (width == 1 || flat) return false;
+  const auto stride = [&](const Access& access) { return access.strides[work_.packed_axes.back()]; };
+  return std::ranges::count(accesses, -1, stride) > std::ranges::count(accesses, 1, stride);
 }
 
 std::int64_t Streams::loose_loads() const {
@@ -134,14 +144,18 @@ void Streams::define(Generator& generator, int unroll, std::int64_t sure) {
     generator.walk(work_.packed_axes, point_[1].value(), point_[2].value(), width);
   }
 
+  std::vector<Access> ordered = loads_;
   const auto singles =
-      std::stable_partition(loads_.begin(), loads_.end(), [&](const Access& access) { return is_packable(access); });
+      std::stable_partition(ordered.begin(), ordered.end(), [&](const Access& access) { return is_packable(access); });
+  const auto packed = static_cast<std::size_t>(singles - ordered.begin());
+  loads_ = std::move(ordered);
   Exprs values;
   for (const Access& access : loads_) values.push_back(access.node);
   inputs_ = stage(generator, "Inputs", "in", values);
   generator.function(Returns::record("Inputs"), "read_inputs", point_, {values});
-  values.resize(static_cast<std::size_t>(singles - loads_.begin()));
-  generator.pack_function(PackMove::load, "load_packs", point_, values);
+  values.resize(packed);
+  generator.pack_function(runs_backward(loads_) ? PackMove::load_backward : PackMove::load, "load_packs", point_,
+                          values);
 }
 
 void Streams::define_function(Generator& generator, const Returns& returns, std::string_view name, Generator::Body body,
@@ -171,7 +185,8 @@ void Streams::define_assign(Generator& generator, const Variables& more, Expr ef
   }
   generator.record("Outputs", "out", types_of(assign.results));
   define_function(generator, Returns::record("Outputs"), "assign", assign, more);
-  generator.pack_function(PackMove::store, "store_packs", point_, stores);
+  generator.pack_function(runs_backward(stores_) ? PackMove::store_backward : PackMove::store, "store_packs", point_,
+                          stores);
 }
 
 void Streams::define_prefetch(Generator& generator) const {

@@ -47,6 +47,8 @@ class Streams {
 
  private:
   bool is_packable(const schedule::Access& access) const;
+  /// Whether packs of these run down through memory, as those of a scan from the right do.
+  bool runs_backward(const std::vector<schedule::Access>& accesses) const;
   bool has_whole_packs(const schedule::Access& access, int lanes) const;
   bool is_dense(const schedule::Access& access) const;
   bool has_any_length() const { return work_.has_tail && (flat || work_.packed_axes.size() == 1); }
