@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <string_view>
 #include <vector>
 
 #include <ricci/array.hpp>
@@ -31,7 +32,8 @@ class Subarray {
   std::size_t rank() const { return free_axes_.size(); }
   std::int64_t size() const;
 
-  Subarray select(std::size_t axis, const Value& index) const;
+  /// A `bounds` error calls the array by `name`, if that is given.
+  Subarray select(std::size_t axis, const Value& index, std::string_view name = {}) const;
   Subarray row(const Value& index) const { return select(0, index); }
   Subarray col(const Value& index) const { return select(1, index); }
 

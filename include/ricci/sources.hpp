@@ -113,6 +113,7 @@ auto call_with(F& function, Tuple& arguments) {
   if constexpr (DeclaresParameters<F>) {
     return pass_as_declared(static_cast<decltype(std::function(function))*>(nullptr), function, arguments);
   } else {
+    if constexpr (!std::is_same_v<std::remove_const_t<F>, Function>) trace_as_template();
     return std::apply(function, arguments);
   }
 }

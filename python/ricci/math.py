@@ -10,16 +10,36 @@ def _function(name: str) -> Callable[..., Any]:
     def function(*arguments: Any) -> Any:
         if any(isinstance(each, _core.Value) for each in arguments):
             return _core.call_library(name, *arguments)
-        named = {f"x{k}": each for k, each in enumerate(arguments)}
-        terms = ", ".join(f"{x}[...]" if _has_axes(each) else x for x, each in named.items())
-        if "..." in terms:
-            return _traceable.eval(f"y[...] := {name}({terms})", named)
-        result = _traceable.eval(f"y := {name}({terms})", named)
-        return result.item() if all(isinstance(each, int | float | complex) for each in arguments) else result
+        return _evaluate(name, arguments, {})
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"The math library's `{name}`."
     return function
+
+
+def _pair(name: str) -> Callable[..., tuple[Any, Any]]:
+    """The notation takes one result from a call, so arrays and plain numbers go through a function for each."""
+
+    def part(k: int) -> Callable[..., Any]:
+        return lambda *given: _core.call_library(name, *given)[k]
+
+    def function(*arguments: Any) -> Any:
+        if any(isinstance(each, _core.Value) for each in arguments):
+            return _core.call_library(name, *arguments)
+        return tuple(_evaluate("part", arguments, {"part": part(k)}) for k in range(2))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The math library's `{name}`, which gives a pair."
+    return function
+
+
+def _evaluate(name: str, arguments: tuple[Any, ...], functions: dict[str, Any]) -> Any:
+    named = {f"x{k}": each for k, each in enumerate(arguments)}
+    terms = ", ".join(f"{x}[...]" if _has_axes(each) else x for x, each in named.items())
+    if "..." in terms:
+        return _traceable.eval(f"y[...] := {name}({terms})", named | functions)
+    result = _traceable.eval(f"y := {name}({terms})", named | functions)
+    return result.item() if all(isinstance(each, int | float | complex) for each in arguments) else result
 
 
 def _has_axes(argument: Any) -> bool:
@@ -42,32 +62,50 @@ abs2 = _function("abs2")
 acos = _function("acos")
 acosh = _function("acosh")
 angle = _function("angle")
+arg = _function("arg")
 asin = _function("asin")
 asinh = _function("asinh")
+assoc_laguerre = _function("assoc_laguerre")
+assoc_legendre = _function("assoc_legendre")
 atan = _function("atan")
 atan2 = _function("atan2")
 atanh = _function("atanh")
+beta = _function("beta")
 bit_width = _function("bit_width")
 cbrt = _function("cbrt")
 ceil = _function("ceil")
 cexpexp = _function("cexpexp")
 clamp = _function("clamp")
 cloglog = _function("cloglog")
+comp_ellint_1 = _function("comp_ellint_1")
+comp_ellint_2 = _function("comp_ellint_2")
+comp_ellint_3 = _function("comp_ellint_3")
 conj = _function("conj")
 copysign = _function("copysign")
 cos = _function("cos")
 cosh = _function("cosh")
 cospi = _function("cospi")
+countl_one = _function("countl_one")
 countl_zero = _function("countl_zero")
+countr_one = _function("countr_one")
 countr_zero = _function("countr_zero")
+cyl_bessel_i = _function("cyl_bessel_i")
+cyl_bessel_j = _function("cyl_bessel_j")
+cyl_bessel_k = _function("cyl_bessel_k")
+cyl_neumann = _function("cyl_neumann")
 digamma = _function("digamma")
 div = _function("div")
+divide = _function("divide")
+ellint_1 = _function("ellint_1")
+ellint_2 = _function("ellint_2")
+ellint_3 = _function("ellint_3")
 erf = _function("erf")
 erfc = _function("erfc")
 erfinv = _function("erfinv")
 exp = _function("exp")
 exp10 = _function("exp10")
 exp2 = _function("exp2")
+expint = _function("expint")
 expm1 = _function("expm1")
 fabs = _function("fabs")
 fdim = _function("fdim")
@@ -77,19 +115,31 @@ fma = _function("fma")
 fmax = _function("fmax")
 fmin = _function("fmin")
 fmod = _function("fmod")
+fpclassify = _function("fpclassify")
 gcd = _function("gcd")
+hermite = _function("hermite")
 hypot = _function("hypot")
 ilogb = _function("ilogb")
 imag = _function("imag")
 invsoftplus = _function("invsoftplus")
 isfinite = _function("isfinite")
+isgreater = _function("isgreater")
+isgreaterequal = _function("isgreaterequal")
 isinf = _function("isinf")
+isless = _function("isless")
+islessequal = _function("islessequal")
+islessgreater = _function("islessgreater")
 isnan = _function("isnan")
 isnormal = _function("isnormal")
+isunordered = _function("isunordered")
+laguerre = _function("laguerre")
 lcm = _function("lcm")
 ldexp = _function("ldexp")
+legendre = _function("legendre")
 lerp = _function("lerp")
 lgamma = _function("lgamma")
+llrint = _function("llrint")
+llround = _function("llround")
 log = _function("log")
 log10 = _function("log10")
 log1mexp = _function("log1mexp")
@@ -113,25 +163,36 @@ logitexp = _function("logitexp")
 loglogistic = _function("loglogistic")
 logmxp1 = _function("logmxp1")
 logsubexp = _function("logsubexp")
+lrint = _function("lrint")
+lround = _function("lround")
 max = _function("max")
 min = _function("min")
 mod = _function("mod")
+nearbyint = _function("nearbyint")
 nextafter = _function("nextafter")
+nexttoward = _function("nexttoward")
+norm = _function("norm")
 popcount = _function("popcount")
 pow = _function("pow")
 real = _function("real")
 rem = _function("rem")
 remainder = _function("remainder")
+riemann_zeta = _function("riemann_zeta")
 rint = _function("rint")
 round = _function("round")
 rsqrt = _function("rsqrt")
 saturate = _function("saturate")
+scalbln = _function("scalbln")
+scalbn = _function("scalbn")
 sign = _function("sign")
 signbit = _function("signbit")
 sin = _function("sin")
 sinh = _function("sinh")
 sinpi = _function("sinpi")
 softplus = _function("softplus")
+sph_bessel = _function("sph_bessel")
+sph_legendre = _function("sph_legendre")
+sph_neumann = _function("sph_neumann")
 sqrt = _function("sqrt")
 tan = _function("tan")
 tanh = _function("tanh")
@@ -143,6 +204,10 @@ xexpy = _function("xexpy")
 xlog1py = _function("xlog1py")
 xlogx = _function("xlogx")
 xlogy = _function("xlogy")
+
+frexp = _pair("frexp")
+modf = _pair("modf")
+remquo = _pair("remquo")
 
 inf = float("inf")
 nan = float("nan")

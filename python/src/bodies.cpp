@@ -198,12 +198,14 @@ nb::object traced_subscript(nb::handle array, nb::handle key) {
                                       std::to_string(part.rank()) + " subscripts, not " +
                                       std::to_string(subscripts.size()));
   }
+  const std::string name =
+      nb::isinstance<Subarray>(array) ? "" : nb::cast<std::string>(from_package("_variables", "name_in_caller")(array));
   std::size_t axis = 0;
   for (const nb::handle subscript : subscripts) {
     if (is_whole_axis(subscript)) {
       ++axis;
     } else {
-      part = part.select(axis, to_value(subscript));
+      part = part.select(axis, to_value(subscript), name);
     }
   }
   if (part.rank() > 0) return nb::cast(part);

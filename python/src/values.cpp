@@ -6,6 +6,7 @@
 #include <ricci/control.hpp>
 
 #include "captures.hpp"
+#include "debugging.hpp"
 #include "frameworks.hpp"
 
 namespace ricci::python {
@@ -157,7 +158,7 @@ void bind_value(nb::module_& module) {
       .def("__getattr__", field)
       .def("__repr__", [](const Value& self) { return "<traced " + std::string(to_string(self.dtype())) + ">"; })
       .def("__array_ufunc__", [](nb::handle, const nb::args& arguments, const nb::kwargs& keywords) {
-        return from_package("interop.numpy", "traced_ufunc")(*arguments, **keywords);
+        return from_package("_ufuncs", "traced_ufunc")(*arguments, **keywords);
       });
   type.attr("__hash__") = nb::none();
 }
@@ -269,6 +270,7 @@ nb::object from_dtype(DType type) {
 void bind_values(nb::module_& module) {
   bind_value(module);
   bind_functions(module);
+  bind_debugging(module);
 }
 
 }  // namespace ricci::python

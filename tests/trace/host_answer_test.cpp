@@ -123,6 +123,7 @@ TEST_P(HostAnswer, WhatMayBeUnsignedDoesNotGoNegative) {
   expect_only_typed(naturals, [](auto v) { return decltype(v)(1 << 30) * decltype(v)(8) > 0; });
   expect_only_typed(naturals, [](auto v) { return (ri::where(v > 0, decltype(v)(3), decltype(v)(1)) - 2) * 0.5; });
   expect_untyped(naturals, [](auto v) { return v + (decltype(v)(3) - decltype(v)(5) + decltype(v)(4)); });
+  expect_only_typed<Byte>({0}, [](auto v) { return decltype(v)(decltype(v)(3) - decltype(v)(5)); });
   expect_untyped<int>({0}, [](auto v) { return decltype(v)(3) - decltype(v)(5); });
 
   expect_only_typed<int>({-4, 4}, [](auto v) { return v / 2U; });

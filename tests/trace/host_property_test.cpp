@@ -49,16 +49,14 @@ T evaluate(const Tree& tree, T x) {
   T a = evaluate<Plain>(tree.parts[0], x), b = evaluate<Plain>(tree.parts[1], x);
   const int n = tree.number;
   const T small = ri::min(ri::max(b, T(0)), T(9));
-  // A narrow `T(a - b)` of two numbers that have met no argument is the one conversion that no trace can see.
-  const T typed_a = sizeof(Plain) < sizeof(int) ? T(a + x * 0) : a;
   switch (tree.step) {
     case Step::sum: return T(a + b);
-    case Step::difference: return T(typed_a - b);
+    case Step::difference: return T(a - b);
     case Step::product: return T(a * small);
     case Step::mean: return T((a + b) / 2);
     case Step::long_product: return T(a * 1'000LL / 4'096LL);
     case Step::accumulate: return (a += b) /= T(4);
-    case Step::branch: return typed_a - b < T(n) ? a : b;
+    case Step::branch: return a - b < T(n) ? a : b;
     case Step::choice: return T(ri::where(a < b, T(n), T(1)) / T(2) + a);
     case Step::ramp: return T(ri::for_loop(0, n, a, [](auto i, T total) { return T(total + T(i) / T(4)); }));
     case Step::count: {
@@ -71,7 +69,7 @@ T evaluate(const Tree& tree, T x) {
       return three[1];
     }
     case Step::shift:
-      if constexpr (std::is_integral_v<Plain>) return T((typed_a * 3 ^ ~b) >> 2);
+      if constexpr (std::is_integral_v<Plain>) return T((a * 3 ^ ~b) >> 2);
       return T(-a);
     default:
       if (a == T(n)) throw std::domain_error("met " + std::to_string(n));

@@ -1,7 +1,6 @@
 """The uncommon cases of NumPy's arrays and numbers. The extension handles the common ones itself."""
 
 import numbers
-import operator
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ricci import _core, _frameworks, math
+from ricci import _core, _frameworks
 from ricci._errors import error
 
 _NUMPY = _frameworks.Framework("numpy")
@@ -126,41 +125,3 @@ def plain_number(number: Any) -> bool | int | float | complex:
     if isinstance(number, numbers.Integral):
         return int(number)
     return complex(number) if isinstance(number, np.complexfloating) else float(number)
-
-
-_OPERATORS = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "power": operator.pow,
-    "negative": operator.neg,
-    "absolute": operator.abs,
-    "square": lambda value: value * value,
-    "conjugate": math.conj,
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "invert": operator.invert,
-    "left_shift": operator.lshift,
-    "right_shift": operator.rshift,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
-    "equal": operator.eq,
-    "not_equal": operator.ne,
-    "minimum": math.min,
-    "maximum": math.max,
-}
-
-
-def traced_ufunc(ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-    """`numpy.exp(v)`, and `numpy.float32(2) * v`, for a traced `v`."""
-    name = ufunc.__name__
-    function: Any = _OPERATORS.get(name) or getattr(math, name.replace("arc", "a"), None)
-    if function is None or method != "__call__" or keywords:
-        raise error("trace", f"numpy.{name} cannot be traced; use the functions of ricci.math")
-    return function(*(each if isinstance(each, _core.Value) else np.asarray(each).item() for each in operands))

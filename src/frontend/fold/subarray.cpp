@@ -75,11 +75,9 @@ Shape Subarray::shape() const { return pick(whole_.shape(), free_axes_); }
 Shape Subarray::origin() const { return pick(whole_.origin(), free_axes_); }
 std::int64_t Subarray::size() const { return ir::volume(shape()); }
 
-Subarray Subarray::select(std::size_t axis, const Value& index) const {
+Subarray Subarray::select(std::size_t axis, const Value& index, std::string_view name) const {
   if (axis >= rank()) fold::require_axis(shape(), static_cast<std::int64_t>(axis));
-  const std::size_t own = free_axes_[axis];
-  return SubarrayAccess::select(*this, axis,
-                                trace::checked_subscript(index, own, whole_.origin()[own], whole_.shape()[own]));
+  return SubarrayAccess::select(*this, axis, trace::checked_subscript(index, whole_, free_axes_[axis], name));
 }
 
 Value Subarray::element(detail::Arguments subscripts) const {

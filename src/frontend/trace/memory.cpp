@@ -169,14 +169,14 @@ Expr checked_subscript(const Value& subscript, const Array& array, std::size_t a
   return subscript_within(subscript, axis, array.origin()[axis], array.shape()[axis], owner, describe);
 }
 
-Value element(const Array& array, Arguments subscripts, std::string_view name) {
+Value element(const Array& array, Arguments subscripts) {
   if (subscripts.size() != array.rank()) {
     fail(ErrorKind::shape, "an array of shape {} takes {} subscripts, not {}", to_string(array.shape()), array.rank(),
          subscripts.size());
   }
   Expr* const nodes = Context::current().allocate<Expr>(subscripts.size() + 1);
   for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
-    nodes[axis] = checked_subscript(subscripts[axis], array, axis, name);
+    nodes[axis] = checked_subscript(subscripts[axis], array, axis);
   }
   return load(array, {nodes, subscripts.size()});
 }

@@ -20,7 +20,7 @@ ir::Expr checked_subscript(const Value& subscript, std::size_t axis, std::int64_
 /// The same for an axis of an array, whose `name` may be known.
 ir::Expr checked_subscript(const Value& subscript, const Array& array, std::size_t axis, std::string_view name = {});
 /// `array(subscripts...)`: checks the rank and each subscript, which counts from the axis's origin.
-Value element(const Array& array, Arguments subscripts, std::string_view name = {});
+Value element(const Array& array, Arguments subscripts);
 
 /// The nodes that storing `value` as a `dtype` writes: one, or two for a complex number. A float into an integer and a
 /// complex into a real are `type` errors.

@@ -45,7 +45,8 @@ void note_argument(Template& generic, const Value& value) {
   for (const Value& part : parts(value)) note_argument(generic, part);
   if (!is_number(value) || value.is_weak()) return;
   generic.may_be_float = generic.may_be_float || !is_integral(value.dtype());
-  if (value.dtype() == uint32 || (value.dtype() == uint64 && generic.unsigned_size == 0))
+  if (is_unsigned_integer(value.dtype()) &&
+      (generic.unsigned_size == 0 || size_of(value.dtype()) < generic.unsigned_size))
     generic.unsigned_size = size_of(value.dtype());
 }
 

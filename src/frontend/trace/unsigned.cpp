@@ -27,7 +27,7 @@ Value with_doubt(const Value& number, bool in_doubt) {
 
 std::string sign_message(std::int64_t number) {
   return fmt::format(
-      "{} would have wrapped on the host, where T or an operand is unsigned, but a Value stays signed. Trace with "
+      "{} may have wrapped on the host, where T or an operand is unsigned, but a Value stays signed. Trace with "
       "C++'s own rules, as in ri::map<unsigned>(f); or ri::cast the operands to the type that is meant",
       number);
 }
