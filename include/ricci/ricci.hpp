@@ -5,6 +5,7 @@
 #include <ricci/cache.hpp>
 #include <ricci/control.hpp>
 #include <ricci/create.hpp>
+#include <ricci/debug.hpp>
 #include <ricci/device.hpp>
 #include <ricci/dlpack.hpp>
 #include <ricci/dtype.hpp>
@@ -16,6 +17,7 @@
 #include <ricci/function.hpp>
 #include <ricci/gradient.hpp>
 #include <ricci/kernel.hpp>
+#include <ricci/local.hpp>
 #include <ricci/math.hpp>
 #include <ricci/memory.hpp>
 #include <ricci/options.hpp>

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <sstream>
 
-#include <ricci/debug.hpp>
 #include <ricci/ricci.hpp>
 
 #include "support.hpp"
