@@ -36,34 +36,31 @@ bool near(const ri::Array& got, const std::vector<float>& want) {
 }  // namespace
 
 int main(int count, char** words) {
-  // Ranges prove every subscript, so a step has nothing to check: on a GPU it returns as soon as it is queued.
-  const ri::Kernel step(R"(
-    U[i,j] := u[i,j] - u[i,j] * v[i,j]^2 + feed * (1 - u[i,j]) +
-              0.16(u[mod(i+1),j] + u[mod(i-1),j] + u[i,mod(j+1)] + u[i,mod(j-1)] - 4u[i,j])
-    V[i,j] := v[i,j] + u[i,j] * v[i,j]^2 - (feed + decay) * v[i,j] +
-              0.08(v[mod(i+1),j] + v[mod(i-1),j] + v[i,mod(j+1)] + v[i,mod(j-1)] - 4v[i,j]))",
-                        {.inputs = {"u", "v", "feed", "decay"}, .outputs = {"U", "V"}});
+  // All the steps are one call, which updates u and v where they are.
+  const ri::Kernel advance(R"(
+    for t in 0:steps
+      r[i,j] := u[i,j] * v[i,j]^2
+      du[i,j] := 0.16(u[mod(i+1),j] + u[mod(i-1),j] + u[i,mod(j+1)] + u[i,mod(j-1)] - 4u[i,j]) - r[i,j]
+      dv[i,j] := 0.08(v[mod(i+1),j] + v[mod(i-1),j] + v[i,mod(j+1)] + v[i,mod(j-1)] - 4v[i,j]) + r[i,j]
+      u[i,j] += du[i,j] + feed * (1 - u[i,j])
+      v[i,j] += dv[i,j] - (feed + decay) * v[i,j]
+    end)",
+                           {.inputs = {"u", "v", "feed", "decay", "steps"}});
 
   const ri::Array noise = ri::rand<float>({n / 8, n / 8}, 1, ri::best_device());
-  ri::Array v = ri::eval("v[i,j] := noise[i÷8,j÷8] < 0.03 ? 0.5 : 0 (i in 0:n, j in 0:n) dtype=float32",
+  const ri::Array v = ri::eval("v[i,j] := noise[i÷8,j÷8] < 0.03 ? 0.5 : 0 (i in 0:n, j in 0:n) dtype=float32",
                          {{"noise", noise}, {"n", n}});
-  ri::Array u = ri::eval("u[i,j] := 1 - v[i,j]", {{"v", v}});
+  const ri::Array u = ri::eval("u[i,j] := 1 - v[i,j]", {{"v", v}});
   std::vector<float> plain_u = u.to_vector<float>(), plain_v = v.to_vector<float>();
 
-  std::uint64_t compiled = 0;
-  ri::Array early_u, early_v;
-  for (int t = 1; t <= steps; ++t) {
-    const auto [next_u, next_v] = step.call<2>(u, v, feed, decay);
-    u = next_u;
-    v = next_v;
-    if (t == 1) compiled = ri::cache_counters().compiled;
-    if (t == checked_steps) std::tie(early_u, early_v) = std::pair(u, v);
-  }
-  const bool compiled_once = ri::cache_counters().compiled == compiled;
-
   // Rounding errors grow with the pattern, so it is the early steps that can be compared.
+  advance(u, v, feed, decay, checked_steps);
   for (int t = 0; t < checked_steps; ++t) plain_step(plain_u, plain_v);
-  const bool agrees = near(early_u, plain_u) && near(early_v, plain_v);
+  const bool agrees = near(u, plain_u) && near(v, plain_v);
+
+  const std::uint64_t compiled = ri::cache_counters().compiled;
+  advance(u, v, feed, decay, steps - checked_steps);
+  const bool compiled_once = ri::cache_counters().compiled == compiled;
 
   const auto pixels =
       ri::eval("top := max[i,j](v[i,j]); p[i,j] := uint8(255v[i,j] / top)", {{"v", v}}).to_vector<std::uint8_t>();

@@ -1,4 +1,4 @@
-"""Recurrences, beside JAX's scans and a loop in Numba."""
+"""Recurrences, beside JAX's scans, a loop in Numba and PyTorch's CTC loss."""
 
 from functools import cache
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import Fn
+import torch
+from harness import DEVICE, Fn, Tensors
 
 from jobs.common import and_gradient, if_installed, job, normal, on_cpu, size
 
@@ -58,6 +59,42 @@ def warp_by_loops() -> Fn:
     return compiled
 
 
+def selective_scan(s: Any, x: Any, B: Any, A: Any, C: Any) -> Any:
+    h = linear_scan(jnp.exp(-s[..., None] * A), (s * x)[..., None] * B[:, :, None])
+    return jnp.einsum("btdn,btn->btd", h, C)
+
+
+def selective_loop(s: Any, x: Any, B: Any, A: Any, C: Any) -> Any:
+    def step(h: Any, now: Any) -> Any:
+        s, x, B, C = now
+        h = jnp.exp(-s[..., None] * A) * h + (s * x)[..., None] * B[:, None]
+        return h, (h * C[:, None]).sum(2)
+
+    start = jnp.zeros((len(x), *A.shape), x.dtype)
+    return jax.lax.scan(step, start, [a.swapaxes(0, 1) for a in (s, x, B, C)])[1].swapaxes(0, 1)
+
+
+def selective_inputs() -> Tensors:
+    batch, length, channels = size((2, 512, 256), (8, 2048, 2048))
+    wide, narrow = (batch, length, channels), (batch, length, 16)
+    steps, rates = normal(*wide).sigmoid(), normal(channels, 16).exp()
+    return {"s": steps, "x": normal(*wide), "B": normal(*narrow), "A": rates, "C": normal(*narrow)}
+
+
+def ctc_loss(Z: torch.Tensor, L: torch.Tensor) -> torch.Tensor:
+    labels = L[:, 1::2]
+    lengths = [Z.shape[1]] * len(Z), [labels.shape[1]] * len(Z)
+    return torch.nn.functional.ctc_loss(Z.log_softmax(2).transpose(0, 1), labels, *lengths, reduction="none")
+
+
+def ctc_inputs() -> Tensors:
+    """`L` has a blank, class 0, on either side of each label."""
+    batch, length, classes, labels = size((16, 200, 64, 30), (64, 1000, 128, 100))
+    padded = torch.randint(1, classes, (batch, 2 * labels + 1), device=DEVICE)
+    padded[:, ::2] = 0
+    return {"Z": normal(batch, length, classes), "L": padded}
+
+
 STEPS, SIDE = size((500, 128), (1000, 256))
 RECURRENCES = [
     *and_gradient(
@@ -95,5 +132,27 @@ RECURRENCES = [
         "d[b] := D[b,end,end]",
         lambda: {n: normal(size(256, 4096), SIDE) for n in "xy"},
         {"jax": warp_by_rows} | on_cpu(**if_installed("numba", numba=lambda _, x, y: warp_by_loops()(x, y))),
+    ),
+    *and_gradient(
+        job(
+            "selective-scan",
+            "h[b,t,d,n] := s[b,t,d] * x[b,t,d] * B[b,t,n]\n"
+            "h[b,t,d,n] += exp(-s[b,t,d] * A[d,n]) * h[b,t-1,d,n] (t in 1:size(x,1) serial)\n"
+            "y[b,t,d] := h[b,t,d,n] * C[b,t,n]",
+            selective_inputs,
+            {"jax scan": selective_scan, "jax loop": selective_loop},
+        )
+    ),
+    *and_gradient(
+        job(
+            "ctc",
+            "P[b,t,c] := logsoftmax[c](Z[b,t,c])\n"
+            "a[b,t,s] := P[b,t,L[b,s]] + (t > 0 || s < 2 ? 0 : -Inf)\n"
+            "a[b,t,s] += logsumexp[k](k < 2 || L[b,s] != L[b,clamp(s-2)] ? a[b,t-1,pad(s-k,2)] : -Inf) "
+            "(t in 1:size(Z,1) serial, k in 0:3) pad=-Inf\n"
+            "l[b] := -logsumexp[k](a[b,end,end-k]) (k in 0:2)",
+            ctc_inputs,
+            {"torch": ctc_loss},
+        )
     ),
 ]

@@ -217,6 +217,14 @@ TEST(Eval, ProgramsOfSeveralStatements) {
   check("u[t,i] = u[t-1,mod(i+1)] + u[t-1,i] (t in 1:3 serial)", {{"u", numbers({3, 7}), 1}});
 }
 
+TEST(Eval, ABlockOfStepsExchangesHalos) {
+  const std::string leapfrog = "a[i] := u[mod(i+1)] - 2u[i] + u[mod(i-1)]; v[i] += a[i] / 4; u[i] += v[i]";
+  const std::vector<Operand> state{{"u", numbers({4000})}, {"v", numbers({4000})}};
+  EXPECT_LT(check("for t in 0:5; " + leapfrog + "; end", state), 1000);
+  check("for t in 0:3 reverse; for s in 0:2; " + leapfrog + "; end; m := max[i](u[i]); u[i] -= m - t; end", state);
+  check("for t in 1:4; u[t,i] = u[t-1,i+1] + u[t-1,i-1]; u[t,0] = t; end; y[i] := u[end,i]", {{"u", numbers({4, 9}), 1}});
+}
+
 TEST(Eval, WorkWithNoShardedOperandIsSharedToo) {
   check("x[i] := i^2 (i in 2:9); s := x[i]", {});
   check("s := 2i (i in 0:100)", {});

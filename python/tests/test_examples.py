@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize("command", ["sinkhorn.py 300", "transformer.py", "hessian.py"])
+@pytest.mark.parametrize("command", ["sinkhorn.py 300", "transformer.py", "hessian.py", "wave_speed.py 12"])
 def test_example(command, monkeypatch):
     words = command.split()
     monkeypatch.setattr("sys.argv", words)
