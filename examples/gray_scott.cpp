@@ -49,7 +49,7 @@ int main(int count, char** words) {
 
   const ri::Array noise = ri::rand<float>({n / 8, n / 8}, 1, ri::best_device());
   const ri::Array v = ri::eval("v[i,j] := noise[i÷8,j÷8] < 0.03 ? 0.5 : 0 (i in 0:n, j in 0:n) dtype=float32",
-                         {{"noise", noise}, {"n", n}});
+                               {{"noise", noise}, {"n", n}});
   const ri::Array u = ri::eval("u[i,j] := 1 - v[i,j]", {{"v", v}});
   std::vector<float> plain_u = u.to_vector<float>(), plain_v = v.to_vector<float>();
 

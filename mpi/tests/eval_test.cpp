@@ -222,7 +222,8 @@ TEST(Eval, ABlockOfStepsExchangesHalos) {
   const std::vector<Operand> state{{"u", numbers({4000})}, {"v", numbers({4000})}};
   EXPECT_LT(check("for t in 0:5; " + leapfrog + "; end", state), 1000);
   check("for t in 0:3 reverse; for s in 0:2; " + leapfrog + "; end; m := max[i](u[i]); u[i] -= m - t; end", state);
-  check("for t in 1:4; u[t,i] = u[t-1,i+1] + u[t-1,i-1]; u[t,0] = t; end; y[i] := u[end,i]", {{"u", numbers({4, 9}), 1}});
+  check("for t in 1:4; u[t,i] = u[t-1,i+1] + u[t-1,i-1]; u[t,0] = t; end; y[i] := u[end,i]",
+        {{"u", numbers({4, 9}), 1}});
 }
 
 TEST(Eval, WorkWithNoShardedOperandIsSharedToo) {

@@ -252,3 +252,51 @@ def scatter_in_steps(x, w, p):
         np.add.at(x, p[t], np.sin(x[:4]) * w[t])
         x *= 0.9
     return x
+
+
+@case(
+    """for i in axes(x,0)
+      for j in 0:i; x[i] -= L[i,j] * x[j] + x[i-j-1] / 9; end
+      x[i] -= L[k,i] * x[k] / 9 (k in i+1:size(x,0))
+    end""",
+    x=(12,),
+    L=(12, 12),
+)
+def triangular(x, L):
+    for i in range(12):
+        for j in range(i):
+            x[i] -= L[i, j] * x[j] + x[i - j - 1] / 9
+        x[i] -= L[i + 1 :, i] @ x[i + 1 :] / 9
+    return x
+
+
+@case(
+    "for b in axes(x,0); for t in 1:n[b] reverse; x[b,t-1] += sin(x[b,t]); end; end",
+    x=(4, 7),
+    n=np.array([7, 0, 3, 5]),
+)
+def lengths_from_data(x, n):
+    for b, length in enumerate(n):
+        for t in reversed(range(1, length)):
+            x[b, t - 1] += np.sin(x[b, t])
+    return x
+
+
+ALIGNMENT = """H[b,i,j] := 0 * x[b,0] (i in 0:size(x,1)+1, j in 0:size(y,1)+1); G[b,i,j] := H[b,i,j] - 9
+for i in 1:size(x,1)+1; for j in 1:size(y,1)+1
+  G[b,i,j] = max(G[b,i,j-1] - 0.1, H[b,i,j-1] - 0.3)
+  H[b,i,j] = max(0, H[b,i-1,j-1] + x[b,i-1] * y[b,j-1], H[b,i-1,j] - 0.3, G[b,i,j])
+end; end
+best[b] := max[i,j](H[b,i,j]) + sum[k](G[b,end,k])"""
+
+
+@case(ALIGNMENT, x=(3, 19), y=(3, 24))
+def local_alignment(x, y):
+    H = np.zeros((3, 20, 25))
+    G = H - 9
+    for i in range(1, 20):
+        for j in range(1, 25):
+            G[:, i, j] = np.maximum(G[:, i, j - 1] - 0.1, H[:, i, j - 1] - 0.3)
+            matched = H[:, i - 1, j - 1] + x[:, i - 1] * y[:, j - 1]
+            H[:, i, j] = np.max([0 * matched, matched, H[:, i - 1, j] - 0.3, G[:, i, j]], 0)
+    return H.max((1, 2)) + G[:, -1].sum(1)

@@ -57,6 +57,29 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("for t in 0:10^12; x[i] = sin(x[i]) + 1; end", 100),
+        ("for t in 0:2; for s in 0:10^12; x[i] = sin(x[i]) + 1; end; end", 1),
+        ("for t in 0:10^12; x[i] = sin(x[mod(i+1)]) + 1; end", 1_000_000),
+    ],
+)
+def test_ctrl_c_stops_a_block_of_steps(text, size):
+    script = f"""
+import os, signal, threading, numpy, ricci
+signal.signal(signal.SIGINT, signal.default_int_handler)
+kernel, x = ricci.Kernel({text!r}), numpy.ones({size})
+kernel.compile(x)
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    kernel(x)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert run_python("-c", script) == "stopped"
+
+
+@pytest.mark.parametrize(
     "call",
     [
         'ricci.eval("C[i,j] := A[i,k] * A[k,j]", A=a)',

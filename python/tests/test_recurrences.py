@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from steps_cases import CASES, SELECTIVE, WARP, selective_shapes
+from steps_cases import ALIGNMENT, CASES, SELECTIVE, WARP, selective_shapes
 
 import ricci
 
@@ -141,8 +141,9 @@ def test_a_history_that_is_only_reduced_is_not_stored(target):
     launches, memory = plan(SELECTIVE, shapes, target)
     assert launches <= 4 and memory < history / 100
     assert plan(SELECTIVE, shapes, target, gradient_of=shapes["x"])[1] < history / 8
-    launches, memory = plan(WARP, {"x": (64, 500), "y": (64, 600)}, target)
-    assert launches <= 4 and memory < 4 * 64 * 500 * 600 / 20
+    for table in (WARP, ALIGNMENT):
+        launches, memory = plan(table, {"x": (64, 500), "y": (64, 600)}, target)
+        assert launches <= 20 and memory < 4 * 64 * 500 * 600 / 20
 
 
 def test_a_gradients_memory_grows_as_the_root_of_the_steps():

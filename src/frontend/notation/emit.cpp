@@ -134,11 +134,11 @@ void Emitter::bind_steps() {
   for (std::size_t depth = 0; depth < serial_.size(); ++depth) {
     const std::size_t id = serial_[depth];
     const Index& index = statement_.indices[id];
-    const std::int64_t extent = std::max<std::int64_t>(analysis_.range(id).extent, 1);
-    const bool backward = index.of_block ? symbols_.blocks()[id].reverse
-                                         : statement_.ranges[*index.given].order == GivenRange::Order::backward;
-    const ir::Expr step = graph_.step(extent, depth);
-    evaluator_.bind_serial(id, backward ? graph_.sub(graph_.size(extent - 1), step) : step);
+    const OpenBlock steps = index.of_block
+                                ? symbols_.blocks()[id]
+                                : OpenBlock{{0, analysis_.range(id).extent},
+                                            statement_.ranges[*index.given].order == GivenRange::Order::backward};
+    evaluator_.bind_serial(id, steps.position(graph_, depth));
   }
 }
 

@@ -50,6 +50,23 @@ NameSet names_read(const Statement& statement, const Question& question) {
   return names;
 }
 
+// Scans and sorts write only their own temporaries, so it is enough that they read nothing.
+void run_only_where(ir::Graph& graph, ir::Kernel& kernel, ir::Expr condition) {
+  const auto narrow = [&](ir::Expr& mask) {
+    mask = mask != nullptr ? graph.if_(condition, mask, graph.boolean(false)) : condition;
+  };
+  if (auto* scatter = std::get_if<ir::Scatter>(&kernel.sink)) return narrow(scatter->mask);
+  if (auto* write = std::get_if<ir::Write>(&kernel.sink)) {
+    for (ir::Assignment& one : write->assignments) narrow(one.mask);
+    if (write->effects != nullptr) write->effects = graph.if_(condition, write->effects, graph.start());
+    return;
+  }
+  for (ir::Expr* root : ir::roots(kernel)) {
+    if ((*root)->type < ir::Type::token && !(*root)->speculatable)
+      *root = graph.if_(condition, *root, graph.integer(0, (*root)->type));
+  }
+}
+
 // Unwinds a probe's lowering once its kernel is in place.
 struct ProbeComplete {};
 
@@ -105,7 +122,7 @@ class Lowering {
     for (const std::size_t k : order) protect_target(script_.statements[k]);
     for (const std::size_t k : order) lower_statement(k, false);
     define_unread(asker, asked, known);
-    open_blocks(asker, last);
+    open_blocks(asker, last, /*only_ranges=*/true);
     try {
       Analysis analysis(asker, symbols_);
       analyse(analysis, last);
@@ -129,7 +146,11 @@ class Lowering {
       const auto is_needed = [&](const Statement& one) { return !one.is_local && needed.contains(one.target()); };
       if (std::ranges::none_of(group, is_needed)) continue;
       if (blocks.empty()) needed.erase(group[0].target());
-      for (const Statement& one : group) needed.insert(one.reads.begin(), one.reads.end());
+      for (const Statement& one : group) {
+        needed.insert(one.reads.begin(), one.reads.end());
+        for (const std::size_t id : one.blocks)
+          needed.insert(script_.blocks[id].header.reads.begin(), script_.blocks[id].header.reads.end());
+      }
       for (std::size_t k = end; k-- > first;) order.push_back(k);
     }
     std::ranges::reverse(order);
@@ -238,15 +259,34 @@ class Lowering {
     return infer_ranges(analysis, ask, oracle_ != nullptr && !serial && !wrote_argument_ && !recomputes(statement));
   }
 
-  void open_blocks(const Statement& statement, std::size_t number) {
+  // A ragged block runs over all the values that its index ever has, and skips those outside the present range.
+  ir::Expr is_within_range(const Analysis& header, const OpenBlock& block) const {
+    ir::Graph& graph = *lowered_.program.graph;
+    const Node& range = header.statement.ranges[0].range;
+    require_steady(header.statement, {.node = &range});
+    Evaluator evaluator(header);
+    const std::size_t depth = starts_.size();
+    for (std::size_t id = 0; id < depth; ++id) evaluator.bind_serial(id, symbols_.blocks()[id].position(graph, id));
+    evaluator.enter_kernel({});
+    const ir::Expr index = graph.add(block.position(graph, depth), graph.size(value_of(block.range).first));
+    return graph.both(graph.le(evaluator.integer(range.children[0], std::nullopt), index),
+                      graph.lt(index, evaluator.integer(range.children[1], std::nullopt)));
+  }
+
+  /// With `only_ranges`, no kernel of theirs will be made.
+  void open_blocks(const Statement& statement, std::size_t number, bool only_ranges = false) {
     for (std::size_t depth = starts_.size(); depth < statement.blocks.size(); ++depth) {
       const std::size_t id = statement.blocks[depth];
-      if (!probes_.steps.contains(id)) {
-        Analysis analysis(script_.blocks[id].header, symbols_);
-        probes_.steps.emplace(id, analyse(analysis, number).front());
-      }
-      symbols_.open_block({probes_.steps.at(id), script_.blocks[id].reverse});
-      starts_.push_back({lowered_.program.kernels.size(), lowered_.program.loops.size()});
+      const StepBlock& block = script_.blocks[id];
+      const bool needs_mask = block.is_ragged && !only_ranges;
+      Analysis header(block.header, symbols_);
+      if (needs_mask || !probes_.steps.contains(id))
+        probes_.steps.insert_or_assign(id, analyse(header, number).front());
+      const OpenBlock open{probes_.steps.at(id), block.reverse,
+                           block.is_ragged || (depth > 0 && symbols_.blocks().back().skips_steps)};
+      const ir::Expr mask = needs_mask ? is_within_range(header, open) : nullptr;
+      symbols_.open_block(open);
+      starts_.push_back({lowered_.program.kernels.size(), lowered_.program.loops.size(), mask});
     }
   }
 
@@ -254,7 +294,9 @@ class Lowering {
     ir::Program& program = lowered_.program;
     for (; !starts_.empty() && script_.blocks[statement.blocks[starts_.size() - 1]].last == number + 1;
          starts_.pop_back()) {
-      const auto [kernel, loop] = starts_.back();
+      const auto [kernel, loop, mask] = starts_.back();
+      for (std::size_t k = kernel; mask != nullptr && k < program.kernels.size(); ++k)
+        run_only_where(*program.graph, program.kernels[k], mask);
       const ir::Loop steps{kernel, program.kernels.size(), value_of(symbols_.blocks().back().range).extent};
       if (steps.first < steps.last)
         program.loops.insert(program.loops.begin() + static_cast<std::ptrdiff_t>(loop), steps);
@@ -312,9 +354,10 @@ class Lowering {
   std::unordered_map<std::string, Array> rounded_outputs_;
   /// Those of them that have had their last update, and are copied once no block is open.
   std::set<std::string> finished_;
-  /// For each open block, how many kernels and loops came before it.
+  /// For each open block, how many kernels and loops came before it, and which of its steps run.
   struct Start {
     std::size_t kernels, loops;
+    ir::Expr mask;  // null unless it is ragged
   };
   std::vector<Start> starts_;
   bool wrote_argument_ = false;

@@ -579,12 +579,16 @@ class Locals {
   std::vector<Open> blocks_;
 };
 
-void require_fixed_steps(const Statement& header, const Node& node) {
-  if (node.is(Kind::index) && !header.indices[node.id].inner) {
-    header.excerpt.fail(ErrorKind::name, {node.place}, "the range of a block cannot depend on index {}",
-                        header.indices[node.id].name);
+// Whether a header's range uses the index of an enclosing block. It may use no other.
+bool follows_outer_steps(const Statement& header, const Node& node) {
+  const Index* const index = node.is(Kind::index) ? &header.indices[node.id] : nullptr;
+  if (index != nullptr && !index->inner && !index->of_block) {
+    header.excerpt.fail(ErrorKind::name, {node.place},
+                        "the range of a block can depend on the blocks around it, but not on index {}", index->name);
   }
-  for (const Node& child : node.children) require_fixed_steps(header, child);
+  bool follows = index != nullptr && index->of_block;
+  for (const Node& child : node.children) follows = follows_outer_steps(header, child) || follows;
+  return follows;
 }
 
 }  // namespace
@@ -595,9 +599,9 @@ void resolve(Script& script) {
   for (std::size_t k = 0; k < script.statements.size(); ++k) {
     Statement& statement = script.statements[k];
     for (; locals.depth() < statement.blocks.size(); locals.open()) {
-      Statement& header = script.blocks[statement.blocks[locals.depth()]].header;
-      Resolver(header, usage).run(script.blocks);
-      require_fixed_steps(header, header.ranges[0].range);
+      StepBlock& block = script.blocks[statement.blocks[locals.depth()]];
+      Resolver(block.header, usage).run(script.blocks);
+      block.is_ragged = follows_outer_steps(block.header, block.header.ranges[0].range);
     }
     Resolver(statement, usage).run(script.blocks);
     locals.note(statement);

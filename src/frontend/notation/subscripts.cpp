@@ -190,7 +190,8 @@ Expr Evaluator::position(const Subscript& subscript) {
     const auto [low, high] = analysis_.span(*form);
     if (allowed.holds(low, high) || any_empty(analysis_.indices_of(subscript)))
       return affine_position(subscript, axis.first);
-    if (!perhaps_unreached_) {
+    const std::vector<OpenBlock>& blocks = analysis_.symbols.blocks();
+    if (!perhaps_unreached_ && (blocks.empty() || !blocks.back().skips_steps)) {
       std::string ranges;
       for (const auto& term : form->indices) {
         ranges += fmt::format("{} {} spans {}", ranges.empty() ? ", where" : " and", analysis_.indices[term.atom].name,

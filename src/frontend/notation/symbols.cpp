@@ -95,6 +95,11 @@ void Symbols::define(const std::string& name, Array stand_in, std::vector<Bounds
   variables_[name] = {.arrays = {std::move(stand_in)}, .axes = std::move(axes)};
 }
 
+ir::Expr OpenBlock::position(ir::Graph& graph, std::size_t depth) const {
+  const std::int64_t count = std::max<std::int64_t>(static_cast<std::int64_t>(range.extent.value()), 1);
+  return reverse ? graph.sub(graph.size(count - 1), graph.step(count, depth)) : graph.step(count, depth);
+}
+
 void Symbols::open_block(OpenBlock block) {
   blocks_.push_back(std::move(block));
   hidden_.emplace_back();

@@ -48,6 +48,11 @@ enum class Storage : std::uint8_t {
 struct OpenBlock {
   Bounds range;
   bool reverse = false;
+  /// It, or a block around it, runs only some of the steps of `range`.
+  bool skips_steps = false;
+
+  /// The present step's place in `range`, for a block at this depth.
+  ir::Expr position(ir::Graph& graph, std::size_t depth) const;
 };
 
 class Symbols {

@@ -168,6 +168,8 @@ struct StepBlock {
   Statement header;
   std::size_t first = 0, last = 0;
   bool reverse = false;
+  /// Its range depends on the indices of the blocks around it.
+  bool is_ragged = false;
 
   const Node& index() const { return header.ranges[0].index; }
 };

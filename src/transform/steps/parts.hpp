@@ -17,7 +17,7 @@ using SlotSet = std::set<std::uint32_t>;
 inline constexpr std::int64_t widest_window = 8;
 
 // These three take the outermost loop `items[at]`, and keep `at` pointing to it.
-void skew_into_waves(ir::Program& program, Items& items, std::size_t& at);
+void skew_into_waves(ir::Program& program, Items& items, std::size_t& at, bool for_gradient);
 void sink_readers(ir::Program& program, Items& items, std::size_t& at, bool for_gradient);
 void roll_histories(ir::Program& program, Items& items, std::size_t& at, bool for_gradient);
 

@@ -30,13 +30,15 @@ class ReaderSinker {
     for (std::size_t k = at_ + 1; k < items_.size(); ++k) {
       if (items_[k].is_loop() || !ir::is_plain_write(items_[k].kernel) || !is_candidate(k)) continue;
       Items replacement;
-      if (!sink_slices(k, replacement) && !sink_fold(k, replacement)) continue;
+      const bool is_gone = sink_slices(k, replacement);
+      if (!is_gone && !sink_fold(k, replacement)) continue;
       const std::size_t count = replacement.size(), added = before_.size();
       items_ = without(std::move(items_), k);
       insert_items(items_, k, std::move(replacement));
       insert_items(items_, at_, std::exchange(before_, {}));
       at_ += added;
-      k += added + count - 1;
+      // What is left of a reader may have another fold to give.
+      k += added + count - (is_gone ? 1 : 2);
     }
   }
 

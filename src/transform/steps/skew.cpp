@@ -29,11 +29,12 @@ struct Table {
 // an index `along` the wave, and the other's follows from it.
 class Skewer {
  public:
-  Skewer(ir::Program& program, Items& items, std::size_t& at)
+  Skewer(ir::Program& program, Items& items, std::size_t& at, bool for_gradient)
       : program_(program),
         graph_(*program.graph),
         items_(items),
         at_(at),
+        for_gradient_(for_gradient),
         counts_{items[at].count, items[at].body[0].count},
         statements_(statements_of(items[at])) {}
 
@@ -136,26 +137,70 @@ class Skewer {
       after.push_back({{shape, ir::Write{{{buffer, cell, graph_.load(table.skewed, place), is_cell}}}, statements_}});
   }
 
+  // The same fold over waves and places, if it reads the table at the cells that two of its indices give, in any order.
+  Expr fold_by_waves(Expr fold, const ir::Buffer* buffer) const {
+    if (fold->op != ir::Op::fold || !fold->traits.commutative || !ir::has_fixed_extents(fold)) return nullptr;
+    const Table& table = tables_.at(buffer);
+    const Exprs nodes = ir::postorder(fold->operands.first(1));
+    const auto read =
+        std::ranges::find_if(nodes, [&](Expr node) { return node->op == ir::Op::load && node->buffer == buffer; });
+    if (read == nodes.end()) return nullptr;
+    const Extents& shape = table.skewed->shape;
+    std::array<std::size_t, 2> positions{};
+    std::array<std::int64_t, 2> shifts{};
+    for (const std::size_t loop : {0U, 1U}) {
+      const ir::Linear form = ir::linear_form((*read)->subscripts()[table.time[loop].axis]);
+      const Expr index = form.terms.size() == 1 && form.terms[0].coefficient == 1 ? form.terms[0].atom : nullptr;
+      if (index == nullptr || index->op != ir::Op::index || index->level != fold->level) return nullptr;
+      positions[loop] = index->position;
+      shifts[loop] = form.constant;
+    }
+    if (positions[0] == positions[1]) return nullptr;
+    Exprs extents(fold->extents().begin(), fold->extents().end()), indices(extents.size());
+    const Expr wave = graph_.index(fold->level, positions[1 - along_], shape[shape.size() - 2]);
+    const Expr place = graph_.index(fold->level, positions[along_], shape.back());
+    Expr is_term = graph_.boolean(true);
+    for (const std::size_t loop : {0U, 1U}) {
+      const Expr count = loop == along_ ? place : graph_.sub(wave, graph_.mul(place, graph_.integer(lag_)));
+      indices[positions[loop]] = graph_.sub(oriented(buffer, loop, count), graph_.size(shifts[loop]));
+      is_term = graph_.both(is_term, in_range(graph_, indices[positions[loop]], extents[positions[loop]]->integer()));
+      extents[positions[loop]] = graph_.size(loop == along_ ? shape.back() : shape[shape.size() - 2]);
+    }
+    ir::Monoid monoid = ir::monoid_of(fold);
+    monoid.append = monoid.combine;
+    const Expr term =
+        graph_.if_(is_term, ir::substitute(graph_, fold->operands[0], {fold->level, indices}), monoid.identity);
+    return graph_.fold(monoid, extents, graph_.parts(term));
+  }
+
+  // Whether a read takes one cell of a wave, or whole waves.
+  bool suits_waves(Reference one) const {
+    if (one.writes || one.is_opaque) return false;
+    const auto is_fixed = [&](const ir::TimeAxis& time) { return one.subscripts[time.axis]->is_constant(); };
+    if (std::ranges::any_of(tables_.at(one.buffer).time, is_fixed)) return true;
+    skew(one);
+    return ir::linear_form(one.subscripts[one.subscripts.size() - 2]).terms.size() == 1;
+  }
+
   // False if the table is needed in its own layout.
   bool redirect_later_reads(const ir::Buffer* buffer) {
-    const std::span<Item> later = std::span(items_).subspan(at_ + 1);
-    const Table& table = tables_.at(buffer);
-    for (const Item& item : later) {
-      for (const Reference& one : ir::references(item)) {
-        if (one.buffer->slot == buffer->slot &&
-            (one.writes || one.is_opaque || !one.subscripts[table.time[0].axis]->is_constant() ||
-             !one.subscripts[table.time[1].axis]->is_constant()))
-          return false;
-      }
-    }
     if (!is_temporary(program_, buffer)) return false;
+    Items later(items_.begin() + static_cast<std::ptrdiff_t>(at_) + 1, items_.end());
     for (Item& item : later) {
       for (ir::Kernel* kernel : ir::kernels_in(item)) {
+        ir::rewrite(graph_, *kernel, [&](Expr node, ExprSpan operands) {
+          return node->op == ir::Op::fold && !for_gradient_ ? fold_by_waves(graph_.rebuild(node, operands), buffer)
+                                                            : nullptr;
+        });
+        for (const Reference& one : ir::references(*kernel)) {
+          if (one.buffer == buffer && !suits_waves(one)) return false;
+        }
         ir::redirect(graph_, *kernel, [&](Reference& one) {
           if (one.buffer == buffer) skew(one);
         });
       }
     }
+    std::ranges::move(later, items_.begin() + static_cast<std::ptrdiff_t>(at_) + 1);
     return true;
   }
 
@@ -181,6 +226,8 @@ class Skewer {
   ir::Graph& graph_;
   Items& items_;
   std::size_t& at_;
+  /// A gradient goes to the first of equal terms, so folds then keep their order.
+  const bool for_gradient_;
   const std::array<std::int64_t, 2> counts_;
   const std::set<std::uint32_t> statements_;
   std::vector<Reference> references_;
@@ -192,8 +239,8 @@ class Skewer {
 
 }  // namespace
 
-void skew_into_waves(ir::Program& program, Items& items, std::size_t& at) {
-  if (items[at].body.size() == 1 && items[at].body[0].is_loop()) Skewer(program, items, at).run();
+void skew_into_waves(ir::Program& program, Items& items, std::size_t& at, bool for_gradient) {
+  if (items[at].body.size() == 1 && items[at].body[0].is_loop()) Skewer(program, items, at, for_gradient).run();
 }
 
 }  // namespace ricci::transform::steps

@@ -35,7 +35,7 @@ void reshape(ir::Program& program, bool for_gradient) {
   tidy_steps(program, items);
   for (std::size_t at = 0; at < items.size(); ++at) {
     if (!items[at].is_loop()) continue;
-    skew_into_waves(program, items, at);
+    skew_into_waves(program, items, at, for_gradient);
     sink_readers(program, items, at, for_gradient);
     roll_histories(program, items, at, for_gradient);
   }
