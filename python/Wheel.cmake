@@ -3,19 +3,24 @@ set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 # A wheel cannot hold the links that go with a versioned library, only copies.
 set_property(TARGET ricci PROPERTY VERSION)
 set_property(TARGET ricci PROPERTY SOVERSION)
-# Unlike a RUNPATH, an RPATH also serves the bundled libraries' own dependencies.
-target_link_options(ricci PRIVATE LINKER:--disable-new-dtags)
 
-install(TARGETS _core LIBRARY DESTINATION . COMPONENT runtime)
-install(CODE [[
-  file(GET_RUNTIME_DEPENDENCIES LIBRARIES $<TARGET_FILE:ricci> RESOLVED_DEPENDENCIES_VAR libraries
-       PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+))\\.so")
-  file(MAKE_DIRECTORY ${CMAKE_INSTALL_PREFIX}/lib)
-  foreach(library ${libraries})
-    cmake_path(GET library FILENAME name)
-    file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/lib/${name})
+# The systems that manylinux covers have too old a C++ runtime, so each binary then holds a hidden copy of the compiler's.
+option(RICCI_MANYLINUX "Need of the system only what manylinux allows; see scripts/build-wheel" OFF)
+if(RICCI_MANYLINUX)
+  foreach(target ricci ricci_cli _core)
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+    # Its arithmetic helpers, that is. Exceptions must use the system's one unwinder.
+    target_link_libraries(${target} PRIVATE -lgcc)
   endforeach()
-]] COMPONENT runtime)
+endif()
+
+find_program(PATCHELF patchelf REQUIRED)
+install(TARGETS _core LIBRARY DESTINATION . COMPONENT runtime)
+install(CODE "include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")
+              bundle_libraries(libraries PATCHELF \"${PATCHELF}\" MANYLINUX ${RICCI_MANYLINUX}
+                               BUILT \"$<TARGET_FILE:ricci>\" \"$<TARGET_FILE:ricci_cli>\"
+                               INSTALLED lib/$<TARGET_FILE_NAME:ricci> bin/ricci $<TARGET_FILE_NAME:_core>)"
+        COMPONENT runtime)
 
 # The notices of those libraries, and of the headers that the extension is compiled from.
 set(notices ${SKBUILD_METADATA_DIR}/licenses)

@@ -78,7 +78,7 @@ def test_launches_do_not_grow_with_the_batch(target):
         for size in (2, 1000):
             arguments = {name: np.stack([member(name, rng)] * size) for name in kernel.inputs}
             plan = kernel.vmap_kernel(kernel.inputs).explain(arguments, device=target)
-            counts.add(re.search(r"(\d+) launch", plan)[1])
+            counts.add(re.search(r"launches: (\d+)", plan)[1])
         assert len(counts) == 1, text
 
 

@@ -1,0 +1,43 @@
+# Included while a wheel is installed: copies the libraries that Ricci needs into its lib/, under names of their own.
+#
+# The loader knows a library by its SONAME, so a copy that kept its name would be given to anything in the process that
+# asked for that library later, and Ricci would be given any that had been loaded earlier.
+
+# BUILT are the binaries in the build folder, and INSTALLED their copies. Sets `found` to the libraries' own paths.
+function(bundle_libraries found)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PATCHELF;MANYLINUX" "BUILT;INSTALLED")
+  set(from_system "ld-linux.*|lib(c|m|dl|rt|pthread|stdc\\+\\+|ricci)")
+  # A bundled library may want a newer helper, such as one for 16-bit floats, than an old system's libgcc has.
+  if(NOT arg_MANYLINUX)
+    string(APPEND from_system "|libgcc_s")
+  endif()
+  file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${arg_BUILT} RESOLVED_DEPENDENCIES_VAR libraries
+       PRE_EXCLUDE_REGEXES "^(${from_system})\\.so")
+  set(${found} ${libraries} PARENT_SCOPE)
+
+  function(patch)
+    execute_process(COMMAND ${arg_PATCHELF} ${ARGN} WORKING_DIRECTORY ${CMAKE_INSTALL_PREFIX} COMMAND_ERROR_IS_FATAL ANY)
+  endfunction()
+
+  foreach(library ${libraries})
+    cmake_path(GET library FILENAME name)
+    file(SHA256 ${library} hash)
+    string(SUBSTRING ${hash} 0 8 hash)
+    string(REPLACE ".so" "-ricci-${hash}.so" own_name ${name})
+    file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/lib/${own_name})
+    patch(--set-soname ${own_name} lib/${own_name})
+    patch(--set-rpath $ORIGIN lib/${own_name})
+    list(APPEND copies lib/${own_name})
+    list(APPEND in_copies --replace-needed ${name} ${own_name})
+    # Ricci's own binaries name the system's libgcc, which is therefore searched first and does all the unwinding.
+    if(NOT name MATCHES "^libgcc_s")
+      list(APPEND in_ricci --replace-needed ${name} ${own_name})
+    endif()
+  endforeach()
+  foreach(copy ${copies})
+    patch(${in_copies} ${copy})
+  endforeach()
+  foreach(binary ${arg_INSTALLED})
+    patch(${in_ricci} ${binary})
+  endforeach()
+endfunction()
