@@ -26,6 +26,7 @@ def bfloat16() -> Any:
 
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128".split()
+NAMES = (*_NAMES, "bfloat16")
 CASTS = {
     casting: frozenset((a, b) for a in _NAMES for b in _NAMES if np.can_cast(a, b, casting))
     for casting in ("no", "equiv", "safe", "same_kind", "unsafe")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ricci._dtypes import CASTS, can_cast, dtype_name
+from ricci._dtypes import CASTS, NAMES, can_cast, dtype_name
 from ricci._errors import error
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -68,6 +68,12 @@ def _require_number_fits(what: str, number: Any, target: str, casting: str) -> N
         raise error("type", f"einsum's {what} is {number}, which {target} cannot hold")
 
 
+def _in_a_known_type(operand: Any, target: str, casting: Any) -> Any:
+    """NumPy converts its own arrays of the types that Ricci lacks."""
+    is_foreign = isinstance(operand, np.ndarray) and _type_of(operand) not in NAMES
+    return operand.astype(target) if is_foreign and np.can_cast(operand.dtype, target, casting) else operand
+
+
 def _is_column_major(array: Any) -> bool:
     if hasattr(array, "permute"):
         return bool(array.permute(*range(array.ndim)[::-1]).is_contiguous())
@@ -108,6 +114,10 @@ def einsum(
         raise error("type", f"out must be an array, not a {type(out).__name__}")
 
     working = None if dtype is None else dtype_name(dtype)
+    if working is not None and working not in NAMES:
+        raise error("type", f"dtype is one of {', '.join(NAMES)}, not {dtype!r}")
+    if working is not None:
+        operands = [_in_a_known_type(operand, working, casting) for operand in operands]
     is_checked = dtype is not None or out is not None or casting in ("no", "equiv")
     types = [_type_of(operand) for operand in operands if type(operand) not in _NUMBERS] if is_checked else []
     if working is None and types and casting in ("no", "equiv"):
@@ -130,13 +140,8 @@ def einsum(
             return array
         if type(array) in _NUMBERS and can_cast(_NUMBERS[type(array)], to, "same_kind"):
             return array
-        value = (
-            "x[...] != 0"
-            if to == "bool"
-            else "x[...]"
-            if "complex" in to or "complex" not in _type_of(array)
-            else "real(x[...])"
-        )
+        value = "real(x[...])" if "complex" in _type_of(array) and "complex" not in to else "x[...]"
+        value = "x[...] != 0" if to == "bool" else value
         return evaluate(f"y[...] := {value} dtype={to}", {"x": array}, **options)
 
     options.pop("optimize", None)

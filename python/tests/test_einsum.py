@@ -12,7 +12,7 @@ A, B = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
 def test_any_character_is_a_label(raises):
     assert_array_equal(ricci.einsum("αβ,β×->×α", A, B), (A @ B).T)
     assert_array_equal(ricci.einsum("字é,éz", A, B), (A @ B).T)  # an implicit output is in the order of code points
-    with raises("shape", "index β has length 3"):
+    with raises("shape", "index 'β' has length 3"):
         ricci.einsum("αβ,βγ", A, A)
 
 
@@ -56,6 +56,10 @@ def test_casting_and_bad_options(raises):
     for option in ({"casting": "some"}, {"order": "Z"}):
         with raises("syntax", *option):
             ricci.einsum("ij", A, **option)
+    for option in ({"dtype": "some"}, {"other": 1}):
+        with raises("type", *option):
+            ricci.einsum("ij", A, **option)
+    assert ricci.einsum("i->", np.arange(4, dtype=object), dtype="float32", casting="unsafe") == 6
     with raises("shape", "out has [3, 2]"):
         ricci.einsum("ij", A, out=np.zeros((3, 2)))
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,24 @@ def test_a_kernel_works_in_a_worker(method):
     with multiprocessing.get_context(method).Pool(2) as pool:
         results = pool.map_async(SQUARES, [np.ones(3_000_000), np.arange(4)]).get(timeout=60)
     assert results == [3_000_000, 14]
+
+
+def test_a_wheel_lends_its_libraries_to_no_one():
+    bundled = [path.name for path in (Path(ricci.__file__).parent / "lib").glob("*.so*") if path.name != "libricci.so"]
+    if not bundled:
+        pytest.skip("only a wheel bundles libraries")
+    script = """
+import ctypes, os, re, sys, ricci
+for name in sys.argv[1:]:
+    try:
+        ctypes.CDLL(re.sub("-ricci-[0-9a-f]+", "", name), os.RTLD_NOLOAD)
+    except OSError:
+        continue
+    print(name)
+"""
+    # Python itself, or any C++ code, may have loaded the system's copy of these.
+    own = [name for name in bundled if not name.startswith(("libz-", "libgcc_s-"))]
+    assert any("tbb" in name for name in own) and run_python("-c", script, *own) == ""
 
 
 def test_threads_trace_and_run_at_once():
