@@ -36,6 +36,7 @@ class Autograd(NamedTuple):
     """Opens the profiler's event for a text and a suffix. What it gives has `close`."""
     has_tangent: Callable[[Any], bool]
     is_zero: Callable[[Any], bool]
+    is_in_old_vmap: Callable[[Any], bool]
     resolve: Hook
     """A lazily conjugated or negated tensor's elements, found on the given stream or else the current one."""
     stand_in: Hook

@@ -10,6 +10,7 @@
 #include "frontend/trace/captures.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/statements.hpp"
+#include "ir/stored_ranges.hpp"
 #include "runtime/kernel_state.hpp"
 #include "runtime/stand_ins.hpp"
 #include "transform/builder/builder.hpp"
@@ -189,6 +190,7 @@ class WithNarrowOutputs final : public Recipe {
     ir::Computation computation = inner_->make(request, oracle);
     ir::Program& program = computation.program;
     const transform::builder::Builder out(program, program.kernels);
+    const std::vector<ir::Range> stored = ir::stored_ranges(program);
     for (std::size_t k = 0; k < computation.results.size(); ++k) {
       ir::Result& result = computation.results[k];
       if (result.argument || result.records) continue;
@@ -199,7 +201,9 @@ class WithNarrowOutputs final : public Recipe {
                       to_string(wide), interface().outputs[k], to_string(narrow));
       const std::size_t site = program.add_check({ErrorKind::type, [message](std::int64_t) { return message; }});
       ir::Exprs parts = out.elements(result.slot);
-      for (ir::Expr& part : parts) {
+      // A check would make the call wait for a GPU, and positions and counts need none.
+      const bool is_sure = wide == int64 && stored[result.slot].within(INT32_MIN, INT32_MAX);
+      for (ir::Expr& part : std::span(parts).first(is_sure ? 0 : parts.size())) {
         const ir::Expr zero = out.graph.integer(0, part->type);
         part = out.graph.check(fits(out.graph, part, narrow), part, zero, out.graph.integer(0), site);
       }

@@ -114,23 +114,61 @@ class _TransformedProgram(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: tuple[int | None, ...], call: Call, *tensors: Tensor) -> Any:
-        members = [
-            tensor if axis is None else tensor.movedim(axis, 0) for tensor, axis in zip(tensors, axes[1:], strict=True)
-        ]
-        return _apply(_batched(call, [axis is not None for axis in axes[1:]]), *members), 0
+        return _apply_to_batch(call, tensors, axes[1:]), 0
 
 
-def _batched(call: Call, mapped: Sequence[bool]) -> Call:
-    return call._replace(kernel=_recipes.transformed(call.kernel, Step.VMAP, tuple(compress(call.names, mapped))))
+def _apply_to_batch(call: Call, tensors: Sequence[Tensor], axes: Sequence[int | None]) -> Any:
+    mapped = tuple(name for name, axis in zip(call.names, axes, strict=True) if axis is not None)
+    batches = [tensor.movedim(axis, 0) if axis else tensor for tensor, axis in zip(tensors, axes, strict=True)]
+    return _apply(call._replace(kernel=_recipes.transformed(call.kernel, Step.VMAP, mapped)), *batches)
+
+
+def _through_old_vmap(call: Call, tensors: Sequence[Tensor], level: int) -> Any:
+    """`is_grads_batched` and `vectorize=True` use an older vmap, which knows nothing of a Function's rule."""
+    batches = [private.unwrap_old_vmap(tensor, level) for tensor in tensors]
+    inner = [tensor if batch is None else batch for tensor, batch in zip(tensors, batches, strict=True)]
+    results = _apply_to_batch(call, inner, [None if batch is None else 0 for batch in batches])
+    return as_result([private.wrap_old_vmap(result, level) for result in as_tuple(results)])
+
+
+def _through_vmap(call: Call, tensors: Sequence[Tensor], transform: Any, levels: private.Levels) -> Any:
+    level = transform.level()
+    inner, axes = zip(*[levels.unwrap_batch(tensor, level) for tensor in tensors], strict=True)
+    with transform.lower():
+        if all(axis is None for axis in axes):
+            return _apply(call, *inner)
+        results = _apply_to_batch(call, inner, axes)
+    return as_result([levels.wrap_batch(result, 0, level) for result in as_tuple(results)])
+
+
+@functools.cache
+def _grad_function(levels: private.Levels) -> Any:
+    """Records a call at the innermost `grad`, and hands it on to the transforms outside."""
+
+    def forward(call: Call, *tensors: Tensor) -> Any:
+        transform = levels.innermost()
+        level = transform.level()
+        inner = [levels.unwrap_grad(tensor, level) for tensor in tensors]
+        with torch.enable_grad(), private.enable_tangents(True), transform.lower():
+            results = _apply(call, *inner)
+        return as_result([levels.wrap_grad(result, level) for result in as_tuple(results)])
+
+    rules = {name: vars(_TransformedProgram)[name] for name in ("setup_context", "backward", "jvp")}
+    return type("Program", (levels.function,), {"forward": staticmethod(forward), **rules})
 
 
 def _apply(call: Call, *tensors: Tensor) -> Any:
-    """`is_grads_batched` and `vectorize=True` use an older vmap, which knows nothing of a Function's rule."""
     if level := max(map(private.old_vmap_level, tensors)):
-        batches = [private.unwrap_old_vmap(tensor, level) for tensor in tensors]
-        members = [tensor if batch is None else batch for tensor, batch in zip(tensors, batches, strict=True)]
-        results = _apply(_batched(call, [batch is not None for batch in batches]), *members)
-        return as_result([private.wrap_old_vmap(result, level) for result in as_tuple(results)])
+        return _through_old_vmap(call, tensors, level)
+    if (levels := private.LEVELS) and private.inside_func():
+        transform, tensors = levels.innermost(), tuple(map(levels.unwrap_if_dead, tensors))
+        kind = transform.key().name
+        if kind == "Vmap":
+            return _through_vmap(call, tensors, transform, levels)
+        if kind == "Grad":
+            lifted = [private.lift(transform, tensor) for tensor in tensors]
+            with levels.one_level_functions():
+                return _grad_function(levels).apply(call, *lifted)
     if private.is_transformed() or private.is_traced() or any(tensor.is_meta for tensor in tensors):
         return _TransformedProgram.apply(call, *tensors)
     return Program.apply(call, *tensors)

@@ -6,6 +6,8 @@ by a plain call.
 """
 
 import functools
+import gc
+import itertools
 import sys
 import types
 import uuid
@@ -13,6 +15,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
@@ -20,6 +23,7 @@ from ricci._errors import error
 
 Maker = Callable[[], Any]
 _makers: dict[str, Maker] = {}
+_CONSTANTS = (str, complex, type, types.ModuleType, types.BuiltinFunctionType, np.ufunc)
 _DEEPEST = 8  # which also ends a function that captures itself
 
 
@@ -40,9 +44,19 @@ def _issue(maker: Maker) -> str:
 
 
 @torch.compiler.assume_constant_result
-def _object_token(value: Any, identity: int = 0) -> str:
-    """It must not keep a model alive. A graph that is guarded on one's identity never outlives it."""
-    return _issue(weakref.ref(value) if isinstance(value, torch.nn.Module) else lambda: value)
+def _constant_token(value: Any) -> str:
+    return _issue(lambda: value)
+
+
+@torch.compiler.assume_constant_result
+def _object_token(identity: int) -> str | None:
+    """In PyTorch 2.11, traced code can hand over an object's identity, which it guards, but not the object."""
+    tracked = gc.get_objects()
+    for value in itertools.chain(tracked, itertools.chain.from_iterable(map(gc.get_referents, tracked))):
+        if id(value) == identity:
+            # The token must not keep a model alive. A graph that is guarded on one never outlives it.
+            return _issue(weakref.ref(value) if isinstance(value, torch.nn.Module) else lambda own=value: own)
+    return None
 
 
 @torch.compiler.assume_constant_result
@@ -78,9 +92,9 @@ def token_for(value: Any, depth: int = 0) -> Any:
     if depth > _DEEPEST or isinstance(value, (torch.Tensor, list, dict, set)):
         return None
     if isinstance(value, (bool, int, float, torch.SymInt, torch.SymFloat)):
-        return _object_token(guard_scalar(value))
-    if value is None or isinstance(value, (str, complex)):
-        return _object_token(value)
+        return _constant_token(guard_scalar(value))
+    if value is None or isinstance(value, _CONSTANTS):
+        return _constant_token(value)
     if isinstance(value, tuple):
         items = tuple([token_for(item, depth + 1) for item in value])
         return None if None in items or hasattr(value, "_fields") else _tuple_token(items)
@@ -94,7 +108,7 @@ def token_for(value: Any, depth: int = 0) -> Any:
             return None
         return _partial_token(function, positional, tuple(value.keywords), values)
     if not isinstance(value, types.FunctionType):
-        return _object_token(value, id(value))
+        return _object_token(id(value))
     defaults = token_for(value.__defaults__, depth + 1)
     cells = token_for(tuple([cell.cell_contents for cell in value.__closure__ or ()]), depth + 1)
     if defaults is None or cells is None or value.__kwdefaults__:

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
@@ -43,10 +43,47 @@ is_autocasting = _find("_C._is_any_autocast_enabled", _perhaps)
 is_profiling = _find("_C._autograd._profiler_enabled", lambda: False)
 profiler_event = _find("_C._profiler._RecordFunctionFast", torch.profiler.record_function)
 
-_is_in_old_vmap = _find("_C._functorch.is_legacy_batchedtensor", lambda tensor: False)
+is_in_old_vmap = _find("_C._functorch.is_legacy_batchedtensor", lambda tensor: False)
 _remove_batch_axis = _find("_remove_batch_dim")
 _add_batch_axis = _find("_add_batch_dim")
 _OLD_VMAP_LEVELS = 64
+
+
+
+class Levels(NamedTuple):
+    """The parts of torch.func that carry a call through one transform. Its own way takes several times as long."""
+
+    innermost: Callable[[], Any]
+    unwrap_if_dead: Callable[..., Any]
+    unwrap_batch: Callable[..., Any]
+    wrap_batch: Callable[..., Any]
+    unwrap_grad: Callable[..., Any]
+    wrap_grad: Callable[..., Any]
+    one_level_functions: Callable[[], Any]
+    function: Any
+
+
+def _find_levels() -> Levels | None:
+    levels = Levels(
+        _find("_functorch.pyfunctorch.retrieve_current_functorch_interpreter"),
+        _find("_C._functorch.unwrap_if_dead"),
+        _find("_C._functorch._unwrap_batched"),
+        _find("_C._functorch._add_batch_dim"),
+        _find("_C._functorch._unwrap_for_grad"),
+        _find("_C._functorch._wrap_for_grad"),
+        _find("_functorch.utils.enable_single_level_autograd_function"),
+        _find("autograd.function._SingleLevelFunction"),
+    )
+    return levels if all(levels) and inside_func is not _perhaps else None
+
+
+LEVELS = _find_levels()
+
+
+def lift(transform: Any, tensor: torch.Tensor) -> Any:
+    """As a tensor of this `grad`, even if it comes from outside."""
+    return transform._cptr.lift(tensor) if hasattr(transform, "_cptr") else transform.lift((tensor,), {})[0][0]
+
 
 is_jit_tracing = _find("_C._is_tracing", lambda: False)
 _dispatch_mode = _find("_C._get_dispatch_mode")
@@ -75,7 +112,7 @@ def is_transformed() -> bool:
 
 def unwrap_old_vmap(tensor: torch.Tensor, level: int) -> torch.Tensor | None:
     """The whole batch, along a first axis; or None if the vmap at this level does not map over the tensor."""
-    if not _is_in_old_vmap(tensor):
+    if not is_in_old_vmap(tensor):
         return None
     batch: torch.Tensor = _remove_batch_axis(tensor, level, 0, 0)  # any other is expanded to the size given
     return batch if batch.shape[0] != 0 else None
@@ -88,7 +125,7 @@ def wrap_old_vmap(batch: torch.Tensor, level: int) -> torch.Tensor:
 
 def old_vmap_level(tensor: torch.Tensor) -> int:
     """That of the innermost vmap of the kind that `is_grads_batched` uses, or 0 if none maps over the tensor."""
-    for level in range(1, _OLD_VMAP_LEVELS) if _is_in_old_vmap(tensor) else ():
+    for level in range(1, _OLD_VMAP_LEVELS) if is_in_old_vmap(tensor) else ():
         batch = unwrap_old_vmap(tensor, level)
         if batch is not None:
             return max(level, old_vmap_level(batch))

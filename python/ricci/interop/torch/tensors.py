@@ -43,11 +43,14 @@ def _before_update(name: str, tensor: Tensor) -> None:
 
 
 def _stand_in(tensor: Tensor, traced: bool) -> _core.Array | None:
-    if not (tensor.is_meta or private.old_vmap_level(tensor) or (traced and private.is_tracers_own(type(tensor)))):
-        if torch.func.debug_unwrap(tensor, recurse=False) is tensor:
-            return None
+    is_unseen = tensor.is_meta or private.is_in_old_vmap(tensor) or (traced and private.is_tracers_own(type(tensor)))
+    if not is_unseen and torch.func.debug_unwrap(tensor, recurse=False) is tensor:
+        return None
     # Reading a symbolic size would tie the graph to it. It is never 0 or 1, and nothing else about it matters here.
-    return _core.stand_in(tensor.dtype, [size if isinstance(size, int) else 2 for size in tensor.shape])
+    return _stand_in_for(tensor.dtype, tuple([size if isinstance(size, int) else 2 for size in tensor.shape]))
+
+
+_stand_in_for = functools.lru_cache(maxsize=256)(_core.stand_in)
 
 
 def _begin_event(text: str, suffix: str) -> contextlib.ExitStack:
@@ -93,6 +96,7 @@ _TORCH = _frameworks.Framework(
         begin_event=_begin_event,
         has_tangent=autograd.has_tangent,
         is_zero=private.is_zero,
+        is_in_old_vmap=private.is_in_old_vmap,
         resolve=_resolve,
         stand_in=_stand_in,
         apply=autograd.Program.apply,
