@@ -11,6 +11,6 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 def test_the_manuals_samples_run(page):
     names = {}
     for sample in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        if "import torch" in sample:
-            pytest.importorskip("torch")
+        for framework in re.findall(r"^import (torch|jax)", sample, re.MULTILINE):
+            pytest.importorskip(framework)
         exec(compile(sample, page.name, "exec"), names)
