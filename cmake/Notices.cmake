@@ -1,4 +1,5 @@
 # Included while installing: copies the licence notices of other people's code from the packages that supplied it.
+include(${CMAKE_CURRENT_LIST_DIR}/CondaNotices.cmake)
 
 # Each further argument is a file or folder that the build used. Its package gets a folder in `destination`.
 function(install_notices destination)
@@ -6,6 +7,11 @@ function(install_notices destination)
   foreach(path ${ARGN})
     # A package may list under /lib what is found under /usr/lib.
     file(REAL_PATH ${path} path)
+    find_conda_notices(${path} package folder)
+    if(package)
+      file(INSTALL ${folder}/ DESTINATION "${destination}/${package}" MESSAGE_NEVER)
+      continue()
+    endif()
     string(REGEX REPLACE "^(/usr)?/" "*/" pattern ${path})
     execute_process(COMMAND dpkg-query --search ${pattern} OUTPUT_VARIABLE owner ERROR_QUIET)
     string(REGEX MATCH "^[^:,]+" package "${owner}")

@@ -160,8 +160,21 @@ Array Call::convert_tensor(nb::handle tensor, const Framework& framework, Device
     torch_ = &framework;
     traced_ = hooks.is_traced();
     in_forward_mode_ = hooks.in_forward_mode();
+    inside_func_ = hooks.inside_func().is(Py_True);
     autocasting_ = hooks.is_autocasting().is(Py_True);
     options_.deterministic |= hooks.is_deterministic().is(Py_True);
+  }
+  const auto find_stand_in = [&]() -> std::optional<Array> {
+    const nb::object stand_in = hooks.hook("stand_in")(tensor, traced_);
+    if (stand_in.is_none()) return std::nullopt;
+    // A tensor of a type that Ricci takes has then been wrapped by a transform, or is on the meta device.
+    needs_gradient_ = needs_gradient_ || framework.refusal.empty();
+    has_stand_in_ = true;
+    return nb::cast<const PyArray&>(stand_in).array;
+  };
+  // PyTorch takes milliseconds to refuse a tensor's memory, so it is not asked where it is likely to.
+  if (inside_func_ && !traced_) {
+    if (const std::optional<Array> stand_in = find_stand_in()) return *stand_in;
   }
   try {
     needs_gradient_ = needs_gradient_ ||
@@ -169,12 +182,8 @@ Array Call::convert_tensor(nb::handle tensor, const Framework& framework, Device
                       (in_forward_mode_ && hooks.hook("has_tangent")(tensor).is(Py_True));
     return view_foreign(tensor, framework, host, keep_alive);
   } catch (const std::exception&) {
-    const nb::object stand_in = hooks.hook("stand_in")(tensor, traced_);
-    if (stand_in.is_none()) throw;
-    // A tensor of a type that Ricci takes has then been wrapped by a transform, or is on the meta device.
-    needs_gradient_ = needs_gradient_ || framework.refusal.empty();
-    has_stand_in_ = true;
-    return nb::cast<const PyArray&>(stand_in).array;
+    if (const std::optional<Array> stand_in = find_stand_in()) return *stand_in;
+    throw;
   }
 }
 

@@ -40,6 +40,8 @@ class Call {
   bool needs_gradient() const { return needs_gradient_; }
   /// Whether a tracer such as make_fx is at work, and an argument is a tensor.
   bool is_traced() const { return traced_; }
+  /// Whether a transform of `torch.func` may be at work.
+  bool is_inside_func() const { return inside_func_; }
   /// Whether the memory of a tensor among the arguments cannot be seen.
   bool has_stand_in() const { return has_stand_in_; }
   /// The framework, such as JAX, whose own compiler must make this call; or null.
@@ -94,7 +96,8 @@ class Call {
   const Framework* mixed_ = nullptr;  // the second
   Stream mixed_stream_;
   bool stream_is_callers_ = false;
-  bool needs_gradient_ = false, traced_ = false, in_forward_mode_ = false, autocasting_ = false, has_stand_in_ = false;
+  bool needs_gradient_ = false, traced_ = false, in_forward_mode_ = false, autocasting_ = false, has_stand_in_ = false,
+       inside_func_ = false;
   const Framework* staging_ = nullptr;
   std::pair<std::string_view, std::string_view> label_{"a fold or a copy", {}};
   std::vector<nb::object> capsules_;

@@ -54,6 +54,7 @@ Autograd read_autograd(nb::handle hooks) {
                     member("inside_func"),
                     member("is_deterministic"),
                     member("is_zero"),
+                    member("is_in_old_vmap"),
                     member("apply"),
                     member("compiler"),
                     member("is_autocasting"),

@@ -15,8 +15,8 @@ namespace ricci::python {
 // A handle is null where the framework has no such thing.
 
 struct Autograd {
-  nb::handle hooks, is_grad_enabled, dual_level, inside_func, is_deterministic, is_zero, apply, compiler,
-      is_autocasting, is_profiling;
+  nb::handle hooks, is_grad_enabled, dual_level, inside_func, is_deterministic, is_zero, is_in_old_vmap, apply,
+      compiler, is_autocasting, is_profiling;
   std::vector<nb::handle> watchers;
 
   /// One of the hooks that are Python, which torch.compile will not trace.

@@ -88,18 +88,29 @@ bool is_python_number(nb::handle value) {
   return PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr()) || PyComplex_CheckExact(value.ptr());
 }
 
-nb::object einsum_call(nb::handle first, const nb::args& operands, const nb::kwargs& keywords) {
-  const auto has = [&](const char* name) { return keywords.contains(name); };
-  if (!PyUnicode_Check(first.ptr()) ||
-      (!keywords.empty() && (has("out") || has("dtype") || has("casting") || has("order")))) {
-    return from_package("_einsum", "einsum")(from_package("_core", "eval"), from_package("_core", "einsum"), first,
-                                             *operands, **keywords);
+/// NumPy's einsum gives a TypeError for an unknown keyword.
+Call einsum_options(const nb::kwargs& keywords) {
+  try {
+    return Call(keywords);
+  } catch (const Error& error) {
+    throw Error(error.kind() == ErrorKind::name ? ErrorKind::type : error.kind(), std::string(error.message()));
   }
+}
+
+nb::object einsum_call(const nb::args& given, const nb::kwargs& keywords) {
+  const auto has = [&](const char* name) { return keywords.contains(name); };
+  if (given.empty() || !PyUnicode_Check(given[0].ptr()) ||
+      (!keywords.empty() && (has("out") || has("dtype") || has("casting") || has("order")))) {
+    return from_package("_einsum", "einsum")(from_package("_core", "eval"), from_package("_core", "einsum"), *given,
+                                             **keywords);
+  }
+  const nb::handle first = given[0];
+  const auto operands = nb::steal<nb::tuple>(PyTuple_GetSlice(given.ptr(), 1, PY_SSIZE_T_MAX));
   std::string_view subscripts;
   if (!nb::try_cast(first, subscripts)) throw Error(ErrorKind::syntax, "einsum's subscripts are not valid Unicode");
   // Ricci always chooses the order of contraction.
   if (keywords.contains("optimize")) nb::del(keywords["optimize"]);
-  Call call(keywords);
+  Call call = einsum_options(keywords);
   std::vector<Array> arrays;
   bool has_number = false;
   for (const nb::handle operand : operands) {
@@ -355,7 +366,7 @@ void bind_kernels(nb::module_& module) {
       },
       nb::sig("def eval_shape(text: str, arguments: Mapping[str, Any] = ..., /, **keywords: Any) -> ArraySpec"),
       "The ArraySpec of what `eval` would give. An ArraySpec can also stand for an argument.");
-  module.def("einsum", einsum_call, "subscripts"_a, "operands"_a, "options"_a,
+  module.def("einsum", einsum_call, nb::sig("def einsum(subscripts: Any, /, *operands: Any, **keywords: Any) -> Any"),
              "As numpy.einsum. The result is never a view of an operand.");
 }
 

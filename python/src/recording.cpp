@@ -129,11 +129,14 @@ nb::tuple backward_pass(nb::handle context, const nb::args& cotangents) {
   nb::list gradients, used, seeds, residuals;
   for (std::size_t k = 0; k != needed.size(); ++k) gradients.append(nb::none());
   std::size_t arrays = 0;
+  const Autograd* old_vmap = nullptr;
   for (const nb::handle cotangent : cotangents) {
     used.append(!cotangent.is_none());
     if (cotangent.is_none()) continue;
     // One that is known to be zero has no memory, and a host number stands for an array full of it.
-    const bool is_zero = framework_of(cotangent).autograd->is_zero(cotangent).is(Py_True);
+    const Autograd& autograd = *framework_of(cotangent).autograd;
+    const bool is_zero = autograd.is_zero(cotangent).is(Py_True);
+    if (autograd.is_in_old_vmap(cotangent).is(Py_True)) old_vmap = &autograd;
     seeds.append(is_zero ? nb::cast(0.0) : nb::borrow(cotangent));
     arrays += is_zero ? 0 : 1;
   }
@@ -146,7 +149,10 @@ nb::tuple backward_pass(nb::handle context, const nb::args& cotangents) {
   const nb::tuple seed_names{nb::object(program[1])};
   const nb::dict arguments = recorded.arguments(saved);
   for (std::size_t k = 0; k != seeds.size(); ++k) arguments[seed_names[k]] = seeds[k];
-  const nb::object results = pull_back(program[0], arguments, without_stream(recorded.options), residuals);
+  const nb::object options = without_stream(recorded.options);
+  const nb::object results =
+      old_vmap != nullptr ? old_vmap->hook("evaluate")(program[0], arguments, options.is_valid() ? options : nb::dict())
+                          : pull_back(program[0], arguments, options, residuals);
 
   for (std::size_t k = 0, next = 0; k != recorded.names.size(); ++k) {
     if (!needed[1 + k].is(Py_True)) continue;
@@ -175,8 +181,7 @@ nb::object record(const Call& call, nb::handle kernel, const nb::dict& arguments
       others[name] = value;
     }
   }
-  if (!is_plain || call.has_stand_in() || call.is_traced() || autograd.in_forward_mode() ||
-      autograd.inside_func().is(Py_True))
+  if (!is_plain || call.has_stand_in() || call.is_traced() || autograd.in_forward_mode() || call.is_inside_func())
     return autograd.hook("evaluate")(kernel, arguments, options);
   return autograd.apply(nb::make_tuple(kernel, nb::tuple(names), others, options), *tensors);
 }

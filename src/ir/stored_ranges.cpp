@@ -33,7 +33,8 @@ class StoredRanges {
       return;
     }
     known_.clear();
-    for (const Expr node : postorder(roots_of(*assigned))) known_[node] = is_integer(node->type) ? find(node) : node->range;
+    for (const Expr node : postorder(roots_of(*assigned)))
+      known_[node] = is_integer(node->type) ? find(node) : node->range;
     for (const Assignment& one : *assigned) store(*one.buffer, known_[one.value]);
   }
 
@@ -44,9 +45,11 @@ class StoredRanges {
   }
 
   Range find(Expr node) {
-    if (node->op == Op::load && is_integer(program_.slots[node->buffer->slot].layout->dtype)) return of_slot(node->buffer->slot);
+    if (node->op == Op::load && is_integer(program_.slots[node->buffer->slot].layout->dtype))
+      return of_slot(node->buffer->slot);
     if (node->op == Op::get && node->operands[0]->op == Op::fold) return of_total(node);
-    if (node->op != Op::prim && node->op != Op::cast && node->op != Op::where && node->op != Op::if_) return node->range;
+    if (node->op != Op::prim && node->op != Op::cast && node->op != Op::where && node->op != Op::if_)
+      return node->range;
     std::vector<Range> operands;
     for (const Expr operand : node->operands) operands.push_back(known_[operand]);
     return derive_range(*node, operands);

@@ -125,8 +125,8 @@ class Translator {
   [[noreturn]] void disagree(const Label& label, const Axis& a, const Axis& b) const {
     refuse(ErrorKind::shape, {a.place, b.place},
            fmt::format("{} has length {} in operand {} but {} in operand {}",
-                       label.code != 0 ? "index '" + spelling(label) + "'" : "an axis of ...", a.extent, a.operand, b.extent,
-                       b.operand));
+                       label.code != 0 ? "index '" + spelling(label) + "'" : "an axis of ...", a.extent, a.operand,
+                       b.extent, b.operand));
   }
 
   void imply_output() {

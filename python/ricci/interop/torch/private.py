@@ -49,7 +49,6 @@ _add_batch_axis = _find("_add_batch_dim")
 _OLD_VMAP_LEVELS = 64
 
 
-
 class Levels(NamedTuple):
     """The parts of torch.func that carry a call through one transform. Its own way takes several times as long."""
 
