@@ -137,6 +137,18 @@ Folded argmax(const S& source, const Options& options = {}) {
                                         options);
 }
 
+// With a function, each compares what that gives for the elements.
+#define RICCI_EXTREME_OF(name)                                          \
+  template <detail::SourceLike S, detail::Predicate F>                  \
+  auto name(const S& source, F function, const Options& options = {}) { \
+    return ricci::name(source | map(std::move(function)), options);     \
+  }
+RICCI_EXTREME_OF(findmin)
+RICCI_EXTREME_OF(findmax)
+RICCI_EXTREME_OF(argmin)
+RICCI_EXTREME_OF(argmax)
+#undef RICCI_EXTREME_OF
+
 // Each search takes a predicate, or else the truth of each element. It stops soon after it has its answer.
 #define RICCI_SEARCH(name, kind)                                                                           \
   template <detail::SourceLike S>                                                                          \

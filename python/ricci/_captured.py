@@ -7,6 +7,7 @@ from typing import Any
 
 from ricci import _core, _frameworks
 from ricci._errors import error
+from ricci._pipeline import Pipeline, iota
 from ricci._recorded import Watcher
 
 
@@ -39,8 +40,18 @@ class Captured:
         pairs = zip(parts, self._array.shape, strict=False)
         return tuple(part + extent if isinstance(part, int) and part < 0 else part for part, extent in pairs)
 
+    def _range(self, key: slice) -> Pipeline:
+        """The elements, or rows, between traced bounds."""
+        if not isinstance(key.step, int | None) or (key.step is not None and key.step < 1):
+            raise error("type", "a slice with a traced bound takes a step of 1 or more; fold ricci.iota for any other")
+        start, stop = self._from_start((key.start,))[0], self._from_start((key.stop,))[0]
+        subscripts = iota(0 if start is None else start, len(self) if stop is None else stop, key.step or 1)
+        return subscripts.map(lambda k: _core.load_element(self._array, k))
+
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
+        if isinstance(key, slice) and any(isinstance(end, _core.Value) for end in (key.start, key.stop)):
+            return self._range(key)
         names_element = len(parts) == self._array.ndim and all(isinstance(part, int) for part in parts)
         if any(isinstance(part, _core.Value) for part in parts) or (self._in_body and names_element):
             return _core.load_element(self._array, self._from_start(key))

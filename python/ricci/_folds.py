@@ -86,10 +86,12 @@ def exclusive_scan(operation: Reducer, source: Any, init: Any, axis: int | None 
     return scan(operation, source, init, axis, True, **options)
 
 
-def for_each(source: Any, body: Any, /, **options: Any) -> None:
+def for_each(source: Any, body: Any, /, *others: Any, **options: Any) -> None:
     """Runs `body`, which may store to the arrays that it captures, for each element in no order."""
     if callable(source):
-        source, body = body, source
+        source, body = (body, *others) if others else body, source
+    elif others:
+        raise error("type", "for_each takes one source and then a body; join several with ricci.zip")
     if isinstance(source, int | _core.Value):
         source = Pipeline(("iota", 0, source, 1))
     _source(source).for_each(body, **options)

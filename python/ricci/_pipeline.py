@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ricci import _core, _order, _recorded
-from ricci._errors import Error
+from ricci._errors import Error, error
 
 Traced: TypeAlias = Callable[..., Any]
 Reducer: TypeAlias = "str | Traced | tuple[Reducer, ...]"
@@ -204,21 +204,27 @@ class Pipeline:
         """The number of elements, or of those that satisfy `predicate`."""
         return self._tested("filter", predicate)._fold(_core.fold_count, (axis,), options)
 
-    def findmin(self, /, axis: Axes = None, **options: Any) -> Any:
-        """(value, position) of the first least element, or of the first NaN."""
-        return self._fold(_core.fold_extreme, (False, True, axis), options)
+    def _extreme(self, greatest: bool, with_value: bool, first: Traced | Axes, axis: Axes, options: Any) -> Any:
+        """`first` is a function of the elements to compare, or else the axis, as in NumPy."""
+        if callable(first):
+            return self._tested("map", first)._fold(_core.fold_extreme, (greatest, with_value, axis), options)
+        return self._fold(_core.fold_extreme, (greatest, with_value, axis if first is None else first), options)
 
-    def findmax(self, /, axis: Axes = None, **options: Any) -> Any:
-        """(value, position) of the first greatest element, or of the first NaN."""
-        return self._fold(_core.fold_extreme, (True, True, axis), options)
+    def findmin(self, /, function: Traced | Axes = None, axis: Axes = None, **options: Any) -> Any:
+        """(value, position) of the first least element, or of the first NaN. A `function` maps the elements first."""
+        return self._extreme(False, True, function, axis, options)
 
-    def argmin(self, /, axis: Axes = None, **options: Any) -> Any:
+    def findmax(self, /, function: Traced | Axes = None, axis: Axes = None, **options: Any) -> Any:
+        """The same for the first greatest element."""
+        return self._extreme(True, True, function, axis, options)
+
+    def argmin(self, /, function: Traced | Axes = None, axis: Axes = None, **options: Any) -> Any:
         """The position that `findmin` gives."""
-        return self._fold(_core.fold_extreme, (False, False, axis), options)
+        return self._extreme(False, False, function, axis, options)
 
-    def argmax(self, /, axis: Axes = None, **options: Any) -> Any:
+    def argmax(self, /, function: Traced | Axes = None, axis: Axes = None, **options: Any) -> Any:
         """The position that `findmax` gives."""
-        return self._fold(_core.fold_extreme, (True, False, axis), options)
+        return self._extreme(True, False, function, axis, options)
 
     def _search(self, name: str, predicate: Traced | None, axis: Axes, options: dict[str, Any]) -> Any:
         # It is not recorded, since a Kernel cannot stop early.
@@ -264,7 +270,9 @@ class Pipeline:
 
     def _paired(self, arguments: tuple[Any, ...]) -> tuple[Pipeline, tuple[Any, ...]]:
         """The elements are pairs (key, value), or else keys, if the values come first among the arguments."""
-        first = arguments[0] if arguments else None
+        if not arguments:
+            raise error("type", 'this fold needs a reducer, such as "+"')
+        first = arguments[0]
         while isinstance(first, tuple) and first:
             first = first[0]
         has_values = isinstance(first, Pipeline | list) or getattr(first, "ndim", 0) > 0
@@ -310,7 +318,7 @@ def source(array: Any) -> Pipeline:
         return array
     if isinstance(array, range):
         return iota(array.start, array.stop, array.step)
-    if type(array) is tuple and len(array) > 1 and not isinstance(array[0], numbers.Number):
+    if type(array) is tuple and len(array) > 1 and not isinstance(array[0], numbers.Number | _core.Value):
         return zip(*array)
     return Pipeline(("array", array))
 

@@ -122,6 +122,20 @@ Sequence transducer_step(Sequence source, std::string_view kind, const nb::tuple
   });
 }
 
+bool holds_traced_values(nb::handle object) {
+  if (framework_of(object).kind != Framework::Kind::sequence) return nb::isinstance<Value>(object);
+  for (const nb::handle part : object) {
+    if (holds_traced_values(part)) return true;
+  }
+  return false;
+}
+
+Sequence parts_as_source(const Value& whole) {
+  if (whole.size() == 0)
+    throw Error(ErrorKind::type, "a traced number is not a source; for a count, use ricci.iota, and for one element a list");
+  return pipeline::map(pipeline::iota(0, whole.size(), 1), [whole](const Value& k) { return whole[k]; });
+}
+
 }  // namespace
 
 Sequence to_sequence(nb::handle source) {
@@ -135,9 +149,7 @@ Sequence to_sequence(nb::handle source) {
     return sequence;
   }
   if (nb::isinstance<Subarray>(source)) return pipeline::elements(nb::cast<Subarray>(source));
-  if (nb::isinstance<Value>(source)) {
-    throw Error(ErrorKind::type, "a source is an array or a pipeline, not a traced value; for a count, use ricci.iota");
-  }
+  if (is_tracing() && holds_traced_values(source)) return parts_as_source(to_value(source));
   const bool of_arrays = nb::isinstance<nb::tuple>(source) && nb::len(source) != 0 &&
                          framework_of(nb::object(source[0])).kind != Framework::Kind::scalar;
   if (!of_arrays) return pipeline::elements(captured_array(source));

@@ -154,6 +154,13 @@ def test_numpy_arrays_take_traced_subscripts(raises):
         ricci.atomic_add(out, 0, 1)
 
 
+def test_traced_slices_and_tuples_are_sources():
+    starts = np.array([0, 3, 3, 8])
+    assert ricci.iota(3).map(lambda i: X[starts[i] : starts[i + 1]].sum()).collect().tolist() == [6, 0, 17]
+    assert ricci.source(X[:2]).flat_map(lambda v: (v, 0, -v)).collect().tolist() == [3, 0, -3, -1, 0, 1]
+    assert ricci.source(X).windows(4, 4).map(lambda w: ricci.max(w)).collect().tolist() == [4, 9]
+
+
 def test_for_loop():
     horner = ricci.map(lambda v: ricci.for_loop(0, 8, 0.0, lambda k, total: total * v + X[k]), [0.5, 2.0])
     assert_allclose(horner, np.polyval(X, [0.5, 2]))

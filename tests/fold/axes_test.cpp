@@ -21,10 +21,10 @@ TEST_P(Axes, FoldsRunAlongOne) {
 
 TEST_P(Axes, FindmaxOverIndicesGivesACartesianIndex) {
   const ri::Array flags = on<int>(device(), {0, 0, 0, 0, 1, 1}).astype(ri::bool_).reshape({2, 3}).with_origin({-5, 7});
-  const auto [found, at] = ri::findmax(ri::indices(flags) | ri::map([&](auto i, auto j) { return flags(i, j); }));
+  const auto [found, at] = ri::findmax(ri::indices(flags), [&](auto i, auto j) { return flags(i, j); });
   EXPECT_TRUE(found.item<bool>());
   EXPECT_EQ(longs(at), (Longs{-4, 8}));
-  EXPECT_EQ(longs(ri::argmax(ri::zip(flags, ri::indices(flags)))), (Longs{-4, 8}));
+  EXPECT_EQ(longs(ri::argmax(ri::zip(ri::indices(flags), flags))), (Longs{-4, 8}));
   EXPECT_EQ(longs(ri::collect(ri::indices(flags) | ri::filter([&](auto index) { return flags(index); }))),
             (Longs{-4, 8, -4, 9}));
 }

@@ -48,15 +48,19 @@ Value count(const Flow& flow) {
 Folded find_extreme(Job& job, const Flow& flow, Extreme extreme, bool with_value) {
   const Reducer reducer{extreme == Extreme::least ? "argmin" : "argmax"};
   // Of pairs (value, label), the values are compared, and the winner's label is its position.
+  // An index can only be the label, so it may come first.
   bool has_labels = false;
+  int label = 1;
   const Flow values = transformed(flow, [&](const Point& point, ir::ExprSpan) {
     has_labels = trace::form_of(point.value) == trace::Form::tuple && point.value.size() == 2;
-    return has_labels ? Point{point.value[0], point.mask} : point;
+    if (!has_labels) return point;
+    label = trace::form_of(point.value[0]) == trace::Form::array ? 0 : 1;
+    return Point{point.value[1 - label], point.mask};
   });
   const auto find = [&](bool both) {
     return record_fold(values, reducer, {}, [&](const Accumulator& accumulator, ir::ExprSpan state, ir::Expr points) {
       const ir::Expr point = index_node(accumulator.finish(state, points));
-      const Value position = has_labels       ? flow.at_position(point).value[1]
+      const Value position = has_labels       ? flow.at_position(point).value[label]
                              : flow.cartesian ? cartesian_index(flow, {&point, 1})
                                               : trace::wrap(graph().add(point, graph().size(first_position(flow))));
       return both ? make_pair(accumulator.winner(state, points), position) : position;
