@@ -104,6 +104,9 @@ class FoldRecorder {
   Array add_argument(const Array& model, bool weak);
   /// Whether the folds hold only for the present values of their arguments.
   bool depends_on_values() const;
+  /// Makes the host numbers that the functions captured the last arguments, so that one Kernel serves all their values.
+  /// Gives the integers to pass, which hold their bits. No fold may follow.
+  std::vector<std::int64_t> take_numbers();
   /// Its inputs are x0, x1 and so on, and its outputs are the results and then the inputs that it updates. The same
   /// folds give the same Kernel while it stays in use.
   Kernel finish(std::vector<Array> results);

@@ -101,6 +101,7 @@ class FoldCall {
     const Options options = call.run([](const Options& ready) { return ready; });
     std::vector<Array> results;
     nb::object structure = nb::none(), kernel;
+    std::vector<std::int64_t> numbers;
     bool depends_on_values = false;
     {
       detail::FoldRecorder recorder(options, [&] { return captures.values(); });
@@ -115,6 +116,8 @@ class FoldCall {
         });
       }
       depends_on_values = recorder.depends_on_values();
+      // A pipeline that is kept has its numbers fixed, which spares each call their conversion.
+      if (!watcher_.is_valid()) numbers = recorder.take_numbers();
       kernel = shared_python_kernel(recorder.finish(std::move(results)));
     }
     const Kernel& own = nb::cast<const Kernel&>(kernel);
@@ -126,6 +129,7 @@ class FoldCall {
     }
     const nb::dict arguments;
     for (const auto& [object, weak] : captures.objects()) arguments[own.inputs()[arguments.size()].c_str()] = object;
+    for (const std::int64_t number : numbers) arguments[own.inputs()[arguments.size()].c_str()] = number;
     const OutsideFold outside;
     const nb::object recorded = from_package("_recorded", "Recorded")(kernel, arguments, structure);
     if (watcher_.is_valid() && !depends_on_values) watcher_.attr("offer")(recorded);

@@ -158,6 +158,16 @@ def test_torch_keeps_types_and_pipelines(raises):
         ricci.for_each(3, lambda i: ricci.atomic_add(x[i], c))
 
 
+def test_torch_plans_once_for_all_values_of_a_captured_number():
+    torch = pytest.importorskip("torch")
+    x, kernels = torch.tensor([1.0, 3], requires_grad=True), set()
+    for scale in (0.25, -3.0, 7.5):
+        loss = ricci.source(x).map(lambda v, scale=scale: scale * v * v).sum()
+        assert torch.autograd.grad(loss, x)[0].tolist() == [2 * scale, 6 * scale]
+        kernels.add(loss.grad_fn.call[0])
+    assert len(kernels) == 1
+
+
 def test_torch_func():
     torch = pytest.importorskip("torch")
     x = torch.tensor([[1.0, -2, 3], [4, 5, -6]])

@@ -37,7 +37,7 @@ Recipe::Interface fold_interface(Names inputs, Names outputs, const std::vector<
     if (shaping[k]) integers.insert(inputs[k]);
   }
   const bool updates = !updated.empty();
-  auto text = std::make_shared<const std::string>(fmt::format("folds of ({})", fmt::join(inputs, ", ")));
+  auto text = std::make_shared<const std::string>(fmt::format("folds of ({})", joined(inputs)));
   return {std::move(text), std::move(inputs), std::move(outputs), std::move(updated), std::move(integers), updates};
 }
 
@@ -245,6 +245,17 @@ Array FoldRecorder::add_argument(const Array& model, bool weak) {
 }
 
 bool FoldRecorder::depends_on_values() const { return state_->depends_on_values; }
+
+std::vector<std::int64_t> FoldRecorder::take_numbers() {
+  fold::Transcript& transcript = state_->recording.transcript;
+  transcript.first_scalar_argument = state_->arguments;
+  std::vector<std::int64_t> numbers;
+  for (fold::Transcript::Step& step : transcript.steps) {
+    for (ir::Bits& bits : step.program.scalars) numbers.push_back(static_cast<std::int64_t>(std::exchange(bits, 0)));
+  }
+  state_->arguments += numbers.size();
+  return numbers;
+}
 
 Kernel FoldRecorder::finish(std::vector<Array> results) {
   auto& kernels = made_once([] { return LruCache<const Kernel>(128); });

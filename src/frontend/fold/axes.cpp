@@ -1,8 +1,8 @@
 // Sources that know an array's axes: its subscripts, broadcasts, and the lines along which a fold runs.
 #include <algorithm>
 
-#include "array/access.hpp"
 #include "base/fail.hpp"
+#include "base/phrases.hpp"
 #include "frontend/fold/folds.hpp"
 #include "frontend/fold/subarray.hpp"
 #include "frontend/trace/promotion.hpp"
@@ -20,7 +20,7 @@ Shape broadcast_shape(const std::vector<Array>& arrays) {
       if (own != 1 && own != *extent) {
         std::vector<std::string> shapes;
         for (const Array& one : arrays) shapes.push_back(to_string(one.shape()));
-        fail(ErrorKind::shape, "the shapes {} do not broadcast together", fmt::join(shapes, " and "));
+        fail(ErrorKind::shape, "the shapes {} do not broadcast together", joined(shapes));
       }
       ++extent;
     }

@@ -211,7 +211,10 @@ class Joiner {
     }
     for (const ir::Loop& loop : own.loops)
       program_.loops.push_back({loop.first + first_kernel, loop.last + first_kernel, loop.count});
-    program_.scalars.insert(program_.scalars.end(), own.scalars.begin(), own.scalars.end());
+    for (const ir::Bits bits : own.scalars) {
+      if (next_scalar_argument_) computation_.scalars.push_back({program_.scalars.size(), (*next_scalar_argument_)++, 0});
+      program_.scalars.push_back(bits);
+    }
     program_.checks.insert(program_.checks.end(), own.checks.begin(), own.checks.end());
   }
 
@@ -283,6 +286,7 @@ class Joiner {
   const Transcript& transcript_;
   const ir::Request& request_;
   std::vector<std::size_t> updated_;
+  std::optional<std::size_t> next_scalar_argument_ = transcript_.first_scalar_argument;
   ir::Computation computation_;
   ir::Program& program_ = computation_.program;
   ir::Graph& graph_ = *program_.graph;

@@ -58,6 +58,7 @@ std::vector<std::size_t> Transcript::updated_arguments() const {
 
 Digest digest(const Transcript& transcript, std::span<const Array> results) {
   Digest whole;
+  whole.mix(transcript.first_scalar_argument.has_value());
   for (const Transcript::Placeholder& placeholder : transcript.placeholders) {
     mix_view(whole, placeholder.array);
     whole.mix(placeholder.source ? placeholder.source->argument + 1 : 0);

@@ -30,6 +30,8 @@ struct Transcript {
 
   std::vector<Placeholder> placeholders;
   std::vector<Step> steps;
+  /// If set, the integer arguments from this one on hold the bits of the steps' scalars, in order.
+  std::optional<std::size_t> first_scalar_argument;
 };
 
 /// Equal for transcripts that compute the same from their arguments.
