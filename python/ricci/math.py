@@ -6,9 +6,15 @@ from typing import Any
 from ricci import _core, _traceable
 
 
+def _is_traced(argument: Any) -> bool:
+    return isinstance(argument, _core.Value) or (
+        type(argument) is _core.Array and _core.as_traced(argument) is not None
+    )
+
+
 def _function(name: str) -> Callable[..., Any]:
     def function(*arguments: Any) -> Any:
-        if any(isinstance(each, _core.Value) for each in arguments):
+        if any(map(_is_traced, arguments)):
             return _core.call_library(name, *arguments)
         return _evaluate(name, arguments, {})
 
@@ -24,7 +30,7 @@ def _pair(name: str) -> Callable[..., tuple[Any, Any]]:
         return lambda *given: _core.call_library(name, *given)[k]
 
     def function(*arguments: Any) -> Any:
-        if any(isinstance(each, _core.Value) for each in arguments):
+        if any(map(_is_traced, arguments)):
             return _core.call_library(name, *arguments)
         return tuple(_evaluate("part", arguments, {"part": part(k)}) for k in range(2))
 

@@ -132,7 +132,8 @@ bool holds_traced_values(nb::handle object) {
 
 Sequence parts_as_source(const Value& whole) {
   if (whole.size() == 0)
-    throw Error(ErrorKind::type, "a traced number is not a source; for a count, use ricci.iota, and for one element a list");
+    throw Error(ErrorKind::type,
+                "a traced number is not a source; for a count, use ricci.iota, and for one element a list");
   return pipeline::map(pipeline::iota(0, whole.size(), 1), [whole](const Value& k) { return whole[k]; });
 }
 

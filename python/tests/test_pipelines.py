@@ -263,7 +263,7 @@ def test_a_number_or_a_result_has_arithmetic_in_a_function():
     @ricci.fold_kernel
     def spread(x, c):
         mean = ricci.mean(x)
-        return ricci.source(x).map(lambda v: (1 - c) * (v / mean) + (10 if c == 0.5 else -mean)).sum()
+        return ricci.source(x).map(lambda v: (1 - ricci.math.abs(c)) * (v / mean) + (10 if c == 0.5 else -mean)).sum()
 
     assert_allclose([spread(X, 0.5), spread(X, 0.0)], [84, 8 - 23])
 

@@ -212,7 +212,8 @@ class Joiner {
     for (const ir::Loop& loop : own.loops)
       program_.loops.push_back({loop.first + first_kernel, loop.last + first_kernel, loop.count});
     for (const ir::Bits bits : own.scalars) {
-      if (next_scalar_argument_) computation_.scalars.push_back({program_.scalars.size(), (*next_scalar_argument_)++, 0});
+      if (next_scalar_argument_)
+        computation_.scalars.push_back({program_.scalars.size(), (*next_scalar_argument_)++, 0});
       program_.scalars.push_back(bits);
     }
     program_.checks.insert(program_.checks.end(), own.checks.begin(), own.checks.end());
