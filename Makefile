@@ -9,7 +9,7 @@ CONFIGURE = cmake --preset default -DRICCI_WERROR=$(WERROR)
 COMPILE = cmake --build --preset default --parallel $(JOBS)
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: demo build test test-gpu bench packages environment frameworks clean
+.PHONY: demo build test test-gpu bench site packages environment frameworks clean
 
 demo: packages
 	$(CONFIGURE)
@@ -33,6 +33,14 @@ DEVICE ?= cpu
 bench: build frameworks
 	$(if $(filter cuda,$(DEVICE)),$(PIP_INSTALL) cupy-cuda13x 'jax[cuda13]')
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python benchmarks/compare.py $(DEVICE) $(WORKLOADS)
+
+# The manual and the references, in build/site.
+site: environment
+	@scripts/install-packages doxygen git
+	$(PIP_INSTALL) 'mkdocs>=1.6,<2' pdoc
+	$(CONFIGURE) -DRICCI_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
+	$(COMPILE) --target _core
+	PYTHONPATH=$(abspath $(BUILD))/python scripts/make-site $(abspath $(VENV))/bin/python
 
 packages:
 	@scripts/install-packages

@@ -8,8 +8,9 @@
 #include <ricci/create.hpp>
 
 #include "base/fail.hpp"
+#include "frontend/notation/functions.hpp"
 #include "frontend/notation/lower.hpp"
-#include "frontend/trace/library.hpp"
+#include "frontend/notation/vectors.hpp"
 #include "frontend/trace/reduction.hpp"
 #include "runtime/plan.hpp"
 
@@ -83,6 +84,10 @@ const std::vector<std::string>& alternatives(std::string_view text, std::size_t 
                                 "4611686018427387904",
                                 "9223372036854775807",
                                 "-9223372036854775807",
+                                "0xFF",
+                                "1_000",
+                                "p[i]",
+                                "t",
                                 "$c",
                                 "$s"};
   static const Words indices = {"i",
@@ -108,8 +113,17 @@ const std::vector<std::string>& alternatives(std::string_view text, std::size_t 
                                 "@+$s",
                                 "...,@",
                                 "(@ > 1 ? @ : 0)",
+                                "(@ if not b[0] else @//2)",
+                                "@ in 0:i",
+                                "@ in p[i]:p[i+1]",
+                                "argsort[n](x[n])[@]",
+                                "searchsorted(x, @)",
                                 "sum[n](p[n]*@)"};
-  static const Words functions = ri::trace::function_names(), reducers = ri::trace::reducer_names();
+  static const Words functions = notation::known_function_names(), reducers = [] {
+    Words all = ri::trace::reducer_names();
+    for (const auto& name : notation::vector_operator_names()) all.emplace_back(name);
+    return all;
+  }();
   const std::string_view rest = text.substr(end);
   if (std::isdigit(static_cast<unsigned char>(text[start])) != 0) return numbers;
   if (rest.starts_with('(')) return functions;
