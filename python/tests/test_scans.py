@@ -130,6 +130,21 @@ def test_spelling_changes_nothing(on, spelling):
 DECAY = FROM_U + "h[b,t] += a[b,t] * h[b,t-1]" + SERIAL
 
 
+def test_many_points_along_time(on):
+    rng = np.random.default_rng(16)
+    arguments = {"u": rng.normal(size=(37, 301)), "a": rng.uniform(-1, 1, (37, 301))}
+    want = stepped(decay, *arguments.values())
+    np.testing.assert_allclose(on.run(DECAY, {k: v.astype(np.float32) for k, v in arguments.items()}), want, atol=1e-5)
+    check_derivatives(on, DECAY, arguments, lambda u, a: stepped(decay, u, a), 17)
+
+
+def test_heavy_steps_share_a_row(on):
+    text = FROM_U + "h[b,t] += (a[b,t] + 0sum[k in 0:200](sin(k * u[b,t]))) * h[b,t-1]" + SERIAL
+    a, u = np.random.default_rng(18).uniform(-1, 1, (2, 2, 3000))
+    a[0, 500:], u[0, :2990] = 4, 0
+    np.testing.assert_allclose(on.run(text, {"u": u, "a": a}), stepped(decay, u, a), rtol=1e-12, atol=1e-12)
+
+
 def test_complex_and_integer_states(on):
     rng = np.random.default_rng(4)
     turns = {"u": rng.normal(size=(2, STEPS)) + 0j, "a": 0.99 * np.exp(1j * rng.normal(size=(2, STEPS)))}

@@ -12,6 +12,7 @@
 #include "transform/chain/definitions.hpp"
 #include "transform/grad/grad.hpp"
 #include "transform/passes.hpp"
+#include "transform/scans/passes.hpp"
 
 namespace ricci::runtime {
 namespace {
@@ -68,6 +69,7 @@ class Differentiation {
     for (Result& value : values) release(value, final_slots);
     const auto own_slots = static_cast<std::uint32_t>(program_.slots.size());
     derivative_.mode == Derivative::Mode::forward ? forward(values) : reverse(values);
+    transform::share_scans(program_);
     computation_.number_outputs();
     name_statements();
     ir::mark_derivative(program_, own_slots);

@@ -46,7 +46,7 @@ class LinearReader {
       if (tropical_terms(node)) sum_ = node;
     }
     // A gain such as 1 - k would lose most of a small k.
-    gain_type_ = is_float(type_) && sum_ == nullptr ? ir::Type::float64 : type_;
+    if (is_float(type_) && sum_ == nullptr) gain_type_ = ir::Type::float64;
   }
 
   std::optional<ir::ScannedSteps> run(Expr starts, ir::ExprSpan first) {
@@ -183,7 +183,7 @@ class LinearReader {
 
   ir::Graph& graph_;
   ir::ExprSpan next_;
-  ir::Type type_, gain_type_;
+  ir::Type type_, gain_type_ = type_;
   /// A node that shows which semiring it is; null for + and ×.
   Expr sum_ = nullptr;
   /// The nodes that depend on the state, operands first.

@@ -1,11 +1,13 @@
 // A recurrence with few points leaves most of a device idle. If each value that one step hands to the next is linear
 // in its own past, the loop becomes a Scan for each of those, and a kernel over all steps for everything else.
 #include <algorithm>
+#include <cstdlib>
+#include <utility>
 
+#include "ir/callee.hpp"
 #include "ir/cycles.hpp"
 #include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
-#include "ir/work.hpp"
 #include "transform/builder/builder.hpp"
 #include "transform/scans/linearity.hpp"
 #include "transform/scans/passes.hpp"
@@ -34,14 +36,15 @@ class LoopScanner {
         out_(program, kernels) {}
 
   /// Makes the kernels that compute every version at every step.
-  bool expand(std::int64_t most_points) {
+  bool expand(const Traits& traits) {
     const auto reads = [&](std::size_t reader, std::size_t version) {
       return std::ranges::count(versions_.all[reader].reads, version, &VersionRead::version) > 0;
     };
     const std::vector<Cycle> cycles = ir::strong_components(versions_.all.size(), reads);
     const auto is_cycle = [&](const Cycle& cycle) { return cycle.size() > 1 || reads(cycle[0], cycle[0]); };
     const auto is_wide = [&](const Cycle& cycle) {
-      return is_cycle(cycle) && ir::volume(target_of(cycle[0]).shape) > most_points;
+      return is_cycle(cycle) && ir::volume(target_of(cycle[0]).shape) > traits.most_scanned_points &&
+             !(traits.scans_in_turn && lies_along_time(cycle));
     };
     const auto is_large = [&](const LoopTarget& target) {
       return !may_store(program_, static_cast<double>(ir::volume(target.shape)) * static_cast<double>(steps_) *
@@ -109,6 +112,19 @@ class LoopScanner {
   };
 
   const LoopTarget& target_of(std::size_t version) const { return versions_.targets[versions_.all[version].target]; }
+
+  // Then steps would gather each point's element from another cache line, while a scan reads whole vectors. That pays
+  // however many points there are, if the history is kept anyway and the operation is light.
+  bool lies_along_time(const Cycle& cycle) const {
+    return std::ranges::all_of(cycle, [&](std::size_t version) {
+      const LoopTarget& target = target_of(version);
+      const Exprs nodes = ir::postorder({&versions_.all[version].value, 1});
+      return target.time_axis && std::abs(target.buffer->strides[*target.time_axis]) == 1 &&
+             program_.slots[target.buffer->slot].role != ir::Slot::Role::temporary &&
+             std::ranges::none_of(
+                 nodes, [](Expr node) { return node->op == ir::Op::call && node->callee->name() == "logaddexp"; });
+    });
+  }
 
   Expr step_at(std::int64_t direction, Expr index) const {
     return direction > 0 ? index : graph_.sub(graph_.size(steps_ - 1), index);
@@ -273,7 +289,7 @@ void scan_recurrences(ir::Program& program, const Traits& traits) {
     std::optional<Versions> versions = find_versions(program, unchecked, steps);
     if (!versions) continue;
     LoopScanner scanner(program, std::move(*versions), steps);
-    if (!scanner.expand(traits.most_scanned_points)) continue;
+    if (!scanner.expand(traits)) continue;
     scanner.finish(std::span(runs).first(k));
     for (ir::Kernel& kernel : scanner.kernels) {
       for (const ir::Kernel& given : run.kernels)

@@ -7,10 +7,6 @@ namespace {
 
 using namespace ir;
 
-// Shuffling a larger state costs more than loads that do not coalesce, so each thread then takes neighbouring points.
-constexpr std::int64_t most_striped_state_bytes = 8, blocked_scan_points = 16;
-constexpr double blocked_scan_operations = 4800;
-
 // The slots of kernels/look_back.cuh. A lone tile has nothing to look back at.
 void define_look_back(Generator& generator, const Streams& streams, std::int64_t rows, std::int64_t tiles, int ahead,
                       std::int64_t state_bytes) {

@@ -224,6 +224,10 @@ inline constexpr int scan_threads = 256, scan_batch_bytes = 128, select_threads 
 inline constexpr int scan_state_bytes = 64, scan_packs = 8, scan_single_packs = 16, select_packs = 32;
 /// A point is appended about this many times, which counts towards the length of a batch's code.
 inline constexpr int scan_appends = 4;
+/// Shuffling a larger state costs more than loads that do not coalesce, so each thread then takes so many neighbouring
+/// points, as far as their code stays within so many operations.
+inline constexpr std::int64_t most_striped_state_bytes = 8, blocked_scan_points = 16;
+inline constexpr double blocked_scan_operations = 4800;
 /// Past this many packs, tiles of twice the size save more in looking back than they cost to compile.
 inline constexpr std::int64_t long_scan = 1 << 21;
 /// Rows are cut into tiles if each is more than this many segments, and there are more resident threads for each.
