@@ -13,6 +13,7 @@ from harness import compare_chosen
 from jobs.attention import ATTENTION
 from jobs.contractions import CONTRACTIONS
 from jobs.narrow import NARROW
+from jobs.order import ORDER
 from jobs.recurrences import RECURRENCES
 from jobs.scans import SCANS
 from neighbours import NEIGHBOURS
@@ -23,6 +24,7 @@ FAMILIES = {
     "neighbours": NEIGHBOURS,
     "contractions": CONTRACTIONS,
     "attentions": ATTENTION,
+    "order": ORDER,
     "narrow": NARROW,
     "recurrences": RECURRENCES,
     "scans": SCANS,
