@@ -50,8 +50,8 @@ int main() {
     sorted[k] := cell[order[k]]
     y[k,d] := x[order[k],d]
     start[c] := searchsorted(sorted, c)  (c in 0:n^3+1)
-    near[i,s] := (mod(place[i,0] + s ÷ 9 - 1, n) * n + mod(place[i,1] + s ÷ 3 % 3 - 1, n)) * n
-                 + mod(place[i,2] + s % 3 - 1, n)  (s in 0:27)
+    near[i,s] := (mod(place[i,0] + s ÷ 9 - 1, n) * n + mod(place[i,1] + s ÷ 3 % 3 - 1, n)) * n +
+                 mod(place[i,2] + s % 3 - 1, n)  (s in 0:27)
     F[i,d] := begin
       square = sum[e]((x[i,e] - y[k,e] - L * round((x[i,e] - y[k,e]) / L))^2)
       gap = x[i,d] - y[k,d] - L * round((x[i,d] - y[k,d]) / L)

@@ -43,7 +43,7 @@ TEST_P(Order, AgreesWithStableSortOnRandomShapesAndRanks) {
     for (std::int64_t row = 0; row < rows; ++row)
       std::copy_n(order.begin() + row * length + first, count, std::back_inserter(expected));
     const ri::Array found =
-        ri::eval("p[i,r] := argsort[j](x[i,j])[r + first] (r in 0:count)",
+        ri::eval("p[i,r] := argsort[j](x[i,j])[r + $first] (r in 0:count)",
                  {{"x", on(device(), data).reshape({rows, length})}, {"first", first}, {"count", count}});
     EXPECT_TRUE(longs(found) == expected) << rows << " rows of " << length << ", ranks from " << first;
   }
@@ -61,7 +61,7 @@ TEST_P(Order, TakesComparatorsAndKeys) {
 
 struct Atom {
   std::int32_t kind;
-  double pos[2];
+  std::int32_t pos[2];
 };
 
 TEST_P(Order, MovesTuplesAndRecordsWhole) {
@@ -121,7 +121,7 @@ TEST_P(Order, SearchesMergesAndScansRuns) {
   EXPECT_EQ(ints(ri::scan_by_key(a, a, ri::plus)), (Ints{1, 3, 6, 8}));
   EXPECT_EQ(longs(std::get<1>(ri::unique_inverse(a))), (Longs{0, 1, 1, 2}));
   EXPECT_EQ(ints(std::get<1>(ri::group_by(a, a, ri::maximum, 2))), (Ints{2, 3, 8}));
-  EXPECT_EQ(ints(ri::group_by(b, b, 10, ri::plus)), (Ints{0, 0, 0, 3, 0, 0, 0, 0, 0, 9}));
+  EXPECT_EQ(longs(ri::group_by(b, b, 10, ri::plus)), (Longs{0, 0, 0, 3, 0, 0, 0, 0, 0, 9}));
 }
 
 }  // namespace

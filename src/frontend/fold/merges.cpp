@@ -22,8 +22,8 @@ Value element_near(const Flow& flow, ir::Expr position) {
 }
 
 ir::Expr comes_first(const Value& a, const Value& b, std::string_view name, const Ordering& ordering = {}) {
-  const Value left = ordering.key ? ordering.key(a) : a, right = ordering.key ? ordering.key(b) : b;
-  if (ordering.less) return trace::condition_of(ordering.less(std::array{left, right}));
+  const Value left = key_of(ordering, a), right = key_of(ordering, b);
+  if (ordering.less) return is_less(ordering, left, right);
   const trace::ValueType type = trace::strengthen(trace::promote(trace::type_of(left), trace::type_of(right)));
   require_numbers(type);
   return keys_precede(graph(), trace::keys_of(left, type, name), trace::keys_of(right, type, name));

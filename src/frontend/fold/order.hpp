@@ -10,6 +10,10 @@ namespace ricci::fold {
 using detail::pipeline::Ordering;
 
 // sorts.cpp
+/// These two trace the user's functions. The second needs a comparator.
+Value key_of(const Ordering& ordering, const Value& element);
+ir::Expr is_less(const Ordering& ordering, const Value& a, const Value& b);
+
 Array sort(Job& job, const Flow& flow, const Ordering& ordering);
 Array argsort(Job& job, const Flow& flow, const Ordering& ordering);
 Array top_k(Job& job, const Flow& flow, std::int64_t k, const Ordering& ordering);

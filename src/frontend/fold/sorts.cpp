@@ -4,6 +4,7 @@
 #include "frontend/fold/order.hpp"
 #include "frontend/fold/outputs.hpp"
 #include "frontend/fold/subarray.hpp"
+#include "frontend/trace/control.hpp"
 #include "frontend/trace/keys.hpp"
 #include "frontend/trace/memory.hpp"
 #include "ir/order.hpp"
@@ -17,6 +18,14 @@ struct SortRequest {
   /// If given, only so many elements are wanted, from the greatest down.
   std::optional<std::int64_t> greatest{};
 };
+
+Value replay_without_stores(detail::Body function, detail::Arguments arguments) {
+  const ir::Expr before = trace::Context::current().token;
+  const Value result = trace::replay_on(function, arguments);
+  if (trace::Context::current().token != before)
+    fail(ErrorKind::trace, "a key or a comparator may not store to an array");
+  return result;
+}
 
 ir::Expr descending(ir::Expr key) { return graph().negation(key_code(graph(), key)); }
 
@@ -42,18 +51,15 @@ void set_comparator(ir::Sort& sort, ir::Expr less) {
 
 // Gives the element as the Sort's assignments should see it.
 Value set_keys(ir::Sort& sort, const Value& element, const Ordering& ordering, const SortRequest& request) {
-  const Value key = ordering.key ? ordering.key(element) : element;
+  const Value key = key_of(ordering, element);
   const trace::ValueType type = trace::strengthen(trace::type_of(key));
   require_numbers(type);
   sort.keys = ordering.less ? trace::flatten(key, type) : trace::keys_of(key, type, request.name);
   const ir::Exprs left = key_parameters(graph(), sort.keys);
   if (ordering.less) {
     const ir::Exprs right = graph().parameters(0, graph().tuple(left)->parts, 1 + left.size());
-    set_comparator(sort,
-                   trace::condition_of(ordering.less(std::array{trace::wrap(type, left), trace::wrap(type, right)})));
+    set_comparator(sort, is_less(ordering, trace::wrap(type, left), trace::wrap(type, right)));
   }
-  if (trace::Context::current().token != graph().start())
-    fail(ErrorKind::trace, "a key or a comparator of {} may not store to an array", request.name);
   if (request.greatest) std::ranges::transform(sort.keys, sort.keys.begin(), descending);
   return ordering.key || ordering.less || request.greatest ? element : trace::wrap(type, left);
 }
@@ -101,6 +107,15 @@ Array run_sort(Job& job, const Flow& source, const Ordering& ordering, const Sor
 }
 
 }  // namespace
+
+Value key_of(const Ordering& ordering, const Value& element) {
+  if (!ordering.key) return element;
+  return replay_without_stores([&](detail::Arguments one) { return ordering.key(one[0]); }, {&element, 1});
+}
+
+ir::Expr is_less(const Ordering& ordering, const Value& a, const Value& b) {
+  return trace::condition_of(replay_without_stores(ordering.less, std::array{a, b}));
+}
 
 Array sort(Job& job, const Flow& flow, const Ordering& ordering) {
   return run_sort(job, flow, ordering, {.name = "sort", .gives_elements = true});

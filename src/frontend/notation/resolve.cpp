@@ -410,7 +410,13 @@ class Resolver {
     if (node.is(Kind::blank) && !where.finaliser) {
       refuse(node, "_ is a finaliser's value, an axis of length 1, or a shift such as y[i+_] on the left of :=");
     }
-    for (Node& child : node.children) bind(child, where);
+    for (Node& child : node.children) {
+      // A name there is an array's, even inside a subscript.
+      const bool is_searched = node.is(Kind::call) && node.name == "searchsorted" && node.children.size() == 2 &&
+                               &child == node.children.data() && child.is(Kind::name) &&
+                               in_scope(child.name) == nullptr;
+      if (!is_searched) bind(child, where);
+    }
   }
 
   void collect_ranges() {
