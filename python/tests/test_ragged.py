@@ -6,7 +6,6 @@ import pytest
 import ricci
 
 ROW = "(k in lo[i]:hi[i])"
-INSIDE = "lo[i] <= k && k < hi[i]"
 INF, NAN = np.inf, np.nan
 
 
