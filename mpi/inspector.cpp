@@ -1,5 +1,7 @@
 #include "inspector.hpp"
 
+#include <algorithm>
+
 #include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "reach.hpp"
@@ -40,6 +42,16 @@ Expr harmless(ir::Graph& graph, Expr subscript) {
   })[0];
 }
 
+// The box around a ragged range holds every row beside every entry. Fetching the whole array costs less than visiting it.
+bool has_too_many_points(Expr load, const Exprs& free) {
+  constexpr std::int64_t most_for_element = 1024;
+  std::int64_t elements = 1;
+  for (const Expr node : ir::postorder({&load, 1})) {
+    if (node->op == Op::load) elements = std::max(elements, ir::volume(node->buffer->shape));
+  }
+  return ir::volume(extents_of(free)) / most_for_element > elements;
+}
+
 }  // namespace
 
 bool needs_inspector(Expr load, std::size_t axis) {
@@ -47,7 +59,7 @@ bool needs_inspector(Expr load, std::size_t axis) {
   const auto is_index = [](const ir::Linear::Term& term) { return term.atom->op == Op::index; };
   if (std::ranges::all_of(ir::linear_form(subscript).terms, is_index) || !is_repeatable(subscript)) return false;
   const std::optional<Exprs> free = free_indices(subscript);
-  if (!free) return false;
+  if (!free || has_too_many_points(load, *free)) return false;
   // A range no longer than the sum of its indices would have is a halo already.
   std::int64_t shifted = 1;
   for (const std::int64_t extent : extents_of(*free)) shifted += extent - 1;
