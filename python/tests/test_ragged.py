@@ -129,6 +129,23 @@ PROGRAMS = {
         f"w[k] := softmax[k](v[k]) * x[i] {ROW}",
         scattered(zeros_like("v"), lambda a, i, k: k, lambda a, i, k: softmax(a["v"][k]) * a["x"][i]),
     ),
+    "median": (f"(median) y[i] := {TERM} {ROW}", by_row(lambda *at: np.median(terms(*at)), NAN)),
+    "running sum": (
+        f"w[k] := cumsum[k]({TERM}) {ROW}",
+        scattered(zeros_like("v"), lambda a, i, k: k, lambda *at: terms(*at).cumsum()),
+    ),
+    "running logsumexp": (
+        f"y[i] := cumlogsumexp[k](v[k]) * x[c[k]] {ROW}",
+        by_row(lambda a, i, k: np.logaddexp.accumulate(a["v"][k]) @ a["x"][a["c"][k]]),
+    ),
+    "sort": (
+        f"w[k] := sort[k](v[k]) * x[i] {ROW}",
+        scattered(zeros_like("v"), lambda a, i, k: k, lambda a, i, k: np.sort(a["v"][k]) * a["x"][i]),
+    ),
+    "rank": (
+        "y[i] := hi[i] - lo[i] > 1 ? sort[k in lo[i]:hi[i]](v[k])[end-1] : 0",
+        by_row(lambda a, i, k: np.sort(a["v"][k])[-2] if len(k) > 1 else 0.0),
+    ),
     "transpose": (
         f"y[c[k] in axes(x,0), f] := v[k] * X[i,f] {ROW}",
         scattered(zeros_like("X"), lambda a, i, k: a["c"][k], lambda a, i, k: a["v"][k][:, None] * a["X"][i]),

@@ -1,6 +1,8 @@
 // One statement against its arguments' shapes: which axis each subscript is for, and each index's range.
 #pragma once
 
+#include <functional>
+
 #include "frontend/notation/symbols.hpp"
 
 namespace ricci::notation {
@@ -101,6 +103,8 @@ struct Question {
   const Subscript* subscript = nullptr;
   const Affine* affine = nullptr;
   const Node* node = nullptr;
+  /// Or else this one integer, which the kernels so far let the program compute.
+  ir::Expr value = nullptr;
 };
 
 struct Analysis {
@@ -120,6 +124,8 @@ struct Analysis {
   std::vector<std::string> axis_names;
   /// The most elements in any array that it reads or makes.
   std::int64_t largest_array = 0;
+  /// Runs a probe, or recalls its answer.
+  std::function<Extremes(const Question&)> ask;
 
   const Access& left() const { return accesses.at(&statement.left); }
   const Interval& range(std::size_t index) const { return *indices[index].range; }
@@ -174,8 +180,8 @@ void rely_on(const Analysis& analysis, const Affine& form);
 /// For `size` and `axes`.
 Bounds queried_axis(const Analysis& analysis, const Node& query);
 
-/// Gives every index and every new axis its range. `trust_answers` says that what `ask` finds will still hold when the
+/// Gives every index and every new axis its range. `trust_answers` says that what probes find will still hold when the
 /// statement runs. Returns the axes of the left side.
-std::vector<Bounds> infer_ranges(Analysis& analysis, FunctionRef<Extremes(const Question&)> ask, bool trust_answers);
+std::vector<Bounds> infer_ranges(Analysis& analysis, bool trust_answers);
 
 }  // namespace ricci::notation

@@ -86,6 +86,7 @@ Value Evaluator::evaluate(const Node& node) {
     case Kind::local: return exact_ ? locals_.at(node.id).exact : locals_.at(node.id).plain;
     case Kind::blank: return blank_;
     case Kind::last:
+      if (!axis_ && last_rank_ != nullptr) return trace::wrap(last_rank_, true);
       if (!axis_) analysis_.fail(ErrorKind::shape, {node.place}, "there is no axis here whose last index end could be");
       return trace::wrap(graph_.size(static_cast<std::int64_t>(axis_->last())), true);
     case Kind::size: return trace::wrap(graph_.size(value_of(queried_axis(analysis_, node)).extent), true);

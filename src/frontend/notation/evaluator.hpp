@@ -162,11 +162,21 @@ class Evaluator {
   std::optional<RaggedRange> range_for_tiles(std::size_t id);
   ir::Expr mask_of(const RaggedRange& range, ir::Expr position) const;
   Points open_indices(const IndexIds& ids, unsigned level);
+  /// Null unless the index is ragged.
+  ir::Expr open_length(ir::Expr index) const;
+  /// The indices below `level` that the values depend on, directly or through a ragged range.
+  ir::Exprs rows_of(ir::Exprs values, unsigned level) const;
+  /// Makes the vectors the segments of one, and gives the values in its index. The last but one becomes that index.
+  ir::Exprs lay_end_to_end(Vectors& made, ir::Exprs values, const ir::Exprs& binders, ir::Expr is_needed, Place place);
+  /// What a pick asks for, in a vector whose binders are ragged.
+  ir::Expr ragged_rank(const Node& pick, ir::Expr length);
+  Value ragged_softmax(const Node& pick, const Reducing& logsumexp);
 
   Value pick(const Node& node);
   /// With no rank, the element at the binders' present values.
   Value softmax(const Node& node, Reducing logsumexp, ir::Expr rank);
-  Value stored_element(const Node& node, const VectorOperator& op, const Reducing* reducing, ir::Expr rank);
+  /// With no rank, the one that `pick` asks of a ragged vector.
+  Value stored_element(const Node& pick, const VectorOperator& op, const Reducing* reducing, ir::Expr rank);
   /// The row-major position of these indices' present values.
   ir::Expr position_among(const IndexIds& ids, Place place) const;
 
@@ -181,6 +191,8 @@ class Evaluator {
   /// For ranges that are masks: the mask of each index that has a value here, and the ends that have been stored.
   std::map<std::size_t, ir::Expr> masks_;
   std::map<std::size_t, std::pair<const ir::Buffer*, const ir::Buffer*>> stored_ranges_;
+  /// What `end` stands for in the subscript of a ragged vector.
+  ir::Expr last_rank_ = nullptr;
   /// What `_` stands for.
   Value blank_;
   /// Inside a subscript, where integers never wrap; and that subscript's axis.

@@ -126,6 +126,7 @@ class Lowering {
     try {
       Analysis analysis(asker, symbols_);
       analyse(analysis, last);
+      Emitter(analysis, /*output=*/false, /*aliased=*/false).run();
     } catch (const ProbeComplete&) {
       settle_rounding([](std::size_t) { return true; });
       return std::move(lowered_);
@@ -237,9 +238,8 @@ class Lowering {
     match_axes(analysis);
     if (statement.updates()) check_target(analysis);
 
-    std::vector<Extremes>& answers = probes_.answers[&statement];
-    std::size_t asked = 0;
-    const auto ask = [&](const Question& question) {
+    analysis.ask = [this, &analysis, &statement, number, asked = std::size_t{0}](const Question& question) mutable {
+      std::vector<Extremes>& answers = probes_.answers[&statement];
       if (asked == answers.size()) {
         if (oracle_ == nullptr) {
           emit_probe(analysis, question);
@@ -256,7 +256,7 @@ class Lowering {
     // A probe sees neither what earlier steps of a recurrence write, nor writes made under another name.
     const auto is_serial = [](const GivenRange& given) { return given.order != GivenRange::Order::parallel; };
     const bool serial = !statement.blocks.empty() || std::ranges::any_of(statement.ranges, is_serial);
-    return infer_ranges(analysis, ask, oracle_ != nullptr && !serial && !wrote_argument_ && !recomputes(statement));
+    return infer_ranges(analysis, oracle_ != nullptr && !serial && !wrote_argument_ && !recomputes(statement));
   }
 
   // A ragged block runs over all the values that its index ever has, and skips those outside the present range.

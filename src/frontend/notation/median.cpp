@@ -54,6 +54,25 @@ Expr holds_nan(const Vectors& vectors, Expr key) {
   return graph.load(flags, vectors.row);
 }
 
+// Of the `count` sorted values from `start` on, among which NaN comes last.
+Value median_of_run(const Value& term, const ir::Buffer* values, Expr start, Expr count) {
+  ir::Graph& graph = trace::Context::current().graph;
+  const auto value = [&](Expr offset) { return graph.load(values, Exprs{known_below(graph, graph.add(start, offset), values->shape[0])}); };
+  const Expr one = graph.integer(1), last = graph.sub(count, one);
+  const auto half = [&](Expr number) { return graph.prim(ir::Prim::shr, {number, one}); };
+  return middle_of(term, value(half(last)), value(half(count)), graph.eq(half(last), half(count)),
+                   graph.either(graph.lt(count, one), graph.ne(value(last), value(last))));
+}
+
+Value median_of_segments(const Vectors& vectors) {
+  trace::Context& context = trace::Context::current();
+  const Exprs keys{vectors.segments->number, median_key(vectors.terms[0])};
+  const ir::Buffer* const values = new_buffer(keys[1]->type, vectors.domain);
+  const ir::Assignment in_order{values, {rank_parameter(context.graph)}, key_parameters(context.graph, keys)[1]};
+  context.program.kernels.push_back({vectors.domain, ir::Sort{1, keys, 0, vectors.length, {in_order}}});
+  return median_of_run(vectors.terms[0], values, vectors.segments->start, vectors.segments->length);
+}
+
 Value median_of_rows(const Vectors& vectors) {
   trace::Context& context = trace::Context::current();
   ir::Graph& graph = context.graph;
@@ -86,6 +105,7 @@ Value Evaluator::median(const Reducing& reducing, const Node& body, const IndexI
   const std::size_t kernels = context_.program.kernels.size();
   const Vectors terms = vectors(reducing.name, reducing.place, {&body, 1}, over, nullptr);
   const Value result = at(reducing.place, [&] {
+    if (terms.segments) return median_of_segments(terms);
     if (!any_empty(over)) return median_of_rows(terms);
     const Expr key = median_key(terms.terms[0]);
     return middle_of(terms.terms[0], key, key, graph_.boolean(true), graph_.boolean(true));
@@ -111,17 +131,11 @@ Value median_of_bin(const ScatteredTerms& terms, ir::ExprSpan bin, Expr count) {
       {terms.points.domain,
        ir::Sort{terms.points.domain.size(), keys, 0, points, {{bins, rank, sorted[0]}, {values, rank, sorted[1]}}}});
 
-  const Expr own = flat_position(graph, terms.shape, bin), one = graph.integer(1);
+  const Expr own = flat_position(graph, terms.shape, bin);
   const Expr start = partition_point(graph, 1, graph.size(points), [&](Expr position) {
     return graph.lt(graph.load(bins, Exprs{known_below(graph, position, points)}), own);
   });
-  const auto value = [&](Expr offset) {
-    return graph.load(values, Exprs{known_below(graph, graph.add(start, offset), points)});
-  };
-  const auto half = [&](Expr number) { return graph.prim(ir::Prim::shr, {number, one}); };
-  const Expr last = graph.sub(count, one);
-  return middle_of(terms.term, value(half(last)), value(half(count)), graph.eq(half(last), half(count)),
-                   graph.either(graph.lt(count, one), graph.ne(value(last), value(last))));
+  return median_of_run(terms.term, values, start, count);
 }
 
 }  // namespace ricci::notation

@@ -18,6 +18,7 @@ ir::Exprs followed_by(ir::Exprs subscripts, ir::Expr last) {
 
 ir::Exprs keys_of_terms(const Vectors& vectors) {
   ir::Exprs keys;
+  if (vectors.segments) keys.push_back(vectors.segments->number);
   for (const Value& term : vectors.terms)
     std::ranges::copy(trace::keys_of(term, trace::type_of(term), vectors.name), std::back_inserter(keys));
   return keys;
@@ -51,8 +52,8 @@ Value load_rank(const Vectors& vectors, const Array& stored, Symbols& symbols) {
 
 Value sorted_term(const Vectors& vectors, const Reducing* /*reducing*/, Symbols& symbols) {
   const ir::Exprs keys = keys_of_terms(vectors);
-  const Value chosen =
-      trace::wrap(trace::type_of(vectors.terms[0]), key_parameters(trace::Context::current().graph, keys));
+  const ir::Exprs sorted = key_parameters(trace::Context::current().graph, keys);
+  const Value chosen = trace::wrap(trace::type_of(vectors.terms[0]), std::span(sorted).subspan(vectors.segments ? 1 : 0));
   return load_rank(vectors, store_ranks(vectors, keys, vectors.ranks, chosen, symbols), symbols);
 }
 

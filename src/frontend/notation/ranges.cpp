@@ -44,9 +44,8 @@ void mix_tree(Digest& key, const Node& node) {
 
 class Inference {
  public:
-  Inference(Analysis& analysis, FunctionRef<Extremes(const Question&)> ask, bool trust_answers)
+  Inference(Analysis& analysis, bool trust_answers)
       : analysis_(analysis),
-        ask_(ask),
         trust_answers_(trust_answers),
         facts_(analysis.indices.size()),
         bounds_(analysis.indices.size()) {}
@@ -107,7 +106,7 @@ class Inference {
 
   Formula bound(const Node& node) const {
     const std::optional<Affine> form = affine_form(analysis_, node, std::nullopt);
-    if (!form || !form->is_constant()) return Formula::unknown(ask_({.node = &node}).least);
+    if (!form || !form->is_constant()) return Formula::unknown(analysis_.ask({.node = &node}).least);
     rely_on(analysis_, *form);
     return form->formula;
   }
@@ -262,7 +261,7 @@ class Inference {
     } else {
       key.mix(subscript.place);
     }
-    if (!measured_.contains(key)) measured_[key] = ask_(question);
+    if (!measured_.contains(key)) measured_[key] = analysis_.ask(question);
     const auto [least, greatest] = measured_[key];
     if (least > greatest) return std::nullopt;
     return Span{Formula::unknown(constant + least), Formula::unknown(constant + greatest)};
@@ -346,6 +345,10 @@ class Inference {
     });
     if (pick == picks_.end()) return false;
     const IndexIds binders = analysis_.binders_of((*pick)->children[0]);
+    if (analysis_.any_ragged(binders)) {
+      picks_.erase(pick);  // its length is not known, so its subscript gives no range
+      return true;
+    }
     analysis_.volume(binders);  // refuses too many points
     Formula length = 1;
     for (const std::size_t id : binders) {
@@ -396,7 +399,6 @@ class Inference {
   }
 
   Analysis& analysis_;
-  FunctionRef<Extremes(const Question&)> ask_;
   bool trust_answers_;
   std::vector<Facts> facts_;
   std::vector<Bounds> bounds_;  // of each index that is known
@@ -408,8 +410,8 @@ class Inference {
 
 }  // namespace
 
-std::vector<Bounds> infer_ranges(Analysis& analysis, FunctionRef<Extremes(const Question&)> ask, bool trust_answers) {
-  return Inference(analysis, ask, trust_answers).run();
+std::vector<Bounds> infer_ranges(Analysis& analysis, bool trust_answers) {
+  return Inference(analysis, trust_answers).run();
 }
 
 }  // namespace ricci::notation

@@ -4,6 +4,7 @@
 
 #include "array/access.hpp"
 #include "frontend/notation/vectors.hpp"
+#include "ir/linear_steps.hpp"
 
 namespace ricci::notation {
 namespace {
@@ -29,10 +30,13 @@ Value running_reduction(const Vectors& vectors, const Reducing* reducing, Symbol
   ir::Graph& graph = context.graph;
   const trace::ValueType type = reducing->accumulator(trace::type_of(vectors.terms[0]));
   const trace::Reduction reduction(reducing->reducer, type, 1);
-  ir::Scan scan{vectors.folded, reduction.monoid(), reduction.lift(vectors.terms[0]), {}};
-  const ir::Exprs before = graph.parameters(0, scan.monoid.identity->parts);
-  const Value total =
-      reduction.finish(reduction.append(before, scan.term), graph.add(vectors.position, graph.integer(1)));
+  const ir::Expr position = vectors.segments ? vectors.segments->position : vectors.position;
+  const auto [monoid, term] = ir::with_restarts(graph, {reduction.monoid(), reduction.lift(vectors.terms[0])},
+                                                vectors.segments ? graph.eq(position, graph.integer(0)) : nullptr);
+  ir::Scan scan{vectors.folded, monoid, term, {}};
+  ir::Exprs state = ir::append(graph, monoid, graph.parameters(0, monoid.identity->parts), term);
+  state.resize(reduction.monoid().size());
+  const Value total = reduction.finish(state, graph.add(graph.prim(ir::Prim::max, {position, graph.integer(0)}), graph.integer(1)));
 
   const std::ptrdiff_t axis = axis_of_rank(vectors);
   const Shape rows(std::span(vectors.domain).first(vectors.rows()));

@@ -8,6 +8,8 @@
 #include "frontend/notation/limits.hpp"
 #include "frontend/notation/order.hpp"
 #include "frontend/trace/numbers.hpp"
+#include "ir/free_indices.hpp"
+#include "ir/order.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::notation {
@@ -29,36 +31,11 @@ constexpr VectorOperator vector_operators[] = {
     {"cumlogsumexp", "logsumexp", false, running_reduction},
 };
 
-// The indices of the levels below `level` that are free in `roots`, outermost first.
-Exprs enclosing_indices(ir::ExprSpan roots, unsigned level) {
-  Exprs leaves;
-  for (unsigned outer = 0; outer < level; ++outer) {
-    for (const Expr node : ir::postorder(roots, [&](Expr part) { return part->uses_level(outer); })) {
-      if (node->op == ir::Op::index) leaves.push_back(node);
-    }
-  }
-  std::ranges::sort(leaves, {}, [](Expr leaf) { return std::pair(leaf->level, leaf->position); });
-  return leaves;
-}
-
 std::int64_t extent_of_index(Expr index) { return static_cast<std::int64_t>(index->bits); }
-
-// Puts `images` for `indices`, which are in order of level. No image may use a later index's level.
-Exprs with_indices_replaced(ir::Graph& graph, Exprs roots, ir::ExprSpan indices, ir::ExprSpan images) {
-  for (std::size_t k = 0; k < indices.size();) {
-    ir::Binding binding{indices[k]->level};
-    for (; k < indices.size() && indices[k]->level == binding.level; ++k) {
-      binding.indices.resize(indices[k]->position + 1);
-      binding.indices.back() = images[k];
-    }
-    roots = ir::substitute(graph, roots, binding);
-  }
-  return roots;
-}
 
 // Whether any point that has these values of the indices `rows` meets the condition.
 Expr holds_somewhere(ir::Graph& graph, Expr condition, const Exprs& rows, unsigned level) {
-  Exprs others = enclosing_indices({&condition, 1}, level), images, extents;
+  Exprs others = ir::free_indices({&condition, 1}, level), images, extents;
   std::erase_if(others, [&](Expr index) { return std::ranges::count(rows, index) > 0; });
   if (others.empty()) return condition;
   for (const Expr index : others) {
@@ -66,7 +43,7 @@ Expr holds_somewhere(ir::Graph& graph, Expr condition, const Exprs& rows, unsign
     extents.push_back(graph.size(extent_of_index(index)));
   }
   const ir::Monoid any = ir::primitive_monoid(graph, ir::Prim::bit_or, {&condition->type, 1}, level);
-  return graph.get(graph.fold(any, extents, with_indices_replaced(graph, {condition}, others, images)), 0);
+  return graph.get(graph.fold(any, extents, ir::replace_indices(graph, {condition}, others, images)), 0);
 }
 
 std::span<const Node> terms_of(const Node& reduction) {
@@ -96,16 +73,16 @@ Expr Evaluator::position_among(const IndexIds& ids, Place place) const {
 
 Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const Node> terms, const IndexIds& binders,
                            const Reducing* reducing) {
-  if (analysis_.any_ragged(binders) || !open_ranges_.empty())
-    analysis_.fail(ErrorKind::limit, {place}, "{} does not take a range that depends on indices", name);
   const std::int64_t length = analysis_.volume(binders);
   const Setting outer_positions(positions_, positions_);
   const Setting unreached(perhaps_unreached_, perhaps_unreached_ || length == 0);
   std::optional<trace::Binder> binder;
   at(place, [&] { binder.emplace(); });
   const unsigned level = binder->level();
-  for (std::size_t k = 0; k < binders.size(); ++k)
-    bind(binders[k], graph_.index(level, k, analysis_.range(binders[k]).extent));
+  const Setting open(open_ranges_, open_ranges_);
+  const Setting masks(masks_, masks_);
+  for (const std::size_t id : binders) masks_.erase(id);
+  const Points own = open_indices(analysis_.in_dependency_order(binders), level);
 
   Exprs nodes;
   std::vector<trace::ValueType> types;
@@ -113,33 +90,42 @@ Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const N
     const Value evaluated = reducing != nullptr ? term(each, *reducing) : value(each);
     trace::flatten(evaluated, types.emplace_back(trace::type_of(evaluated)), nodes);
   }
-  Vectors made{.name = name, .folded = binders.size(), .row = enclosing_indices(nodes, level)};
+  Exprs roots = nodes;
+  roots.insert(roots.end(), own.extents.begin(), own.extents.end());
+  roots.push_back(rank_among(binders));
+  Vectors made{.name = name, .folded = binders.size(), .row = rows_of(roots, level)};
 
   // A row that only an untaken arm reads raises no error, and its terms get no gradient.
   const bool may_fail = !std::ranges::all_of(nodes, &ir::Node::speculatable);
   Expr reached = graph_.boolean(true);
+  for (const auto& [index, its_length] : open_ranges_) {
+    if (!guards_.empty() && index->level < level) reached = graph_.if_(reached, graph_.lt(index, its_length), graph_.boolean(false));
+  }
   for (const auto& [condition, truth] : guards_) {
     const Expr met = at(place, [&] { return trace::condition_of(condition); });
     reached = graph_.if_(reached, truth ? met : graph_.negation(met), graph_.boolean(false));
   }
-  if (const Expr anywhere = holds_somewhere(graph_, reached, made.row, level); may_fail || anywhere == reached) {
+  const Expr anywhere = holds_somewhere(graph_, reached, made.row, level);
+  if (may_fail || anywhere == reached) {
     for (Expr& part : nodes) part = graph_.if_(anywhere, part, graph_.integer(0, part->type));
   }
   nodes.insert(nodes.end(), {position_among(binders, place), rank_among(binders)});
 
   for (const Expr index : made.row) made.domain.push_back(extent_of_index(index));
-  for (const std::int64_t extent : analysis_.extents(binders)) made.domain.push_back(extent);
+  made.domain.insert(made.domain.end(), own.domain.begin(), own.domain.end());
   if (ir::volume(made.domain) == 0) {
     // No element can be read, so only its type matters.
     made.domain = {1};
     made.folded = 1;
     made.row.clear();
     for (Expr& part : nodes) part = graph_.integer(0, part->type);
+  } else if (analysis_.any_ragged(binders) || std::ranges::any_of(made.row, [&](Expr row) { return open_length(row) != nullptr; })) {
+    nodes = lay_end_to_end(made, std::move(nodes), graph_.indices(level, own.domain), anywhere, place);
   } else {
     if (made.domain.size() > max_indices)
       analysis_.fail(ErrorKind::limit, {place}, "{} uses over {} indices, the limit", name, max_indices);
     const Exprs images = graph_.indices(0, made.domain);
-    nodes = with_indices_replaced(graph_, std::move(nodes), made.row, images);
+    nodes = ir::replace_indices(graph_, std::move(nodes), made.row, images);
     nodes = ir::substitute(graph_, nodes, {level, Exprs(images.begin() + std::ssize(made.row), images.end())});
     made.length = length;
   }
@@ -158,8 +144,6 @@ Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const N
 Value Evaluator::softmax(const Node& node, Reducing logsumexp, Expr rank) {
   const Node& body = node.children[0];
   const IndexIds binders = analysis_.binders_of(node);
-  if (rank != nullptr && analysis_.any_ragged(binders))
-    analysis_.fail(ErrorKind::limit, {node.place}, "{} does not take a range that depends on indices", node.name);
   Exprs state;
   logsumexp.state = &state;
   const trace::ValueType type = [&] {
@@ -196,9 +180,13 @@ Value Evaluator::softmax(const Node& node, Reducing logsumexp, Expr rank) {
   });
 }
 
-Value Evaluator::stored_element(const Node& node, const VectorOperator& op, const Reducing* reducing, Expr rank) {
+Value Evaluator::stored_element(const Node& pick, const VectorOperator& op, const Reducing* reducing, Expr rank) {
+  const Node& node = pick.children[0];
   const std::size_t kernels = context_.program.kernels.size();
   Vectors made = vectors(node.name, node.place, terms_of(node), analysis_.binders_of(node), reducing);
+  if (rank == nullptr) rank = ragged_rank(pick, made.segments ? made.segments->length : graph_.integer(0));
+  if (made.segments) rank = graph_.add(made.segments->start, rank);
+  if (made.segments || analysis_.any_ragged(analysis_.binders_of(node))) rank = ir::known_below(graph_, rank, made.length);
   made.rank = rank;
   const Int128 first = std::clamp<Int128>(rank->range.low, 0, made.length - 1);
   const Int128 last = std::clamp<Int128>(rank->range.high, first, made.length - 1);
@@ -216,14 +204,18 @@ Value Evaluator::pick(const Node& node) {
   std::optional<Reducing> how;
   if (!op->reducer.empty()) how = Reducing{trace::find_reducer(op->reducer).value(), vector.name, node.place};
   const Reducing* reducing = how ? &*how : nullptr;
+  if (analysis_.any_ragged(analysis_.binders_of(vector))) {
+    if (op->element != nullptr) return stored_element(node, *op, reducing, nullptr);
+    if (node.children.size() > 1) return ragged_softmax(node, *how);
+  }
   if (node.children.size() == 1) {
     if (op->element == nullptr) return softmax(vector, *how, nullptr);
-    return stored_element(vector, *op, reducing, position_among(analysis_.binders_of(vector), node.place));
+    return stored_element(node, *op, reducing, position_among(analysis_.binders_of(vector), node.place));
   }
   const std::vector<Subscript>& subscripts = analysis_.accesses.at(&node).subscripts;
   const Expr rank = position(subscripts[0]);
   const Value element =
-      op->element == nullptr ? softmax(vector, *how, rank) : stored_element(vector, *op, reducing, rank);
+      op->element == nullptr ? softmax(vector, *how, rank) : stored_element(node, *op, reducing, rank);
   return padded(element, subscripts, {&rank, 1}, node.place);
 }
 
