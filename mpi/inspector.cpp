@@ -42,7 +42,8 @@ Expr harmless(ir::Graph& graph, Expr subscript) {
   })[0];
 }
 
-// The box around a ragged range holds every row beside every entry. Fetching the whole array costs less than visiting it.
+// The box around a ragged range holds every row beside every entry. Fetching the whole array costs less than visiting
+// it.
 bool has_too_many_points(Expr load, const Exprs& free) {
   constexpr std::int64_t most_for_element = 1024;
   std::int64_t elements = 1;

@@ -17,14 +17,24 @@ def graph(rows: int, *features: int) -> Tensors:
     row = torch.repeat_interleave(lengths)
     col = ((row << 32) + torch.randint(rows, row.shape, device=DEVICE)).sort().values & 0xFFFFFFFF
     ptr = F.pad(lengths.cumsum(0), (1, 0))
-    return {"ptr": ptr.int(), "col": col.int(), "row": row, "v": normal(len(row)), "x": normal(rows, *features, scale=0.3)}
+    return {
+        "ptr": ptr.int(),
+        "col": col.int(),
+        "row": row,
+        "v": normal(len(row)),
+        "x": normal(rows, *features, scale=0.3),
+    }
 
 
-def sparse_product(ptr: torch.Tensor, col: torch.Tensor, _: torch.Tensor, v: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+def sparse_product(
+    ptr: torch.Tensor, col: torch.Tensor, _: torch.Tensor, v: torch.Tensor, x: torch.Tensor
+) -> torch.Tensor:
     return torch.sparse_csr_tensor(ptr, col, v, (len(x), len(x)), check_invariants=False) @ x
 
 
-def graph_attention(_: torch.Tensor, col: torch.Tensor, row: torch.Tensor, v: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+def graph_attention(
+    _: torch.Tensor, col: torch.Tensor, row: torch.Tensor, v: torch.Tensor, x: torch.Tensor
+) -> torch.Tensor:
     score = (x[row] * x[col]).sum(1) + v
     peak = score.new_full((len(x),), -math.inf).scatter_reduce(0, row, score.detach(), "amax")
     weight = (score - peak[row]).exp()
@@ -34,7 +44,12 @@ def graph_attention(_: torch.Tensor, col: torch.Tensor, row: torch.Tensor, v: to
 
 RAGGED = [
     job("spmv", f"y[i] := v[k] * x[col[k]] {ROW}", lambda: graph(size(1 << 18, 1 << 22)), {"torch": sparse_product}),
-    job("spmm", f"y[i,f] := v[k] * x[col[k],f] {ROW}", lambda: graph(size(1 << 15, 1 << 20), 64), {"torch": sparse_product}),
+    job(
+        "spmm",
+        f"y[i,f] := v[k] * x[col[k],f] {ROW}",
+        lambda: graph(size(1 << 15, 1 << 20), 64),
+        {"torch": sparse_product},
+    ),
     *and_gradient(
         job(
             "graph-attention",

@@ -20,11 +20,13 @@ void check_rows(const std::string& statement, std::int64_t rows, unsigned sharde
   ri::Arguments alone;
   ri::mpi::Arguments split;
   for (const auto& [name, whole] : operands) {
-    (sharded >> alone.size() & 1U) != 0 ? split.emplace_back(name, shard(whole)) : split.emplace_back(name, whole.copy());
+    (sharded >> alone.size() & 1U) != 0 ? split.emplace_back(name, shard(whole))
+                                        : split.emplace_back(name, whole.copy());
     alone.emplace_back(name, whole);
   }
   const std::string text = statement + " (k in p[i]:p[i+1])";
-  EXPECT_TRUE(same(ri::mpi::eval(text, split, {.device = device()}).gather(), ri::eval(text, alone, {.device = ri::reference()})))
+  EXPECT_TRUE(same(ri::mpi::eval(text, split, {.device = device()}).gather(),
+                   ri::eval(text, alone, {.device = ri::reference()})))
       << text << ", sharded " << sharded;
 }
 

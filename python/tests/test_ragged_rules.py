@@ -60,7 +60,12 @@ def test_offsets_that_decrease_give_empty_ranges(anywhere, dtype):  # noqa: F811
 @pytest.mark.parametrize("text", [f"y[i] := v[k] {CSR}", f"w[k] := v[k] {CSR}", f"v[k] += 1 {CSR}"])
 @pytest.mark.parametrize(
     ("offsets", "fragment"),
-    [([0, 2, 9], "ends at 9"), ([-2, 1], "starts at -2"), ([0, MOST], f"ends at {MOST}"), ([-MOST - 1, MOST], "outside")],
+    [
+        ([0, 2, 9], "ends at 9"),
+        ([-2, 1], "starts at -2"),
+        ([0, MOST], f"ends at {MOST}"),
+        ([-MOST - 1, MOST], "outside"),
+    ],
 )
 def test_offsets_outside_the_array(anywhere, raises, text, offsets, fragment):  # noqa: F811
     given = placed(anywhere, text, {"v": np.ones(3), "p": np.array(offsets)})

@@ -298,7 +298,9 @@ void emit_probe(const Analysis& analysis, const Question& question) {
   ir::Exprs pair(2, question.value);
   if (question.value == nullptr) {
     const Loops loops(evaluator, analysis.with_dependencies(analysis.indices_of(question)));
-    const auto monoid = [&](ir::Prim prim) { return ir::primitive_monoid(graph, prim, std::array{ir::Type::int64}, loops.level()); };
+    const auto monoid = [&](ir::Prim prim) {
+      return ir::primitive_monoid(graph, prim, std::array{ir::Type::int64}, loops.level());
+    };
     pair = loops.fold(ir::product_monoid(graph, monoid(ir::Prim::min), monoid(ir::Prim::max), loops.level()),
                       ir::Exprs(2, evaluator.integer(question)));
   }

@@ -57,7 +57,9 @@ Expr holds_nan(const Vectors& vectors, Expr key) {
 // Of the `count` sorted values from `start` on, among which NaN comes last.
 Value median_of_run(const Value& term, const ir::Buffer* values, Expr start, Expr count) {
   ir::Graph& graph = trace::Context::current().graph;
-  const auto value = [&](Expr offset) { return graph.load(values, Exprs{known_below(graph, graph.add(start, offset), values->shape[0])}); };
+  const auto value = [&](Expr offset) {
+    return graph.load(values, Exprs{known_below(graph, graph.add(start, offset), values->shape[0])});
+  };
   const Expr one = graph.integer(1), last = graph.sub(count, one);
   const auto half = [&](Expr number) { return graph.prim(ir::Prim::shr, {number, one}); };
   return middle_of(term, value(half(last)), value(half(count)), graph.eq(half(last), half(count)),

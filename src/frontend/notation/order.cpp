@@ -53,7 +53,8 @@ Value load_rank(const Vectors& vectors, const Array& stored, Symbols& symbols) {
 Value sorted_term(const Vectors& vectors, const Reducing* /*reducing*/, Symbols& symbols) {
   const ir::Exprs keys = keys_of_terms(vectors);
   const ir::Exprs sorted = key_parameters(trace::Context::current().graph, keys);
-  const Value chosen = trace::wrap(trace::type_of(vectors.terms[0]), std::span(sorted).subspan(vectors.segments ? 1 : 0));
+  const Value chosen =
+      trace::wrap(trace::type_of(vectors.terms[0]), std::span(sorted).subspan(vectors.segments ? 1 : 0));
   return load_rank(vectors, store_ranks(vectors, keys, vectors.ranks, chosen, symbols), symbols);
 }
 

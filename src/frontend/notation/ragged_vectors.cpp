@@ -62,7 +62,8 @@ class PointNumbers {
   Expr extended(Expr number, std::size_t from, std::size_t to, ir::ExprSpan indices = {}) const {
     for (std::size_t k = from; k < to; ++k) {
       const Level& level = levels_[k];
-      number = level.segments ? level.segments->start(held_below(number, counts_[k] + 1)) : graph_.mul(number, graph_.size(level.extent));
+      number = level.segments ? level.segments->start(held_below(number, counts_[k] + 1))
+                              : graph_.mul(number, graph_.size(level.extent));
       if (!indices.empty()) number = graph_.add(number, indices[k]);
     }
     return number;
@@ -86,7 +87,8 @@ class PointNumbers {
 
 // To three binary digits, so that other offsets mostly find the same plan.
 Expr rounded_up(ir::Graph& graph, Expr count) {
-  const Expr dropped = graph.prim(Prim::max, {graph.sub(graph.integer(60), graph.prim(Prim::leading_zeros, {count})), graph.integer(0)});
+  const Expr dropped =
+      graph.prim(Prim::max, {graph.sub(graph.integer(60), graph.prim(Prim::leading_zeros, {count})), graph.integer(0)});
   return graph.prim(Prim::shl, {graph.add(graph.prim(Prim::shr, {count, dropped}), graph.integer(1)), dropped});
 }
 
@@ -134,7 +136,8 @@ Exprs Evaluator::lay_end_to_end(Vectors& made, Exprs values, const Exprs& binder
                                        : std::min(box, std::max(few_points, 2 * analysis_.largest_array));
       all_fit = graph_.both(all_fit, graph_.le(segments.total(), graph_.size(room)));
     }
-    numbers.add_ragged(indices[k]->integer(), segments, at(place, [&] { return segments.tabulate(context_.program.kernels, room); }));
+    numbers.add_ragged(indices[k]->integer(), segments,
+                       at(place, [&] { return segments.tabulate(context_.program.kernels, room); }));
   }
 
   const std::size_t rows = made.row.size(), all = indices.size();
@@ -144,16 +147,18 @@ Exprs Evaluator::lay_end_to_end(Vectors& made, Exprs values, const Exprs& binder
   for (Expr& value : values) value = graph_.if_(point.exists, value, graph_.integer(0, value->type));
 
   const ir::CheckSite site{ErrorKind::limit, [name = std::string(made.name), room = numbers.count()](std::int64_t) {
-                             return fmt::format("the ranges of {} hold over {} points, the limit where steps change them", name, room);
+                             return fmt::format(
+                                 "the ranges of {} hold over {} points, the limit where steps change them", name, room);
                            }};
-  const Expr start = numbers.extended(row, rows, all), end = numbers.extended(graph_.add(row, graph_.integer(1)), rows, all);
+  const Expr start = numbers.extended(row, rows, all),
+             end = numbers.extended(graph_.add(row, graph_.integer(1)), rows, all);
   const bool fits_32_bits = point.numbers[rows]->range.high < INT32_MAX;
   const ir::Type type = fits_32_bits ? ir::Type::int32 : ir::Type::int64;
-  made.segments = Vectors::Segments{
-      .number = graph_.where(point.exists, graph_.cast(point.numbers[rows], type), graph_.constant(type, fits_32_bits ? INT32_MAX : INT64_MAX)),
-      .position = graph_.sub(own, numbers.extended(point.numbers[rows], rows, all)),
-      .start = require(all_fit, start, start, site, place),
-      .length = graph_.sub(end, start)};
+  made.segments = Vectors::Segments{.number = graph_.where(point.exists, graph_.cast(point.numbers[rows], type),
+                                                           graph_.constant(type, fits_32_bits ? INT32_MAX : INT64_MAX)),
+                                    .position = graph_.sub(own, numbers.extended(point.numbers[rows], rows, all)),
+                                    .start = require(all_fit, start, start, site, place),
+                                    .length = graph_.sub(end, start)};
   made.domain = {made.length = numbers.count()};
   made.folded = 1;
   made.row.clear();
@@ -164,12 +169,14 @@ Exprs Evaluator::lay_end_to_end(Vectors& made, Exprs values, const Exprs& binder
 Value Evaluator::ragged_softmax(const Node& pick, const Reducing& logsumexp) {
   const IndexIds binders = analysis_.binders_of(pick.children[0]);
   if (binders.size() > 1)
-    analysis_.fail(ErrorKind::shape, {pick.place}, "{} over several indices takes no subscript if a range depends on indices", logsumexp.name);
+    analysis_.fail(ErrorKind::shape, {pick.place},
+                   "{} over several indices takes no subscript if a range depends on indices", logsumexp.name);
   const RaggedRange range = ragged_range(binders[0]);
   Expr position = graph_.add(range.start, ragged_rank(pick, range.length));
   // A failed check leaves the rank 0, which an empty range at the end of an axis does not hold.
   if (analysis_.indices[binders[0]].is_enclosed)
-    position = graph_.prim(Prim::min, {position, graph_.size(std::max<std::int64_t>(analysis_.range(binders[0]).extent - 1, 0))});
+    position = graph_.prim(Prim::min,
+                           {position, graph_.size(std::max<std::int64_t>(analysis_.range(binders[0]).extent - 1, 0))});
   const trace::Setting unreached(perhaps_unreached_, true);
   const trace::Setting masks(masks_, masks_);
   masks_.erase(binders[0]);
@@ -181,18 +188,22 @@ Expr Evaluator::ragged_rank(const Node& pick, Expr length) {
   const IndexIds binders = analysis_.binders_of(vector);
   if (given == nullptr) {
     if (binders.size() > 1)
-      analysis_.fail(ErrorKind::shape, {pick.place}, "{} over several indices needs a subscript if a range depends on indices", vector.name);
+      analysis_.fail(ErrorKind::shape, {pick.place},
+                     "{} over several indices needs a subscript if a range depends on indices", vector.name);
     return graph_.sub(bound_position(binders[0], pick.place), ragged_range(binders[0]).start);
   }
   if (given->is_pad() || given->is_wrap()) {
-    analysis_.fail(ErrorKind::shape, {given->place}, "{} needs a vector of fixed length: guard the rank with a conditional", given->name);
+    analysis_.fail(ErrorKind::shape, {given->place},
+                   "{} needs a vector of fixed length: guard the rank with a conditional", given->name);
   }
   const trace::Setting last(last_rank_, graph_.sub(length, graph_.integer(1)));
   const Expr rank = integer(*given, std::nullopt);
   const ir::CheckSite site{ErrorKind::bounds, [name = vector.name](std::int64_t culprit) {
-                             return fmt::format("rank {} is outside a segment of {}: guard it with a conditional", culprit, name);
+                             return fmt::format("rank {} is outside a segment of {}: guard it with a conditional",
+                                                culprit, name);
                            }};
-  return require(graph_.both(graph_.le(graph_.integer(0), rank), graph_.lt(rank, length)), rank, rank, site, given->place);
+  return require(graph_.both(graph_.le(graph_.integer(0), rank), graph_.lt(rank, length)), rank, rank, site,
+                 given->place);
 }
 
 }  // namespace ricci::notation

@@ -36,7 +36,8 @@ Value running_reduction(const Vectors& vectors, const Reducing* reducing, Symbol
   ir::Scan scan{vectors.folded, monoid, term, {}};
   ir::Exprs state = ir::append(graph, monoid, graph.parameters(0, monoid.identity->parts), term);
   state.resize(reduction.monoid().size());
-  const Value total = reduction.finish(state, graph.add(graph.prim(ir::Prim::max, {position, graph.integer(0)}), graph.integer(1)));
+  const Value total =
+      reduction.finish(state, graph.add(graph.prim(ir::Prim::max, {position, graph.integer(0)}), graph.integer(1)));
 
   const std::ptrdiff_t axis = axis_of_rank(vectors);
   const Shape rows(std::span(vectors.domain).first(vectors.rows()));

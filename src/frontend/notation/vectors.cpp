@@ -99,7 +99,8 @@ Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const N
   const bool may_fail = !std::ranges::all_of(nodes, &ir::Node::speculatable);
   Expr reached = graph_.boolean(true);
   for (const auto& [index, its_length] : open_ranges_) {
-    if (!guards_.empty() && index->level < level) reached = graph_.if_(reached, graph_.lt(index, its_length), graph_.boolean(false));
+    if (!guards_.empty() && index->level < level)
+      reached = graph_.if_(reached, graph_.lt(index, its_length), graph_.boolean(false));
   }
   for (const auto& [condition, truth] : guards_) {
     const Expr met = at(place, [&] { return trace::condition_of(condition); });
@@ -119,7 +120,8 @@ Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const N
     made.folded = 1;
     made.row.clear();
     for (Expr& part : nodes) part = graph_.integer(0, part->type);
-  } else if (analysis_.any_ragged(binders) || std::ranges::any_of(made.row, [&](Expr row) { return open_length(row) != nullptr; })) {
+  } else if (analysis_.any_ragged(binders) ||
+             std::ranges::any_of(made.row, [&](Expr row) { return open_length(row) != nullptr; })) {
     nodes = lay_end_to_end(made, std::move(nodes), graph_.indices(level, own.domain), anywhere, place);
   } else {
     if (made.domain.size() > max_indices)
@@ -186,7 +188,8 @@ Value Evaluator::stored_element(const Node& pick, const VectorOperator& op, cons
   Vectors made = vectors(node.name, node.place, terms_of(node), analysis_.binders_of(node), reducing);
   if (rank == nullptr) rank = ragged_rank(pick, made.segments ? made.segments->length : graph_.integer(0));
   if (made.segments) rank = graph_.add(made.segments->start, rank);
-  if (made.segments || analysis_.any_ragged(analysis_.binders_of(node))) rank = ir::known_below(graph_, rank, made.length);
+  if (made.segments || analysis_.any_ragged(analysis_.binders_of(node)))
+    rank = ir::known_below(graph_, rank, made.length);
   made.rank = rank;
   const Int128 first = std::clamp<Int128>(rank->range.low, 0, made.length - 1);
   const Int128 last = std::clamp<Int128>(rank->range.high, first, made.length - 1);

@@ -25,8 +25,8 @@ struct Vectors {
   /// The values that `rank` can take.
   Interval ranks{};
 
-  /// Where a range depends on indices, the vectors lie end to end in one, with padding after them. `position` and `rank`
-  /// then count through that.
+  /// Where a range depends on indices, the vectors lie end to end in one, with padding after them. `position` and
+  /// `rank` then count through that.
   struct Segments {
     /// In the indices of `domain`: a point's segment, which is the greatest for padding, and its place in that.
     ir::Expr number, position;

@@ -66,13 +66,16 @@ void Pullback::enter(const Extents& outer, Expr fold, const Adjoints& adjoints) 
   const Total total = gather_adjoints(outer, fold, adjoints);
   Extents domain = total.domain;
   // Where the terms are: a ragged fold's axis is as long as it can be.
-  Expr mask = total.mask;
+  const bool is_ragged = !ir::has_fixed_extents(fold);
+  // With the range tested first, all the scatters of a fold share one numbering of its points.
+  const bool range_first = is_ragged && total.mask != nullptr && certain_.contains(fold);
+  Expr mask = range_first ? nullptr : total.mask;
   for (const Expr extent : fold->extents()) {
     domain.push_back(extent->is_constant() ? extent->integer() : ir::most_trips(extent));
     if (!extent->is_constant())
       mask = masks.narrowed(mask, graph_.lt(graph_.index(0, domain.size() - 1, domain.back()), extent));
   }
-  const bool is_ragged = !ir::has_fixed_extents(fold);
+  if (range_first) mask = masks.narrowed(mask, total.mask);
   const ir::Reducer reducer = fold->traits.reducer;
   if (picks_a_winner(reducer) && (is_ragged || !fits(outer, fold->axes) || ir::volume(domain) / most_visits > budget_))
     return enter_winner(fold, total);
