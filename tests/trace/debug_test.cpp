@@ -16,7 +16,7 @@ DEVICE_SUITE(Debugging);
 template <class F>
 Lines printed_by(F work) {
   testing::internal::CaptureStdout();
-  work();
+  EXPECT_NO_THROW(work());
   std::istringstream text(testing::internal::GetCapturedStdout());
   Lines lines;
   for (std::string line; std::getline(text, line);) lines.push_back(line);

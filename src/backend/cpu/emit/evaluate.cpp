@@ -32,7 +32,7 @@ void print_lanes(Code& code, ir::Expr node, const Regs& operands, const Mask& ma
   const Reg format = code.table(fmt::format("format{}", Digest().mix(node->name).hex()),
                                 fmt::format("[{} x i8] c\"{}\\00\"", node->name.size() + 1, bytes));
   const Reg words = code.stack_bytes(8 * std::ssize(operands));
-  code.each_lane(mask.where(code, code.splat(operands[0], mask.lanes)).bits, [&](const Reg& lane) {
+  code.each_lane(code.binary("and", mask.booleans(), operands[0]), [&](const Reg& lane) {
     for (std::int64_t k = 1; k < std::ssize(operands); ++k) {
       const Reg own = code.extract(operands[static_cast<std::size_t>(k)], lane);
       code.store(code.offset(words, Type::int64, number(k - 1)),
