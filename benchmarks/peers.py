@@ -213,6 +213,15 @@ WORKLOADS = [
         lambda m, x: x.cumsum(dtype=m.int32),
     ),
     operation(
+        "pipeline",
+        lambda x: ricci.source(x).map(lambda v: v * v).filter(lambda v: v > 0.25).sum(),
+        vector,
+        lambda x: torch.where(x * x > 0.25, x * x, 0).sum(),
+        lambda x: torch.where(x * x > 0.25, x * x, 0).sum(),
+        lambda x: jnp.where(x * x > 0.25, x * x, 0).sum(),
+        lambda m, x: m.where(x * x > 0.25, x * x, 0).sum(),
+    ),
+    operation(
         "filter",
         lambda x: ricci.filter(lambda v: v > 0.5, x),
         vector,

@@ -65,6 +65,8 @@ def _code_of(code: types.CodeType) -> _Code:
 
 
 def _is_pure(value: Any) -> bool:
+    if not isinstance(getattr(value, "__self__", None), types.ModuleType | None):
+        return False  # a method, whose object may change
     module = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
     parts = str(module or type(value).__module__).split(".")
     return parts[0] in _PURE_PACKAGES and "random" not in parts

@@ -62,7 +62,9 @@ class Pipeline:
         return [array for part in parts for array in (part._sources() if isinstance(part, Pipeline) else (part,))]
 
     def _is_fixed(self) -> bool:
-        """Whether no count was given as an array, whose element may change."""
+        """Whether no source is a list, and no count was given as an array, whose element may change."""
+        if builtins.any(isinstance(array, list | tuple) for array in self._sources()):
+            return False
         kind, given, *_ = self._steps[0]
         inner = [part for part in given if isinstance(part, Pipeline)] if kind in ("zip", "cartesian_product") else []
         counts = [count for step in self._steps if step[0] in ("iota", "take", "drop") for count in step[1:]]

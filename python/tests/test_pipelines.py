@@ -225,9 +225,12 @@ def test_a_kept_pipeline_sees_what_no_guard_can_watch():
 
     settings, weights = Settings(), np.ones(2)
     pipelines = ricci.source(X).map(lambda v: v * settings.scale), ricci.source(X).map(lambda v: v * weights[1])
+    table = {}
+    look_up = table.get
+    pipelines += ricci.source(X).map(lambda v: v * look_up("scale")), ricci.source([X]).map(lambda v: v * weights[1])
     for scale in range(5):
-        settings.scale = weights[1] = scale
-        assert [pipeline.sum() for pipeline in pipelines] == [23 * scale] * 2
+        settings.scale = weights[1] = table["scale"] = scale
+        assert [pipeline.sum() for pipeline in pipelines] == [23 * scale] * 4
 
 
 def test_fold_kernel(on, raises):
