@@ -300,3 +300,16 @@ def local_alignment(x, y):
             matched = H[:, i - 1, j - 1] + x[:, i - 1] * y[:, j - 1]
             H[:, i, j] = np.max([0 * matched, matched, H[:, i - 1, j] - 0.3, G[:, i, j]], 0)
     return H.max((1, 2)) + G[:, -1].sum(1)
+
+
+@case(
+    """u[t,i,j] := (t + 1) * f[i,j] (t in 0:9)
+    u[t,i,j] = u[t-1,i-1,j] * u[t-1,i,j+1] - u[t-2,i+1,j-1] + u[t,i,j] |> sin (t in 2:9 serial)
+    y[i,j] := u[end,i,j] - u[end-1,i,j]""",
+    f=(300, 700),
+)
+def large_grid(f):
+    u = np.arange(1, 10)[:, None, None] * f
+    for t in range(2, 9):
+        u[t, 1:-1, 1:-1] = np.sin(u[t - 1, :-2, 1:-1] * u[t - 1, 1:-1, 2:] - u[t - 2, 2:, :-2] + u[t, 1:-1, 1:-1])
+    return u[-1] - u[-2]

@@ -51,7 +51,7 @@ def check(device, text, arguments, oracle, rng):
 
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_derivatives(device, name):
-    if device == "reference" and "checkpoints" in name:
+    if device == "reference" and ("checkpoints" in name or "large" in name):
         pytest.skip("too long for the interpreter")
     text, shapes, oracle = CASES[name]
     rng = np.random.default_rng(0)

@@ -115,13 +115,15 @@ void Plan::prepare_commands(const backend::Numerics& numerics) {
     return executable;
   };
   auto loop = program_.loops.begin();
-  for (std::size_t k = 0; k < program_.kernels.size(); k = commands_.back().executable ? commands_.back().last : k) {
+  for (std::size_t k = 0; k < program_.kernels.size(); k = commands_.back().is_loop() ? k : commands_.back().last) {
     while (loop != program_.loops.end() && loop->first < k) ++loop;
     if (loop != program_.loops.end() && loop->first == k) {
       commands_.push_back({k, loop->last, loop->count, prepare(fmt::format("a loop of {} steps", loop->count), [&] {
                              return backend_.prepare_loop(program_, *loop, device_, numerics);
                            })});
       ++loop;
+    } else if (Swaps swaps = swaps_for(program_, k); !swaps.empty()) {
+      commands_.push_back({k, k + 1, 0, nullptr, std::move(swaps)});
     } else {
       const ir::Kernel& kernel = program_.kernels[k];
       const std::string what = fmt::format("{} over {}", sink_name(kernel), to_string(Shape(kernel.domain)));
@@ -133,7 +135,11 @@ void Plan::prepare_commands(const backend::Numerics& numerics) {
 
 // Temporaries whose lifetimes do not meet share a block. Empty slots get one too, for subscript 0 to fall in.
 void Plan::place_slots(std::size_t argument_count) {
-  const std::vector<Lifetime> lifetimes = slot_lifetimes(program_);
+  std::vector<Lifetime> lifetimes = slot_lifetimes(program_);
+  // Slots that swap may end up in any of each other's blocks, so all of those are held to the end.
+  for (const Command& command : commands_) {
+    for (const auto& [a, b] : command.swaps) lifetimes[a].last = lifetimes[b].last = program_.kernels.size();
+  }
   std::multimap<std::size_t, std::size_t> by_first_use;
   std::size_t inputs = 0, outputs = 0;
   placements_.resize(program_.slots.size());
@@ -224,12 +230,12 @@ void Plan::submit(const Operands& operands, const Options& options, std::span<co
     checks = std::make_shared<const std::vector<ir::CheckSite>>(std::move(sites));
   }
   const auto launch = [&](backend::Status* status) {
-    launch_all({addresses.span().data(), scalars.span().data(), nullptr, status, &options});
+    launch_all({addresses.span().data(), scalars.span().data(), nullptr, status, &options}, addresses.span());
   };
   backend_.submit({device_, options, storages.span().first(storage_count), checks ? &checks : nullptr, launch});
 }
 
-void Plan::launch_all(backend::Launch launch) const {
+void Plan::launch_all(backend::Launch launch, std::span<std::byte*> addresses) const {
   const DefaultFloatModes modes;
   const std::function<void(double)>& listener = launch.options->progress;
   double done = 0, share = 0;
@@ -253,6 +259,8 @@ void Plan::launch_all(backend::Launch launch) const {
         done += share;
         continue;
       }
+      for (const auto& [a, b] : command.swaps) std::swap(addresses[a], addresses[b]);
+      if (!command.is_loop()) continue;
       const std::size_t body = next;
       for (steps.at(depth) = 0; steps[depth] < command.count; ++steps[depth]) {
         next = self(self, body, command.last, depth + 1, runs * static_cast<double>(command.count));
@@ -275,7 +283,7 @@ Explanation Plan::explain(Listings listings) const {
   for (const Command& command : commands_) {
     std::erase_if(loops, [&](const Command* loop) { return loop->last <= command.first; });
     if (!command.executable) {
-      loops.push_back(&command);
+      if (command.is_loop()) loops.push_back(&command);
       continue;
     }
     const backend::Executable& executable = *command.executable;

@@ -5,6 +5,7 @@
 #include "backend/backend.hpp"
 #include "base/fork.hpp"
 #include "runtime/runner.hpp"
+#include "runtime/swaps.hpp"
 
 namespace ricci::runtime {
 
@@ -32,18 +33,22 @@ class Plan {
     std::size_t position = 0;
   };
 
-  /// The program's kernels `first` up to `last`. Without an executable it is a loop, which the commands for those
+  /// The program's kernels `first` up to `last`. With only a count it is a loop, which the commands for those
   /// kernels follow.
   struct Command {
     std::size_t first, last;
     std::int64_t count;  // of steps; 0 for a single kernel
     std::unique_ptr<backend::Executable> executable;
+    /// If there are any, they stand for the kernel.
+    Swaps swaps{};
+
+    bool is_loop() const { return count > 0 && !executable; }
   };
 
   void prepare_commands(const backend::Numerics& numerics);
   void place_slots(std::size_t argument_count);
   void submit(const Operands& operands, const Options& options, std::span<const Array> outputs) const;
-  void launch_all(backend::Launch launch) const;
+  void launch_all(backend::Launch launch, std::span<std::byte*> addresses) const;
 
   ir::Program program_;
   Device device_;

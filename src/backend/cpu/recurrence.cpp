@@ -40,6 +40,21 @@ const ir::Item& main_loop(const Recurrence& recurrence) {
   return *std::ranges::find_if(recurrence.items, &ir::Item::is_loop);
 }
 
+bool is_scattered(const schedule::Access& access, std::size_t axis) {
+  return !access.is_regular(axis) || std::abs(access.strides[axis]) > 1;
+}
+
+// Each point then keeps a line in use for many steps, and a wide tile's lines would push each other out of the cache.
+bool streams_apart(const Recurrence& recurrence) {
+  bool found = false;
+  for (const ir::Kernel* stage : ir::kernels_in(main_loop(recurrence))) {
+    for (const schedule::Access& access : schedule::accesses(*stage))
+      found = found ||
+              (access.buffer->slot < recurrence.first_on_chip && is_scattered(access, recurrence.batch.size() - 1));
+  }
+  return found;
+}
+
 // Roughly the cycles of one point of the batch, with the lanes along the batch or not.
 double cycles_of(const Recurrence& recurrence, int lanes, bool along_batch) {
   double cycles = 0;
@@ -49,9 +64,8 @@ double cycles_of(const Recurrence& recurrence, int lanes, bool along_batch) {
     const std::int64_t extent = along_batch || has_axes ? stage.domain[axis] : 1;
     double each = ir::operation_count(ir::roots(stage)) / recurrence_operations_in_cycle;
     for (const schedule::Access& access : schedule::accesses(stage)) {
-      const bool is_scattered = !access.is_regular(axis) || std::abs(access.strides[axis]) > 1;
-      if (extent > 1 && is_scattered && !(along_batch && access.buffer->slot >= recurrence.first_on_chip))
-        each += lanes;
+      if (extent > 1 && is_scattered(access, axis) && !(along_batch && access.buffer->slot >= recurrence.first_on_chip))
+        each += lanes * recurrence_gather_cycles;
     }
     if (extent == 1 && ir::contains(stage, ir::Op::fold)) each = each / lanes + recurrence_collapse_cycles;
     const double vectors = static_cast<double>(divide_up(extent, lanes)) / static_cast<double>(extent);
@@ -74,6 +88,7 @@ Vectors choose_vectors(const Recurrence& recurrence, const Isa& isa) {
     cycles = cycles_of(recurrence, vectors.lanes, true);
     vectors.tile =
         std::clamp<std::int64_t>(room / vectors.lanes * vectors.lanes, vectors.lanes, recurrence_widest_tile);
+    if (streams_apart(recurrence)) vectors.tile = vectors.lanes;
   }
   vectors.step_cycles =
       cycles * static_cast<double>(ir::volume(recurrence.batch)) / static_cast<double>(main_loop(recurrence).count);

@@ -234,6 +234,8 @@ inline constexpr std::int64_t recurrence_stack_bytes = 4096;
 /// Rough costs, by which the lanes are laid along the batch or within a state.
 inline constexpr double recurrence_operations_in_cycle = 2, recurrence_stage_cycles = 4,
                         recurrence_collapse_cycles = 20;
+/// For each lane of a gather or scatter.
+inline constexpr double recurrence_gather_cycles = 3;
 /// Steps run in parts of about a hundredth of a second, which are long enough to pay for moving the state.
 inline constexpr double recurrence_part_cycles = 40e6, recurrence_least_part_steps = 16;
 inline constexpr std::int64_t recurrence_tasks_for_a_thread = 8, recurrence_teams_between_polls = 16;

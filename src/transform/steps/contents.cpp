@@ -11,32 +11,6 @@
 namespace ricci::transform::steps {
 namespace {
 
-// The formula after one more assignment, if each of its subscripts is a constant or a shifted index of its own.
-Expr overlaid(ir::Graph& graph, Expr before, const Extents& domain, const ir::Assignment& one) {
-  ir::Binding points{0, Exprs(domain.size())};
-  Expr reached = graph.boolean(true);
-  for (std::size_t axis = 0; axis < one.subscripts.size(); ++axis) {
-    const ir::Linear form = ir::linear_form(one.subscripts[axis]);
-    const Expr shifted = graph.add(graph.index(0, axis, one.buffer->shape[axis]), graph.size(-form.constant));
-    if (form.terms.empty()) {
-      reached = graph.both(reached, graph.eq(shifted, graph.integer(0)));
-      continue;
-    }
-    const auto [index, coefficient] = form.terms[0];
-    if (form.terms.size() > 1 || coefficient != 1 || index->op != ir::Op::index || points.indices[index->position])
-      return nullptr;
-    points.indices[index->position] = shifted;
-    reached = graph.both(reached, in_range(graph, shifted, domain[index->position]));
-  }
-  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
-    if (points.indices[axis] == nullptr && domain[axis] != 1) return nullptr;
-    if (points.indices[axis] == nullptr) points.indices[axis] = graph.integer(0);
-  }
-  const Exprs moved = ir::substitute(graph, Exprs{one.value, one.mask}, points);
-  reached = conjunction(graph, reached, moved[1]);
-  return reached != nullptr ? graph.if_(reached, moved[0], before) : moved[0];
-}
-
 // The formula may never be evaluated at some elements, so a kernel of its own makes its checks. False if one is
 // guarded.
 bool keep_checks(ir::Program& program, const ir::Kernel& kernel, Items& checking) {
@@ -66,6 +40,31 @@ std::optional<std::size_t> last_filling(const Items& items, std::size_t at, cons
 }
 
 }  // namespace
+
+Expr overlaid(ir::Graph& graph, Expr before, const Extents& domain, const ir::Assignment& one) {
+  ir::Binding points{0, Exprs(domain.size())};
+  Expr reached = graph.boolean(true);
+  for (std::size_t axis = 0; axis < one.subscripts.size(); ++axis) {
+    const ir::Linear form = ir::linear_form(one.subscripts[axis]);
+    const Expr shifted = graph.add(graph.index(0, axis, one.buffer->shape[axis]), graph.size(-form.constant));
+    if (form.terms.empty()) {
+      reached = graph.both(reached, graph.eq(shifted, graph.integer(0)));
+      continue;
+    }
+    const auto [index, coefficient] = form.terms[0];
+    if (form.terms.size() > 1 || coefficient != 1 || index->op != ir::Op::index || points.indices[index->position])
+      return nullptr;
+    points.indices[index->position] = shifted;
+    reached = graph.both(reached, in_range(graph, shifted, domain[index->position]));
+  }
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (points.indices[axis] == nullptr && domain[axis] != 1) return nullptr;
+    if (points.indices[axis] == nullptr) points.indices[axis] = graph.integer(0);
+  }
+  const Exprs moved = ir::substitute(graph, Exprs{one.value, one.mask}, points);
+  reached = conjunction(graph, reached, moved[1]);
+  return reached != nullptr ? graph.if_(reached, moved[0], before) : moved[0];
+}
 
 Expr take_contents(ir::Program& program, Items& items, std::size_t& at, const ir::Buffer* buffer) {
   ir::Graph& graph = *program.graph;

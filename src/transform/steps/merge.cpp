@@ -2,6 +2,7 @@
 // later overwrites what the earlier reads or writes, as long as it does so at the same point.
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <utility>
 
 #include "ir/linear.hpp"
@@ -157,6 +158,36 @@ void merge_step(ir::Program& program, Items& step) {
 }
 
 }  // namespace
+
+void widen_interiors(ir::Program& program, Items& items) {
+  constexpr std::int64_t fewest_points = 1 << 14;
+  ir::Graph& graph = *program.graph;
+  for (Item& loop : items) {
+    widen_interiors(program, loop.body);
+    std::set<const ir::Buffer*> filled;
+    for (Item& item : loop.body) {
+      ir::Kernel& kernel = item.kernel;
+      if (item.is_loop() || !ir::is_plain_write(kernel)) continue;
+      for (const ir::Assignment& one : *ir::assignments(kernel)) {
+        if (ir::overwrites_all(kernel, one)) filled.insert(one.buffer);
+      }
+      if (ir::assignments(kernel)->size() != 1 || ir::contains(kernel, ir::Op::fold)) continue;
+      ir::Assignment& only = ir::assignments(kernel)->front();
+      const std::int64_t points = ir::volume(kernel.domain), elements = ir::volume(only.buffer->shape);
+      if (!filled.contains(only.buffer) || points < fewest_points || points >= elements || points < elements / 2)
+        continue;
+      const Exprs place = graph.indices(0, only.buffer->shape);
+      const Expr value = overlaid(graph, graph.load(only.buffer, place), kernel.domain, only);
+      if (value == nullptr) continue;
+      only = {only.buffer, place, value};
+      kernel.domain = only.buffer->shape;
+      // Its own element is known by its subscripts, which must be spelt alike.
+      ir::redirect(graph, kernel, [&](Reference& one) {
+        for (Expr& subscript : one.subscripts) subscript = ir::build(graph, ir::linear_form(subscript));
+      });
+    }
+  }
+}
 
 void merge_kernels(ir::Program& program, Items& items) {
   for (Item& item : items) {

@@ -22,6 +22,8 @@ void sink_readers(ir::Program& program, Items& items, std::size_t& at, bool for_
 void roll_histories(ir::Program& program, Items& items, std::size_t& at, bool for_gradient);
 
 void merge_kernels(ir::Program& program, Items& items);
+/// Lets a large stencil's interior merge with the kernel that fills its edges.
+void widen_interiors(ir::Program& program, Items& items);
 void add_checkpoints(ir::Program& program, Items& items);
 void distribute_loops(ir::Program& program, Items& items);
 
@@ -38,6 +40,10 @@ struct Uses {
 bool meet(const ir::Program& program, const SlotSet& some, const SlotSet& others);
 /// Whether their order makes no difference.
 bool commute(const ir::Program& program, const Uses& a, const Uses& b);
+
+/// What a buffer holds after an assignment, given what it held `before`, both in indices over its shape. Null unless
+/// each subscript is a constant or a shifted index of its own.
+Expr overlaid(ir::Graph& graph, Expr before, const Extents& domain, const ir::Assignment& one);
 
 /// What a buffer holds just before `items[at]`, in indices over its shape, if that is a formula which gives the same
 /// until that item has run. The kernels before it then no longer write the buffer, nor read it.

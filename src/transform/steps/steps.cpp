@@ -41,6 +41,7 @@ void reshape(ir::Program& program, bool for_gradient) {
   }
   tidy_steps(program, items);
   if (!for_gradient) {
+    widen_interiors(program, items);
     add_checkpoints(program, items);
     distribute_loops(program, items);
     tidy_steps(program, items);
