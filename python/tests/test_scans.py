@@ -306,6 +306,9 @@ def test_ties_and_infinities_in_running_gradients(on):
         return on.gradients(f"y[i] := {name}[i](x[i])", {"x": np.array(x)}, np.ones(len(x)), "x")["x"].tolist()
 
     assert gradient("cummax", [1.0, 1, 3, 2, 3]) == [2, 0, 3, 0, 0]
+    assert gradient("cummax", [-np.inf, -np.inf, 1]) == [2, 0, 1]
+    moved = on.tangent("y[i] := cummin[i](x[i])", {"x": np.array([np.inf, np.inf, 1])}, {"x": np.array([2.0, 3, 4])})
+    assert moved.tolist() == [2, 2, 4]
     assert gradient("cumprod", [2.0, 0, 3]) == [1, 8, 0]
     assert gradient("cumlogsumexp", [0, -np.inf, 0]) == [2.5, 0, 0.5]
     x = np.r_[0, np.full(3000, 4)].astype(np.float32)

@@ -1,5 +1,6 @@
 // Forward mode: each slot that moves gets a slot of tangents, which a twin of each of its writers fills.
 #include "ir/callee.hpp"
+#include "ir/linear_steps.hpp"
 #include "ir/products.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
@@ -155,7 +156,7 @@ class ForwardMode {
     if (traits.reducer == ir::Reducer::sum) scatter.monoid.traits = traits;
   }
 
-  // The tangent of a linear step is another, whose gains are then kept from overflowing too.
+  // As a linear recurrence, whose gains are kept from overflowing and whose ties fall as in reverse mode.
   void add_linear_tangents(const Builder& out, const Extents& domain, const ir::Scan& scan) {
     const Exprs moves = forward_scan(out, domain, scan, [&](ExprSpan values) { return tangents_of(out, values); });
     for (const ir::Assignment& one : scan.assignments) {
@@ -168,7 +169,7 @@ class ForwardMode {
 
   void add_tangents(const Builder& out, const Extents& domain, ir::Scan& scan) {
     const ir::MonoidTraits traits = scan.monoid.traits;
-    if (traits.reducer == ir::Reducer::affine || traits.reducer == ir::Reducer::product)
+    if (ir::multiplies_gains(scan.monoid) || traits.reducer == ir::Reducer::min || traits.reducer == ir::Reducer::max)
       return add_linear_tangents(out, domain, scan);
     const Exprs moves = tangents_of(out, scan.term);
     const std::vector<ir::Assignment> given = scan.assignments;

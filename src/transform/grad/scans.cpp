@@ -8,6 +8,7 @@
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/linear_systems.hpp"
+#include "transform/grad/reducers.hpp"
 #include "transform/scans/passes.hpp"
 
 namespace ricci::transform::grad {
@@ -75,12 +76,26 @@ bool only_stores_states(const ir::Program& program, const ir::Scan& scan) {
   });
 }
 
+/// The same values, in which a min or max at a row's first point is its term. Otherwise an infinite term would tie
+/// with the identity, and lose its gradient to it.
+Exprs with_first_term_winning(ir::Graph& graph, const Extents& domain, const ir::Scan& scan, ExprSpan before,
+                              ExprSpan values) {
+  if (scan.monoid.size() > 1 || !picks_a_winner(scan.monoid.traits.reducer)) return {values.begin(), values.end()};
+  Expr is_first = graph.boolean(true);
+  for (std::size_t axis = domain.size() - scan.folded; axis < domain.size(); ++axis)
+    is_first = graph.both(is_first, graph.eq(graph.index(0, axis, domain[axis]), graph.integer(0)));
+  const Expr through = ir::append(graph, scan.monoid, before, scan.term)[0];
+  return ir::rewrite(graph, values, [&](Expr node, ExprSpan) {
+    return node == through ? graph.where(is_first, scan.term[0], node) : nullptr;
+  });
+}
+
 /// The state after each point, and how its parts move with those of the state before.
 struct Linearised {
   Linearised(const Builder& out, const Extents& domain, const ir::Scan& scan) {
     ir::Graph& graph = out.graph;
     const Exprs met = store_scan(out, domain, scan.folded, scan.monoid, scan.term, Direction::forwards);
-    state = ir::append(graph, scan.monoid, met, scan.term);
+    state = with_first_term_winning(graph, domain, scan, met, ir::append(graph, scan.monoid, met, scan.term));
     for (std::size_t part = 0; part < met.size(); ++part) {
       Exprs unit(met.size());
       if (ir::is_float(met[part]->type)) unit[part] = graph.real(1, met[part]->type);
@@ -144,8 +159,10 @@ void prepare_scans(ir::Program& program, const Traits& traits) {
     auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
     if (scan == nullptr || only_stores_states(program, *scan)) return kernels.push_back(std::move(kernel));
     const Builder out(program, kernels);
-    ir::substitute_states(out.graph, *scan,
-                          store_scan(out, kernel.domain, scan->folded, scan->monoid, scan->term, Direction::forwards));
+    const Exprs before = store_scan(out, kernel.domain, scan->folded, scan->monoid, scan->term, Direction::forwards);
+    ir::substitute_states(out.graph, *scan, before);
+    for (ir::Assignment& one : scan->assignments)
+      one.value = with_first_term_winning(out.graph, kernel.domain, *scan, before, {&one.value, 1})[0];
     out.add({kernel.domain, ir::Write{std::move(scan->assignments)}});
   });
 }
