@@ -1,9 +1,12 @@
 // The handler that runs a Kernel inside a program of XLA's, in its buffers and on its stream. It never takes the GIL.
 //
 // One handler serves every Kernel. The program holds only a key, by which the handler finds all the rest of the call.
+#include <algorithm>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -17,6 +20,8 @@ struct StagedCall {
   Kernel kernel;  // with its options
   Arguments constants;
   Names operands;
+  /// The same but that it updates its arguments, where XLA has been told to give those their results' buffers.
+  std::optional<Kernel> in_place;
 };
 
 class StagedCalls {
@@ -89,6 +94,14 @@ std::shared_ptr<void> borrow_memory(const xla::Frame& frame, const Allocation& w
           }};
 }
 
+// XLA may pass one buffer as two operands, and an update of one must not show in the other.
+bool has_repeated_operand(const xla::Frame& frame) {
+  const std::span buffers(frame.arguments.buffers, static_cast<std::size_t>(frame.arguments.count));
+  return std::ranges::any_of(buffers, [&](const xla::Buffer* one) {
+    return std::ranges::count(buffers, one->data, &xla::Buffer::data) > 1;
+  });
+}
+
 void run_frame(const xla::Frame& frame, bool on_gpu) {
   const xla::Attributes& attributes = frame.attributes;
   if (attributes.count != 1 || attributes.kinds[0] != xla::Attributes::scalar)
@@ -119,7 +132,8 @@ void run_frame(const xla::Frame& frame, bool on_gpu) {
   results.reserve(static_cast<std::size_t>(frame.results.count));
   for (std::int64_t k = 0; k < frame.results.count; ++k)
     results.push_back(view_buffer(*frame.results.buffers[k], device));
-  call->kernel.with(std::move(options)).run_into(arguments, results);
+  const Kernel& kernel = call->in_place && !has_repeated_operand(frame) ? *call->in_place : call->kernel;
+  kernel.with(std::move(options)).run_into(arguments, results);
 }
 
 template <bool on_gpu>
@@ -147,11 +161,11 @@ xla::Failure* handle_frame(xla::Frame* frame) noexcept {
 }
 
 void stage_call(std::int64_t key, const Kernel& kernel, const std::vector<std::string>& operands, nb::handle constants,
-                nb::handle options) {
+                nb::handle options, const std::optional<Kernel>& in_place) {
   const auto call = KernelCall(kernel, constants, options).run([&](const Kernel& ready, const Arguments& given) {
     Options lasting = ready.options();
     lasting.progress = nullptr;  // which asks Python about signals
-    return std::make_shared<const StagedCall>(StagedCall{ready.with(std::move(lasting)), given, operands});
+    return std::make_shared<const StagedCall>(StagedCall{ready.with(std::move(lasting)), given, operands, in_place});
   });
   StagedCalls::all().set(key, call);
 }
@@ -165,7 +179,8 @@ void bind_xla(nb::module_& module) {
         return nb::capsule(reinterpret_cast<void*>(on_gpu ? handle_frame<true> : handle_frame<false>));
       },
       "For jax.ffi.register_ffi_target.");
-  module.def("stage_call", stage_call, "Tells the handler what a key means. The constants are numbers and Functions.");
+  module.def("stage_call", stage_call, nb::arg("key"), nb::arg("kernel"), nb::arg("operands"), nb::arg("constants"),
+ nb::arg("options"), nb::arg("in_place").none(), "Tells the handler what a key means. The constants are numbers and Functions.");
   module.def("forget_call", [](std::int64_t key) { StagedCalls::all().set(key, nullptr); }, "Undoes stage_call.");
 }
 

@@ -43,6 +43,13 @@ def test_an_update_gives_a_new_array(device, raises):
         assert wrap(lambda v: ricci.eval("y[i] += i", y=v))(x).tolist() == [1, 2, 3]
         assert wrap(lambda v: ricci.eval("y[i] = y[i-1] + y[i] (i in 1:3 serial)", y=v))(x).tolist() == [1, 2, 3]
         assert x.tolist() == [1, 1, 1]
+    # One array may be both the target and a source, and may be needed afterwards.
+    twice = jax.jit(lambda v: (ricci.eval("y[i] += 1; y[i] += 2x[i]", y=(w := v + 1), x=w), v))
+    assert [each.tolist() for each in twice(x)] == [[7, 7, 7], [1, 1, 1]]
+    donated = x + 1
+    address = donated.unsafe_buffer_pointer()
+    updated = jax.jit(lambda v: ricci.eval("y[0] += 1", y=v), donate_argnums=0)(donated)
+    assert updated.tolist() == [3, 2, 2] and updated.unsafe_buffer_pointer() == address
     with raises("type", "'y'", "JAX"):
         ricci.eval("y[i] += 1", y=ricci.asarray(x))
     with raises("type", "'out'", "JAX"):

@@ -26,6 +26,8 @@ class Call:
     options: tuple[tuple[str, Any], ...]
     narrow: bool
     """Whether JAX's 64-bit types were off."""
+    updating: _core.Kernel | None = None
+    """The Kernel whose updates `kernel` turns into new arrays, if there is one."""
     tangent_of: "tuple[Call, Names] | None" = None
     """If its last operands are tangents: the call that it differentiates, and with respect to what."""
 
@@ -43,13 +45,22 @@ class Call:
         steps = [f"{Step(step).name.lower()}({', '.join(names)})" for step, names in self.kernel._recipe[3]]
         return " ".join([repr(self.kernel.text), *steps])
 
+    def _with_types_of_jax(self, kernel: _core.Kernel) -> _core.Kernel:
+        return _recipes.transformed(kernel, Step.NARROW) if self.narrow else kernel
+
     @property
     def program(self) -> _core.Kernel:
-        """The Kernel, with results of the types that JAX has."""
-        return _recipes.transformed(self.kernel, Step.NARROW) if self.narrow else self.kernel
+        return self._with_types_of_jax(self.kernel)
+
+    @property
+    def in_place(self) -> _core.Kernel | None:
+        """A program that may run instead, if each array that it updates shares its buffer with its result."""
+        if self.updating is None or any(self.kernel.outputs.count(name) != 1 for name in self.updating.updated):
+            return None
+        return self._with_types_of_jax(self.updating)
 
     def arguments(self, operands: Sequence[Any]) -> dict[str, Any]:
         return dict(self.constants) | dict(zip(self.operands, operands, strict=True))
 
     def with_kernel(self, kernel: _core.Kernel, further_operands: Names = ()) -> "Call":
-        return dataclasses.replace(self, kernel=kernel, operands=self.operands + further_operands, tangent_of=None)
+        return Call(kernel, self.operands + further_operands, self.constants, self.options, self.narrow)

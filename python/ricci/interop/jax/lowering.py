@@ -21,7 +21,7 @@ class _Entry:
     def __init__(self, call: Call) -> None:
         self.call = call  # the fingerprint holds addresses, which must not come to mean something else
         self.key = int.from_bytes(hashlib.sha256(call.fingerprint.encode()).digest()[:7], "little")
-        _core.stage_call(self.key, call.program, call.operands, dict(call.constants), dict(call.options))
+        _core.stage_call(self.key, call.program, call.operands, dict(call.constants), dict(call.options), call.in_place)
         weakref.finalize(self, _core.forget_call, self.key).atexit = False
 
 
@@ -40,4 +40,7 @@ class _Lease:
 def lower(context: Any, *operands: Any, call: Call) -> Any:
     entry = _entries.get(call.fingerprint) or _entries.setdefault(call.fingerprint, _Entry(call))
     context.module_context.add_keepalive(_Lease(entry))
-    return jax.ffi.ffi_lowering(_TARGET)(context, *operands, key=entry.key)
+    # XLA then copies an updated array only if something else still needs it.
+    updated = call.in_place.updated if call.in_place else ()
+    aliases = {call.operands.index(name): call.kernel.outputs.index(name) for name in updated}
+    return jax.ffi.ffi_lowering(_TARGET, operand_output_aliases=aliases)(context, *operands, key=entry.key)

@@ -76,10 +76,11 @@ def evaluate(kernel: _core.Kernel, arguments: Mapping[str, Any], options: Mappin
             _core.forecast(kernel, constants | operands)
     if weak := tuple(name for name, operand in operands.items() if is_weak(operand)):
         kernel = _recipes.transformed(kernel, Step.WEAK, weak)
-    if kernel.updated:
+    updating = kernel if kernel.updated else None
+    if updating:
         kernel = _recipes.transformed(kernel, Step.NO_UPDATES)
     narrow = jax.dtypes.canonicalize_dtype("float64") != "float64"
-    call = Call(kernel, tuple(operands), tuple(constants.items()), tuple(options.items()), narrow)
+    call = Call(kernel, tuple(operands), tuple(constants.items()), tuple(options.items()), narrow, updating)
     return as_result(_run.bind(*_varying_alike(list(operands.values())), call=call))
 
 
@@ -92,7 +93,8 @@ def _run_now(*operands: Any, call: Call) -> list[Any]:
     """Outside jit, Ricci runs it directly: that spares XLA's compiler, and errors keep their classes."""
     arrays = [jnp.asarray(operand) for operand in operands]
     if len({device for array in arrays for device in array.devices()}) > 1:
-        return list(_jitted(call)(*arrays))
+        with jax.disable_jit(False):
+            return list(_jitted(call)(*arrays))
     strong = [array.astype(array.dtype) if is_weak(array) else array for array in arrays]
     return list(as_tuple(call.program(call.arguments(strong), **dict(call.options))))
 
