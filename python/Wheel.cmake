@@ -1,5 +1,4 @@
 # A wheel holds the extension, the command, and every library that they need but the C and C++ runtimes.
-set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 # A wheel cannot hold the links that go with a versioned library, only copies.
 set_property(TARGET ricci PROPERTY VERSION)
 set_property(TARGET ricci PROPERTY SOVERSION)

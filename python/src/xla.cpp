@@ -97,9 +97,8 @@ std::shared_ptr<void> borrow_memory(const xla::Frame& frame, const Allocation& w
 // XLA may pass one buffer as two operands, and an update of one must not show in the other.
 bool has_repeated_operand(const xla::Frame& frame) {
   const std::span buffers(frame.arguments.buffers, static_cast<std::size_t>(frame.arguments.count));
-  return std::ranges::any_of(buffers, [&](const xla::Buffer* one) {
-    return std::ranges::count(buffers, one->data, &xla::Buffer::data) > 1;
-  });
+  return std::ranges::any_of(
+      buffers, [&](const xla::Buffer* one) { return std::ranges::count(buffers, one->data, &xla::Buffer::data) > 1; });
 }
 
 void run_frame(const xla::Frame& frame, bool on_gpu) {
@@ -180,7 +179,8 @@ void bind_xla(nb::module_& module) {
       },
       "For jax.ffi.register_ffi_target.");
   module.def("stage_call", stage_call, nb::arg("key"), nb::arg("kernel"), nb::arg("operands"), nb::arg("constants"),
- nb::arg("options"), nb::arg("in_place").none(), "Tells the handler what a key means. The constants are numbers and Functions.");
+             nb::arg("options"), nb::arg("in_place").none(),
+             "Tells the handler what a key means. The constants are numbers and Functions.");
   module.def("forget_call", [](std::int64_t key) { StagedCalls::all().set(key, nullptr); }, "Undoes stage_call.");
 }
 
