@@ -83,7 +83,7 @@ TEST_P(Random, DrawsInsideALoopByItsSubstream) {
   EXPECT_EQ(longs(ri::collect(ri::iota(2) | ri::map(total), {.device = device()})), (Longs{total(0), total(1)}));
   const auto repeating = [](Value i) {
     ri::Philox generator(9, i);
-    return ri::for_loop(0, 5, Value(0), [&](Value, Value sum) { return sum + generator.uniform<float>(); });
+    return ri::sum(ri::iota(5) | ri::map([&](Value) { return generator.uniform<float>(); }));
   };
   EXPECT_ERROR(trace, ri::sum(ri::iota(2) | ri::map(repeating)), "substream");
 }

@@ -1,6 +1,7 @@
 // Narrow integers wrap only where the manual says that they do.
 #include <ricci/create.hpp>
 #include <ricci/function.hpp>
+#include <ricci/loops.hpp>
 
 #include "notation/fixture.hpp"
 
