@@ -314,4 +314,27 @@ inline constexpr int radix_threads = 256, radix_words = 28, radix_resident_block
 /// Of the counts for a key of 4 bytes. Wider keys have fewer, in the same shared memory.
 inline constexpr int radix_count_copies = 4;
 
+// Recurrences.
+
+/// A block's state fits in the shared memory that every chip gives without being asked.
+inline constexpr std::int64_t recurrence_shared_bytes = 48 << 10;
+/// One thread takes a whole recurrence if its code and registers stay within these, and such threads occupy the GPU.
+inline constexpr std::int64_t recurrence_thread_points = 32, recurrence_thread_bytes = 384,
+                              recurrence_threads_enough = 8192;
+inline constexpr double recurrence_thread_operations = 2500;
+/// A thread of a team has its points written out, up to this many.
+inline constexpr std::int64_t recurrence_lane_points = 4;
+/// Small blocks spread a few thousand recurrences over all multiprocessors.
+inline constexpr int recurrence_block_threads = 64;
+/// Memory is kept busy by about 48 KiB of loads in flight from each multiprocessor. Each word takes two registers.
+inline constexpr double recurrence_words_in_flight = 12 << 10, recurrence_most_words_ahead = 72,
+                        recurrence_most_steps_ahead = 32;
+inline constexpr int recurrence_least_words_ahead = 16;
+/// Bounds on the code that is written out, for a chunk of steps and for a fold.
+inline constexpr double recurrence_unrolled_operations = 2000, recurrence_unrolled_terms = 64;
+/// Rough costs, by which one launch is weighed against a launch for each kernel of each step.
+inline constexpr double recurrence_operation_cycles = 2, recurrence_operations_in_cycle = 128,
+                        recurrence_launch_cycles = 5000;
+inline constexpr double recurrence_step_cycles = 200, recurrence_slowdown_allowed = 1.25;
+
 }  // namespace ricci::backend::cuda
