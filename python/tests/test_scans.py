@@ -194,6 +194,22 @@ def test_a_restart_lets_no_nan_through(on):
         assert np.isfinite(gradient[0, outside]).all()
 
 
+@pytest.mark.parametrize(("name", "plain"), [("cumsum", np.cumsum), ("sort", np.sort)])
+def test_a_vector_that_no_step_changes_is_made_once(on, name, plain):
+    arguments = {"u": np.random.default_rng(19).normal(size=(2, STEPS))}
+    text = FROM_U + f"h[b,t] = {name}[k](u[b,k])[t] + 0.5h[b,t-1]" + SERIAL
+
+    def steps(u):
+        return stepped(lambda h, _, element: element + h / 2, u, plain(u, 1))
+
+    assert is_scanned(text, arguments)
+    np.testing.assert_allclose(on.run(text, arguments), steps(**arguments), atol=1e-11)
+    check_derivatives(on, text, arguments, steps, 20)
+    u = arguments["u"]
+    changing = on.run(f"h[b,k] := u[b,k]\nfor t in 0:2\n h[b,k] = {name}[k](-h[b,k])\nend", arguments)
+    np.testing.assert_allclose(changing, plain(-plain(-u, 1), 1), atol=1e-9)
+
+
 def test_what_is_not_linear_keeps_its_steps(on):
     u = np.random.default_rng(6).uniform(size=(2, STEPS))
     for update, step in {

@@ -38,6 +38,7 @@ constexpr bool Traits::* always = nullptr;
 
 constexpr Pass pass_table[] = {
     {"narrow_to_ranges", always, with_traits<narrow_to_ranges>},
+    {"hoist_vectors", &Traits::optimises, plain<hoist_vectors>},
     {"scan_recurrences", &Traits::optimises, with_traits<scan_recurrences>},
     {"invert_scatters", &Traits::optimises, plain<invert_scatters>},
     {"reshape_recurrences", &Traits::optimises, plain<reshape_recurrences>},

@@ -152,6 +152,7 @@ namespace ricci::transform {
 void prepare_scans(ir::Program& program, const Traits& traits) {
   using namespace grad;
   if (traits.optimises) {
+    hoist_vectors(program);
     scan_recurrences(program, traits);
     scan_windows(program);
   }

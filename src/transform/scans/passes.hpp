@@ -5,7 +5,8 @@
 
 namespace ricci::transform {
 
-/// These two also come before differentiation, so that derivatives are scans too.
+/// These three also come before differentiation, so that derivatives are scans too.
+void hoist_vectors(ir::Program& program);
 void scan_recurrences(ir::Program& program, const Traits& traits);
 void scan_windows(ir::Program& program);
 
