@@ -15,6 +15,9 @@ namespace {
 constexpr std::int64_t least_hashed_elements = 1 << 15;
 /// If keys repeat less often than this, the table outgrows the caches and saves little sorting.
 constexpr std::int64_t least_repeats = 8;
+/// A key that is not at home costs a mispredicted branch, so a table that the caches can hold is left mostly vacant. A
+/// greater one is up to two thirds full.
+constexpr std::int64_t sparse_share = 12, most_sparse_slots = 1 << 17;
 /// The estimate has 2^this registers, and an error of about 3%.
 constexpr int estimate_bits = 10;
 /// A key that passes so many slots gives up, and the keys are sorted instead. Only keys chosen to collide get so far.
@@ -150,8 +153,8 @@ std::optional<KeyTable> make_key_table(Job& job, const Flow& keys) {
   const std::int64_t estimate = estimate_distinct(job, keys);
   if (estimate > elements / least_repeats) return std::nullopt;
 
-  // Between a third and two thirds of the slots are used.
-  const Slots slots{static_cast<int>(std::bit_width(static_cast<std::uint64_t>(estimate + estimate / 2)))};
+  const std::int64_t wanted = std::max(estimate + estimate / 2, std::min(sparse_share * estimate, most_sparse_slots));
+  const Slots slots{static_cast<int>(std::bit_width(static_cast<std::uint64_t>(wanted - 1)))};
   const FilledTable filled = fill_table(job, keys, slots);
   const std::int64_t count = job.read<std::int64_t>(filled.count);
   if (count <= 0) return std::nullopt;
