@@ -62,7 +62,7 @@ TEST_P(NarrowIntegers, NorWhereTheFunctionMakesItsOwnNarrowInteger) {
   EXPECT_EQ(last(plus, 200), 200);
   EXPECT_ERROR(type, last(plus, 300), "does not fit in the uint8");
   EXPECT_ERROR(type, last(ri::Function([&](ri::Value i) { return plus(i + 100); }), 200), "does not fit");
-  EXPECT_ERROR(type, last(ri::Function([](ri::Value i) { return ri::where(i < 0, ri::cast<std::int8_t>(0), i); }), 200),
+  EXPECT_ERROR(type, last(ri::Function([](ri::Value i) { return ri::where(i < 0, ri::cast<std::int8_t>(i), i); }), 200),
                "int8");
   EXPECT_EQ(last(ri::Function([&](ri::Value i) { return ones(0) + i % 7; }), 300), 6);
   EXPECT_EQ(last(ri::Function([&](ri::Value i) { return ones(0) + ri::cast<std::uint8_t>(i); }), 300), 44);
