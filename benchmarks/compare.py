@@ -14,6 +14,7 @@ from jobs.attention import ATTENTION
 from jobs.contractions import CONTRACTIONS
 from jobs.narrow import NARROW
 from jobs.order import ORDER
+from jobs.ragged import RAGGED
 from jobs.recurrences import RECURRENCES
 from jobs.scans import SCANS
 from neighbours import NEIGHBOURS
@@ -26,6 +27,7 @@ FAMILIES = {
     "attentions": ATTENTION,
     "order": ORDER,
     "narrow": NARROW,
+    "ragged": RAGGED,
     "recurrences": RECURRENCES,
     "scans": SCANS,
 }

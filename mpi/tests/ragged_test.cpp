@@ -25,8 +25,7 @@ void check_rows(const std::string& statement, std::int64_t rows, unsigned sharde
     alone.emplace_back(name, whole);
   }
   const std::string text = statement + " (k in p[i]:p[i+1])";
-  EXPECT_TRUE(same(ri::mpi::eval(text, split, {.device = device()}).gather(),
-                   ri::eval(text, alone, {.device = ri::reference()})))
+  EXPECT_TRUE(same(ri::mpi::eval(text, split, {.device = device()}).gather(), ri::eval(text, alone)))
       << text << ", sharded " << sharded;
 }
 

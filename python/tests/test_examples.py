@@ -8,7 +8,9 @@ import pytest
 pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize("command", ["sinkhorn.py 300", "transformer.py", "hessian.py", "wave_speed.py 12"])
+@pytest.mark.parametrize(
+    "command", ["sinkhorn.py 300", "transformer.py", "hessian.py", "graph_attention.py", "wave_speed.py 12"]
+)
 def test_example(command, monkeypatch):
     words = command.split()
     monkeypatch.setattr("sys.argv", words)
