@@ -1,5 +1,6 @@
 // Checks, printing, and what an error says of where it arose.
 #include <algorithm>
+#include <complex>
 #include <sstream>
 
 #include <ricci/ricci.hpp>
