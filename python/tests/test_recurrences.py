@@ -200,3 +200,9 @@ def test_errors_leave_the_arguments_alone(device, raises, text, kind, fragment):
     with raises(kind, fragment):
         ricci.eval(text, **arguments)
     assert host(arguments["x"]).tolist() == [0, 1, 2]
+
+
+def test_the_gradient_of_a_result_with_one_element(device):
+    text = "for t in 0:2; a[i] := -x[i]; v[i] += a[i] / 2; x[i] += v[i] / 2; end; y[i] := x[i]"
+    value, gradients = ricci.value_and_grad(text, on(device, {"x": [1.0], "v": [0.0]}), ["x"])
+    assert host(value).tolist() == host(gradients["x"]).tolist() == [0.3125]

@@ -73,7 +73,7 @@ Array Kernel::jvp(const Arguments& arguments, const Arguments& tangents) const {
 ValueAndGrad Kernel::value_and_grad(const Arguments& arguments, const Names& wrt) const {
   ValueAndGrad result =
       split_value(run_seeded({derived(*state_, Mode::reverse_with_values, wrt), options_}, arguments, std::array{1.0}));
-  if (result.value.rank() != 0) {
+  if (result.value.size() != 1) {
     fail(ErrorKind::shape, "the result {} has the shape {}; reduce it to a scalar, or give a cotangent",
          outputs().front(), to_string(result.value.shape()));
   }
