@@ -204,3 +204,13 @@ def test_attention_errs_little_more_than_pytorchs(dtype, depth):
     ours, theirs = with_gradients(ricci.Kernel(CAUSAL), arguments), with_gradients(fused, arguments)
     for got, peer, want in zip(ours, theirs, exact, strict=True):
         assert error(got, want) <= 1.5 * error(peer, want)
+
+
+@pytest.mark.parametrize("edge", ["pad({},1)", "{}"])
+def test_a_convolution_layer_of_float32(device, edge):
+    def plain(x, w):
+        padding = 1 if "pad" in edge else 0
+        return F.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), padding=padding).permute(0, 2, 3, 1)
+
+    x, w = normal(device, torch.float32, 3, 15, 17, 33), normal(device, torch.float32, 40, 3, 3, 33)
+    check(f"y[n,i+_,j+_,o] := x[n,{edge.format('i+a')},{edge.format('j+b')},c] * w[o,a,b,c]", plain, x, w)

@@ -74,6 +74,7 @@ constexpr Pass pass_table[] = {
     {"guard_ragged_folds", always, plain<guard_ragged_folds>},
     {"round_stored_factors", &Traits::optimises, with_traits<round_stored_factors>},
     {"fuse_multiply_adds", &Traits::has_fma, plain<ir::fuse_multiply_adds>},
+    {"store_layer_operands", &Traits::repeats_column_work, plain<store_layer_operands>},
     {"store_column_work", &Traits::repeats_column_work, plain<store_column_work>},
     {"fuse_side_outputs", &Traits::optimises, plain<fuse_side_outputs>},
 };

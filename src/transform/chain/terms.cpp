@@ -153,10 +153,15 @@ class TermBlocks {
       values = rewrite(graph_, values, [&](Expr node, ir::ExprSpan) { return node == product ? stored : nullptr; });
     }
     std::vector<ir::Assignment> assignments;
+    // Summed axes are batches, and come first, so that tiles are stored in rows.
+    Extents shape = block_;
+    Exprs subscripts = graph_.indices(0, block_);
+    std::ranges::rotate(shape, shape.end() - static_cast<std::ptrdiff_t>(terms_.summed));
+    std::ranges::rotate(subscripts, subscripts.end() - static_cast<std::ptrdiff_t>(terms_.summed));
     for (Expr& value : values) {
-      const ir::Assignment& one =
-          assignments.emplace_back(assign_temporary(program_, block_, ~std::uint64_t{0}, value));
-      value = graph_.load(one.buffer, one.subscripts);
+      const ir::Buffer* const buffer = program_.buffer(program_.add_temporary(ir::dtype_of(value->type), shape));
+      assignments.push_back({buffer, subscripts, value});
+      value = graph_.load(buffer, subscripts);
     }
     kernels_.push_back(kernel_of_products(graph_, block_, std::move(assignments)));
     return values;
