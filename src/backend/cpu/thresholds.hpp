@@ -128,7 +128,7 @@ inline constexpr std::int64_t most_tile_box_columns = 1024, most_tile_box_rows =
 /// A box has enough rows to repay packing its panels, and a short axis still makes several boxes.
 inline constexpr std::int64_t fewest_tile_box_rows = 16, enough_tile_box_rows = 48;
 /// Packing copies an operand once, so several tiles must use it; more, if it could be read in place with vectors.
-inline constexpr std::int64_t least_tiles_to_reorder = 2, least_tiles_to_pack = 4;
+inline constexpr std::int64_t least_tiles_to_reorder = 2, least_tiles_to_pack = 4, least_tiles_to_pack_narrow = 16;
 /// A step with so few operations is bound by its loop's own instructions, which shows in a long fold with much work.
 inline constexpr double most_unrolled_step_operations = 4, least_unrolled_cycles = 1e6;
 inline constexpr std::int64_t least_unrolled_depth = 32;

@@ -169,9 +169,12 @@ void tune_all_pairs(Draft& draft, std::size_t row) {
   const double column_bytes =
       columns ? model.terms * static_cast<double>(columns->each_step) + static_cast<double>(columns->fixed) : 0;
   const bool is_large = column_bytes * static_cast<double>(draft.extent(column)) > first_cache_budget;
+  // Each box packs for itself, and an operand that is one tile wide streams well as it lies.
+  const bool is_narrow = draft.extent(column) <= std::int64_t{schedule.lanes} * schedule.vectors;
   draft.packs_for_rows =
       columns &&
-      (columns->needed ? row_tiles >= least_tiles_to_reorder : is_large && row_tiles >= least_tiles_to_pack) &&
+      (columns->needed ? row_tiles >= least_tiles_to_reorder
+                       : is_large && row_tiles >= (is_narrow ? least_tiles_to_pack_narrow : least_tiles_to_pack)) &&
       fit_panels(draft, *columns);
   if (!draft.packs_for_rows) {
     block_folds(draft, is_large && draft.extent(column) > 4 * schedule.lanes * schedule.vectors ? unpacked_block
