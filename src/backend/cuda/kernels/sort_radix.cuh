@@ -111,33 +111,6 @@ INLINE u32 lanes_with(u32 digit) {
   return lanes;
 }
 
-// Puts each of a warp's entries at the next place for its digit, in the order of the lanes.
-INLINE void rank_by_votes(const Entry (&entries)[each], int byte, u32* places, Entry* ranked) {
-  const u32 lower_lanes = (1U << lane_in_warp()) - 1;
-  UNROLL for (const Entry& entry : entries) {
-    const u32 digit = digit_of(entry, byte), alike = lanes_with(digit), before = __popc(alike & lower_lanes);
-    const int leader = 31 - __clz(alike);
-    u32 place = 0;
-    if (lane_in_warp() == leader) place = atomicAdd(&places[digit], before + 1);
-    ranked[__shfl_sync(whole_warp, place, leader) + before] = entry;
-  }
-}
-
-// The bits by which entries are in order once this byte has been sorted: it, the lesser bytes and the position.
-INLINE Entry mask_up_to(int byte) {
-  Entry mask;
-  UNROLL for (int k = 0; k < entry_words; ++k) {
-    const int unsorted = key_bytes - 1 - byte - 4 * k;
-    mask.words[k] = unsorted <= 0 ? ~0U : unsorted >= 4 ? 0 : ~0U >> 8 * unsorted;
-  }
-  return mask;
-}
-
-INLINE Entry masked(Entry entry, const Entry& mask) {
-  UNROLL for (int k = 0; k < entry_words; ++k) entry.words[k] &= mask.words[k];
-  return entry;
-}
-
 // A tile's tally first holds its own count, and then where the next tile's entries go. The states count up through the
 // rounds, so what the last round left means "not yet" in this one.
 struct Tallies {
@@ -203,12 +176,13 @@ INLINE void move_entries(const Args& a) {
   }
   __syncthreads();
 
-  // Lanes that share a counter are served in order in practice, which nothing promises. So the result is checked,
-  // which costs far less than to rank by votes. The check cannot tell padding from entries, nor see the order of zeros.
-  bool is_exact = size == tile_size;
+  const u32 lower_lanes = (1U << lane_in_warp()) - 1;
   UNROLL for (const Entry& entry : entries) {
-    ranked[atomicAdd(&places[warp][digit_of(entry, byte)], 1U)] = entry;
-    if (negative_zero != 0) is_exact &= entry.words[0] != u32(negative_zero);
+    const u32 digit = digit_of(entry, byte), alike = lanes_with(digit), before = __popc(alike & lower_lanes);
+    const int leader = 31 - __clz(alike);
+    u32 place = 0;
+    if (lane_in_warp() == leader) place = atomicAdd(&places[warp][digit], before + 1);
+    ranked[__shfl_sync(whole_warp, place, leader) + before] = entry;
   }
   if (threadIdx.x < digits) {
     const Tally before =
@@ -217,19 +191,6 @@ INLINE void move_entries(const Args& a) {
     shifts[threadIdx.x] = Index(before) - Index(start);
   }
   __syncthreads();
-  const Entry mask = mask_up_to(byte);
-  UNROLL for (int k = 0; k < each; ++k) {
-    const int at = k * threads + threadIdx.x;
-    is_exact &= !(masked(ranked[at], mask) < masked(ranked[k == 0 ? max(at - 1, 0) : at - 1], mask));
-  }
-  if (!__syncthreads_and(is_exact)) {
-    if (threadIdx.x < digits) {
-      UNROLL for (int k = warps - 1; k >= 0; --k) places[k][threadIdx.x] = k == 0 ? start : places[k - 1][threadIdx.x];
-    }
-    __syncthreads();
-    rank_by_votes(entries, byte, places[warp], ranked);
-    __syncthreads();
-  }
 
   if (moving >> byte != 1) {
     UNROLL for (int k = 0; k < each; ++k) {
