@@ -41,3 +41,19 @@ def test_riccis_idle_memory_serves_pytorch():
 def test_a_result_too_large_is_a_limit_error(raises):
     with raises("limit", "bytes"):
         ricci.eval("y[i,j] := x[i] * x[j]", x=torch.ones(1 << 19, device="cuda"))
+
+
+def test_a_sort_of_more_elements_than_32_bits_count():
+    count = 4 * GIB + 1000
+    if torch.cuda.mem_get_info()[0] < 8 * count:
+        pytest.skip("the GPU is too small")
+    x = torch.empty(count, dtype=torch.int16, device="cuda")
+    for part in x.split(GIB):
+        part.random_(-30000, 30000)
+    x[-3], x[-2] = 32000, -32000
+    assert ricci.top_k(x, 1)[1].item() == count - 3
+    y = ricci.sort(x)
+    assert (y[0].item(), y[-1].item()) == (-32000, 32000)
+    assert all((early <= late).all() for early, late in zip(y[:-1].split(GIB), y[1:].split(GIB), strict=True))
+    totals = [sum(part.sum().item() for part in whole.split(GIB // 4)) for whole in (x, y)]
+    assert totals[0] == totals[1]

@@ -9,9 +9,6 @@ namespace {
 
 using namespace ir;
 
-// A fold with a guard makes do with threads for one part in this many of the GPU.
-constexpr int nbody_guarded_fill = 5;
-
 struct NBody {
   Axes batch_axes, row_axes;
   Exprs term;         // with its inner folds written out

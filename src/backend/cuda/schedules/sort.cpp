@@ -110,9 +110,6 @@ LaunchPlan emit_sort_least(const Problem& problem, const SortRows& found, const 
                                       reversed ? "greatest" : "least", tuning.parts, tuning.parts == 1 ? "" : "s"));
 }
 
-// A crowded prefix takes another pass over the row, and a longer list takes longer to sort.
-constexpr std::int64_t most_entries_in_prefix = 120;
-
 std::optional<SelectionTuning> tune_sort_middle(const Problem& problem, const SortRows& found) {
   return tune_selection(problem, found, found.count + most_entries_in_prefix);
 }

@@ -196,6 +196,8 @@ inline constexpr int nbody_rows = 8, nbody_register_bytes = 320, nbody_operation
 inline constexpr int most_member_bytes = 1024, most_own_bytes = 640;
 /// Split work fills the GPU this many times over. With fewer points, the merge's launch costs more than it saves.
 inline constexpr int nbody_waves = 4, nbody_least_split_points = 1 << 20;
+/// A fold with a guard makes do with threads for one part in this many of the GPU.
+inline constexpr int nbody_guarded_fill = 5;
 /// An inner fold this short is written out, so that an output's operands can stay in registers.
 inline constexpr int longest_inner_fold = 64;
 
@@ -309,6 +311,8 @@ inline constexpr int least_list_slack = 8;
 inline constexpr int least_batch = 8;
 /// A block that takes part of a row reads at least so many lists' worth, since it must sort its list a few times.
 inline constexpr std::int64_t least_lists_in_part = 16;
+/// A crowded prefix takes another pass over the row, and a longer list takes longer to sort.
+inline constexpr std::int64_t most_entries_in_prefix = 120;
 /// A greater tile writes longer runs of each digit, but leaves fewer blocks to hide each other's waits.
 inline constexpr int radix_threads = 256, radix_words = 28, radix_resident_blocks = 3;
 /// Of the counts for a key of 4 bytes. Wider keys have fewer, in the same shared memory.
