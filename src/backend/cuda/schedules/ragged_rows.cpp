@@ -1,6 +1,6 @@
 // Ragged folds, with up to a warp to each row. Some lanes lie along the row, and the others along the features beside
 // it: a dense axis of the result, and the dense sums inside a term.
-#include <cstdlib>
+#include <algorithm>
 #include <unordered_set>
 #include <utility>
 
@@ -18,11 +18,9 @@ using namespace ir;
 constexpr int ragged_threads = 128;
 constexpr std::int64_t ragged_unroll = 4, ragged_widest_pack = 4, ragged_most_packs = 2, ragged_most_words = 24;
 constexpr double ragged_most_nodes = 1024;
-
-int tuned(const char* name, int value) {
-  const char* given = std::getenv(name);
-  return given != nullptr ? std::atoi(given) : value;
-}
+constexpr double ragged_long_row = 64;
+// Short rows whose terms hold a dot product wait on memory, so more warps pay better than more terms in flight.
+constexpr int ragged_scored_unroll = 2, ragged_scored_blocks = 10;
 
 // The folds in arms that some lanes may take and others not, as told by their conditions.
 std::unordered_set<Expr> divergent_folds(ExprSpan roots, FunctionRef<bool(Expr)> diverges) {
@@ -94,6 +92,8 @@ struct RaggedTuning {
   /// A lane takes `packs` of `width` features, and a row's features are cut into `chunks` for as many groups.
   int width = 1;
   std::int64_t packs = 1, chunks = 1;
+  /// Zero leaves the registers to the compiler.
+  int resident_blocks = 0;
 };
 
 RaggedTuning tune_ragged_rows(const Problem& problem, const RaggedRows& found) {
@@ -102,7 +102,7 @@ RaggedTuning tune_ragged_rows(const Problem& problem, const RaggedRows& found) {
   if (found.features) {
     const std::int64_t extent = problem.kernel.domain[*found.features];
     tuning.width = pack_width(extent, unit_step_bytes(found.folds, 0, *found.features));
-    tuning.lanes_across = power_of_2(extent / tuning.width, tuned("RG_ACROSS", warp));
+    tuning.lanes_across = power_of_2(extent / tuning.width, warp);
     tuning.packs = std::min(ceil_div(extent / tuning.width, tuning.lanes_across), ragged_most_packs);
     tuning.chunks = ceil_div(extent / tuning.width, tuning.lanes_across * tuning.packs);
   } else {
@@ -120,13 +120,14 @@ RaggedTuning tune_ragged_rows(const Problem& problem, const RaggedRows& found) {
   const auto terms = static_cast<std::int64_t>(trips);
   // Rows that are too few to fill the GPU take whole warps, however short they seem.
   const bool is_idle = problem.points(problem.kept) * warp <= problem.resident_threads();
-  tuning.lanes_along = power_of_2(is_idle ? warp : terms / 2, warp / tuning.lanes_across);
+  const bool is_short = !is_idle && trips < ragged_long_row;
+  // Two groups that share a short row gain less than it costs to join their totals.
+  const bool is_alone = is_short && 2 * tuning.lanes_across >= warp;
+  tuning.lanes_along = is_alone ? 1 : power_of_2(is_idle ? warp : terms / 2, warp / tuning.lanes_across);
   tuning.unroll = power_of_2(terms / tuning.lanes_along, most_unroll);
-  if (trips < 64) {
-    tuning.lanes_along = tuned("RG_ALONG", tuning.lanes_along);
-    tuning.unroll = tuned("RG_UNROLL", tuning.unroll);
-  } else {
-    tuning.unroll = tuned("RG_LONG_UNROLL", tuning.unroll);
+  if (is_short && tuning.packs == 1 && found.folds.size() == 1 && found.dense_folds.size() == 1) {
+    tuning.unroll = std::min(tuning.unroll, ragged_scored_unroll);
+    tuning.resident_blocks = ragged_scored_blocks;
   }
   return tuning;
 }
@@ -146,7 +147,7 @@ Exprs with_aligned_offsets(Graph& graph, ExprSpan values) {
 
 LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, const RaggedTuning& tuning) {
   Graph& graph = problem.graph;
-  const int lanes = tuning.lanes_along * tuning.lanes_across, threads = tuned("RG_THREADS", ragged_threads);
+  const int lanes = tuning.lanes_along * tuning.lanes_across;
   const Axes rows = axes_in(problem.kept, found.features ? ~(std::uint64_t{1} << *found.features) : ~std::uint64_t{0});
   const std::int64_t groups = problem.points(rows) * tuning.chunks;
   Generator generator = problem.generator();
@@ -202,13 +203,13 @@ LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, con
   }
   replace_roots(whole, [&](ExprSpan old) { return with_aligned_offsets(graph, old); });
 
-  generator.constant("threads", threads);
+  generator.constant("threads", ragged_threads);
   generator.constant("lanes", lanes);
   generator.run_time_number("groups", groups);
   generator.function(Returns::nothing(), "run_row", {group, lane}, {.assignments = *assignments(whole)});
   if (tuning.lanes_across > 1 || copies > 1) generator.declare_alignment();
   generator.include("ragged_rows");
-  generator.launch({"ragged_rows", threads, tuned("RG_WARPS", 0) * 32 / threads}, ceil_div(groups, threads / lanes));
+  generator.launch({"ragged_rows", ragged_threads, tuning.resident_blocks}, ceil_div(groups, ragged_threads / lanes));
   return generator.finish(
       fmt::format("ragged rows, with {} threads along each and {} across its features, {} terms at a time",
                   tuning.lanes_along, tuning.lanes_across, tuning.unroll));
