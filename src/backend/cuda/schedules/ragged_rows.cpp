@@ -125,7 +125,8 @@ RaggedTuning tune_ragged_rows(const Problem& problem, const RaggedRows& found) {
   const bool is_alone = is_short && 2 * tuning.lanes_across >= warp;
   tuning.lanes_along = is_alone ? 1 : power_of_2(is_idle ? warp : terms / 2, warp / tuning.lanes_across);
   tuning.unroll = power_of_2(terms / tuning.lanes_along, most_unroll);
-  if (is_short && tuning.packs == 1 && found.folds.size() == 1 && found.dense_folds.size() == 1) {
+  // A second fold joins the pieces of a long row.
+  if (is_short && tuning.packs == 1 && found.folds.size() <= 2 && found.dense_folds.size() == 1) {
     tuning.unroll = std::min(tuning.unroll, ragged_scored_unroll);
     tuning.resident_blocks = ragged_scored_blocks;
   }
