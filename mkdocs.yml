@@ -20,6 +20,7 @@ nav:
       - docs/contractions.md
       - docs/ragged.md
       - docs/recurrences.md
+      - docs/scans.md
       - docs/order.md
       - docs/gradients.md
   - Functions and folds:
@@ -29,6 +30,9 @@ nav:
       - docs/pipelines.md
   - Using it:
       - docs/python.md
+      - docs/pytorch.md
+      - docs/jax.md
+      - docs/einsum.md
       - docs/arrays.md
       - docs/files.md
       - docs/cli.md

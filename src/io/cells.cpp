@@ -9,6 +9,7 @@
 #include <exception>
 #include <limits>
 #include <memory>
+#include <utility>
 
 #include "base/fail.hpp"
 
@@ -123,7 +124,7 @@ Cells::Cells(std::string_view text, const std::string& path) {
   csv_init(&parser, 0);
   const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
   csv_set_delim(&parser, static_cast<unsigned char>(delimiter_));
-  csv_set_blk_size(&parser, 1 << 20);
+  csv_set_blk_size(&parser, 1 << 14);
 
   // An exception must not cross C code.
   struct Receiver {

@@ -287,7 +287,7 @@ Array read_table(InputFile& file, Device host) {
   // The text, its cells and the array are all held at once.
   const std::size_t longest = usable_memory() / 8;
   std::string text;
-  for (std::string block; !(block = file.read(1 << 20)).empty();) {
+  for (std::string block; !(block = file.read(1 << 14)).empty();) {
     if (block.find('\0') != std::string::npos)
       fail(ErrorKind::io, "'{}' is not UTF-8 text, since it holds zero bytes; save it as CSV in UTF-8", file.path());
     text += block;
