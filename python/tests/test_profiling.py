@@ -25,6 +25,12 @@ def test_a_profile_counts_each_kernels_work(device):
     assert profile._repr_html_().count("<tr>") == 3 and "A[i,j] &lt; 3" in profile._repr_html_()
 
 
+def test_shared_work_counts_once():
+    q = np.ones((512, 64), np.float32)
+    profile = ricci.profile("O[i,e] := softmax[j](sum[d](Q[i,d] * Q[j,d])) * Q[j,e]", Q=q)
+    assert 1 <= sum(kernel.operations for kernel in profile.kernels) / (4 * 512**2 * 64) < 2
+
+
 def test_an_update_is_profiled_once():
     x = np.zeros(5)
     assert len(ricci.Kernel("x[i] += 1").profile({"x": x}, device="reference").kernels) == 1

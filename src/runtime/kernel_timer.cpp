@@ -13,12 +13,32 @@ namespace {
 /// What some kernels do in all their runs.
 struct Workload {
   void add(const ir::Kernel& kernel, double runs) {
+    const auto points_along = [&](std::uint64_t axes) {
+      double points = runs;
+      for (std::size_t axis = 0; axis < kernel.domain.size(); ++axis)
+        points *= (axes >> axis & 1U) != 0 ? static_cast<double>(kernel.domain[axis]) : 1;
+      return points;
+    };
+    // What a schedule can share between points counts once, and a reducer counts as one operation for each term.
+    const ir::Exprs all = roots(kernel);
+    const bool iterates = std::ranges::any_of(all, [](ir::Expr root) { return root->contains(ir::Op::while_); });
+    const auto at_a_point = ir::evaluation_counts(all);
     for (const auto& [node, count] : ir::evaluations(kernel)) {
+      const double needed = std::min(count * runs, at_a_point.at(node) * points_along(node->axes));
       if (node->op == ir::Op::load) reads[node->buffer] += count * runs;
+      if (node->op == ir::Op::fold) operations += at_a_point.at(node->operands[0]) * points_along(node->axes);
       // Subscripts are no part of the work that was asked for.
-      const bool computes = node->op == ir::Op::prim || node->op == ir::Op::intrinsic;
-      if (computes && (ir::is_float(node->type) || node->contains(ir::Op::load) || node->contains(ir::Op::parameter)))
-        operations += count * runs * (node->is(ir::Prim::fma) ? 2 : 1);
+      const bool computes = (node->op == ir::Op::prim || node->op == ir::Op::intrinsic) &&
+                            (ir::is_float(node->type) || node->contains(ir::Op::load));
+      const bool of_state = node->contains(ir::Op::parameter) && !node->contains(ir::Op::load);
+      if (computes && (!of_state || iterates))
+        operations += (of_state ? count * runs : needed) * (node->is(ir::Prim::fma) ? 2 : 1);
+    }
+    if (const ir::Monoid* monoid = ir::sink_monoid(kernel)) {
+      // The parts of a stabilised state are also multiplied by their weights.
+      const ir::ExprSpan term = ir::sink_term(kernel);
+      for (const ir::Expr part : term)
+        operations += points_along(part->axes | term[0]->axes) * (monoid->traits.stabilised ? 2 : 1);
     }
     for (const ir::Buffer* buffer : buffers_written(kernel))
       writes[buffer] += static_cast<double>(ir::volume(kernel.domain)) * runs;

@@ -6,6 +6,7 @@
 
 #include <ricci/random.hpp>
 
+#include "frontend/trace/control.hpp"
 #include "frontend/trace/library.hpp"
 #include "frontend/trace/numbers.hpp"
 
@@ -15,6 +16,14 @@ namespace {
 using detail::call_library;
 using detail::literal;
 using trace::Arguments;
+
+// 1 + erf cancels in the negative tail, and erfc is several times slower, so each has its part of the line.
+Value gelu(Arguments x) {
+  const Value z = x[0] * literal(std::numbers::sqrt2 / 2);
+  const Value twice_normal_cdf = trace::if_else(
+      z < literal(-2), [&] { return call_library("erfc", {-z}); }, [&] { return literal(1) + call_library("erf", {z}); });
+  return x[0] * literal(0.5) * twice_normal_cdf;
+}
 
 struct Shorthand {
   std::string_view name;
@@ -28,10 +37,7 @@ constexpr Shorthand shorthands[] = {
     {"relu", 1, [](Arguments x) { return where(x[0] <= literal(0), literal(0), x[0]); }},
     {"sigmoid", 1, [](Arguments x) { return call_library("logistic", {x[0]}); }},
     {"silu", 1, [](Arguments x) { return x[0] * call_library("logistic", {x[0]}); }},
-    // Unlike 1 + erf, erfc keeps the negative tail.
-    {"gelu", 1, [](Arguments x) {
-       return x[0] * literal(0.5) * call_library("erfc", {x[0] * literal(-std::numbers::sqrt2 / 2)});
-     }}};
+    {"gelu", 1, gelu}};
 
 const Shorthand* find_shorthand(std::string_view name) {
   const Shorthand* const found = std::ranges::find(shorthands, name, &Shorthand::name);
