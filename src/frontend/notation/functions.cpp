@@ -21,7 +21,8 @@ using trace::Arguments;
 Value gelu(Arguments x) {
   const Value z = x[0] * literal(std::numbers::sqrt2 / 2);
   const Value twice_normal_cdf = trace::if_else(
-      z < literal(-2), [&] { return call_library("erfc", {-z}); }, [&] { return literal(1) + call_library("erf", {z}); });
+      z < literal(-2), [&] { return call_library("erfc", {-z}); },
+      [&] { return literal(1) + call_library("erf", {z}); });
   return x[0] * literal(0.5) * twice_normal_cdf;
 }
 
