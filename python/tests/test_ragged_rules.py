@@ -138,3 +138,34 @@ def test_a_range_gives_what_its_mask_gives(device, seed):
         ranged = f"{statement} A[i,k] (k in {start}:{end}) {init}"
         masked = f"{statement} {start} <= k && k < {end} ? A[i,k] : {identity} {init}"
         same(run(device, ranged, **arguments), run("reference", masked, **arguments))
+
+
+def test_a_reducer_of_ones_own(device):
+    ricci.register_reducer(
+        "compound", ricci.Function(lambda a, b: a + b + a * b, derivative=lambda a, b: (1 + b, 1 + a)), 0.0
+    )
+    text, arguments = (
+        f"(compound) y[i] := v[k] {CSR}",
+        {"v": np.array([3.0, 4, 5, 12, NAN]), "p": np.array([0, 2, 2, 4])},
+    )
+    same(run(device, text, **arguments), [19, 0, 77])
+    gradient = ricci.vjp(text, placed(device, text, arguments), ricci.asarray(np.ones(3)).to(device), ["v"])["v"]
+    same(host(gradient), [5, 4, 13, 6, 0])
+
+
+def test_a_batch_of_offsets():
+    torch = pytest.importorskip("torch")
+    kernel, v = ricci.Kernel(f"y[i] := v[k] {CSR}"), torch.tensor([1.0, 2, 4])
+    sums = torch.vmap(lambda p: kernel(v=v, p=p))(torch.tensor([[0, 1, 3], [0, 3, 3]]))
+    assert sums.tolist() == [[1, 6], [7, 0]]
+
+
+def test_an_inner_fold_of_varying_length(device):
+    offsets, values = np.array([0, 3, 3, 90_000, 90_007]), np.arange(90_007.0)
+    p, v, y = (ricci.asarray(a).to(device) for a in (offsets, values, np.ones(4)))
+
+    def body(i):
+        y[i] = ricci.iota(p[i], p[i + 1]).map(lambda k: v[k]).sum()
+
+    ricci.for_each(ricci.iota(4), body, device=device)
+    same(host(y), [part.sum() for part in np.split(values, offsets[1:-1])])
