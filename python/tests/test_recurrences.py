@@ -140,7 +140,8 @@ def test_a_history_that_is_only_reduced_is_not_stored(target):
     shapes, history = selective_shapes(4, 4096, 512, 16), 4 * 4 * 4096 * 512 * 16
     launches, memory = plan(SELECTIVE, shapes, target)
     assert launches <= 4 and memory < history / 100
-    assert plan(SELECTIVE, shapes, target, gradient_of=shapes["x"])[1] < history / 8
+    launches, memory = plan(SELECTIVE, shapes, target, gradient_of=shapes["x"])
+    assert launches < 4096 / 4 and memory < history / 8
     for table in (WARP, ALIGNMENT):
         launches, memory = plan(table, {"x": (64, 500), "y": (64, 600)}, target)
         assert launches <= 20 and memory < 4 * 64 * 500 * 600 / 20

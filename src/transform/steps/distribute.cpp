@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "ir/linear.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/patterns/batch.hpp"
@@ -18,7 +19,8 @@ namespace {
 // Operands are stored for as many steps as fill this, or twice the largest array that there is anyway.
 constexpr double least_stored_bytes = 4 << 20;
 
-// A sum within a batch that is still this large stays in the loop, if no more than so many points share each total.
+// A step's own sum within a batch that is still this large stays in the loop, if no more than so many points share each
+// total.
 constexpr std::int64_t ample_batch = 128, most_narrowing = 1024;
 
 // `term`, if the assignment is `x = x + term`.
@@ -105,9 +107,21 @@ class Distributor {
     }
   }
 
+  // Whether each step has a slice to itself. Outer loops may move where those start.
   bool has_own_slices(const ir::Buffer* buffer) const {
-    const std::optional<ir::TimeAxis> time = ir::time_axis(all_, buffer, depth_);
-    return time && time->low == time->high;
+    const auto found = std::ranges::find(all_, buffer, &Reference::buffer);
+    const Exprs first = found != all_.end() ? found->subscripts : Exprs();
+    for (std::size_t axis = 0; axis < first.size(); ++axis) {
+      const ir::Linear form = ir::linear_form(first[axis]);
+      const auto is_step = [](const ir::Linear::Term& term) { return term.atom->op == ir::Op::step; };
+      const auto agrees = [&](const Reference& one) {
+        return one.buffer != buffer || (!one.is_opaque && ir::linear_form(one.subscripts[axis]) == form);
+      };
+      if (form.coefficient(graph_.step(loop_.count, depth_)) != 0 && std::ranges::all_of(form.terms, is_step) &&
+          std::ranges::all_of(all_, agrees))
+        return true;
+    }
+    return false;
   }
 
   bool can_leave(const ir::Kernel& part) const {
@@ -152,7 +166,9 @@ class Distributor {
     for (const auto& [alone, slot] : by_batch) {
       leavers_.erase(slot);
       const std::int64_t batch = batch_without(leavers_);
-      if (batch < widest && (batch < ample_batch || widest / batch > most_narrowing)) leavers_.insert(slot);
+      const bool may_narrow =
+          has_own_slices(program_.buffer(slot)) && batch >= ample_batch && widest / batch <= most_narrowing;
+      if (batch < widest && !may_narrow) leavers_.insert(slot);
     }
     batch_without(leavers_);
     return !leavers_.empty();

@@ -131,11 +131,18 @@ class RecurrenceWriter {
   }
 
  private:
-  /// Values that are loaded ahead for one loop, and the fields of the record that bring them to their stages.
-  struct Ahead {
-    std::size_t counter;  // the loop's axis
+  /// Loads that are made early, and the fields of the record that bring them to their stages.
+  struct Loaded {
+    std::string_view record;
+    int most_words;
     ir::Exprs values{}, fields{};
     int words = 0;
+  };
+
+  /// For one loop: what is loaded some steps ahead, and what is loaded once, before the first.
+  struct Ahead {
+    std::size_t counter;  // the loop's axis
+    Loaded streamed, fixed;
   };
 
   // The state's pointers are turned to registers or shared memory, so the launch may pass any address for them.
@@ -179,10 +186,15 @@ class RecurrenceWriter {
     generator_.run_time_number(count.substr(2), loop.count);
     place_.push_back(generator_.coordinate(t, loop.count));
     outer_.push_back(place_.back().value());
-    Ahead ahead{outer_.size() - 1};
+    // Barriers keep the compiler from moving a team's loads out of the loop.
+    const bool keeps_fixed = teams_.lanes > 1 && teams_.spare_registers >= recurrence_words_for_fixed;
+    Ahead early{outer_.size() - 1,
+                {"ahead", std::max(teams_.spare_registers, recurrence_least_words_ahead)},
+                {"fixed", keeps_fixed ? recurrence_fixed_words : 0}};
+    const Loaded& ahead = early.streamed;
     const bool is_innermost = std::ranges::none_of(loop.body, &ir::Item::is_loop);
     operations_ = 0;
-    const std::string step = items_text(loop.body, indent + "    ", is_innermost ? &ahead : nullptr);
+    const std::string step = items_text(loop.body, indent + "    ", is_innermost ? &early : nullptr);
     std::string text;
     if (!is_innermost) {
       text = fmt::format("{0}for (Index {1} = 0; {1} < {2}; ++{1}) {{\n{3}{0}}}\n", indent, t, count, step);
@@ -195,9 +207,13 @@ class RecurrenceWriter {
       const std::string record = fmt::format("Ahead{}", id);
       generator_.record(record, "unused", types_of(ahead.values));
       generator_.function(Returns::record(record), fmt::format("fetch{}", id), place_, {ahead.values});
+      generator_.record(fmt::format("Fixed{}", id), "unused", types_of(early.fixed.values));
+      generator_.function(Returns::record(fmt::format("Fixed{}", id)), fmt::format("fetch_fixed{}", id), place_,
+                          {early.fixed.values});
       // The last chunk's loads are repeated rather than guarded, which also warms the cache for the steps left over.
       text = fmt::format(
           "{0}{{\n"
+          "{0}  const Fixed{5} fixed = fetch_fixed{5}({9});\n"
           "{0}  Index first = 0;\n"
           "{0}  {3} next[{4}];\n"
           "{0}  if ({2} >= {4}) UNROLL for (int k = 0; k < {4}; ++k) next[k] = fetch{5}({6});\n"
@@ -209,7 +225,7 @@ class RecurrenceWriter {
           "{0}    const Index {1} = first + k;\n"
           "{0}    const {3}& ahead = now[k];\n{8}{0}    }}\n"
           "{0}  }}\n",
-          indent, t, count, record, chunk, id, arguments("k"), arguments("later + k"), step);
+          indent, t, count, record, chunk, id, arguments("k"), arguments("later + k"), step, arguments("0"));
       if (chunk > 1) {
         text += fmt::format(
             "{0}  NO_UNROLL for (Index {1} = first; {1} < {2}; ++{1}) {{\n{0}    const {3} ahead = "
@@ -269,18 +285,19 @@ class RecurrenceWriter {
     return separable_parts(ir::roots(stage), [&](ir::Expr node) {
       const bool is_padded =
           node->op == ir::Op::if_ && node->operands[1]->op == ir::Op::load && node->operands[2]->is_constant();
-      return (node->op == ir::Op::load || is_padded) && (node->axes >> ahead.counter & 1U) != 0 &&
+      const bool has_room = (node->axes >> ahead.counter & 1U) != 0 || ahead.fixed.most_words > 0;
+      return (node->op == ir::Op::load || is_padded) && has_room &&
              std::ranges::none_of(ir::postorder({&node, 1}), is_stale);
     });
   }
 
   // Null if there are no registers left.
-  ir::Expr field_for(Ahead& ahead, ir::Expr value) {
+  ir::Expr field_for(Loaded& ahead, ir::Expr value) {
     const auto known = std::ranges::find(ahead.values, value);
     if (known != ahead.values.end()) return ahead.fields[static_cast<std::size_t>(known - ahead.values.begin())];
-    if (ahead.words >= std::max(teams_.spare_registers, recurrence_least_words_ahead)) return nullptr;
+    if (ahead.words >= ahead.most_words) return nullptr;
     ahead.words += size_of(value->type) > 4 ? 2 : 1;
-    ahead.fields.push_back(generator_.leaf(fmt::format("ahead.v{}", ahead.values.size()), value->type));
+    ahead.fields.push_back(generator_.leaf(fmt::format("{}.v{}", ahead.record, ahead.values.size()), value->type));
     ahead.values.push_back(value);
     return ahead.fields.back();
   }
@@ -291,7 +308,10 @@ class RecurrenceWriter {
     const std::int64_t points = recurrence_.points_of(stage);
     const ir::Binding inside = at_point(stage, graph_.prim(ir::Prim::min, {number, graph_.integer(points - 1)}));
     std::unordered_map<ir::Expr, ir::Expr> fields;
-    for (const ir::Expr load : advanced) fields[load] = field_for(*ahead, ir::substitute(graph_, load, inside));
+    for (const ir::Expr load : advanced) {
+      Loaded& loaded = (load->axes >> ahead->counter & 1U) != 0 ? ahead->streamed : ahead->fixed;
+      fields[load] = field_for(loaded, ir::substitute(graph_, load, inside));
+    }
     ir::Kernel copy = stage;
     ir::rewrite(graph_, copy,
                 [&](ir::Expr node, ir::ExprSpan) { return fields.contains(node) ? fields.at(node) : nullptr; });
@@ -324,8 +344,9 @@ class RecurrenceWriter {
       const ir::Expr lane = teams_.lanes > 1 ? place_[1].value() : graph_.integer(0);
       for (std::int64_t k = 0; k < each; ++k)
         add_point(stage, graph_.add(lane, graph_.integer(k * teams_.lanes)), advanced, ahead, all);
-      if (ahead != nullptr) parameters.push_back({fmt::format("const Ahead{}& ahead", loops_ - 1), {}});
-      text = fmt::format("{}{}({}{});\n", indent, name, arguments(), ahead != nullptr ? ", ahead" : "");
+      if (ahead != nullptr)
+        parameters.push_back({fmt::format("const Ahead{0}& ahead, const Fixed{0}& fixed", loops_ - 1), {}});
+      text = fmt::format("{}{}({}{});\n", indent, name, arguments(), ahead != nullptr ? ", ahead, fixed" : "");
     }
     generator_.function(Returns::nothing(), name, parameters, {.assignments = std::move(all)});
     if (teams_.lanes == 1) return text;

@@ -334,6 +334,8 @@ inline constexpr int recurrence_block_threads = 64;
 inline constexpr double recurrence_words_in_flight = 12 << 10, recurrence_most_words_ahead = 72,
                         recurrence_most_steps_ahead = 32;
 inline constexpr int recurrence_least_words_ahead = 16;
+/// With so many registers to spare, a team's threads also hold what they read at every step, such as a row of a matrix.
+inline constexpr int recurrence_words_for_fixed = 48, recurrence_fixed_words = 64;
 /// Bounds on the code that is written out, for a chunk of steps and for a fold.
 inline constexpr double recurrence_unrolled_operations = 2000, recurrence_unrolled_terms = 64;
 /// Rough costs, by which one launch is weighed against a launch for each kernel of each step.
