@@ -83,6 +83,8 @@ class Framework(NamedTuple):
     stand_in: Callable[[Any], _core.Array | None] | None = None
     """The like of an array whose memory cannot be seen, or else None."""
     is_weak: Callable[[Any], bool] | None = None
+    unwrap: Hook | None = None
+    """What a transform has wrapped in an array, or None if that has no elements."""
 
 
 Classifier = Callable[[type], Framework | None]

@@ -55,13 +55,8 @@ class Watcher:
 
 def concrete(array: Any) -> Any:
     """An array's elements, from under whatever transform has wrapped it."""
-    plain = array
-    if _frameworks.classify(type(array)).autograd is not None and hasattr(array, "detach"):
-        import torch
-
-        plain = torch.func.debug_unwrap(array)
-    elif hasattr(array, "to_concrete_value"):
-        plain = array.to_concrete_value()
+    unwrap = _frameworks.classify(type(array)).unwrap
+    plain = unwrap(array) if unwrap else array
     if plain is None or plain.shape != array.shape:
         raise error(
             "shape",

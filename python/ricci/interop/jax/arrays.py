@@ -50,6 +50,7 @@ _JAX = _frameworks.Framework(
     stage=primitive.evaluate,
     stand_in=_stand_in,
     is_weak=primitive.is_weak,
+    unwrap=lambda array: array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array,
 )
 _SPEC = _frameworks.Framework("dlpack", stage=_frameworks.refuse_specs, stand_in=_stand_in)
 

@@ -71,6 +71,7 @@ _TORCH = _frameworks.Framework(
     adopt=torch.utils.dlpack.from_dlpack,
     current_stream=private.current_stream,
     before_update=_before_update,
+    unwrap=torch.func.debug_unwrap,
     exchange=getattr(Tensor, "__dlpack_c_exchange_api__", None),
     allocator=_frameworks.Allocator(
         _empty,
