@@ -11,6 +11,7 @@ import sys
 
 from harness import compare_chosen
 from jobs.attention import ATTENTION
+from jobs.batches import BATCHES
 from jobs.contractions import CONTRACTIONS
 from jobs.narrow import NARROW
 from jobs.order import ORDER
@@ -28,6 +29,7 @@ FAMILIES = {
     "order": ORDER,
     "narrow": NARROW,
     "ragged": RAGGED,
+    "batches": BATCHES,
     "recurrences": RECURRENCES,
     "scans": SCANS,
 }

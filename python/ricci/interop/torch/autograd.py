@@ -100,7 +100,7 @@ class _TransformedProgram(torch.autograd.Function):
         ctx.set_materialize_grads(False)
 
     @staticmethod
-    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
+    def jvp(ctx: Any, _: None, *tangents: Any) -> Any:
         if not any(ctx.inexact):
             return (None,) * len(ctx.inexact)
         call, moving = ctx.call, [tangent is not None for tangent in tangents]

@@ -13,7 +13,7 @@ import types
 import uuid
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -21,10 +21,16 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ricci._errors import error
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 Maker = Callable[[], Any]
 _makers: dict[str, Maker] = {}
 _CONSTANTS = (str, complex, type, types.ModuleType, types.BuiltinFunctionType, np.ufunc)
 _DEEPEST = 8  # which also ends a function that captures itself
+
+
+def _while_tracing(function: _Function) -> _Function:
+    """torch.compile runs it once, and keeps its result as a constant."""
+    return cast(_Function, torch.compiler.assume_constant_result(function))
 
 
 def value_of(token: str) -> Any:
@@ -43,28 +49,29 @@ def _issue(maker: Maker) -> str:
     return token
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _constant_token(value: Any) -> str:
     return _issue(lambda: value)
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _object_token(identity: int) -> str | None:
     """In PyTorch 2.11, traced code can hand over an object's identity, which it guards, but not the object."""
     tracked = gc.get_objects()
-    for value in itertools.chain(tracked, itertools.chain.from_iterable(map(gc.get_referents, tracked))):
-        if id(value) == identity:
-            # The token must not keep a model alive. A graph that is guarded on one never outlives it.
-            return _issue(weakref.ref(value) if isinstance(value, torch.nn.Module) else lambda own=value: own)
-    return None
+    known = itertools.chain(tracked, itertools.chain.from_iterable(map(gc.get_referents, tracked)))
+    value = next((each for each in known if id(each) == identity), None)
+    if value is None:
+        return None
+    # The token must not keep a model alive. A graph that is guarded on one never outlives it.
+    return _issue(weakref.ref(value) if isinstance(value, torch.nn.Module) else lambda: value)
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _tuple_token(items: tuple[str, ...]) -> str:
     return _issue(lambda: tuple(map(value_of, items)))
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _partial_token(function: str, positional: str, names: tuple[str, ...], values: str) -> str:
     def make() -> Any:
         keywords = dict(zip(names, value_of(values), strict=True))
@@ -73,7 +80,7 @@ def _partial_token(function: str, positional: str, names: tuple[str, ...], value
     return _issue(make)
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _function_token(code: types.CodeType, home: Any, defaults: str, cells: str) -> str | None:
     """`home` is a function with the same globals, or the name of their module."""
     if isinstance(home, types.FunctionType):

@@ -174,7 +174,7 @@ def save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.set_materialize_grads(False)
 
 
-def backward(ctx: Any, cotangents: list[Tensor | None]) -> Any:
+def backward(ctx: Any, cotangents: list[Any]) -> Any:
     kernel, description = _read(ctx.text)
     count, needed, saved = len(description.tensors), ctx.needs_input_grad[1], list(ctx.saved_tensors)
     used = tuple(cotangent is not None for cotangent in cotangents[: len(kernel.outputs)])
