@@ -70,16 +70,25 @@ def test_the_smallest_batches(size, device):
     np.testing.assert_array_equal(found, np.full((size, 2), 3.0), strict=True)
 
 
+def launches(kernel, size, target):
+    rng = np.random.default_rng(0)
+    arguments = {name: np.stack([member(name, rng)] * size) for name in kernel.inputs}
+    return int(re.search(r"launches: (\d+)", kernel.explain(arguments, device=target))[1])
+
+
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_launches_do_not_grow_with_the_batch(target):
-    for text in PROGRAMS[:6]:
-        kernel, rng = ricci.Kernel(text), np.random.default_rng(0)
-        counts = set()
-        for size in (2, 1000):
-            arguments = {name: np.stack([member(name, rng)] * size) for name in kernel.inputs}
-            plan = kernel.vmap_kernel(kernel.inputs).explain(arguments, device=target)
-            counts.add(re.search(r"launches: (\d+)", plan)[1])
-        assert len(counts) == 1, text
+    for text in PROGRAMS[:2] + PROGRAMS[3:6]:
+        kernel = ricci.Kernel(text).vmap_kernel(ricci.Kernel(text).inputs)
+        assert launches(kernel, 2, target) == launches(kernel, 1000, target), text
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_a_batch_is_planned_as_an_index_would_be(target):
+    batched = ricci.Kernel(PROGRAMS[2]).vmap_kernel(["a", "x"])
+    indexed = ricci.Kernel("y[b,i,k] := softmax[j](sum[d](a[b,i,d] * a[b,j,d])) * a[b,j,k] * x[b,k]")
+    for size in (2, 1000):
+        assert launches(batched, size, target) == launches(indexed, size, target) <= 2
 
 
 def test_records_lists_updates_and_origins():

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
+from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
 from ricci._errors import error
 
@@ -116,9 +116,16 @@ def token_for(value: Any, depth: int = 0) -> Any:
         return _partial_token(function, positional, tuple(value.keywords), values)
     if not isinstance(value, types.FunctionType):
         return _object_token(id(value))
-    defaults = token_for(value.__defaults__, depth + 1)
-    cells = token_for(tuple([cell.cell_contents for cell in value.__closure__ or ()]), depth + 1)
-    if defaults is None or cells is None or value.__kwdefaults__:
+    return _plain_function_token(value, depth)
+
+
+def _plain_function_token(function: Any, depth: int) -> Any:
+    code = function.__code__
+    # A function that is made in traced code can itself be a constant only if all that it holds is.
+    numbers = [each for each in function.__defaults__ or () if isinstance(each, (int, float))]
+    may_vary = len(code.co_freevars) > 0 or not all([has_static_value(number) for number in numbers])
+    defaults = token_for(function.__defaults__, depth + 1)
+    cells = token_for(tuple([cell.cell_contents for cell in function.__closure__]) if code.co_freevars else (), depth + 1)
+    if defaults is None or cells is None or code.co_kwonlyargcount:
         return None
-    holds_values = value.__closure__ or value.__defaults__
-    return _function_token(value.__code__, value.__module__ if holds_values else value, defaults, cells)
+    return _function_token(code, function.__module__ if may_vary else function, defaults, cells)
