@@ -125,7 +125,9 @@ def _plain_function_token(function: Any, depth: int) -> Any:
     numbers = [each for each in function.__defaults__ or () if isinstance(each, (int, float))]
     may_vary = len(code.co_freevars) > 0 or not all([has_static_value(number) for number in numbers])
     defaults = token_for(function.__defaults__, depth + 1)
-    cells = token_for(tuple([cell.cell_contents for cell in function.__closure__]) if code.co_freevars else (), depth + 1)
+    cells = token_for(
+        tuple([cell.cell_contents for cell in function.__closure__]) if code.co_freevars else (), depth + 1
+    )
     if defaults is None or cells is None or code.co_kwonlyargcount:
         return None
     return _function_token(code, function.__module__ if may_vary else function, defaults, cells)
