@@ -79,7 +79,7 @@ class CudaBackend final : public Backend, public detail::Memory {
             .has_fma = true,
             .accumulators = 64,
             .scans_in_turn = false,
-            .most_scanned_points = 2048,
+            .most_scanned_points = 4096,
             .terms_in_a_piece = 1024,
             .tiles = [chip](const Chain& chain) { return tiles_chain(chain, chip); }};
   }

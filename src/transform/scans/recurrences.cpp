@@ -44,7 +44,7 @@ class LoopScanner {
     const auto is_cycle = [&](const Cycle& cycle) { return cycle.size() > 1 || reads(cycle[0], cycle[0]); };
     const auto is_wide = [&](const Cycle& cycle) {
       return is_cycle(cycle) && ir::volume(target_of(cycle[0]).shape) > traits.most_scanned_points &&
-             !(traits.scans_in_turn && lies_along_time(cycle));
+             !lies_along_time(cycle);
     };
     const auto is_large = [&](const LoopTarget& target) {
       return !may_store(program_, static_cast<double>(ir::volume(target.shape)) * static_cast<double>(steps_) *
