@@ -118,7 +118,9 @@ bool is_worth_sorting(ir::Graph& graph, const Extents& domain, const ir::Scatter
   constexpr std::int64_t fewest_steps = 64, most_points = std::int64_t{1} << 32;
   Extents serial;
   for (const std::size_t axis : meeting_axes(graph, domain, scatter)) serial.push_back(domain[axis]);
-  return ir::volume(serial) >= fewest_steps && ir::volume(domain) <= most_points &&
+  // Terms that hold loops would make each of a few steps long, and slow to compile.
+  const bool has_loops = std::ranges::any_of(scatter.term, [](Expr part) { return part->contains(ir::Op::while_); });
+  return ir::volume(serial) >= (has_loops ? 2 : fewest_steps) && ir::volume(domain) <= most_points &&
          ir::volume(scatter.targets.front()->shape) > 0;
 }
 
