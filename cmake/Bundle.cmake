@@ -5,14 +5,9 @@
 
 # BUILT are the binaries in the build folder, and INSTALLED their copies. Sets `found` to the libraries' own paths.
 function(bundle_libraries found)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PATCHELF;MANYLINUX" "BUILT;INSTALLED")
-  set(from_system "ld-linux.*|lib(c|m|dl|rt|pthread|stdc\\+\\+|ricci)")
-  # A bundled library may want a newer helper, such as one for 16-bit floats, than an old system's libgcc has.
-  if(NOT arg_MANYLINUX)
-    string(APPEND from_system "|libgcc_s")
-  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PATCHELF;STRIP" "BUILT;INSTALLED")
   file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${arg_BUILT} RESOLVED_DEPENDENCIES_VAR libraries
-       PRE_EXCLUDE_REGEXES "^(${from_system})\\.so")
+       PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|ricci))\\.so")
   set(${found} ${libraries} PARENT_SCOPE)
 
   function(patch)
@@ -25,20 +20,17 @@ function(bundle_libraries found)
     string(SUBSTRING ${hash} 0 8 hash)
     string(REPLACE ".so" "-ricci-${hash}.so" own_name ${name})
     file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/lib/${own_name})
+    execute_process(COMMAND ${arg_STRIP} ${CMAKE_INSTALL_PREFIX}/lib/${own_name} COMMAND_ERROR_IS_FATAL ANY)
     patch(--set-soname ${own_name} lib/${own_name})
     patch(--set-rpath $ORIGIN lib/${own_name})
     list(APPEND copies lib/${own_name})
-    list(APPEND in_copies --replace-needed ${name} ${own_name})
-    # Ricci's own binaries name the system's libgcc, which is therefore searched first and does all the unwinding.
-    if(NOT name MATCHES "^libgcc_s")
-      list(APPEND in_ricci --replace-needed ${name} ${own_name})
-    endif()
+    list(APPEND renames --replace-needed ${name} ${own_name})
   endforeach()
   foreach(copy ${copies})
-    patch(${in_copies} ${copy})
+    patch(${renames} ${copy})
   endforeach()
   foreach(binary ${arg_INSTALLED})
-    patch(${in_ricci} ${binary})
+    patch(${renames} ${binary})
     # A conda compiler adds its own folder to the search path.
     cmake_path(GET binary PARENT_PATH folder)
     file(RELATIVE_PATH to_libraries /${folder} /lib)

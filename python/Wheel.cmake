@@ -16,7 +16,7 @@ endif()
 find_program(PATCHELF patchelf REQUIRED)
 install(TARGETS _core LIBRARY DESTINATION . COMPONENT runtime)
 install(CODE "include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")
-              bundle_libraries(libraries PATCHELF \"${PATCHELF}\" MANYLINUX ${RICCI_MANYLINUX}
+              bundle_libraries(libraries PATCHELF \"${PATCHELF}\" STRIP \"${CMAKE_STRIP}\"
                                BUILT \"$<TARGET_FILE:ricci>\" \"$<TARGET_FILE:ricci_cli>\"
                                INSTALLED lib/$<TARGET_FILE_NAME:ricci> bin/ricci $<TARGET_FILE_NAME:_core>)"
         COMPONENT runtime)
