@@ -207,3 +207,10 @@ def test_the_gradient_of_a_result_with_one_element(device):
     text = "for t in 0:2; a[i] := -x[i]; v[i] += a[i] / 2; x[i] += v[i] / 2; end; y[i] := x[i]"
     value, gradients = ricci.value_and_grad(text, on(device, {"x": [1.0], "v": [0.0]}), ["x"])
     assert host(value).tolist() == host(gradients["x"]).tolist() == [0.3125]
+
+
+@pytest.mark.parametrize("ending", ["", "; s := h"])
+def test_state_that_a_step_discards_passes_on_no_nan(device, ending):
+    text = "h := x[0]; for t in 1:4; h = t == 2 ? x[t] : h * x[t]; end" + ending
+    gradient = ricci.vjp(text, on(device, {"x": [np.nan, np.nan, 3, 5]}), 1.0, ["x"])["x"]
+    assert host(gradient).tolist() == [0, 0, 5, 3]

@@ -38,6 +38,21 @@ ReaderCounts::ReaderCounts(ir::Program& program, const std::vector<Run>& runs) :
       if (guarded.contains(slot)) slots_[slot];
     }
   }
+  for (const Run& run : runs) {
+    for (const ir::Kernel& kernel : run.steps ? std::span(run.kernels) : std::span<const ir::Kernel>()) {
+      for (const std::uint32_t slot : Flow(kernel).written) {
+        if (slots_.contains(slot)) slots_.at(slot).recurs = true;
+      }
+    }
+  }
+}
+
+void ReaderCounts::read_everywhere(std::uint32_t slot) {
+  if (slots_.contains(slot) && slots_.at(slot).recurs) {
+    slots_.at(slot).is_read_at_end = true;
+  } else {
+    slots_.erase(slot);
+  }
 }
 
 void ReaderCounts::note(const ir::Kernel& kernel, std::span<const Contribution> contributions, bool lies_in_arms,
@@ -48,7 +63,7 @@ void ReaderCounts::note(const ir::Kernel& kernel, std::span<const Contribution> 
     if (!slots_.contains(owed.slot)) continue;
     if (owed.mask != nullptr && (lies_in_arms || in_arms.contains(owed.slot))) {
       slots_.at(owed.slot).in_arms = true;
-    } else if (reads_whole(owed, program_.slots[owed.slot].layout->shape)) {
+    } else if (!slots_.at(owed.slot).recurs && reads_whole(owed, program_.slots[owed.slot].layout->shape)) {
       read_everywhere(owed.slot);
     }
   }
@@ -72,7 +87,8 @@ std::optional<Accumulation> ReaderCounts::count(const Builder& out, std::uint32_
                                                 std::span<const Contribution> contributions) {
   if (!slots_.contains(slot)) return std::nullopt;
   std::optional<std::uint32_t>& storage = slots_.at(slot).storage;
-  const Exprs so_far = storage ? out.elements(*storage) : Exprs();
+  const Exprs at_end(slots_.at(slot).is_read_at_end ? 1 : 0, out.graph.real(1, ir::Type::float32));
+  const Exprs so_far = storage ? out.elements(*storage) : at_end;
   if (!storage) storage = program_.add_temporary(float32, out.shape(slot));
   Accumulation count{*storage, so_far, {}};
   for (const Contribution& owed : contributions) {

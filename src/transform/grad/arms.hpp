@@ -11,7 +11,7 @@ class ReaderCounts {
   ReaderCounts(ir::Program& program, const std::vector<Run>& runs);
 
   /// For a slot that has a cotangent.
-  void read_everywhere(std::uint32_t slot) { slots_.erase(slot); }
+  void read_everywhere(std::uint32_t slot);
   /// Notes what a kernel owes. `lies_in_arms` says that its own results are read only in arms.
   void note(const ir::Kernel& kernel, std::span<const Contribution> contributions, bool lies_in_arms, bool in_loop);
   /// Each step of a loop finds what later steps read, so that is noted before any.
@@ -28,6 +28,9 @@ class ReaderCounts {
  private:
   struct Count {
     bool in_arms = false;
+    /// A loop writes it, so a read of all its last value says nothing of the earlier ones.
+    bool recurs = false;
+    bool is_read_at_end = false;
     std::optional<std::uint32_t> storage{};
   };
   bool lies_in_arms(std::uint32_t slot) const { return slots_.contains(slot) && slots_.at(slot).in_arms; }
