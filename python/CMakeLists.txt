@@ -25,5 +25,11 @@ foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ricci/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 
-add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
+# Each file is a test of its own, so that they run side by side. pytest exits with 5 if it skips a whole file.
+file(GLOB tests CONFIGURE_DEPENDS tests/test_*.py)
+foreach(test ${tests})
+  cmake_path(GET test STEM name)
+  string(REGEX REPLACE "^test" "python" name ${name})
+  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q ${test} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 5 ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
