@@ -5,6 +5,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+# Most of its compilation goes on headers, which several files then read once.
+set_target_properties(_core PROPERTIES UNITY_BUILD ON)
+target_compile_options(_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 target_link_libraries(_core PRIVATE ricci::ricci Python::NumPy)
 target_compile_definitions(_core PRIVATE RICCI_VERSION="${PROJECT_VERSION}")
 

@@ -1,6 +1,10 @@
 find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+# Most of a test's compilation goes on headers, which several files then read once.
+set(CMAKE_UNITY_BUILD ON)
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 # The MPI tests bring their own `main`.

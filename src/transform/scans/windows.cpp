@@ -10,6 +10,7 @@
 #include "ir/cost.hpp"
 #include "ir/free_indices.hpp"
 #include "ir/linear.hpp"
+#include "ir/linear_steps.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/segments.hpp"
 #include "ir/tangent.hpp"

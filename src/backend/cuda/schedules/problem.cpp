@@ -5,6 +5,7 @@
 
 #include "backend/cuda/schedules/unroll.hpp"
 #include "ir/order.hpp"
+#include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/stabilised.hpp"
 
