@@ -102,7 +102,7 @@ std::string_view intrinsic_name(std::string_view name) {
 
 // The format is a user's text, so every byte of it is escaped.
 std::string print_call(ir::Expr node, Names operands) {
-  const std::string wanted = std::exchange(operands[0], "\"");
+  const std::string wanted = std::exchange(operands[0], std::string(1, '"'));
   for (const char c : node->name) operands[0] += fmt::format("\\{:03o}", static_cast<unsigned char>(c));
   operands[0] += '"';
   for (std::size_t k = 1; k < operands.size(); ++k) {
