@@ -32,8 +32,10 @@ void compile_all(std::span<Executable* const> executables) {
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads that did start do all the work
   }
   work();
-  const ForkWindow waiting;
-  helpers.clear();
+  if (!helpers.empty()) {
+    const ForkWindow waiting;
+    helpers.clear();
+  }
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }

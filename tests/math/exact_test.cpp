@@ -18,8 +18,8 @@ struct Exact : Batch<T> {
     {text}, [](T a, [[maybe_unused]] T b) { return static_cast<T>(ours); }, \
         [](T a, [[maybe_unused]] T b) { return static_cast<T>(wanted); }    \
   }
-#define UNARY(name) CASE(#name "(a[i])", ri::name(a), std::name(a))
-#define BINARY(name) CASE(#name "(a[i], b[i])", ri::name(a, b), std::name(a, b))
+#define EXACT_UNARY(name) CASE(#name "(a[i])", ri::name(a), std::name(a))
+#define EXACT_BINARY(name) CASE(#name "(a[i], b[i])", ri::name(a, b), std::name(a, b))
 
 /// Tries every pair of `numbers`.
 template <class T>
@@ -53,26 +53,26 @@ void check_floats(ri::Device device) {
     numbers.insert(numbers.end(), {size, -size});
   }
   numbers.push_back(Limits::quiet_NaN());
-  check<T>({UNARY(round),
-            UNARY(nearbyint),
-            UNARY(logb),
-            UNARY(ilogb),
-            UNARY(fabs),
-            UNARY(isnan),
-            UNARY(isinf),
-            UNARY(isfinite),
-            UNARY(isnormal),
-            UNARY(signbit),
-            UNARY(fpclassify),
-            BINARY(fmin),
-            BINARY(fmax),
-            BINARY(fdim),
-            BINARY(fmod),
-            BINARY(remainder),
-            BINARY(nextafter),
-            BINARY(isless),
-            BINARY(islessgreater),
-            BINARY(isunordered),
+  check<T>({EXACT_UNARY(round),
+            EXACT_UNARY(nearbyint),
+            EXACT_UNARY(logb),
+            EXACT_UNARY(ilogb),
+            EXACT_UNARY(fabs),
+            EXACT_UNARY(isnan),
+            EXACT_UNARY(isinf),
+            EXACT_UNARY(isfinite),
+            EXACT_UNARY(isnormal),
+            EXACT_UNARY(signbit),
+            EXACT_UNARY(fpclassify),
+            EXACT_BINARY(fmin),
+            EXACT_BINARY(fmax),
+            EXACT_BINARY(fdim),
+            EXACT_BINARY(fmod),
+            EXACT_BINARY(remainder),
+            EXACT_BINARY(nextafter),
+            EXACT_BINARY(isless),
+            EXACT_BINARY(islessgreater),
+            EXACT_BINARY(isunordered),
             CASE("ldexp(a[i], int32(b[i]))", ri::ldexp(a, ri::cast<int>(b)), std::ldexp(a, ri::cast<int>(b))),
             CASE("sign(a[i])", ri::sign(a), a != a ? a : (a > 0) - (a < 0)),
             CASE("lround(a[i])", ri::lround(a), ri::cast<std::int64_t>(std::round(a))),

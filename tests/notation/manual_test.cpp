@@ -50,7 +50,8 @@ ri::Arguments sample_arguments(const std::filesystem::path& page, const ri::Kern
 
 TEST_P(Notation, TheManualsExamplesHold) {
   std::vector<std::pair<std::filesystem::path, std::string>> lines;
-  for (const std::filesystem::path page : std::filesystem::directory_iterator("docs")) {
+  for (const auto& entry : std::filesystem::directory_iterator("docs")) {
+    const std::filesystem::path& page = entry.path();
     if (page.extension() != ".md") continue;
     for (const std::string& line : lines_of_blocks(page, "ricci")) lines.emplace_back(page, line);
   }

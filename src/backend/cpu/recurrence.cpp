@@ -147,7 +147,7 @@ class RecurrenceExecutable final : public Executable {
     const double affordable =
         recurrence_part_cycles * static_cast<double>(std::min<std::int64_t>(threads, tasks)) / vectors_.step_cycles;
     const auto length = static_cast<std::int64_t>(
-        std::min(std::max(affordable, recurrence_least_part_steps), static_cast<double>(steps_ / 2) * 2 + 2));
+        std::min(std::max(affordable, recurrence_least_part_steps), static_cast<double>(steps_ - steps_ % 2 + 2)));
     const auto function = reinterpret_cast<void (*)(Task*)>(module_->functions()[static_cast<std::size_t>(Entry::run)]);
     for (std::int64_t first = 0; first < steps_ && !has_failed(launch.status); first += length) {
       const std::int64_t count = std::min(length, steps_ - first);
