@@ -68,6 +68,8 @@ def _is_pure(value: Any) -> bool:
     if not isinstance(getattr(value, "__self__", None), types.ModuleType | None):
         return False  # a method, whose object may change
     module = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+    if type(value) is types.FunctionType:  # its `__module__` may be missing, or copied from a function that it wraps
+        module = value.__globals__.get("__name__", "__main__")
     parts = str(module or type(value).__module__).split(".")
     return parts[0] in _PURE_PACKAGES and "random" not in parts
 

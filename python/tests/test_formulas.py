@@ -14,7 +14,7 @@ OPERATIONS = {"add": operator.add, "multiply": operator.mul, "floor_divide": ope
 
 def predicted(forecast, arguments):
     """None if a condition fails."""
-    _, steps, extents, zeros = forecast
+    steps, extents, zeros = forecast.steps, forecast.extents, forecast.zeros
     values = []
     for op, a, b, name in steps:
         if op in OPERATIONS:
@@ -84,7 +84,7 @@ def test_formulas_hold_for_other_sizes():
 
 @pytest.mark.parametrize("text", ["H[p[n], j] := x[n,j]", "H[i, j] := x[0,j] (i in 0:p[0])"])
 def test_only_an_extent_that_depends_on_data_is_unknown(text):
-    _, steps, (extents,), _ = _core.forecast(ricci.Kernel(text), {"p": np.zeros(3, int), "x": np.ones((3, 4))})
+    *_, steps, (extents,), _ = _core.forecast(ricci.Kernel(text), {"p": np.zeros(3, int), "x": np.ones((3, 4))})
     unknown = []
     for op, a, b, _ in steps:
         unknown.append(op == "unknown" or (op in OPERATIONS and (unknown[a] or unknown[b])))

@@ -157,8 +157,12 @@ def test_a_gradients_memory_grows_as_the_root_of_the_steps():
 def test_another_number_of_steps_compiles_nothing(device, name):
     text, shapes, _ = CASES[name]
     kernel, counts = ricci.Kernel(text), []
-    for steps in (131, 157, 1000):  # from 128 steps on, a linear recurrence with few points is a scan
-        longer = {key: (shape[0], steps, shape[2]) if len(shape) == 3 else shape for key, shape in shapes.items()}
+    for steps in (101, 157, 1000):
+        # A GPU scans a linear recurrence with few points, and a scan's schedule depends on its length.
+        batch = 150 if name == "linear" else None
+        longer = {
+            key: (batch or shape[0], steps, shape[2]) if len(shape) == 3 else shape for key, shape in shapes.items()
+        }
         kernel(**on(device, draw(np.random.default_rng(0), longer)))
         counts.append([ricci.cache_info()[key] for key in ("compiled", "loaded_from_disk")])
     assert counts[0] == counts[1] == counts[2]

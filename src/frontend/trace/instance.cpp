@@ -51,11 +51,13 @@ Exprs import(ir::Program& program, const Recording& recording, ir::Rule on_call)
   for (const ir::CheckSite& site : source.checks) checks.push_back(program.add_check(site));
   return ir::rewrite(graph, recording.nodes, [&](Expr node, ExprSpan operands) -> Expr {
     switch (node->op) {
-      case ir::Op::argument:
+      case ir::Op::argument: {
+        // The program lists every captured number, so that MPI's ranks can compare them.
+        const Expr scalar = shared_scalar(program, node->type, source.scalars[node->position]);
         // As a constant, a float is seen to be the notation's literal, so that both products have one rounding. Kernels
         // still take it as an argument.
-        if (ir::is_float(node->type)) return graph.constant(node->type, source.scalars[node->position], true);
-        return shared_scalar(program, node->type, source.scalars[node->position]);
+        return ir::is_float(node->type) ? graph.constant(node->type, source.scalars[node->position], true) : scalar;
+      }
       case ir::Op::call: return on_call(node, operands);
       case ir::Op::load: {
         ir::Buffer buffer = *node->buffer;
