@@ -5,10 +5,6 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ricci._dtypes import dtype_name
-
 
 @dataclasses.dataclass(frozen=True, init=False)
 class ArraySpec:
@@ -20,6 +16,11 @@ class ArraySpec:
     origin: tuple[int, ...]
 
     def __init__(self, shape: Iterable[int], dtype: Any, origin: Iterable[int] | None = None) -> None:
+        # `import ricci` does not load NumPy.
+        import numpy as np
+
+        from ricci._dtypes import dtype_name
+
         extents = tuple(map(operator.index, shape))
         name = dtype_name(dtype)
         try:

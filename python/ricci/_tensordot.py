@@ -4,14 +4,18 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ricci._errors import error
 from ricci._traceable import einsum
 
 
+def _shape(array: Any) -> tuple[int, ...]:
+    import numpy as np  # `import ricci` does not load it
+
+    return tuple(np.shape(array))
+
+
 def _rank(array: Any) -> int:
-    return int(array.ndim if hasattr(array, "ndim") else np.ndim(array))
+    return int(array.ndim) if hasattr(array, "ndim") else len(_shape(array))
 
 
 def _distinct_axes(axes: Any, rank: int) -> list[int]:
@@ -26,7 +30,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **keywords: Any) -> Any:
     left, right = list(range(_rank(a))), list(range(_rank(a), _rank(a) + _rank(b)))
     of_a, of_b = axes if hasattr(axes, "__iter__") else (range(-axes, 0), range(axes))
     of_a, of_b = _distinct_axes(of_a, len(left)), _distinct_axes(of_b, len(right))
-    extents = [[np.shape(array)[axis] for axis in own] for array, own in ((a, of_a), (b, of_b))]
+    extents = [[_shape(array)[axis] for axis in own] for array, own in ((a, of_a), (b, of_b))]
     if extents[0] != extents[1]:
         raise error("shape", f"tensordot cannot sum axes of lengths {extents[0]} against axes of lengths {extents[1]}")
     free = [label for axis, label in enumerate(left) if axis not in of_a]
