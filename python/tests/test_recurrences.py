@@ -218,3 +218,11 @@ def test_state_that_a_step_discards_passes_on_no_nan(device, ending):
     text = "h := x[0]; for t in 1:4; h = t == 2 ? x[t] : h * x[t]; end" + ending
     gradient = ricci.vjp(text, on(device, {"x": [np.nan, np.nan, 3, 5]}), 1.0, ["x"])["x"]
     assert host(gradient).tolist() == [0, 0, 5, 3]
+
+
+def test_gathered_first_values_leave_the_gradient_few_launches():
+    text = """a[b,t,s] := Z[b,t,L[b,s]]
+              a[b,t,s] += logaddexp(a[b,t-1,s], a[b,t-1,clamp(s-1)]) (t in 1:size(Z,1) serial); l[b] := a[b,end,end]"""
+    arguments = {"Z": np.zeros((64, 500, 32)), "L": np.zeros((64, 101), int), "d_l": np.zeros(64)}
+    explained = str(ricci.Kernel(text).vjp_kernel(["Z"]).explain(arguments, device="cuda"))
+    assert int(re.search(r"launches: (\d+)", explained)[1]) < 100

@@ -27,6 +27,13 @@ bool keep_checks(ir::Program& program, const ir::Kernel& kernel, Items& checking
   return true;
 }
 
+bool gathers_floats(Expr value) {
+  return std::ranges::any_of(ir::postorder({&value, 1}), [](Expr node) {
+    return node->op == ir::Op::load && is_float(node->type) &&
+           std::ranges::any_of(node->subscripts(), [](Expr subscript) { return subscript->contains(ir::Op::load); });
+  });
+}
+
 // The last kernel before `at` that gives every element a value without reading any.
 std::optional<std::size_t> last_filling(const Items& items, std::size_t at, const ir::Buffer* buffer) {
   while (at-- > 0) {
@@ -66,7 +73,7 @@ Expr overlaid(ir::Graph& graph, Expr before, const Extents& domain, const ir::As
   return reached != nullptr ? graph.if_(reached, moved[0], before) : moved[0];
 }
 
-Expr take_contents(ir::Program& program, Items& items, std::size_t& at, const ir::Buffer* buffer) {
+Expr take_contents(ir::Program& program, Items& items, std::size_t& at, const ir::Buffer* buffer, bool may_gather) {
   ir::Graph& graph = *program.graph;
   const std::optional<std::size_t> first = last_filling(items, at, buffer);
   if (!first) return nullptr;
@@ -88,6 +95,7 @@ Expr take_contents(ir::Program& program, Items& items, std::size_t& at, const ir
         if (!keep_checks(program, {kernel.domain, ir::Write{{one}}, kernel.statements}, checking)) return nullptr;
         // A reduction over the whole array is better run by itself.
         if (one.value->contains(ir::Op::fold) && ir::overwrites_all(kernel, one)) return nullptr;
+        if (!may_gather && gathers_floats(one.value)) return nullptr;
         contents = overlaid(graph, contents, kernel.domain, one);
         if (contents == nullptr) return nullptr;
       }

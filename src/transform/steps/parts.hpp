@@ -47,7 +47,8 @@ Expr overlaid(ir::Graph& graph, Expr before, const Extents& domain, const ir::As
 
 /// What a buffer holds just before `items[at]`, in indices over its shape, if that is a formula which gives the same
 /// until that item has run. The kernels before it then no longer write the buffer, nor read it.
-Expr take_contents(ir::Program& program, Items& items, std::size_t& at, const ir::Buffer* buffer);
+Expr take_contents(ir::Program& program, Items& items, std::size_t& at, const ir::Buffer* buffer,
+                   bool may_gather = true);
 
 /// The buffers that a loop writes, in order, if each is a whole part of a slot that has no other name.
 std::vector<const ir::Buffer*> own_targets(const ir::Program& program, const Item& loop);

@@ -47,7 +47,8 @@ class Roller {
     if (points_written(items_[at_], history_) < least_written_share * slices_written) return;
     const bool is_stored = is_needed_whole(), is_wide = time_.high > time_.low;
     if (is_stored && is_wide && !for_gradient && !fits_on_chip()) return;
-    formula_ = take_contents(program_, items_, at_, history_);
+    // A gather's gradient is a scatter, which would keep the backward steps from running as one kernel.
+    formula_ = take_contents(program_, items_, at_, history_, !for_gradient);
     if (formula_ == nullptr && !is_wide) return;
     if (is_wide || !is_stored || !start_in_place()) make_window(is_stored);
     insert_items(items_, at_ + 1, std::move(after_));
