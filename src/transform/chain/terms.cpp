@@ -156,8 +156,8 @@ class TermBlocks {
     // Summed axes are batches, and come first, so that tiles are stored in rows.
     Extents shape = block_;
     Exprs subscripts = graph_.indices(0, block_);
-    std::ranges::rotate(shape, shape.end() - static_cast<std::ptrdiff_t>(terms_.summed));
-    std::ranges::rotate(subscripts, subscripts.end() - static_cast<std::ptrdiff_t>(terms_.summed));
+    std::rotate(shape.begin(), shape.end() - static_cast<std::ptrdiff_t>(terms_.summed), shape.end());
+    std::rotate(subscripts.begin(), subscripts.end() - static_cast<std::ptrdiff_t>(terms_.summed), subscripts.end());
     for (Expr& value : values) {
       const ir::Buffer* const buffer = program_.buffer(program_.add_temporary(ir::dtype_of(value->type), shape));
       assignments.push_back({buffer, subscripts, value});
