@@ -103,7 +103,7 @@ Vectors Evaluator::vectors(std::string_view name, Place place, std::span<const N
       reached = graph_.if_(reached, graph_.lt(index, its_length), graph_.boolean(false));
   }
   for (const auto& [condition, truth] : guards_) {
-    const Expr met = at(place, [&] { return trace::condition_of(condition); });
+    const Expr met = at(place, [&guard = condition] { return trace::condition_of(guard); });
     reached = graph_.if_(reached, truth ? met : graph_.negation(met), graph_.boolean(false));
   }
   const Expr anywhere = holds_somewhere(graph_, reached, made.row, level);
