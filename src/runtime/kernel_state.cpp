@@ -111,7 +111,7 @@ Device KernelState::device_of(const Call& call, const Options& options) const {
     }
   }
   if (!arrays.empty() || options.device) return runtime::common_device(arrays, options, names);
-  const Device usual = default_device_;
+  const Device usual = default_device_.load().device;
   return usual == cpu() ? of_scalars.value_or(usual) : usual;
 }
 
@@ -161,7 +161,7 @@ std::shared_ptr<const Runner> KernelState::runner_for(const Call& call, const Op
   try {
     return runners_.insert(key, std::make_shared<const Runner>(recipe->make(request, ask), device, call.arguments));
   } catch (const fold::CapturedElsewhere& captured) {
-    if (device == cpu()) default_device_ = captured.device;
+    if (device == cpu()) default_device_ = AlignedDevice{captured.device};
     if (device_of(call, options) != captured.device) throw;
   }
   return runner_for(call, options, purpose);

@@ -64,7 +64,11 @@ class KernelState {
   LruCache<const runtime::Runner> runners_{128};
   LruCache<KernelState> derived_{32};
   /// Where a call with no array runs: on the CPU, unless the recipe turns out to have captured arrays elsewhere.
-  std::atomic<Device> default_device_{cpu()};
+  /// Without this alignment, clang would call libatomic.
+  struct alignas(8) AlignedDevice {
+    Device device;
+  };
+  std::atomic<AlignedDevice> default_device_{{cpu()}};
 };
 
 /// A Kernel for a front end other than the notation.
