@@ -139,6 +139,17 @@ constexpr Value bare(const Value& operand) {
   data.bare = true;
   return Value(data);
 }
+template <class T>
+concept IntegerOrValue = std::is_integral_v<T> || std::is_same_v<T, Value>;
+/// Tells a C++ integer, which keeps its value on the host, from `T(n)`, which may not.
+template <class T>
+constexpr Value as_written(const T& number) {
+  if constexpr (std::is_integral_v<T>) {
+    return bare(number);
+  } else {
+    return number;
+  }
+}
 /// What `ri::cast<T>` gives. An integer is const, since nothing else tells `cast<int>(v) / 2` from `T(cast<int>(v)) /
 /// 2`.
 template <class T>
@@ -255,6 +266,11 @@ RICCI_COMPOUND_ASSIGNMENT(>>)
 
 /// Chooses with no native branch, so it adds no path. The value not chosen raises no error.
 Value where(const Value& condition, const Value& a, const Value& b);
+template <detail::IntegerOrValue A, detail::IntegerOrValue B>
+  requires std::is_integral_v<A> || std::is_integral_v<B>
+Value where(const Value& condition, const A& a, const B& b) {
+  return where(condition, detail::as_written(a), detail::as_written(b));
+}
 /// Both pass NaN on.
 Value min(const Value& a, const Value& b);
 Value max(const Value& a, const Value& b);

@@ -132,6 +132,19 @@ TEST_P(HostAnswer, WhatMayBeUnsignedDoesNotGoNegative) {
   expect_untyped<int>({-4, 4}, [](auto v) { return (v -= 9U) / 2; });
 }
 
+TEST_P(HostAnswer, ANumberThatTCannotHoldIsNotReturnedUnwrapped) {
+  const auto sentinel = [](auto v) { return v > 0 ? decltype(v)(1) : decltype(v)(-1); };
+  expect_only_typed<unsigned>({0, 7}, sentinel);
+  expect_untyped<unsigned>({3, 7}, sentinel);
+  expect_untyped<int>({0, 7}, sentinel);
+  expect_only_typed<Byte>({0, 7}, [](auto v) { return ri::where(v > 0, decltype(v)(300), 0); });
+  expect_only_typed<std::int8_t>({0}, [](auto v) { return decltype(v)(decltype(v)(100) + decltype(v)(100)); });
+
+  expect_untyped<Byte>({0, 7}, [](auto v) { return v > 0 ? 300 : -1; });
+  expect_untyped<Byte>({0, 7}, [](auto v) { return ri::where(v > 0, 300, -1); });
+  expect_untyped<Byte>({0, 7}, [=](auto v) { return sentinel(ri::cast<float>(v)); });
+}
+
 TEST_P(HostAnswer, IntegersThatMayBeFloatsDoNotOverflow) {
   expect_only_typed<double>({1}, [](auto v) {
     decltype(v) factorial = 1;

@@ -220,7 +220,7 @@ Value pack(const T& whole) {
   } else if constexpr (DualLike<T>) {
     return make_dual(pack(whole.value), pack(whole.partial));
   } else if constexpr (std::is_convertible_v<const T&, Value>) {
-    return whole;
+    return as_written(whole);
   } else if constexpr (ComplexOfValues<T>) {
     return make_complex(whole.real(), whole.imag());
   } else {

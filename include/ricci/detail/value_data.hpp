@@ -81,7 +81,7 @@ struct ValueData {
   bool weak : 1 = true;
   /// A host number that is compiled into kernels, rather than passed to them.
   bool literal : 1 = false;
-  /// An operand of a division that was written as a C++ integer or an `ri::cast`, and not as `T(n)`.
+  /// It was written as a C++ integer or, in a division, as an `ri::cast`, and not as `T(n)`.
   bool bare : 1 = false;
   /// A signed integer here, which C++ may have computed as an unsigned one.
   bool may_be_unsigned : 1 = false;

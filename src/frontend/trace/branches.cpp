@@ -84,6 +84,10 @@ Value where(const Value& condition, const Value& a, const Value& b) {
   const ir::Expr test = trace::condition_of(condition);
   trace::note_meeting(a, b);
   const trace::ValueType type = trace::promote(trace::type_of(a), trace::type_of(b));
+  if (a.is_weak() && b.is_weak() && trace::is_integral(a.dtype()) && trace::is_integral(b.dtype())) {
+    trace::require_in_range(a);
+    trace::require_in_range(b);
+  }
   ir::Exprs nodes = trace::flatten(a, type);
   const ir::Exprs others = trace::flatten(b, type);
   for (std::size_t k = 0; k < nodes.size(); ++k) {

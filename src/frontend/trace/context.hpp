@@ -73,8 +73,10 @@ struct Template {
   /// Whether its result goes on as it is, so that a wrap in it would show.
   bool shows_result = false;
   bool may_be_float = false;
-  /// The size of the narrowest unsigned type that it may be and that C++ does not promote; 0 if there is none.
+  /// The size of the narrowest unsigned type that it may be; 0 if there is none.
   std::size_t unsigned_size = 0;
+  /// The numbers that some type which it may be can hold. Both are 0 until one is known.
+  std::int64_t least = 0, greatest = 0;
 };
 
 class Replay;

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "frontend/trace/numbers.hpp"
 #include "frontend/trace/quotients.hpp"
+#include "frontend/trace/unsigned.hpp"
 
 namespace ricci::trace {
 namespace {
@@ -136,6 +137,7 @@ Value load(std::uint32_t slot, ir::ExprSpan subscripts) {
   detail::ValueData data = make_number(number_type(dtype), place.loads[0], place.loads[1]).detail_data();
   data.place = static_cast<std::uint32_t>(context.places.size());
   note_input(Value(data));
+  note_possible_types(Value(data));
   return Value(data);
 }
 

@@ -261,7 +261,10 @@ Value cast(const Value& value, DType type) {
   if (is_complex(type)) return trace::convert(value, trace::number_type(type));
   if (is_float(type) && value.detail_data().may_be_unsigned)
     return cast(trace::as_signed(trace::require_clear_sign(value)), type);
-  return trace::wrap(type == bool_ ? trace::condition_of(value) : trace::node_of(value.real(), ir::type_of(type)));
+  Value result =
+      trace::wrap(type == bool_ ? trace::condition_of(value) : trace::node_of(value.real(), ir::type_of(type)));
+  trace::note_possible_types(result);
+  return result;
 }
 
 Value bit_cast(const Value& value, DType type) {

@@ -85,6 +85,7 @@ class Replay {
     for (const Value& argument : given) {
       note_input(argument);
       note_argument(context.generic, argument);
+      note_possible_types(argument);
     }
   }
   Replay(const Replay&) = delete;
@@ -209,7 +210,9 @@ class Replay {
     std::optional<Value> result;
     try {
       const Setting deeper(detail::trace_depth, static_cast<std::uint16_t>(detail::trace_depth + 1));
-      result.emplace(require_clear_sign(function()));
+      const Value returned = require_clear_sign(function());
+      if (outer_ == nullptr) require_in_range(returned);
+      result.emplace(returned);
     } catch (...) {
       const Expr check = context_.runs_cpp() ? check_for_current_exception(context_) : nullptr;
       if (check == nullptr) throw;

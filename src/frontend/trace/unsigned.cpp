@@ -1,5 +1,7 @@
 #include "frontend/trace/unsigned.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "frontend/trace/numbers.hpp"
 
@@ -75,6 +77,30 @@ Value require_clear_sign(const Value& value) {
   data.first.pointer = graph.check(graph.le(zero, node), node, zero, graph.cast(node, ir::Type::int64), site);
   data.scope = context->scope;
   return Value(data);
+}
+
+void note_possible_types(const Value& value) {
+  for (const Value& part : parts(value)) note_possible_types(part);
+  Context* const context = Context::active();
+  if (context == nullptr || context->replay == nullptr || !is_number(value) || value.dtype() == bool_) return;
+  const ir::Range room = ir::full_range(is_integer(value.dtype()) ? ir::type_of(value.dtype()) : ir::Type::int64);
+  Template& generic = context->generic;
+  generic.least = static_cast<std::int64_t>(std::min<Int128>(generic.least, room.low));
+  generic.greatest = static_cast<std::int64_t>(std::clamp<Int128>(room.high, generic.greatest, INT64_MAX));
+}
+
+void require_in_range(const Value& value) {
+  const Context* const context = template_context();
+  if (context == nullptr || context->generic.greatest == 0 || context->sees_floats) return;
+  for (const Value& part : parts(value)) require_in_range(part);
+  const detail::ValueData& data = value.detail_data();
+  if (data.form != Form::integer || !data.weak || data.bare || host_size(value) == 8) return;
+  if (data.first.integer >= context->generic.least && data.first.integer <= context->generic.greatest) return;
+  throw Error(ErrorKind::arithmetic,
+              fmt::format("T({0}) wraps on the host, since no type that this function is given holds {0}, but a Value "
+                          "stays {0}. Trace with C++'s own rules, as in ri::map<std::uint8_t>(f); or ri::cast the "
+                          "number to the type that is meant",
+                          data.first.integer));
 }
 
 }  // namespace ricci::trace

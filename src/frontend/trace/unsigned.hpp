@@ -1,4 +1,4 @@
-// Signed integers that C++ may have computed as unsigned ones.
+// Signed integers that C++ may have computed as unsigned ones, and numbers that a template's `T` may not hold.
 //
 // `v - 2u` is unsigned on the host, and so is `T(3) - T(5)` if `T` is. A Value stays signed, which gives the same
 // unless it is negative. In a generic lambda, that is checked wherever it would show.
@@ -18,5 +18,10 @@ Value as_signed(const Value& number);
 
 /// The same Value, with an error for each number in it that is in doubt and that an unsigned type would not hold.
 Value require_clear_sign(const Value& value);
+
+/// Notes the types in an argument, a load or a cast, since `T` may be taken from any of them.
+void note_possible_types(const Value& value);
+/// An error for each host number in it that may be a `T(n)`, where no possible `T` holds n.
+void require_in_range(const Value& value);
 
 }  // namespace ricci::trace
