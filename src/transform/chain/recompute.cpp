@@ -11,6 +11,7 @@
 #include "transform/chain/chain.hpp"
 #include "transform/chain/definitions.hpp"
 #include "transform/checks_alone.hpp"
+#include "transform/large/limit.hpp"
 
 namespace ricci::transform::chain {
 namespace {
@@ -164,15 +165,6 @@ class Lifter {
   bool may_block_;
 };
 
-bool is_too_large_to_hold(const ir::Program& program, double bytes) {
-  double given = 0;
-  for (const ir::Slot& slot : program.slots) {
-    if (slot.role != ir::Slot::Role::temporary)
-      given += static_cast<double>(slot.layout->size) * static_cast<double>(slot.layout->item_size);
-  }
-  return bytes > std::max<double>(64 << 20, 4 * given);
-}
-
 // Results that are a 16-bit array times what is much smaller, as a cotangent over a softmax's divisor is. Taken apart
 // again, they give a product a 16-bit factor.
 Definitions scaled_halves(const ir::Program& program) {
@@ -199,7 +191,7 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
   const std::int64_t pairs = ir::volume(program.kernels[seed].domain);
   const std::size_t slots = program.slots.size();
   // Blocks compute a deep product again for each reader, which only saving much memory is worth.
-  const bool is_huge = is_too_large_to_hold(program, 4 * static_cast<double>(pairs));
+  const bool is_huge = 4 * static_cast<double>(pairs) > most_bytes_to_hold(program);
   const Definitions scaled = scaled_halves(program);
   Definitions definitions;
   add_definitions(definitions, program.kernels[seed]);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/rewrite.hpp"
+#include "transform/large/limit.hpp"
 #include "transform/large/strip.hpp"
 #include "transform/sums/passes.hpp"
 
@@ -13,14 +14,8 @@ namespace {
 
 using namespace large;
 
-// A temporary is large if it has more bytes than this, and than so many times the arguments and results.
-constexpr double least_large_bytes = 64 << 20, large_multiple = 4;
 // Several blocks are alive at once, and each should stay in a cache.
 constexpr double least_block_bytes = 16 << 20, blocks_in_limit = 16;
-
-double bytes_of(const ir::Slot& slot) {
-  return static_cast<double>(slot.layout->size) * static_cast<double>(slot.layout->item_size);
-}
 
 std::set<std::uint32_t> slots_over(const ir::Program& program, double limit) {
   std::set<std::uint32_t> slots;
@@ -235,9 +230,7 @@ class LargeTemporaries {
 }  // namespace
 
 void avoid_large_temporaries(ir::Program& program, const Traits& traits) {
-  double visible = 0;
-  for (const ir::Slot& slot : program.slots) visible += slot.role != ir::Slot::Role::temporary ? bytes_of(slot) : 0;
-  const double limit = std::max(least_large_bytes, large_multiple * visible);
+  const double limit = most_bytes_to_hold(program);
   shrink_unused(program, limit);
   if (slots_over(program, limit).empty()) return;
   ir::Program fused = program;

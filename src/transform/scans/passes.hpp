@@ -10,9 +10,6 @@ void hoist_vectors(ir::Program& program);
 void scan_recurrences(ir::Program& program, const Traits& traits);
 void scan_windows(ir::Program& program);
 
-/// Whether a pass may store a result of this size that the program did not ask for.
-bool may_store(const ir::Program& program, double bytes);
-
 /// This also comes after differentiation, so that autograd's halves see one scan.
 void share_scans(ir::Program& program);
 void fuse_scan_readers(ir::Program& program);

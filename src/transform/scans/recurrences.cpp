@@ -9,6 +9,7 @@
 #include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "transform/builder/builder.hpp"
+#include "transform/large/limit.hpp"
 #include "transform/scans/linearity.hpp"
 #include "transform/scans/passes.hpp"
 #include "transform/scans/versions.hpp"
@@ -47,8 +48,9 @@ class LoopScanner {
              !lies_along_time(cycle);
     };
     const auto is_large = [&](const LoopTarget& target) {
-      return !may_store(program_, static_cast<double>(ir::volume(target.shape)) * static_cast<double>(steps_) *
-                                      static_cast<double>(size_of(target.buffer->type)));
+      return static_cast<double>(ir::volume(target.shape)) * static_cast<double>(steps_) *
+                 static_cast<double>(size_of(target.buffer->type)) >
+             most_bytes_to_hold(program_);
     };
     if (std::ranges::none_of(cycles, is_cycle) || std::ranges::any_of(cycles, is_wide) ||
         std::ranges::any_of(versions_.targets, is_large))
@@ -298,15 +300,6 @@ void scan_recurrences(ir::Program& program, const Traits& traits) {
     run = {std::move(scanner.kernels)};
   }
   builder::put_runs(program, std::move(runs));
-}
-
-bool may_store(const ir::Program& program, double bytes) {
-  double given = 0;
-  for (const ir::Slot& slot : program.slots) {
-    if (slot.role != ir::Slot::Role::temporary)
-      given += static_cast<double>(slot.layout->size) * static_cast<double>(slot.layout->item_size);
-  }
-  return bytes <= std::max(0x1p26, 4 * given);
 }
 
 }  // namespace ricci::transform

@@ -15,6 +15,7 @@
 #include "ir/segments.hpp"
 #include "ir/tangent.hpp"
 #include "transform/builder/builder.hpp"
+#include "transform/large/limit.hpp"
 #include "transform/scans/clipped.hpp"
 #include "transform/scans/passes.hpp"
 
@@ -86,8 +87,8 @@ class WindowScans {
     if (!term) return nullptr;
     for (const Expr index : indices_) shape_.push_back(index == way_.slider ? length_ : index->integer());
     if (std::ranges::count(shape_, 0) > 0 ||
-        !may_store(program_,
-                   static_cast<double>(ir::volume(shape_)) * static_cast<double>(size_of(term->front()->type))))
+        static_cast<double>(ir::volume(shape_)) * static_cast<double>(size_of(term->front()->type)) >
+            most_bytes_to_hold(program_))
       return nullptr;
     const std::vector<const ir::Buffer*> stored = store(out, *term);
     const Exprs ends = loads(scan_blocks(out, stored, true), indices_, start_);
