@@ -226,6 +226,17 @@ def test_a_row_with_half_of_all_entries_is_cut_into_pieces(device, name):
     assert first.tobytes() == host(ricci.eval(text, given, threads=1)).tobytes()
 
 
+@pytest.mark.parametrize("reducer", ["+", "logsumexp"])
+def test_a_scatter_over_ranges_that_overlap_keeps_its_small_terms(device, reducer):
+    rows, entries = 3000, 2000
+    v = np.full(entries, 0.1, np.float32)
+    text = f"({reducer}) y[col[k] in 0:2] := v[k] {ROW}"
+    y = run(device, text, v=v, col=np.arange(entries) % 2, lo=np.zeros(rows, int), hi=np.full(rows, entries))
+    terms, term = rows * entries / 2, float(v[0])
+    assert y.dtype == np.float32
+    np.testing.assert_allclose(y, terms * term if reducer == "+" else term + np.log(terms), rtol=2e-6)
+
+
 def packed(seed, tokens, dtype):
     rng = np.random.default_rng(seed)
     cuts = np.r_[0, np.sort(rng.integers(0, tokens, 5))]

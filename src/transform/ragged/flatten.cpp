@@ -194,7 +194,7 @@ class Flattener {
     point_values_.store_for(Builder(program_, out), flat, exists);
     restrict_to(graph_, flat, exists);
     add(std::move(flat), 1, out);
-    out.push_back(loop_over_points(graph_, ragged, segments, capacity, traits_.scatters_atomically));
+    loop_over_points(program_, std::move(ragged), segments, capacity, traits_.scatters_atomically, out);
   }
 
   Exprs in_row(const Rows& rows, std::size_t count, Expr row) const {

@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.hpp"
 #include "transform/ragged/ragged.hpp"
+#include "transform/sums/widen_scatters.hpp"
 
 namespace ricci::transform::ragged {
 namespace {
@@ -128,9 +129,15 @@ class PointLoops {
 
 }  // namespace
 
-ir::Kernel loop_over_points(ir::Graph& graph, const RaggedKernel& ragged, const ir::Segments& segments,
-                            std::int64_t first, bool atomics) {
-  return PointLoops(graph, ragged, atomics).finish(ragged, segments, first);
+void loop_over_points(ir::Program& program, RaggedKernel ragged, const ir::Segments& segments, std::int64_t first,
+                      bool atomics, std::vector<ir::Kernel>& kernels) {
+  const Builder out(program, kernels);
+  std::optional<BinCopies> copies;
+  if (auto* const scatter = std::get_if<ir::Scatter>(&ragged.kernel.sink))
+    copies = widen_bins(program, *scatter, out.graph.lt(out.graph.size(first), segments.total()));
+  if (copies) out.add(std::move(copies->before));
+  kernels.push_back(PointLoops(out.graph, ragged, atomics).finish(ragged, segments, first));
+  if (copies) out.add(std::move(copies->after));
 }
 
 }  // namespace ricci::transform::ragged

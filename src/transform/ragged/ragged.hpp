@@ -66,10 +66,10 @@ void restrict_to(ir::Graph& graph, ir::Kernel& kernel, Expr condition);
 /// The first axis from `first_axis` on that the mask cuts short, moved as far out as the sink allows.
 std::optional<RaggedKernel> find_ragged_axis(ir::Graph& graph, const ir::Kernel& kernel, std::size_t first_axis);
 
-/// A kernel that does the work of the points from number `first` on, however many there are. With `atomics` threads
+/// Adds kernels that do the work of the points from number `first` on, however many there are. With `atomics` threads
 /// share a scatter's points; without, only those that cannot meet run side by side.
-ir::Kernel loop_over_points(ir::Graph& graph, const RaggedKernel& ragged, const ir::Segments& segments,
-                            std::int64_t first, bool atomics);
+void loop_over_points(ir::Program& program, RaggedKernel ragged, const ir::Segments& segments, std::int64_t first,
+                      bool atomics, std::vector<ir::Kernel>& kernels);
 
 /// Gives a fold whose index sets a range of the kernel's index a mask that bounds its own.
 void mask_transposed_ranges(ir::Program& program);
