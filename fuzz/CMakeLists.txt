@@ -6,3 +6,6 @@ foreach(source ${fuzzers})
   target_link_libraries(fuzz_${name} PRIVATE ricci::ricci ricci_internals)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
+
+find_package(ZLIB REQUIRED)
+target_link_libraries(fuzz_png PRIVATE ZLIB::ZLIB)

@@ -117,7 +117,9 @@ const std::vector<std::string>& alternatives(std::string_view text, std::size_t 
                                 "@ in 0:i",
                                 "@ in p[i]:p[i+1]",
                                 "argsort[n](x[n])[@]",
+                                "cumsum[n](p[n])[@]",
                                 "searchsorted(x, @)",
+                                "sum[n in 0:@](p[n])",
                                 "sum[n](p[n]*@)"};
   static const Words functions = notation::known_function_names(), reducers = [] {
     Words all = ri::trace::reducer_names();

@@ -21,6 +21,7 @@ DESCRIPTIONS = [
     "'|b1'",
     "'<V2'",
     "[('a', '<i2'), ('', '|V2'), (('title', 'b'), '>f4', (2,))]",
+    "[('a', ('<f4', (2,))), ('b', ('|u1', {}), 2)]",
     "[('tag', '|u1'), ('in', [('μ', '>i2')], (2,))]",
 ]
 
@@ -38,6 +39,14 @@ PROGRAMS = [
     "for t in 1:4 reverse; a[i] := M[t-1,i] * r; M[t,i] += a[i]; end",
     "for t in 0:4; for j in 0:t; x[t] += x[j]; end; end",
     "M[i,j] = min(M[i-1,j], M[i,j-1]) + 1 (i in 1:4 serial, j in 1:4 serial)",
+    "y[n] := argsort[j](p[j], x[j])[n] + cumsum[i,j](M[i,j])[end-n] (n in 0:2)",
+    "y[...,j] := logsoftmax[j](Q[...,j]) + cumlogsumexp[j](Q[...,j])",
+    "y[i,n] := softmax[j](sum[a](M[i,a] * M[j,a])) * M[j,n] (j in p[i]:i+1)",
+    "(median) y[i] := x[j] + var[n in p[i]:j](x[n]) (j in p[i]:p[i+1])",
+    "y[j] := d[i,j] * 2√x[i] ** 2 if True else nan (i ∈ 0:4)",
+    "y[i] := randn(float64, c, i, p[i]) + silu(x[i]) * sigmoid(relu(x[i])) + min(x[i], r, 1_0.5)",
+    "x[t] = r * x[t-1] + M[t,0] (t in 1:4 serial); y[t] := cumprod[t](x[t]) - cummin[t](x[t])",
+    "y[i] := x[i]\nfor t in 0:3  # steps\n  a := y[i]^2\n  y[i] = y[mod(i+1)] / a\nend\nz[i] := y[i]",
 ]
 
 
@@ -56,7 +65,8 @@ def notation_seeds():
 def npy_seeds():
     for description in DESCRIPTIONS:
         for version, fortran, shape in [(1, False, (2, 3)), (2, True, (2, 3)), (3, False, ()), (1, False, (0, 3))]:
-            header = f"{{'descr': {description}, 'fortran_order': {fortran}, 'shape': {shape}, }}\n".encode()
+            labels = " # ricci: {'origin': (-1, 0), 'axes': ('row', ''), }" if fortran else ""
+            header = f"{{'descr': {description}, 'fortran_order': {fortran}, 'shape': {shape}, }}{labels}\n".encode()
             length = len(header).to_bytes(2 if version == 1 else 4, "little")
             yield bytes([version, 0]) + length + header + bytes(range(72))
 
@@ -87,7 +97,7 @@ def png_seeds():
     for depth, colour, interlaced in [(8, 0, 0), (16, 6, 0), (2, 3, 0), (8, 2, 1)]:
         chunks = [b"IHDR" + struct.pack(">IIBBBBB", 2, 2, depth, colour, 0, 0, interlaced), b"PLTE" + bytes(12)]
         chunks += [b"tRNS\0\0", b"IDAT" + zlib.compress(bytes(40)), b"IEND"]
-        yield b"\r\n\x1a\n" + b"".join(struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+        yield b"".join(struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
 
 
 for make in (notation_seeds, npy_seeds, npz_seeds, safetensors_seeds, table_seeds, png_seeds):
