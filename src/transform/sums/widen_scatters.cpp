@@ -32,10 +32,12 @@ bool is_plain_sum(const ir::Monoid& monoid) {
 }
 
 std::optional<ir::Monoid> in_float64(ir::Graph& graph, const ir::Monoid& narrow) {
-  std::vector<Type> types(narrow.identity->parts.begin(), narrow.identity->parts.end());
-  if (std::ranges::count(types, Type::float32) == 0) return std::nullopt;
-  std::ranges::replace(types, Type::float32, Type::float64);
-  if (is_plain_sum(narrow)) return ir::primitive_monoid(graph, ir::Prim::add, types, narrow.level);
+  if (std::ranges::count(narrow.identity->parts, Type::float32) == 0) return std::nullopt;
+  if (is_plain_sum(narrow)) {
+    std::vector<Type> types;
+    for (const Type type : narrow.identity->parts) types.push_back(type == Type::float32 ? Type::float64 : type);
+    return ir::primitive_monoid(graph, ir::Prim::add, types, narrow.level);
+  }
   if (narrow.traits.reducer == ir::Reducer::variance)
     return ir::variance_monoid(graph, Type::float64, narrow.size() / 2 - 1, narrow.level);
   if (!narrow.traits.stabilised) return std::nullopt;
