@@ -139,6 +139,16 @@ def test_tables_with_no_header(table):
     same(table("1,250;2\n3;4,125\n"), np.array([[1.25, 2], [3, 4.125]]))
     same(table("1,,3\nNA,,-inf\n"), np.array([[1, np.nan, 3], [np.nan, np.nan, -np.inf]]))
     same(table('1.5\n""\n2\n'), np.array([1.5, np.nan, 2]))
+    same(table("1\t\n\t2\n3\t4\n"), np.array([[1, np.nan], [np.nan, 2], [3, 4]]))
+    assert table('Report\n""\nv\n1.5\n')["v"].tolist() == [1.5]
+    same(table("0,1,2\n3,4.5,5\n"), np.array([[0, 1, 2], [3, 4.5, 5]]))
+    same(table("0,1\n0.1,0.995\n"), np.array([[0, 1], [0.1, 0.995]]))
+    same(table("Run 7\n3 4\n5 6\n"), np.array([[3, 4], [5, 6]]))
+
+
+def test_pandas_numbers_the_columns_that_have_no_names(table):
+    got = table(",0,1\n0,1.5,2.0\n1,3.0,4.5\n")
+    assert got.dtype.names == ("index", "0", "1") and got.tolist() == [(0, 1.5, 2), (1, 3, 4.5)]
 
 
 @pytest.mark.parametrize(
@@ -155,6 +165,11 @@ def test_tables_with_no_header(table):
         ("a,b\n1,2,3\n", ["line 1", "2 names", "3 columns"]),
         ("a,b\nm,kg\n1,2\n", ["line 2", "header"]),
         ("x\n#DIV/0!\n2\n", ["line 2", "#DIV/0!"]),
+        ("0,1,2\n0.5,1.5,2.5\n", ["line 1", "header=False", "0.0"]),
+        ('0\n1.5\n""\n2.0\n', ["line 1", "header=False"]),
+        ('"V1" "V2"\n"1" 0.5 3\n"2" 1.5 4\n', ["line 1", "2 names", "3 columns"]),
+        ("a 1 2\n3 4 5\n", ["line 1", '"a"']),
+        (b"\xff\xd8\xff\xe0\0", ["JPEG"]),
         ("a,a\n1,2\n", ["line 1", "two columns"]),
         ('1,2\n3,"4\n', ["line 2", "quotation"]),
         ("é,b\n1,2\n".encode("latin-1"), ["line 1", "UTF-8"]),

@@ -52,9 +52,9 @@ char find_delimiter(std::string_view text) {
   constexpr std::string_view candidates = "\t;,| ";
   constexpr std::size_t most_lines = 1000;
   std::array<std::size_t, candidates.size()> votes{}, votes_of_all{};
-  std::size_t numeric = 0, all = 0;
+  std::size_t numeric = 0, all = 0, outer_tabs = 0;
   while (!text.empty() && numeric < most_lines) {
-    const std::string_view line = without_blanks(take_line(text));
+    const std::string_view whole_line = take_line(text), line = without_blanks(whole_line);
     const std::size_t start = line.find_first_not_of("\t;,| \"+-.");
     if (start == std::string_view::npos) continue;
     std::array<bool, candidates.size()> seen{};
@@ -68,9 +68,12 @@ char find_delimiter(std::string_view text) {
       votes[k] += counts && seen[k] ? 1 : 0;
       votes_of_all[k] += seen[k] ? 1 : 0;
     }
+    outer_tabs += counts && !seen[0] && whole_line.find('\t') != std::string_view::npos ? 1 : 0;
     numeric += counts ? 1 : 0;
     ++all;
   }
+  // A tab at either end of a line is an empty cell if tabs stand between cells too, and otherwise only white space.
+  if (votes[0] > 0) votes[0] += outer_tabs;
   for (std::size_t k = 0; k < candidates.size(); ++k) {
     if (numeric > 0 ? 2 * votes[k] >= numeric : 2 * votes_of_all[k] >= all) return candidates[k];
   }

@@ -65,7 +65,8 @@ FileFormat format_to_read(const std::string& path, std::string_view start) {
     return FileFormat::npy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileFormat::npz;
   if (start.starts_with("\x89PNG")) return FileFormat::png;
-  if (start.starts_with("version https://git-lfs") || start.starts_with("\x1f\x8b") || start.empty())
+  constexpr std::string_view impostors[] = {"version https://git-lfs", "\x1f\x8b", "\xff\xd8\xff"};
+  if (start.empty() || std::ranges::any_of(impostors, [&](std::string_view mark) { return start.starts_with(mark); }))
     return FileFormat::npy;  // whose reader says what they are
   if (named != FileFormat::npy && named != FileFormat::unknown) return named;
   if (start.size() > 8 && start[7] == '\0' && start[8] == '{') return FileFormat::safetensors;

@@ -47,7 +47,8 @@ class TableReader {
   Array read(Device host) {
     find_rows();
     find_columns();
-    const std::optional<std::size_t> header = find_header();
+    const std::size_t first_row = rows_.front();
+    const std::optional<std::size_t> header = take_column_numbers() ? first_row : find_header();
     // With no names to go by, a column is known by its place, so an empty one inside the table stays.
     if (!header) {
       columns_.resize(columns_.back() - columns_.front() + 1);
@@ -111,8 +112,13 @@ class TableReader {
       return filled(row) == 1 && row + 1 < cells_.rows() && filled(row + 1) > 1 && !is_comment(row + 1) &&
              find_cell(row + 1, looks_numeric) == cells_.width(row + 1) && !is_numeric(row + 1);
     };
+    // In a table of one column, an empty row between a title and the header looks like a missing value.
+    const auto is_gap = [&](std::size_t row) {
+      return cells_.width(row) == 1 && cells_.at(row, 0) == "NA" && row + 1 < cells_.rows() && !is_numeric(row + 1) &&
+             !looks_numeric(cells_.at(row + 1, 0));
+    };
     std::size_t row = 0;
-    while (row < cells_.rows() && (!is_numeric(row) || is_title(row))) ++row;
+    while (row < cells_.rows() && (!is_numeric(row) || is_title(row) || is_gap(row))) ++row;
     for (; row < cells_.rows(); ++row) {
       if (!is_comment(row)) rows_.push_back(row);
     }
@@ -146,6 +152,33 @@ class TableReader {
                              cells_.width(*odd), cells_.line(first), cells_.width(first)));
   }
 
+  // pandas numbers the columns that have no names. Only the empty name of its index shows that this is no data.
+  bool take_column_numbers() {
+    const std::size_t first = rows_.front();
+    const std::size_t unnamed = cells_.at(first, 0).empty() && columns_.front() == 0 ? 1 : 0;
+    for (std::size_t k = unnamed; k < columns_.size(); ++k) {
+      if (cells_.at(first, columns_[k]) != std::to_string(k - unnamed)) return false;
+    }
+    if (rows_.size() == 1 || (first > 0 && filled(first - 1) == columns_.size())) return false;
+    if (unnamed == 1) {
+      rows_.erase(rows_.begin());
+      return true;
+    }
+    // A writer that puts ".0" after whole numbers would have put it in this row too, if it were data.
+    bool all_floats = true, any_whole_float = false;
+    for (std::size_t k = 1; k < rows_.size(); ++k) {
+      for (const std::size_t column : columns_) {
+        const std::string_view cell = cells_.at(rows_[k], column);
+        all_floats = all_floats && (cell.empty() || cell == "NA" || cell.find_first_of(".,e") != cell.npos);
+        any_whole_float = any_whole_float || cell.ends_with(".0") || cell.ends_with(",0");
+      }
+    }
+    if (!all_floats || (columns_.size() < 3 && !any_whole_float)) return false;
+    refuse(first,
+           "this row may be data, or pandas' numbers for its columns; save with header=False, or if it is data, write "
+           "its first cell as 0.0");
+  }
+
   // numpy.savetxt puts "# " before its header.
   std::string_view name_at(std::size_t row, std::size_t column) const {
     if (cells_.at(row, 0) == "#" && cells_.delimiter() == ' ') return cells_.at(row, column + 1);
@@ -169,13 +202,27 @@ class TableReader {
       }
       if (is_comment(row)) continue;
       const bool touches = cells_.line(row) + 1 == cells_.line(row + 1);
-      const bool is_prose = cells_.delimiter() == ' ' && !holds_number(cells_.at(row, 0));
+      const bool is_labelled = fits && width > 2 && std::all_of(columns_.begin() + 1, columns_.end(), [&](auto column) {
+                                 return holds_number(cells_.at(row, column));
+                               });
+      const bool is_prose = cells_.delimiter() == ' ' && !holds_number(cells_.at(row, 0)) && !is_labelled;
       if (numeric && !is_prose && (fits || (touches && cells > 1))) {
         refuse_cell(row, first_text(row), "is not a number, but the row is no header either, since it holds numbers");
       }
-      if (touches && row + 1 == first && cells_.delimiter() != ' ') require_title(row, cells);
+      // Any title has spaces, so between spaces only names above all but a column of row numbers look like a header.
+      const bool may_be_header = cells_.delimiter() != ' ' || (cells + 1 == width && starts_with_row_numbers());
+      if (touches && row + 1 == first && may_be_header) require_title(row, cells);
     }
     return std::nullopt;
+  }
+
+  /// From 0 as pandas prints them, or from 1 as R writes them.
+  bool starts_with_row_numbers() const {
+    const std::size_t start = cells_.at(rows_.front(), 0) == "0" ? 0 : 1;
+    for (std::size_t k = 0; k < rows_.size(); ++k) {
+      if (cells_.at(rows_[k], 0) != std::to_string(start + k)) return false;
+    }
+    return true;
   }
 
   // Below a row of names, this one may hold units, or a number with a word beside it.
