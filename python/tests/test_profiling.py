@@ -31,6 +31,25 @@ def test_shared_work_counts_once():
     assert 1 <= sum(kernel.operations for kernel in profile.kernels) / (4 * 512**2 * 64) < 2
 
 
+def test_masked_terms_and_subscripts_are_no_work():
+    def operations(kernel, **arguments):
+        return sum(entry.operations for entry in kernel.profile(**arguments).kernels)
+
+    q = np.ones((256, 32), np.float32)
+    full, causal = (
+        ricci.Kernel(f"O[i,e] := softmax[j]({score}) * V[j,e]")
+        for score in ("sum[d](Q[i,d] * Q[j,d])", "j <= i ? sum[d](Q[i,d] * Q[j,d]) : -Inf")
+    )
+    assert operations(causal, Q=q, V=q) / operations(full, Q=q, V=q) == pytest.approx(0.5, abs=0.1)
+
+    sparse = ricci.Kernel("y[i] := v[k] * x[col[k]] (k in ptr[i]:ptr[i+1])")
+    for row in (5, 500):
+        matrix = {"v": np.ones(1000), "col": np.arange(1000) % 7, "ptr": np.arange(0, 1001, row)}
+        (entry,) = sparse.profile(**matrix, x=np.ones(7)).kernels
+        assert entry.operations == pytest.approx(2 * 1000, rel=0.1)
+        assert entry.bytes == pytest.approx(16 * 1000 + 16 * 1000 / row, rel=0.1)
+
+
 def test_an_update_is_profiled_once():
     x = np.zeros(5)
     assert len(ricci.Kernel("x[i] += 1").profile({"x": x}, device="reference").kernels) == 1

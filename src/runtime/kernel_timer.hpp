@@ -6,6 +6,7 @@
 #include <ricci/profile.hpp>
 
 #include "backend/backend.hpp"
+#include "runtime/workload.hpp"
 
 namespace ricci::runtime {
 
@@ -33,6 +34,7 @@ class KernelTimer {
     std::size_t last = 0;
     std::int64_t runs = 0;
     double seconds = 0;
+    Workload workload;
   };
 
   const ir::Program& program_;

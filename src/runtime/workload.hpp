@@ -1,0 +1,27 @@
+// Estimates the bytes and operations that a profile divides by a kernel's time.
+#pragma once
+
+#include <map>
+
+#include "backend/backend.hpp"
+
+namespace ricci::runtime {
+
+/// What some kernels do in all their runs.
+class Workload {
+ public:
+  /// Masks and the lengths of ragged folds are sampled. With `reads_memory`, that may read the launch's arrays.
+  void add(const ir::Kernel& kernel, double runs, const backend::Launch& launch, bool reads_memory);
+
+  /// An element counts once in each launch, however often it is used, since caches serve the rest.
+  double bytes(double launches) const;
+  double operations() const { return operations_; }
+  /// The type of the array that is read most.
+  DType arithmetic() const;
+
+ private:
+  std::map<const ir::Buffer*, double> reads_, writes_;
+  double operations_ = 0;
+};
+
+}  // namespace ricci::runtime
