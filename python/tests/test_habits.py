@@ -24,6 +24,9 @@ X = np.ones((2, 3))
         ("sum(x, axis=1)", "sum[j](x[i,j])"),
         ("x @ x", "A[i,k] * B[k,j]"),
         ("x[i,j] (j in range(2))", "0:n"),
+        ("x[i,j], j in 0:2", "(i in 0:n)"),
+        ("x[i,j] where j in 0:2", "(i in 0:n)"),
+        ("x[i,j] if j < i else float('-inf')", "-inf"),
         ("x[row=i, col=j]", "ricci.asarray(x, axes="),
         ("sqtr(x[i,j])", "did you mean sqrt?"),
         ("X[i,j]", "did you mean x?"),
@@ -33,6 +36,12 @@ def test_the_notation(formula, hint):
     with pytest.raises(ricci.Error) as caught:
         ricci.eval("y[i] := " + formula, x=X)
     assert hint in str(caught.value).splitlines()[0]
+
+
+@pytest.mark.parametrize("text, hint", [("x[i,j] * 2", "y[i] :="), ("exp(x[i,j])", "y[i] :="), ("ij->ji", "einsum")])
+def test_text_that_is_no_statement(raises, text, hint):
+    with raises("syntax", hint):
+        ricci.eval(text, x=X)
 
 
 @pytest.mark.parametrize("formula", ["mish(x[i,j])", "weights[i,j]", "x[i,j] * q"])

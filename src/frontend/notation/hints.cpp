@@ -74,7 +74,22 @@ std::string syntax_hint(std::span<const Token> tokens, std::size_t first, std::s
   const std::span<const Token> before = tokens.subspan(first, stuck - first);
   if (found.kind == Token::Kind::stray && found.text.starts_with('@'))
     return "there is no @: a matrix product names its indices, as in C[i,j] := A[i,k] * B[k,j]";
+  const auto assigns = [](const Token& token) { return token.kind == Token::Kind::sign && token.text.ends_with('='); };
+  if (first == 0 && std::ranges::none_of(tokens, assigns)) {
+    const auto is_arrow = [](const Token& a, const Token& b) { return a.is("-") && b.is(">"); };
+    if (std::adjacent_find(tokens.begin(), tokens.end(), is_arrow) != tokens.end())
+      return "these are subscripts for einsum: call that, or name the arrays, as in C[i,k] := A[i,j] * B[j,k]";
+    if (found.is("*") || found.is("+") || found.is("(")) return "a statement names its result, as in y[i] := 2 * x[i]";
+  }
   if (before.size() < 2) return {};
+  if (before.back().is("(") && before[before.size() - 2].is_word("float") && found.text.find_first_of("'\"") == 0)
+    return "there are no strings: write inf, -inf or nan";
+  // As in `, j in 0:n`, `where j in 0:n` and `for j in 0:n`.
+  const std::size_t index = stuck + (found.is_word("where") || found.is_word("for") ? 1 : 0);
+  const auto depth = std::ranges::count(before, "(", &Token::text) - std::ranges::count(before, ")", &Token::text);
+  if (index + 1 < tokens.size() && tokens[index].kind == Token::Kind::name && tokens[index + 1].is_word("in") &&
+      depth == 0 && std::ranges::any_of(before, assigns))
+    return "a range goes in brackets after the statement, as in y[i] := x[i] (i in 0:n)";
   const bool after_a_name = before.back().kind == Token::Kind::name;
   if (found.is("(") && after_a_name && before[before.size() - 2].is(".")) return after_a_dot(before);
   if (found.is(".") && before.back().is(")") && stuck + 1 < tokens.size() &&
