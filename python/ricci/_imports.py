@@ -1,12 +1,10 @@
 """Loads one of Ricci's modules as soon as another package is loaded, without loading that package."""
 
 import importlib
-import importlib.util
 import sys
-from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 
 class _Finder:
@@ -19,18 +17,22 @@ class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != self._package or self._searching:
             return None
+        from importlib.util import find_spec  # only now, to keep `import ricci` quick
+
         self._searching = True
         try:
-            spec = importlib.util.find_spec(name)
+            spec = find_spec(name)
         finally:
             self._searching = False
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader, self._follower)
+            spec.loader = cast(Any, _Loader(spec.loader, self._follower))
         return spec
 
 
-class _Loader(Loader):
-    def __init__(self, loader: Loader, follower: str) -> None:
+class _Loader:
+    """Its base is not `importlib.abc.Loader`, whose module takes longer to import than Ricci does."""
+
+    def __init__(self, loader: Any, follower: str) -> None:
         self._loader, self._follower = loader, follower
 
     def __getattr__(self, name: str) -> Any:

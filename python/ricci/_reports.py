@@ -1,6 +1,5 @@
 """Profiles and explanations, which print as text and show as tables in a notebook."""
 
-import html
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,10 +7,16 @@ from typing import Any, NamedTuple
 from ricci import _core
 
 
+def _escaped(text: str) -> str:
+    import html  # only now, to keep `import ricci` quick
+
+    return html.escape(text)
+
+
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
         start = f'<{tag} style="text-align: left; white-space: pre-wrap">'
-        return "<tr>" + "".join(f"{start}{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+        return "<tr>" + "".join(f"{start}{_escaped(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
     return (
         f"<table><thead>{line('th', headings)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
@@ -36,7 +41,7 @@ class Explanation(str):
             schedule = "".join(text for label, text in facts if label != "statement")
             rows.append((number, statements.rstrip(), schedule.rstrip(), cost))
         rest = re.sub(kernel, "", self, flags=re.MULTILINE)
-        return _table(("Kernel", "Statement", "Schedule", "Cost"), rows) + f"<pre>{html.escape(rest)}</pre>"
+        return _table(("Kernel", "Statement", "Schedule", "Cost"), rows) + f"<pre>{_escaped(rest)}</pre>"
 
 
 class KernelProfile(NamedTuple):
