@@ -79,6 +79,12 @@ def test_the_infinity_behind_a_nan(raises):
         ricci.eval(text, arguments, trap="nonfinite")
 
 
+def test_a_scatters_identity_counts_only_where_it_stays(device, raises):
+    arguments = {"x": ricci.asarray([1.0, 2, 3], device=device), "p": ricci.asarray([0, 3, 1], device=device)}
+    with raises("arithmetic", "an infinity first appears at element [2]"):
+        ricci.eval("(max) H[p[n]] := x[n]", arguments, trap="nonfinite")
+
+
 def test_what_reaches_no_result_is_no_fault():
     text = "m[i] := x[i] > 0 ? log(x[i]) : -Inf; r[i] := sqrt(x[i]); s := exp(m[i]) + (x[i] > 0 ? r[i] : 0)"
     assert ricci.eval(text, {"x": np.array([-1, 1.0])}, trap="nonfinite") == 2

@@ -50,6 +50,10 @@ class TrapBuilder {
 
   void run() {
     ir::attribute_added_kernels(program_);
+    for (const ir::Kernel& kernel : program_.kernels) {
+      if (!std::holds_alternative<ir::Scatter>(kernel.sink)) continue;
+      for (const ir::Buffer* buffer : buffers_written(kernel)) scattered_.insert(buffer->slot);
+    }
     std::vector<builder::Run> runs = builder::take_runs(program_);
     builder::Run first, last;
     assign(builder::Builder(program_, first.kernels), found_, graph_.integer(nothing_found));
@@ -117,7 +121,9 @@ class TrapBuilder {
       return regions;
     }
     for (const ir::Assignment& one : write->assignments) {
-      if (one.value->is_constant() && program_.slots[one.buffer->slot].role == ir::Slot::Role::temporary) continue;
+      const std::uint32_t slot = one.buffer->slot;
+      const bool is_a_start = program_.slots[slot].role == ir::Slot::Role::temporary || scattered_.contains(slot);
+      if (one.value->is_constant() && is_a_start) continue;
       ir::Exprs place = one.subscripts;
       if (one.mask != nullptr) place.push_back(one.mask);
       const bool has_moved = std::ranges::any_of(ir::postorder(place), is_written);
@@ -194,7 +200,7 @@ class TrapBuilder {
   Trap trap_;
   const ir::Buffer* found_;
   std::vector<TrapSite> sites_;
-  std::set<std::uint32_t> written_, partly_set_;
+  std::set<std::uint32_t> written_, partly_set_, scattered_;
   std::map<const ir::Buffer*, const ir::Buffer*> finds_in_inputs_;
 };
 
