@@ -115,7 +115,8 @@ Argument Job::argument(std::size_t position, Device where) const {
   // A table of one column is a vector, whatever its header, unless the program names that.
   const std::vector<std::string> fields = value.array()->field_names();
   const detail::FileFormat format = detail::format_named(binding.value);
-  const bool is_table = format == detail::FileFormat::csv || format == detail::FileFormat::tsv || binding.value == "-";
+  const bool is_table = format == detail::FileFormat::csv || format == detail::FileFormat::tsv ||
+                        binding.value.ends_with(".txt") || binding.value == "-";
   const bool is_column = is_table && fields.size() == 1 && kernel.text().find('.' + fields[0]) == std::string::npos;
   return binding.label(is_column ? value.array()->field(fields[0]) : *value.array());
 }

@@ -37,7 +37,7 @@ def test_npz_from_numpy(tmp_path, raises, write):
         ricci.load(path)
     with raises("io", "no array 'x'", "did you mean X?"):
         ricci.load(f"{path}:x")
-    with raises("io", "f.npz:words", "strings"):
+    with raises("io", "f.npz:words", "strings", "X, μ, words", "f.npz:X"):
         ricci.load_all(path)
 
 

@@ -114,7 +114,7 @@ class Reader {
     }
     std::uint64_t bytes = 0;
     for (const std::size_t member : members_) {
-      bytes = (device.is_host() ? bytes : 0) + archive_->header(member).data_bytes;
+      bytes = (device.is_host() ? bytes : 0) + header_of(member).data_bytes;
       if (bytes <= usable_memory()) continue;
       fail(ErrorKind::limit, "'{}' declares {} bytes of arrays or more, but this process may use only {}", file_.path(),
            bytes, usable_memory());
@@ -131,8 +131,7 @@ class Reader {
       return {{lone_name, array.dtype(), array.shape(), array.origin(), array.axes(), array.field_names()}};
     }
     std::vector<ArrayInfo> all;
-    for (const std::size_t member : members_)
-      all.push_back(info_of(archive_->names()[member], archive_->header(member)));
+    for (const std::size_t member : members_) all.push_back(info_of(archive_->names()[member], header_of(member)));
     return all;
   }
 
@@ -144,6 +143,17 @@ class Reader {
     constexpr std::size_t most = 8;
     const std::span<const std::string> names = archive_->names();
     return joined(names.first(std::min(names.size(), most))) + (names.size() > most ? ", …" : "");
+  }
+
+  // SciPy's sparse matrices, and many people's archives, hold a string beside their numbers.
+  io::NpyHeader header_of(std::size_t member) {
+    try {
+      return archive_->header(member);
+    } catch (const Error& error) {
+      if (members_.size() == 1) throw;
+      fail(error.kind(), "{}. The archive has {}: take the others one at a time, as in '{}:{}'", error.message(),
+           some_names(), where_.path, archive_->names()[member == 0 ? 1 : 0]);
+    }
   }
 
   void choose_members() {
