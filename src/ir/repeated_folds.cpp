@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "ir/compared_sums.hpp"
 #include "ir/cost.hpp"
 #include "ir/rewrite.hpp"
 
@@ -66,6 +67,8 @@ class FoldSharer {
 
   void run() {
     const std::vector<std::unordered_set<Expr>> repeated = find_repeated();
+    if (std::ranges::all_of(repeated, [](const auto& folds) { return folds.empty(); })) return;
+    const ComparedSums compared(program_);
     std::vector<Kernel> kernels;
     std::vector<std::size_t> new_positions;
     for (std::size_t k = 0; k < repeated.size(); ++k) {
@@ -73,7 +76,8 @@ class FoldSharer {
       new_positions.push_back(kernels.size());
       if (!repeated[k].empty()) {
         rewrite(graph_, kernel, [&](Expr node, ExprSpan operands) {
-          return repeated[k].contains(node) ? shared(graph_.rebuild(node, operands), kernel, kernels) : nullptr;
+          if (!repeated[k].contains(node)) return Expr();
+          return shared(graph_.rebuild(node, operands), compared.any_in({&node, 1}), kernel, kernels);
         });
       }
       kernels.push_back(std::move(kernel));
@@ -124,11 +128,13 @@ class FoldSharer {
     return repeated;
   }
 
-  Expr shared(Expr fold, const Kernel& reader, std::vector<Kernel>& earlier) {
+  Expr shared(Expr fold, bool is_compared, const Kernel& reader, std::vector<Kernel>& earlier) {
     const std::optional<Isolated> isolated = isolate(graph_, fold);
     if (!isolated) return fold;
-    if (volume(isolated->domain) > most_results_)
-      return trip_count(fold) <= most_terms_written_out ? graph_.tuple(unroll(graph_, fold)) : fold;
+    if (volume(isolated->domain) > most_results_) {
+      if (trip_count(fold) <= most_terms_written_out) return graph_.tuple(unroll(graph_, fold));
+      if (!is_compared) return fold;
+    }
     std::vector<const Buffer*>& buffers = stored_[isolated->fold];
     if (buffers.empty()) {
       Write write;

@@ -7,7 +7,8 @@
 namespace ricci::ir {
 
 /// Computes each such fold once, into a temporary, as if it had been named. Where that would be larger than the
-/// program's arrays, a short fold is written out term by term instead, and a long one is left as it is.
+/// program's arrays, a short fold is written out term by term instead, and a long one is left as it is unless its
+/// values meet: see compared_sums.hpp.
 void share_repeated_folds(Program& program);
 
 }  // namespace ricci::ir

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/compared_sums.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/patterns/chain.hpp"
 
@@ -65,25 +66,50 @@ void read_through(ir::Graph& graph, ir::Kernel& kernel, const Definitions& defin
   });
 }
 
+namespace {
+
+// The loads that read few of their arrays' elements. A product that a fold compares with its own is not among them.
+Exprs sparse_loads(const ir::Kernel& kernel) {
+  if (!is_plain_write(kernel)) return {};
+  Exprs folds = postorder(roots(kernel), holds_fold), loads = ir::postorder(roots(kernel));
+  std::erase_if(folds, [](Expr node) { return node->op != Op::fold && node->op != Op::while_; });
+  const Exprs in_folds = ir::postorder(folds);
+  std::erase_if(loads, [&](Expr node) {
+    return node->op != Op::load || ir::volume(kernel.domain) > ir::volume(node->buffer->shape) / sparse_reads ||
+           std::ranges::count(in_folds, node) != 0;
+  });
+  return loads;
+}
+
+// Whether a kernel's results are compared with themselves, and some reader will still take them from memory.
+bool must_stay_stored(const ir::Program& program, const ir::Kernel& writer) {
+  const std::vector<const ir::Buffer*> written = buffers_written(writer);
+  const auto reads_densely = [&](const ir::Kernel& kernel) {
+    const Exprs sparse = sparse_loads(kernel);
+    return std::ranges::any_of(ir::postorder(roots(kernel)), [&](Expr node) {
+      return node->op == Op::load && std::ranges::count(written, node->buffer) != 0 &&
+             std::ranges::count(sparse, node) == 0;
+    });
+  };
+  return ir::ComparedSums(program).any_in(roots(writer)) && std::ranges::any_of(program.kernels, reads_densely);
+}
+
+}  // namespace
+
 void recompute_sparse_reads(ir::Program& program) {
   // Fewer are best stored.
   constexpr std::int64_t fewest_products = 1 << 22;
   Definitions definitions;
   for (std::size_t k = 0; k < program.kernels.size() && program.loops.empty(); ++k) {
     ir::Kernel& kernel = program.kernels[k];
-    const std::int64_t points = ir::volume(kernel.domain);
-    if (points >= fewest_products && !contains(kernel, Op::check) && defines_products(program, k)) {
-      add_definitions(definitions, kernel);
+    if (ir::volume(kernel.domain) >= fewest_products && !contains(kernel, Op::check) && defines_products(program, k)) {
+      if (!must_stay_stored(program, kernel)) add_definitions(definitions, kernel);
     } else if (!definitions.empty() && is_plain_write(kernel)) {
-      // A product that a fold compares with its own must be the same number.
-      Exprs folds = postorder(roots(std::as_const(kernel)), holds_fold);
-      std::erase_if(folds, [](Expr node) { return node->op != Op::fold && node->op != Op::while_; });
-      const Exprs in_folds = ir::postorder(folds);
+      const Exprs sparse = sparse_loads(kernel);
       rewrite(*program.graph, kernel, [&](Expr node, ir::ExprSpan operands) {
-        const bool is_sparse = node->op == Op::load && definitions.contains(node->buffer) &&
-                               points <= ir::volume(node->buffer->shape) / sparse_reads &&
-                               std::ranges::count(in_folds, node) == 0;
-        return is_sparse ? value_at(*program.graph, definitions.at(node->buffer), operands.subspan(1)) : nullptr;
+        const bool is_wanted =
+            node->op == Op::load && definitions.contains(node->buffer) && std::ranges::count(sparse, node) != 0;
+        return is_wanted ? value_at(*program.graph, definitions.at(node->buffer), operands.subspan(1)) : nullptr;
       });
     }
   }

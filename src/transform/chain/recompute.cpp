@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "array/access.hpp"
+#include "ir/compared_sums.hpp"
 #include "ir/cost.hpp"
 #include "ir/monomials.hpp"
 #include "ir/rewrite.hpp"
@@ -224,6 +225,11 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
     }
     const bool reads_elements = std::ranges::any_of(
         postorder(roots(std::as_const(kernel)), [](Expr node) { return node->op != Op::fold; }), is_defined);
+    const bool is_sparse = reads_elements && ir::volume(kernel.domain) <= pairs / sparse_reads;
+    const auto picks = [&](Expr node) { return is_defined(node) && !ir::reads_whole_axes(node); };
+    if ((is_sparse || std::ranges::any_of(nodes, picks)) &&
+        ir::ComparedSums(program).any_in(roots(std::as_const(program.kernels[seed]))))
+      return give_up();
     read_through(graph, kernel, definitions);
     read_through(graph, kernel, scaled);
     kernel.statements.insert(statements.begin(), statements.end());
@@ -240,7 +246,7 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
     auto pieces = is_plain_write(kernel) ? Lifter(program, traits, is_huge).lift(kernel) : std::nullopt;
     if (!pieces || (pieces->size() == 1 && !reads_elements)) return give_up();
     tiles_any = tiles_any || pieces->size() > 1;
-    if (reads_elements && ir::volume(kernel.domain) > pairs / sparse_reads) {
+    if (reads_elements && !is_sparse) {
       if (ir::volume(kernel.domain) != pairs || !defines_temporaries(program, k) ||
           contains(program.kernels[k], Op::check))
         return give_up();

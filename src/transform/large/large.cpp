@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/compared_sums.hpp"
 #include "ir/rewrite.hpp"
 #include "transform/large/limit.hpp"
 #include "transform/large/strip.hpp"
@@ -51,6 +52,7 @@ Formulas find_formulas(const ir::Program& program, std::set<std::uint32_t> slots
     if (!ir::is_tiled(kernel)) continue;
     for (const ir::Buffer* buffer : ir::buffers_read(kernel)) slots.erase(buffer->slot);
   }
+  const ir::ComparedSums compared(program);
   Formulas formulas;
   for (const std::uint32_t slot : slots) {
     if (!writers.contains(slot)) continue;
@@ -66,7 +68,7 @@ Formulas find_formulas(const ir::Program& program, std::set<std::uint32_t> slots
       continue;
     for (const ir::Assignment& one : *ir::assignments(kernel)) {
       if (const Expr value = one.buffer->slot == slot ? over_own_shape(*program.graph, kernel.domain, one) : nullptr)
-        formulas[one.buffer] = {value, kernel.statements};
+        formulas[one.buffer] = {value, kernel.statements, compared.any_in({&one.value, 1})};
     }
   }
   return formulas;
@@ -130,6 +132,9 @@ class LargeTemporaries {
     put_runs(program_, std::move(runs_));
   }
 
+  /// Whether `run` computed a formula's elements in more than one kernel.
+  bool is_made_again(const ir::Buffer* buffer) const { return computed_.count(buffer) + recomputed_.count(buffer) > 1; }
+
  private:
   bool reads_large(ExprSpan values) const {
     return std::ranges::any_of(ir::postorder(values),
@@ -192,11 +197,12 @@ class LargeTemporaries {
   }
 
   // A subscript that is checked stays checked, even if the formula has no use for it.
-  void recompute(ir::Kernel& kernel) const {
+  void recompute(ir::Kernel& kernel) {
     while (reads_large(ir::roots(std::as_const(kernel)))) {
       ir::rewrite(graph_, kernel, [&](Expr node, ExprSpan operands) -> Expr {
         if (node->op != ir::Op::load || !formulas_.contains(node->buffer)) return nullptr;
         const Formula& formula = formulas_.at(node->buffer);
+        recomputed_.insert(node->buffer);
         kernel.statements.insert(formula.statements.begin(), formula.statements.end());
         Expr value = ir::substitute(graph_, formula.value, {0, {operands.begin() + 1, operands.end()}});
         for (const Expr subscript : operands.subspan(1)) {
@@ -224,8 +230,27 @@ class LargeTemporaries {
   std::size_t number_ = 0;
   Strip strip_;
   std::vector<Run> runs_;
-  std::set<const ir::Buffer*> computed_;
+  std::multiset<const ir::Buffer*> computed_, recomputed_;
 };
+
+// A sum that is compared with itself is computed once, in blocks, if its readers allow. Otherwise its order is fixed.
+void keep_one_value(const ir::Program& program, Formulas& formulas, const ScanResults& scanned, double block_bytes) {
+  if (std::ranges::none_of(formulas, [](const auto& one) { return one.second.is_compared; })) return;
+  for (const ir::Kernel& kernel : program.kernels) {
+    for (const Expr node : ir::postorder(ir::roots(kernel))) {
+      const auto read = node->op == ir::Op::load ? formulas.find(node->buffer) : formulas.end();
+      if (read != formulas.end() && read->second.is_compared && ir::reads_whole_axes(node))
+        read->second.is_only_read_in_blocks = true;
+    }
+  }
+  ir::Program tried = program;
+  LargeTemporaries trial(tried, formulas, scanned, block_bytes);
+  trial.run();
+  for (auto& [buffer, formula] : formulas) {
+    if (formula.is_compared && trial.is_made_again(buffer))
+      formula = {ir::in_fixed_order(*program.graph, formula.value), formula.statements};
+  }
+}
 
 }  // namespace
 
@@ -240,9 +265,10 @@ void avoid_large_temporaries(ir::Program& program, const Traits& traits) {
   remove_dead_kernels(program);
   drop_temporaries(program);
   Formulas formulas = find_formulas(program, slots_over(program, limit));
-  LargeTemporaries(program, std::move(formulas), find_scan_results(program, slots_over(program, limit)),
-                   std::max(least_block_bytes, limit / blocks_in_limit))
-      .run();
+  const ScanResults scanned = find_scan_results(program, slots_over(program, limit));
+  const double block_bytes = std::max(least_block_bytes, limit / blocks_in_limit);
+  keep_one_value(program, formulas, scanned, block_bytes);
+  LargeTemporaries(program, std::move(formulas), scanned, block_bytes).run();
   shrink_unused(program, limit);
 }
 

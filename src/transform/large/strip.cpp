@@ -90,7 +90,11 @@ bool Strip::add_step(Step step) {
     const ir::Buffer* const buffer = node->buffer;
     read_.insert(buffer->slot);
     if (!formulas_->contains(buffer) && !written_.contains(buffer->slot)) continue;
-    const std::optional<std::size_t> axis = row_axis_of(node->subscripts(), row);
+    std::optional<std::size_t> axis = row_axis_of(node->subscripts(), row);
+    if (const auto own = std::ranges::find(node->subscripts(), row); !axis && own != node->subscripts().end() &&
+                                                                     formulas_->contains(buffer) &&
+                                                                     formulas_->at(buffer).is_only_read_in_blocks)
+      axis = static_cast<std::size_t>(own - node->subscripts().begin());
     if (!axis || buffer->shape[*axis] != rows_) return false;
     if (formulas_->contains(buffer) && !row_axes_.contains(buffer) && !add_formula(buffer, *axis)) return false;
     if (!row_axes_.contains(buffer) || row_axes_.at(buffer) != *axis) return false;
@@ -171,7 +175,8 @@ void Strip::add_block(Run& run, Expr first, std::int64_t rows, const std::set<co
 }
 
 // Blocks that divide the rows evenly need no second copy of the kernels for the rest.
-void Strip::finish(std::vector<Run>& runs, std::set<const ir::Buffer*>& computed, std::set<const ir::Buffer*> passing) {
+void Strip::finish(std::vector<Run>& runs, std::multiset<const ir::Buffer*>& computed,
+                   std::set<const ir::Buffer*> passing) {
   if (is_empty()) return;
   std::erase_if(passing, [&](const ir::Buffer* buffer) {
     const auto reads_it = [&](const ir::Kernel& kernel) { return touches(ir::buffers_read(kernel), {buffer->slot}); };

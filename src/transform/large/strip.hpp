@@ -14,6 +14,10 @@ struct Formula {
   /// In indices over the buffer's shape.
   Expr value;
   std::set<std::uint32_t> statements;
+  /// Computing it in another way would change the answer: see `ir/compared_sums.hpp`.
+  bool is_compared = false;
+  /// Even a reader of a few elements in each row takes them from a block.
+  bool is_only_read_in_blocks = false;
 };
 using Formulas = std::map<const ir::Buffer*, Formula>;
 
@@ -35,7 +39,7 @@ class Strip {
 
   /// Adds its kernels to `runs`, and the buffers whose every element it computes to `computed`. It is then empty.
   /// Of the results in `passing`, which no later kernel reads, it stores only a block at a time.
-  void finish(std::vector<Run>& runs, std::set<const ir::Buffer*>& computed, std::set<const ir::Buffer*> passing);
+  void finish(std::vector<Run>& runs, std::multiset<const ir::Buffer*>& computed, std::set<const ir::Buffer*> passing);
 
  private:
   struct Step {
