@@ -1,6 +1,7 @@
 """Contractions large enough for tiles, and their derivatives, against PyTorch in float64."""
 
 import math
+import re
 
 import pytest
 
@@ -214,3 +215,55 @@ def test_a_convolution_layer_of_float32(device, edge):
 
     x, w = normal(device, torch.float32, 3, 15, 17, 33), normal(device, torch.float32, 40, 3, 3, 33)
     check(f"y[n,i+_,j+_,o] := x[n,{edge.format('i+a')},{edge.format('j+b')},c] * w[o,a,b,c]", plain, x, w)
+
+
+LOGITS = "z[i,v] := x[i,d] * W[v,d];"
+LOSSES = {
+    "ignored targets": (
+        "l := t[i] >= 0 ? logsumexp[v](z[i,v]) - z[i,t[i]] : 0",
+        lambda z, t: F.cross_entropy(z, t, reduction="sum"),
+    ),
+    "smoothed labels": (
+        "p[i,v] := logsoftmax[v](z[i,v]); l[i] := t[i] >= 0 ? -0.9p[i,t[i]] - 0.1mean[v](p[i,v]) : 0",
+        lambda z, t: F.cross_entropy(z, t, reduction="none", label_smoothing=0.1),
+    ),
+    "two targets": (
+        "p[i,v] := softmax[v](z[i,v]); l[i] := -log(p[i,abs(t[i])+r]) (r in 0:2)",
+        lambda z, t: -z.log_softmax(1).gather(1, torch.stack([t.abs(), t.abs() + 1], 1)).sum(1),
+    ),
+    "pairs": (
+        "l[i] := softplus(z[i,v] - z[i,abs(t[i])])",
+        lambda z, t: F.softplus(z - z.gather(1, t.abs()[:, None])).sum(1),
+    ),
+}
+
+
+def logits_and_targets(device, dtype, rows, words):
+    t = torch.arange(rows, device=device) * 7 % (words - 1)
+    t[::5] = -100
+    return normal(device, dtype, rows, 40), normal(device, dtype, words, 40, scale=0.2), t
+
+
+def peak_bytes(kernel, *arguments):
+    return int(re.search(r"peak temporary memory: (\d+)", kernel.explain(*arguments))[1])
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_that_picks_logits_stores_none(device, raises, name):
+    loss, plain = LOSSES[name]
+    kernel, (x, W, t) = ricci.Kernel(LOGITS + loss), logits_and_targets(device, torch.float32, 1100, 4001)
+    check(kernel, lambda x, W, t: plain(x @ W.T, t), x, W, t)
+    backward = kernel.vjp_kernel(["x", "W"])
+    for call in (kernel, lambda *arguments: backward(*arguments, 1.0)):
+        with raises("bounds", "4001"):
+            call(x, W, t.clamp(4001))
+    assert peak_bytes(backward, *logits_and_targets(device, torch.float32, 20_000, 20_000), 1.0) < 1 << 27
+
+
+@pytest.mark.parametrize("loss", ["l[i] := max[v](z[i,v]) - z[i,t[i]]", "l[i] := logsumexp[v](z[i,v]) - z[i,t[i]]"])
+def test_no_picked_logit_exceeds_its_row(device, loss):
+    x, W, _ = logits_and_targets(device, torch.float32, 1100, 4001)
+    t = (x.double() @ W.double().T).argmax(1)
+    kernel, arguments = ricci.Kernel(LOGITS + loss), {"x": 100 * x, "W": W, "t": t}
+    assert kernel(arguments).min() == 0
+    assert kernel.value_and_grad(arguments, ["x"], x[:, 0])[0].min() == 0

@@ -6,6 +6,7 @@
 #include "ir/compared_sums.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/patterns/chain.hpp"
+#include "transform/chain/picks.hpp"
 
 namespace ricci::transform::chain {
 
@@ -68,7 +69,7 @@ void read_through(ir::Graph& graph, ir::Kernel& kernel, const Definitions& defin
 
 namespace {
 
-// The loads that read few of their arrays' elements. A product that a fold compares with its own is not among them.
+// The loads that read few of their arrays' elements. Those in folds, and picks from each row, are not among them.
 Exprs sparse_loads(const ir::Kernel& kernel) {
   if (!is_plain_write(kernel)) return {};
   Exprs folds = postorder(roots(kernel), holds_fold), loads = ir::postorder(roots(kernel));
@@ -76,7 +77,8 @@ Exprs sparse_loads(const ir::Kernel& kernel) {
   const Exprs in_folds = ir::postorder(folds);
   std::erase_if(loads, [&](Expr node) {
     return node->op != Op::load || ir::volume(kernel.domain) > ir::volume(node->buffer->shape) / sparse_reads ||
-           std::ranges::count(in_folds, node) != 0;
+           std::ranges::count(in_folds, node) != 0 ||
+           picked_axis(node->buffer->shape, node->subscripts(), kernel.domain);
   });
   return loads;
 }

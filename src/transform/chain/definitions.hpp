@@ -7,7 +7,7 @@
 
 namespace ricci::transform::chain {
 
-/// A reader may compute single products for itself, as a loss does its targets' logits, if it needs one in this many.
+/// A reader is sparse if it needs at most one product in this many.
 inline constexpr std::int64_t sparse_reads = 16;
 
 using Definitions = std::map<const ir::Buffer*, ir::Assignment>;
@@ -22,8 +22,8 @@ ir::Expr value_at(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSp
 /// Puts the definitions in place of their loads.
 void read_through(ir::Graph& graph, ir::Kernel& kernel, const Definitions& definitions);
 
-/// Lets a few reads of many named products compute their own. It comes before differentiation, where they would
-/// otherwise scatter into a gradient as large as all the products.
+/// Lets a few reads of many named products compute their own, unless they pick from each row. It comes before
+/// differentiation, where they would otherwise scatter into a gradient as large as all the products.
 void recompute_sparse_reads(ir::Program& program);
 
 }  // namespace ricci::transform::chain

@@ -1,16 +1,20 @@
 // Folds over products become tiled kernels, and named products move into the folds that read them.
 #include <algorithm>
+#include <bit>
 #include <unordered_set>
 #include <utility>
 
 #include "array/access.hpp"
 #include "ir/compared_sums.hpp"
 #include "ir/cost.hpp"
+#include "ir/free_indices.hpp"
 #include "ir/monomials.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/segments.hpp"
 #include "schedule/patterns/chain.hpp"
 #include "transform/chain/chain.hpp"
 #include "transform/chain/definitions.hpp"
+#include "transform/chain/picks.hpp"
 #include "transform/checks_alone.hpp"
 #include "transform/large/limit.hpp"
 
@@ -23,6 +27,20 @@ using ir::Op;
 
 // A mask or bias of no more operations is computed in each tile.
 constexpr double light_formula = 64;
+constexpr std::size_t most_nested_axes = 32;
+
+/// A value from under any binders, in a domain that has an axis for each index that it uses.
+struct Apart {
+  Apart(ir::Graph& graph, Expr node)
+      : indices(ir::free_indices({&node, 1}, static_cast<unsigned>(std::bit_width(node->free_levels)))) {
+    for (const Expr index : indices) domain.push_back(index->integer());
+    value = ir::replace_indices(graph, {node}, indices, graph.indices(0, domain)).front();
+  }
+
+  Exprs indices;
+  std::vector<std::int64_t> domain;
+  Expr value = nullptr;
+};
 
 /// Turns the folds over products in a Write into tiled kernels.
 class Lifter {
@@ -33,11 +51,16 @@ class Lifter {
   /// The tiled kernels and then what is left of the Write. Nothing, if one such fold cannot be tiled.
   std::optional<std::vector<ir::Kernel>> lift(ir::Kernel kernel) {
     rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) { return with_sums_merged(node, operands); });
+    rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) { return with_picks_outside(node, operands); });
     rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) { return with_scale_outside(node, operands); });
     const Exprs sure = unconditional_nodes(kernel);
     std::vector<ir::Kernel> kernels;
     bool failed = false;
+    // The box around ragged ranges may be far larger than their points.
+    const bool fills_box = std::ranges::none_of(postorder(roots(std::as_const(kernel)), holds_fold), ir::is_ragged);
     rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+      if (fills_box && node->op == Op::fold && node->free_levels > 1 && node->operands[0]->contains(Op::fold))
+        return tile_nested(graph_.rebuild(node, operands), kernels);
       if (!is_outer_fold(node) || failed) return nullptr;
       const Expr fold = graph_.rebuild(node, operands);
       if (!is_outer_fold(fold) || products_in(graph_, as_reduce(kernel.domain, fold, 0).kernel).empty()) return fold;
@@ -52,7 +75,39 @@ class Lifter {
     return kernels;
   }
 
+  /// Adds tiled kernels that pick the single elements which a kernel reads of some definitions. False if one cannot be.
+  bool lift_picks(ir::Kernel& kernel, const Definitions& definitions, std::vector<ir::Kernel>& out) const {
+    bool failed = false;
+    rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+      if (node->op != Op::load || !definitions.contains(node->buffer) || failed) return nullptr;
+      const ir::Assignment& definition = definitions.at(node->buffer);
+      const Apart read(graph_, graph_.tuple(operands.subspan(1)));
+      if (!reads_single_products(graph_, definition, read.value->operands, read.domain)) return nullptr;
+      for (const Expr fold : picking_folds(graph_, definition, read.value->operands, read.domain)) {
+        const Expr total = tile(read.domain, fold, out);
+        if (total == nullptr) continue;
+        out.back().statements = kernel.statements;
+        return after_checks(graph_, operands.subspan(1), substitute(graph_, graph_.get(total, 0), {0, read.indices}));
+      }
+      failed = true;
+      return nullptr;
+    });
+    return !failed;
+  }
+
  private:
+  // A fold in the term of another, as each row's loss is in their mean. It stays there if it cannot be tiled.
+  Expr tile_nested(Expr fold, std::vector<ir::Kernel>& out) const {
+    if (fold->op != Op::fold || !fold->speculatable || !has_fixed_extents(fold)) return fold;
+    const Apart own(graph_, fold);
+    const bool is_small = 16 * static_cast<double>(ir::volume(own.domain)) <= most_bytes_to_hold(program_);
+    if (!is_small || own.domain.size() + fold->extents().size() > most_nested_axes || !is_outer_fold(own.value) ||
+        products_in(graph_, as_reduce(own.domain, own.value, 0).kernel).empty())
+      return fold;
+    const Expr total = tile(own.domain, own.value, out);
+    return total != nullptr ? substitute(graph_, total, {0, own.indices}) : fold;
+  }
+
   static bool is_outer_fold(Expr node) {
     return node->op == Op::fold && node->operands[0]->contains(Op::fold) && stands_alone(node) &&
            has_fixed_extents(node);
@@ -82,6 +137,15 @@ class Lifter {
     if (const Expr both = merged(operands[0], operands[1])) return both;
     const Expr last = operands[0]->is(ir::Prim::add) ? merged(operands[0]->operands[1], operands[1]) : nullptr;
     return last != nullptr ? graph_.add(operands[0]->operands[0], last) : nullptr;
+  }
+
+  // What is left of a loss's gradient is then weighted by a softmax, and need not wait for its total.
+  Expr with_picks_outside(Expr node, ir::ExprSpan operands) const {
+    if (node->op != Op::get || !is_outer_sum(operands[0]) || operands[0]->extents().size() != 1) return nullptr;
+    const Expr fold = operands[0];
+    Expr term = fold->operands[0]->operands[0];
+    const Expr picked = take_out_picks(program_, term, graph_.index(fold->level, 0, fold->extents()[0]->integer()));
+    return picked != nullptr ? graph_.add(sum_like(fold, term), picked) : nullptr;
   }
 
   // What is the same for all terms multiplies their sum instead, so that a softmax's divisor is no part of its weights.
@@ -219,17 +283,23 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
              std::ranges::any_of(definitions, [&](const auto& one) { return one.first->slot == node->buffer->slot; });
     };
     if (std::ranges::any_of(nodes, is_other_view)) return give_up();
-    if (std::ranges::none_of(nodes, is_defined)) {
+    const auto reads_outside_folds = [&] {
+      return std::ranges::any_of(
+          postorder(roots(std::as_const(kernel)), [](Expr node) { return node->op != Op::fold; }), is_defined);
+    };
+    const bool is_small = ir::volume(kernel.domain) <= pairs / sparse_reads;
+    const auto picks = [&](Expr node) { return is_defined(node) && !ir::reads_whole_axes(node); };
+    if (((is_small && reads_outside_folds()) || std::ranges::any_of(nodes, picks)) &&
+        ir::ComparedSums(program).any_in(roots(std::as_const(program.kernels[seed]))))
+      return give_up();
+    if (std::ranges::any_of(nodes, is_defined) &&
+        !Lifter(program, traits, false).lift_picks(kernel, definitions, kernels))
+      return give_up();
+    if (std::ranges::none_of(postorder(roots(std::as_const(kernel))), is_defined)) {
       kernels.push_back(std::move(kernel));
       continue;
     }
-    const bool reads_elements = std::ranges::any_of(
-        postorder(roots(std::as_const(kernel)), [](Expr node) { return node->op != Op::fold; }), is_defined);
-    const bool is_sparse = reads_elements && ir::volume(kernel.domain) <= pairs / sparse_reads;
-    const auto picks = [&](Expr node) { return is_defined(node) && !ir::reads_whole_axes(node); };
-    if ((is_sparse || std::ranges::any_of(nodes, picks)) &&
-        ir::ComparedSums(program).any_in(roots(std::as_const(program.kernels[seed]))))
-      return give_up();
+    const bool reads_elements = reads_outside_folds();
     read_through(graph, kernel, definitions);
     read_through(graph, kernel, scaled);
     kernel.statements.insert(statements.begin(), statements.end());
@@ -246,7 +316,7 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
     auto pieces = is_plain_write(kernel) ? Lifter(program, traits, is_huge).lift(kernel) : std::nullopt;
     if (!pieces || (pieces->size() == 1 && !reads_elements)) return give_up();
     tiles_any = tiles_any || pieces->size() > 1;
-    if (reads_elements && !is_sparse) {
+    if (reads_elements && !is_small) {
       if (ir::volume(kernel.domain) != pairs || !defines_temporaries(program, k) ||
           contains(program.kernels[k], Op::check))
         return give_up();

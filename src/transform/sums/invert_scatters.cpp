@@ -7,6 +7,7 @@
 
 #include "ir/rewrite.hpp"
 #include "transform/chain/chain.hpp"
+#include "transform/chain/picks.hpp"
 #include "transform/sums/inverse.hpp"
 #include "transform/sums/shifts.hpp"
 #include "transform/sums/sums.hpp"
@@ -131,6 +132,7 @@ void invert_scatters(ir::Program& program) {
   if (std::ranges::none_of(program.kernels, scatters)) return;
   std::vector<Run> runs = take_runs(program);
   for (Run& run : runs) {
+    if (!run.steps) chain::spread_picks(program, run.kernels);
     ScatterGroup group(program, run.kernels);
     for (ir::Kernel& kernel : std::exchange(run.kernels, {})) {
       if (is_candidate(program, kernel, run.steps.has_value()) && group.take(kernel)) continue;
