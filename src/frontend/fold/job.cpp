@@ -1,11 +1,13 @@
 #include "frontend/fold/job.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "array/access.hpp"
 #include "base/fail.hpp"
 #include "frontend/fold/outputs.hpp"
 #include "frontend/fold/recording.hpp"
+#include "frontend/trace/definition.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::fold {
@@ -25,6 +27,21 @@ void round_products(ir::Program& program) {
     return combines ? nullptr : graph.prim(ir::Prim::mul_rounded, operands);
   };
   for (ir::Kernel& kernel : program.kernels) ir::rewrite(graph, kernel, rule);
+}
+
+// A Function's floats are constants. So that `v * 0.3` has one rounding inside and outside it, equal scalars are too.
+void match_numbers_of_calls(ir::Program& program) {
+  if (program.scalars.empty()) return;
+  ir::Graph& graph = *program.graph;
+  for (ir::Kernel& kernel : program.kernels) {
+    const std::vector<ir::Bits> numbers = trace::numbers_of_calls(ir::roots(std::as_const(kernel)));
+    if (numbers.empty()) continue;
+    ir::rewrite(graph, kernel, [&](ir::Expr node, ir::ExprSpan) -> ir::Expr {
+      if (node->op != ir::Op::argument || !ir::is_float(node->type)) return nullptr;
+      const ir::Bits bits = program.scalars[node->position];
+      return std::ranges::binary_search(numbers, bits) ? graph.constant(node->type, bits, true) : nullptr;
+    });
+  }
 }
 
 }  // namespace
@@ -52,6 +69,7 @@ std::int64_t Job::read_recorded(const Array& array) { return Recording::current(
 
 std::vector<Array> Job::run(ir::Program&& program) {
   if (rounds_products) round_products(program);
+  match_numbers_of_calls(program);
   if (is_recording()) return Recording::current()->add_step(std::move(program));
   if (!temporaries_.empty()) move_temporaries(program);
   return (reads_values ? runners_.for_values : runners_.for_result)(std::move(program), options_);

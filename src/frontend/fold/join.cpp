@@ -206,7 +206,7 @@ class Joiner {
     }
     const std::size_t first_kernel = program_.kernels.size();
     for (ir::Kernel kernel : own.kernels) {
-      move_kernel(kernel, homes);
+      move_kernel(kernel, homes, own.scalars);
       program_.kernels.push_back(std::move(kernel));
     }
     for (const ir::Loop& loop : own.loops)
@@ -220,10 +220,14 @@ class Joiner {
   }
 
   /// The step's scalars and checks will follow those that the program has now.
-  void move_kernel(ir::Kernel& kernel, std::span<const Home> homes) {
+  void move_kernel(ir::Kernel& kernel, std::span<const Home> homes, std::span<const ir::Bits> scalars) {
     ir::rewrite(graph_, kernel, [&](Expr node, ExprSpan operands) -> Expr {
       switch (node->op) {
-        case ir::Op::argument: return graph_.argument(node->type, node->position + program_.scalars.size());
+        case ir::Op::argument:
+          // As a constant, a float is seen to be the same in every step, so that its products have one rounding.
+          if (ir::is_float(node->type) && !next_scalar_argument_)
+            return graph_.constant(node->type, scalars[node->position], true);
+          return graph_.argument(node->type, node->position + program_.scalars.size());
         case ir::Op::check:
           return graph_.check(operands[0], operands[1], operands[2], operands[3],
                               node->position + program_.checks.size());

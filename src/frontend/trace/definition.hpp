@@ -82,6 +82,8 @@ class Instance final : public ir::Callee {
   const Attributes& attributes() const { return *attributes_; }
   /// The arrays that its own body reads, or that of any function that it calls.
   std::span<const Array> captured() const { return captured_; }
+  /// Likewise the host numbers, which become constants where it is expanded.
+  std::span<const ir::Bits> numbers() const { return numbers_; }
   /// The results of its own body, in which calls stay calls.
   ir::Exprs body(ir::Program& program, ir::ExprSpan arguments) const;
   /// Whether a call has a last result that says that it has not thrown.
@@ -103,11 +105,14 @@ class Instance final : public ir::Callee {
   std::vector<ir::Type> result_types_;
   std::unique_ptr<const Recording> recording_;
   std::vector<Array> captured_;
+  std::vector<ir::Bits> numbers_;
   bool speculatable_ = true;
 };
 
 /// What the functions that are called under `roots` have captured.
 std::vector<Array> captured_by(ir::ExprSpan roots);
+/// Their host numbers, in order and with no repeats.
+std::vector<ir::Bits> numbers_of_calls(ir::ExprSpan roots);
 
 /// The type that overrides are chosen by.
 DType dispatch_type(const Signature& signature);

@@ -1,6 +1,7 @@
 // What the passes ask of a call: the version that applies on a target, and its tangents.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <ricci/detail/math_call.hpp>
 
@@ -139,7 +140,19 @@ Instance::Instance(std::shared_ptr<const Attributes> attributes, Signature signa
         std::all_of(recording_->nodes.begin(), recording_->nodes.end(), [](Expr node) { return node->speculatable; });
     captured_ = captured_by(recording_->nodes);
     captured_.insert(captured_.end(), recording_->program.inputs.begin(), recording_->program.inputs.end());
+    numbers_ = numbers_of_calls(recording_->nodes);
+    numbers_.insert(numbers_.end(), recording_->program.scalars.begin(), recording_->program.scalars.end());
   }
+}
+
+std::vector<ir::Bits> numbers_of_calls(ExprSpan roots) {
+  std::set<ir::Bits> numbers;
+  for (const Expr node : ir::postorder(roots, [](Expr one) { return one->contains(ir::Op::call); })) {
+    if (node->op != ir::Op::call) continue;
+    const std::span<const ir::Bits> own = static_cast<const Instance*>(node->callee)->numbers();
+    numbers.insert(own.begin(), own.end());
+  }
+  return {numbers.begin(), numbers.end()};
 }
 
 Exprs Instance::body(ir::Program& program, ExprSpan arguments) const {
