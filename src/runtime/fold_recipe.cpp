@@ -220,7 +220,7 @@ struct FoldRecorder::State {
                            const Options& options) {
     const std::vector<ArgumentView> views(arguments.begin(), arguments.end());
     const auto lead = std::ranges::find_if(arguments, [](const Array& array) { return array.rank() > 0; });
-    const Device device = options.device.value_or(lead != arguments.end() ? lead->device() : cpu());
+    const Device device = lead != arguments.end() ? lead->device() : options.device.value_or(cpu());
     ir::Computation probe =
         fold::join_probe(so_far, number, {runtime::numbered_names("x", views.size()), views, device});
     for (const ir::Computation::Input& input : probe.inputs)
