@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include <ricci/paths.hpp>
 #include <ricci/ricci.hpp>
 
 #include "support.hpp"
@@ -22,11 +23,12 @@ class Merging : public support::OnEveryDevice {
     for (double& number : all) number = static_cast<double>(dice.between(-9, 9));
     return all;
   }
-  /// `f` is handed a vector of each row's numbers.
+  /// `f` is handed a vector of each row's numbers. Its paths are promised to merge, unless `is_promised` is false.
   template <class Number = Value, class F>
-  static std::vector<double> traced(int width, F f) {
+  static std::vector<double> traced(int width, F f, bool is_promised = true) {
     const ri::Array x = support::vector_on(device(), numbers(width)).reshape({rows, width});
     const auto of_row = [&](Value i) {
+      if (is_promised) ri::assume_paths_merge();
       std::vector<Number> row;
       for (int k = 0; k < width; ++k) row.push_back(x(i, k));
       return f(row);
@@ -131,6 +133,7 @@ TEST_P(Merging, StoresLocalArraysAndCheckedLoads) {
     }
   };
   ri::for_each(order, [&](Value i) {
+    ri::assume_paths_merge();
     ri::Local<double, 2> sums;
     update([&](int k) { return x(i, k); }, sums);
   });
@@ -143,6 +146,7 @@ TEST_P(Merging, StoresLocalArraysAndCheckedLoads) {
 
 TEST_P(Merging, AGradientPassesThrough) {
   const ri::Function clipped([](Value v) {
+    ri::assume_paths_merge();
     Value sum = 0;
     for (int k = 1; k <= 20; ++k) {
       if (ri::sinpi(v * k) > 0) sum += v * k;
@@ -186,6 +190,27 @@ TEST_P(Merging, BranchesThatChangeTheHostsStateAreExploredOrRefused) {
   EXPECT_ERROR(limit, traced(24, counted), "make a count, flag or position a Value", "ri::where");
   EXPECT_ERROR(limit, traced(24, alternates), "ri::where");
   EXPECT_ERROR(limit, traced(24, nearly), "ri::where");
+}
+
+TEST_P(Merging, NoSampleOfThePathsStandsForThemAll) {
+  // The host's mask shows on one path alone.
+  const auto rare = []<class T>(const std::vector<T>& x) {
+    unsigned mask = 0;
+    T sum = 0;
+    for (std::size_t k = 0; k < x.size(); ++k) {
+      if (x[k] > 0) sum += x[k], mask |= 1U << k;
+    }
+    return mask == 0x2B5 ? -sum : sum;
+  };
+  const ri::Array x = support::vector_on<double>(device(), {1, -1, 1, -1, 1, 1, -1, 1, -1, 1});
+  const auto of_all = [&](Value i) {
+    std::vector<Value> row;
+    for (int k = 0; k < 10; ++k) row.push_back(x(i + k));
+    return rare(row);
+  };
+  if (device() != ri::reference()) return expect_as_on_host(5, rare);
+  EXPECT_EQ(ri::sum(ri::iota(1) | ri::map(of_all)).item<double>(), -6);
+  EXPECT_ERROR(limit, traced(24, rare, false), "ri::assume_paths_merge()");
 }
 
 TEST_P(Merging, SortingStaysWithinItsArray) {

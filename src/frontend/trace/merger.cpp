@@ -47,12 +47,12 @@ Merger::Merger(Context& context, FunctionRef<Outcome()> run)
 
 // Finding the segments.
 
-std::optional<Explored> Merger::merge() {
+std::optional<Explored> Merger::merge(bool is_promised) {
   reach(*segments_.front().root);
   while (!is_complete_) {
     if (segments_.size() > most_segments || !add_segment()) return std::nullopt;
   }
-  return passes_tests() ? chain_segments(context_, segments_) : std::nullopt;
+  return passes_tests(is_promised) ? chain_segments(context_, segments_) : std::nullopt;
 }
 
 bool Merger::add_segment() {
@@ -148,7 +148,7 @@ Merger::Walk Merger::numbered_walk(std::size_t number) {
   return walk;
 }
 
-bool Merger::passes_tests() {
+bool Merger::passes_tests(bool is_promised) {
   // Knuth's estimate of the number of paths that come to the end.
   constexpr std::size_t samples = 8;
   double paths = 0;
@@ -167,6 +167,7 @@ bool Merger::passes_tests() {
       script.back() = true;
     }
   }
+  if (!is_promised) return false;
   std::size_t idle = 0;
   for (const Segment& segment : segments_) idle += count_idle(*segment.root);
   if (idle > most_idle_decisions) return false;

@@ -5,7 +5,8 @@
 // the function becomes a chain of segments, each a small tree of decisions that ends in such a join.
 //
 // That is right only if the branch changed nothing else, and a C++ `int` or pointer cannot be seen. So the chain is
-// tested: each further path must make the very nodes that it predicts. No run takes a path that no data could.
+// tested: every path must make the very nodes that it predicts. A sample could miss the one path on which a host
+// variable shows, so it serves only to catch a false promise. No run takes a path that no data could.
 #pragma once
 
 #include <memory>
@@ -24,8 +25,8 @@ class Merger {
   /// `run` runs the function once, which calls `decide`, and then puts the context back as it was.
   Merger(Context& context, FunctionRef<Outcome()> run);
 
-  /// Nothing if the paths do not merge.
-  std::optional<Explored> merge();
+  /// Nothing if the paths do not merge, or are too many to test and the user has not promised that they do.
+  std::optional<Explored> merge(bool is_promised);
   /// With a `failure`, the condition is a check: the answer is true, and the function would otherwise end with that.
   bool decide(ir::Expr condition, ir::Expr failure);
 
@@ -51,7 +52,7 @@ class Merger {
   bool gather(Step& step, const Digest& place, std::size_t depth, std::vector<Step*>& arrivals, std::size_t& leaves);
   bool try_join(const std::vector<Step*>& arrivals);
   bool reach(const Step& step);
-  bool passes_tests();
+  bool passes_tests(bool is_promised);
 
   void take(Walk& walk);
   ir::Expr pass_join();

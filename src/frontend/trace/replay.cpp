@@ -1,7 +1,10 @@
 // Native branches: a function is run again for each path through them.
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <exception>
+
+#include <ricci/paths.hpp>
 
 #include "base/fail.hpp"
 #include "base/fork.hpp"
@@ -24,6 +27,8 @@ using Known = Context::Known;
 
 // Fewer paths than this compile quickly enough as they are.
 constexpr std::size_t paths_worth_merging = 128;
+// With no more branches than this on a path, a function stays within the limit on paths.
+constexpr std::size_t most_branches = std::bit_width(max_paths) - 1;
 
 Value restamped(const Value& value, std::uint32_t scope) {
   if (is_host(value) || (!is_number(value) && value.size() == 0)) return value;  // neither has a scope
@@ -79,7 +84,9 @@ class Replay {
         given_floats_(context.sees_floats),
         first_token_(context.token),
         first_locals_(context.locals),
-        first_fact_(context.facts.size()) {
+        first_fact_(context.facts.size()),
+        is_promised_(outer_ != nullptr && outer_->is_promised_),
+        by_statements_(outer_ != nullptr && outer_->by_statements_) {
     if (outer_ != nullptr) return;
     context.first_node = context.graph.node_count();
     for (const Value& argument : given) {
@@ -97,6 +104,8 @@ class Replay {
   }
 
   bool is_outermost() const { return outer_ == nullptr; }
+  void promise_merging() { is_promised_ = true; }
+  bool by_statements() const { return by_statements_; }
 
   Explored run(FunctionRef<Value()> function, const Value* stand_in) {
     const std::uint32_t outer_scope = context_.scope;
@@ -114,6 +123,11 @@ class Replay {
       const bool multiplies = paths_ > std::clamp(4 * script_.size(), paths_worth_merging, max_paths / 2);
       if (multiplies && context_.runs_cpp() && std::exchange(may_merge, false)) {
         if (const std::optional<Explored> merged = try_merging(function)) return *merged;
+      }
+      // Joining makes a host number a traced one, so it is kept for functions that may need it.
+      if (multiplies && context_.other_language && !by_statements_ && branches() > most_branches &&
+          std::exchange(may_merge, false)) {
+        if (const std::optional<Explored> joined = try_statements(function, stand_in)) return *joined;
       }
     }
     if (std::ranges::none_of(outcomes, [](const Outcome& outcome) { return outcome.result.has_value(); })) {
@@ -193,13 +207,29 @@ class Replay {
         "state, and make a generator inside the function: ri::Philox rng(seed, i)");
   }
 
-  [[noreturn]] static void fail_limit(const std::string& excess) {
+  [[noreturn]] void fail_limit(const std::string& excess) const {
+    const char* const merging =
+        context_.other_language
+            ? "Paths join after an `if` only if the function's source can be read, and the `if` changes nothing but "
+              "local variables that hold numbers, with no return or break. Keep a list's numbers in ricci.local, and "
+              "pass an object's attributes as variables; or make the loop a ricci.for_loop"
+        : is_promised_
+            ? "Paths merge only where their branches change nothing but Values, so make a count, flag or position a "
+              "Value too"
+            : "If its branches change nothing but Values, call ri::assume_paths_merge() of <ricci/paths.hpp> at its "
+              "start, and they merge; make a count, flag or position a Value first";
     fail(
         ErrorKind::limit,
         "a traced function {}; the limits are {} paths and {} decisions on a path. Use ri::while_loop for a loop whose "
-        "length depends on data, and ri::where, ri::min or ri::max for choices that need no branch. C++'s paths merge "
-        "only where their branches change nothing but Values, so make a count, flag or position a Value too",
-        excess, max_paths, max_decisions);
+        "length depends on data, and ri::where, ri::min or ri::max for choices that need no branch. {}",
+        excess, max_paths, max_decisions, merging);
+  }
+
+  /// How many decisions of the last path could have gone either way.
+  std::size_t branches() const {
+    return static_cast<std::size_t>(std::ranges::count_if(script_, [](const Decision& decision) {
+      return decision.kind == Decision::Kind::first || decision.kind == Decision::Kind::second;
+    }));
   }
 
   /// One run of the function, as far as the script leads and then onward.
@@ -238,13 +268,24 @@ class Replay {
     Merger merger(context_, run);
     const Setting merging(merger_, &merger);
     try {
-      if (const std::optional<Explored> merged = merger.merge()) return finish(*merged);
+      if (const std::optional<Explored> merged = merger.merge(is_promised_)) return finish(*merged);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a merged number may be refused where a host number is not
     }
     rewind();
     context_.unthrown = nullptr;
     context_.divisions = divisions;
     return std::nullopt;
+  }
+
+  /// The same for another language, whose binding can see the function's variables.
+  std::optional<Explored> try_statements(FunctionRef<Value()> function, const Value* stand_in) {
+    const Setting joining(by_statements_, true);
+    try {
+      return Replay(context_, {}).run(function, stand_in);
+    } catch (const Error&) {
+      rewind();
+      return std::nullopt;
+    }
   }
 
   Outcome follow_path(FunctionRef<Value()> function) {
@@ -336,6 +377,7 @@ class Replay {
   Expr first_token_;
   ir::Exprs first_locals_;
   std::size_t first_fact_;
+  bool is_promised_, by_statements_;
   std::vector<Decision> script_;
   /// For each decision of the script that is required, what the function gives if it fails.
   std::vector<Outcome> failures_;
@@ -381,6 +423,29 @@ Value& Value::assign_elsewhere(const Value& value) {
   if (trace::is_host(*this)) data_ = trace::convert(*this, trace::type_of(*this)).data_;
   context->replay->ask_for_rerun(nullptr);
   return *this;
+}
+
+void assume_paths_merge() {
+  const trace::Context* const context = trace::Context::active();
+  if (context != nullptr && context->replay != nullptr) context->replay->promise_merging();
+}
+
+bool detail::wants_statements() {
+  const trace::Context* const context = trace::Context::active();
+  return context != nullptr && context->replay != nullptr && context->replay->by_statements();
+}
+
+Value detail::trace_statement(Body statement) {
+  ir::Graph& graph = trace::Context::current().graph;
+  bool is_first = true;
+  const auto marked = [&] {
+    return make_tuple_value(std::array{statement({}), Value(std::exchange(is_first, false))});
+  };
+  auto [result, unthrown] = trace::explore(marked, {});
+  // A choice that can fail is copied into each later arm that needs it, unless it is known to be needed outside them.
+  if (const ir::Expr mark = trace::condition_of(result[1]); !mark->speculatable)
+    unthrown = trace::both_unthrown(graph, unthrown, graph.either(mark, graph.negation(mark)));
+  return trace::pass_on_exception(result[0], unthrown, trace::Context::current().prints);
 }
 
 void detail::trace_as_template() {
