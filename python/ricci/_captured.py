@@ -8,7 +8,6 @@ from typing import Any
 from ricci import _core, _frameworks
 from ricci._errors import error
 from ricci._pipeline import Pipeline, iota
-from ricci._recorded import Watcher
 
 
 class Captured:
@@ -16,21 +15,24 @@ class Captured:
 
     __array_priority__ = 1000
 
-    def __init__(self, array: Any, in_body: bool, watcher: Watcher | None) -> None:
-        self._array, self._in_body, self._watcher = array, in_body, watcher
+    def __init__(self, array: Any, in_body: bool, views: list[Any] | None = None) -> None:
+        self._array, self._in_body = array, in_body
         self._parts: dict[str, Any] = {}
+        self._views = [] if views is None else views
+        """The captured array, and the views that have been taken of it."""
+        self._views.append(array)
 
     def _read(self) -> Any:
-        if self._watcher:
-            self._watcher.is_sure = False
+        _core.note_host_read(self._views)
         return self._array
 
     def _part(self, name: str, find: Callable[[Any], Any]) -> Any:
         """A function is run once for each of its paths, and must meet the same array each time."""
         if name not in self._parts:
-            part = find(self._read())
-            is_array = is_foreign_array(part) and part.ndim > 0
-            self._parts[name] = Captured(part, self._in_body, self._watcher) if is_array else part
+            part = find(self._array)
+            is_view = is_foreign_array(part) and part.ndim > 0
+            _core.note_host_read([] if is_view else self._views)
+            self._parts[name] = Captured(part, self._in_body, self._views) if is_view else part
         return self._parts[name]
 
     def _from_start(self, key: Any) -> Any:
@@ -40,12 +42,19 @@ class Captured:
         pairs = zip(parts, self._array.shape, strict=False)
         return tuple(part + extent if isinstance(part, int) and part < 0 else part for part, extent in pairs)
 
+    def _bound(self, given: Any, default: int) -> Any:
+        if given is None:
+            return default
+        if not isinstance(given, _core.Value):
+            return given + len(self) if given < 0 else given
+        wide = given.astype("int64") if str(given.dtype).startswith(("int", "uint")) else given
+        return _core.where(wide < 0, wide + len(self), wide)
+
     def _range(self, key: slice) -> Pipeline:
         """The elements, or rows, between traced bounds."""
         if not isinstance(key.step, int | None) or (key.step is not None and key.step < 1):
             raise error("type", "a slice with a traced bound takes a step of 1 or more; fold ricci.iota for any other")
-        start, stop = self._from_start((key.start,))[0], self._from_start((key.stop,))[0]
-        subscripts = iota(0 if start is None else start, len(self) if stop is None else stop, key.step or 1)
+        subscripts = iota(self._bound(key.start, 0), self._bound(key.stop, len(self)), key.step or 1)
         return subscripts.map(lambda k: _core.load_element(self._array, k))
 
     def __getitem__(self, key: Any) -> Any:

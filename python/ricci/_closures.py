@@ -3,11 +3,12 @@
 import dis
 import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ricci import _core
 from ricci._captured import Captured, is_foreign_array, kind_of
+from ricci._errors import error
 from ricci._recorded import Watcher
 
 _MOST_ITEMS = 256
@@ -15,9 +16,11 @@ _MOST_ITEMS = 256
 _PURE_PACKAGES = {"ricci", "numpy", "math", "cmath", "operator", "_operator", "builtins", "functools", "itertools"}
 """Their functions give the same trace each time. Of NumPy's, those of `numpy.random` do not."""
 _SOURCES = {"source", "zip", "slices", "cartesian_product"}
+_MOST_BYTES = 1 << 20
+"""A larger array is not copied to notice a change."""
 _CONSTANTS = (
     *(bool, int, float, complex, str, bytes, range, type(None)),
-    *(_core.Value, _core.Subarray, _core.Function, _core.Philox),
+    *(_core.Value, _core.Subarray, _core.Function, _core.Philox, _core.Local),
 )
 
 
@@ -30,6 +33,11 @@ class _Code(NamedTuple):
     attributes: tuple[str, ...]
     has_subscripts: bool
     binds_globals: bool
+    evades_guards: bool
+    """Whether it reads or changes something that it does not capture by name."""
+
+
+_NO_CODE = _Code(0, (), (), False, False, False)
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
@@ -48,6 +56,12 @@ def _may_subscript(step: dis.Instruction) -> bool:
     return step.opname.endswith("_SUBSCR") or step.argrepr == "[]" or name.startswith("atomic_") or name in _SOURCES
 
 
+def _evades_guards(step: dis.Instruction) -> bool:
+    if step.opname == "LOAD_GLOBAL":
+        return step.argval in ("globals", "vars", "eval", "exec", "open", "input", "setattr", "__import__")
+    return step.opname in ("IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR")
+
+
 def _code_of(code: types.CodeType) -> _Code:
     if (known := _codes.get(id(code))) is None:
         if len(_codes) >= 1024:
@@ -59,19 +73,21 @@ def _code_of(code: types.CodeType) -> _Code:
             tuple({step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}),
             any(map(_may_subscript, steps)),
             any(step.opname == "STORE_GLOBAL" for step in steps),
+            any(map(_evades_guards, steps)),
         )
         known = _codes[id(code)] = code, facts
     return known[1]
 
 
-def _is_pure(value: Any) -> bool:
+def is_pure(value: Any) -> bool:
     if not isinstance(getattr(value, "__self__", None), types.ModuleType | None):
         return False  # a method, whose object may change
     module = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
     if type(value) is types.FunctionType:  # its `__module__` may be missing, or copied from a function that it wraps
         module = value.__globals__.get("__name__", "__main__")
     parts = str(module or type(value).__module__).split(".")
-    return parts[0] in _PURE_PACKAGES and "random" not in parts
+    holds_state = getattr(value, "__closure__", None) or type(type(value).__call__) is types.FunctionType
+    return parts[0] == "ricci" or (parts[0] in _PURE_PACKAGES and "random" not in parts and not holds_state)
 
 
 class _Walk:
@@ -94,19 +110,19 @@ class _Walk:
             return value
         kind: type = type(value)
         if kind is types.ModuleType:
-            if self.watcher and not _is_pure(value):
+            if self.watcher and not is_pure(value):
                 self.doubt()
             elif self.watcher and "random" in code.attributes:
                 self.doubt()
             return value
         if kind is types.FunctionType:
-            return value if _is_pure(value) else self.function(value, wraps)
+            return value if is_pure(value) else self.function(value, wraps)
         if kind in (tuple, list, dict):
             return self.container(value, code, wraps)
         if kind is _core.Array or is_foreign_array(value):
             return self.array(value, wraps)
         is_fixed = callable(value) or kind_of(kind) == "scalar"
-        if kind is not Captured and not (is_fixed and _is_pure(value) and kind is not functools.partial):
+        if kind is not Captured and not (is_fixed and is_pure(value) and kind is not functools.partial):
             self.doubt()
         return value
 
@@ -118,7 +134,7 @@ class _Walk:
         if not wraps:
             self.doubt()
             return array
-        return self.seen.setdefault(id(array), Captured(array, self.in_body, self.watcher))
+        return self.seen.setdefault(id(array), Captured(array, self.in_body))
 
     def container(self, whole: Any, code: _Code, wraps: bool) -> Any:
         if id(whole) in self.seen:
@@ -129,7 +145,7 @@ class _Walk:
             return whole
         items = dict(whole if isinstance(whole, dict) else enumerate(whole))
         if not isinstance(whole, tuple):
-            self.guard(whole, None, len(whole))
+            self.guard(whole, None, tuple(whole) if isinstance(whole, dict) else len(whole))
             for key, item in items.items():
                 self.guard(whole, key, item) if key is not None else self.doubt()
         # A copy would not get what the function adds to the original.
@@ -145,9 +161,14 @@ class _Walk:
         self.seen[id(function)] = function
         code, scope = _code_of(function.__code__), function.__globals__
         wraps = wraps or code.has_subscripts or self.reaches_subscripts(function, code)
+        self.guard(function, function.__defaults__, function.__code__)
+        if code.evades_guards or function.__dict__:
+            self.doubt()
         cells, new_globals, changed = list(function.__closure__ or ()), {}, False
         for k, cell in enumerate(cells):
-            if (value := _contents(cell)) is not cell:
+            if (value := _contents(cell)) is cell:
+                self.doubt()
+            else:
                 self.guard(cell, None, value)
                 if (visited := self.visit(value, code, wraps)) is not value:
                     cells[k], changed = types.CellType(visited), True
@@ -180,7 +201,7 @@ class _Walk:
         """Whether it may hand an array to a function that subscripts it."""
         near = (*map(_contents, function.__closure__ or ()), *map(function.__globals__.get, code.globals))
         return any(
-            type(each) is types.FunctionType and not _is_pure(each) and _code_of(each.__code__).has_subscripts
+            type(each) is types.FunctionType and not is_pure(each) and _code_of(each.__code__).has_subscripts
             for each in near
         )
 
@@ -208,12 +229,55 @@ def prepare(function: Any, in_body: bool, watcher: Watcher | None) -> tuple[Any,
     """The function to trace in the place of this one, and how many parameters it requires, or -1 if that is unknown."""
     if type(function) is not types.FunctionType:
         if watcher and not isinstance(function, _core.Function):
-            watcher.is_sure &= _is_pure(function) and not isinstance(function, functools.partial)
+            watcher.is_sure &= is_pure(function) and not isinstance(function, functools.partial)
         return function, -1
     code, defaults = _code_of(function.__code__), function.__defaults__
     required = max(code.parameters - len(defaults), 1) if defaults and code.parameters > 0 else code.parameters
-    if not (code.globals or function.__closure__ or defaults or function.__kwdefaults__):
+    if not (watcher or code.globals or function.__closure__ or defaults or function.__kwdefaults__):
         return function, required
-    if not (watcher or code.has_subscripts or _calls_functions(function, code)) or _is_pure(function):
-        return function, required
-    return _Walk(in_body, watcher).function(function, False), required
+    if (watcher or code.has_subscripts or _calls_functions(function, code)) and not is_pure(function):
+        function = _Walk(in_body, watcher).function(function, False)
+    return as_loop_body(function) if in_body else function, required
+
+
+def as_loop_body(function: Any) -> Any:
+    """The same function, which fails if it assigns to a Python variable or item that lies outside it."""
+    watcher = Watcher([])
+    _Walk(False, watcher).visit(function, _NO_CODE, False)
+    # A list may grow, as a log does.
+    guards = tuple(guard for guard in watcher.guards if guard[1] is not None or not isinstance(guard[0], list | dict))
+
+    def body(*arguments: Any) -> Any:
+        result = function(*arguments)
+        if not _core.are_unchanged(guards):
+            raise error(
+                "trace",
+                "the body of a loop assigns to a Python variable, list or dict from outside it, but it is traced, and "
+                "not run for each element. Use the loop's state or a fold, or store to an array or to ricci.local",
+            )
+        return result
+
+    return body
+
+
+def _is_small_numpy_array(array: Any) -> bool:
+    kind: type = type(array)
+    return kind_of(kind) == "numpy" and array.nbytes <= _MOST_BYTES
+
+
+def watch(roots: tuple[Any, ...], cells: list[types.CellType]) -> Callable[[], bool] | None:
+    """A test of whether all that the roots can reach, but for `cells`, is as it is now. None if there can be none."""
+    watcher = Watcher([])
+    unbound = [cell for cell in cells if _contents(cell) is cell]
+    for cell in unbound:
+        cell.cell_contents = None
+    _Walk(False, watcher).visit(roots, _NO_CODE, True)
+    for cell in unbound:
+        del cell.cell_contents
+    # The tracer follows stores to a ricci.Array, as to a proxy.
+    arrays = [array for array in watcher.arrays if not isinstance(array, _core.Array)]
+    if not watcher.is_sure or not all(map(_is_small_numpy_array, arrays)):
+        return None
+    guards = tuple(guard for guard in watcher.guards if not any(guard[0] is cell for cell in cells))
+    contents = [array.tobytes() for array in arrays]
+    return lambda: _core.are_unchanged(guards) and contents == [array.tobytes() for array in arrays]

@@ -144,6 +144,7 @@ _UFUNCS: dict[str, _Ufunc] = {
     "gammaln": math.lgamma,
     "log_expit": math.loglogistic,
     "psi": math.digamma,
+    "round": lambda x: math.rint(x * 1.0),
 }
 
 

@@ -45,6 +45,7 @@ PyArray copied(const PyArray& self) {
 }
 
 nb::object on_host(const PyArray& self) {
+  note_host_read(self);
   return to_numpy(self.array.device().is_host() ? self.checked() : moved(self, nb::str("cpu")).array);
 }
 
@@ -100,6 +101,7 @@ std::pair<int, int> dlpack_device(const PyArray& self) {
 nb::object export_dlpack(const PyArray& self, std::optional<std::int64_t> stream,
                          std::optional<std::pair<int, int>> max_version, std::optional<std::pair<int, int>> device,
                          std::optional<bool> copy) {
+  note_host_read(self);
   if (device && *device != dlpack_device(self)) {
     if (device->first != 1 || copy == false)
       throw nb::buffer_error("the array is on another device; move it with to()");
@@ -125,7 +127,7 @@ nb::object export_numpy(const PyArray& self, nb::handle dtype, nb::handle copy) 
     throw Error(ErrorKind::device, "NumPy cannot see an array on " + to_string(self.array.device()) +
                                        "; copy it with to('cpu') or numpy()");
   }
-  return from_package("interop.numpy", "as_asked")(to_numpy(self.checked()), dtype, copy);
+  return from_package("interop.numpy", "as_asked")(on_host(self), dtype, copy);
 }
 
 std::string repr(const PyArray& self) {

@@ -74,14 +74,16 @@ void bind_atomic(nb::module_& module, const char* name) {
 
 nb::object for_loop(nb::handle low, nb::handle high, nb::handle start, const nb::callable& step) {
   require_tracing("for_loop");
-  const auto body = [&](std::span<const Value> given) { return call_traced(step, given); };
+  const nb::object checked = from_package("_closures", "as_loop_body")(step);
+  const auto body = [&](std::span<const Value> given) { return call_traced(checked, given); };
   return from_value(detail::trace_for(to_value(low), to_value(high), to_value(start), body));
 }
 
 void for_loop_without_state(nb::handle low, nb::handle high, const nb::callable& body) {
   require_tracing("for_loop");
+  const nb::object checked = from_package("_closures", "as_loop_body")(body);
   detail::trace_for(to_value(low), to_value(high), detail::make_tuple_value({}), [&](std::span<const Value> given) {
-    call_traced(body, given.first(1), [](nb::handle) {});
+    call_traced(checked, given.first(1), [](nb::handle) {});
     return given[1];
   });
 }
@@ -235,6 +237,9 @@ void bind_bodies(nb::module_& module) {
       .def("__setitem__", store);
   module.def("load_element", traced_subscript);
   module.def("store_element", store);
+  module.def("note_host_read", [](nb::handle views) {
+    if (Captures* const captures = Captures::current()) captures->note_host_read(views);
+  });
   module.def(
       "as_traced",
       [](nb::handle array) {

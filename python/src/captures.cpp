@@ -83,10 +83,33 @@ void Captures::throw_if_restarting() const {
   if (must_restart_) throw Error(ErrorKind::trace, "this fold will be traced again");
 }
 
-void Captures::announce_store(const void* data) const {
+void Captures::announce_store(const void* data) {
   for (const std::vector<Known>* some : {&known_, &bystanders_}) {
     for (const Known& known : *some) {
-      if (known.array.data() == data) announce_update("array", known.object);
+      if (known.array.data() != data) continue;
+      announce_update("array", known.object);
+      stored_.append(known.object);
+    }
+  }
+  require_current_reads();
+}
+
+void Captures::note_host_read(nb::handle views) {
+  if (watcher_.is_valid()) watcher_.attr("is_sure") = false;
+  read_on_host_.append(views);
+  require_current_reads();
+}
+
+void Captures::require_current_reads() const {
+  for (const nb::handle views : read_on_host_) {
+    for (const nb::handle view : views) {
+      for (const nb::handle target : stored_) {
+        if (!view.is(target)) continue;
+        throw Error(ErrorKind::trace,
+                    "a function stores to an array and also reads it on the host, as a.sum(), sum(a) and a map's a[0] "
+                    "do, which would miss the stores. Fold it with ricci.sum(a), subscript ricci.asarray(a), or read "
+                    "it before the fold");
+      }
     }
   }
 }
@@ -111,6 +134,12 @@ std::vector<Array> Captures::values() const {
 OutsideFold::OutsideFold() : outer_(std::exchange(open_captures, nullptr)) {}
 
 OutsideFold::~OutsideFold() { open_captures = outer_; }
+
+void note_host_read(const PyArray& array) {
+  if (open_captures == nullptr || !is_tracing()) return;
+  const nb::object object = nb::find(array);
+  open_captures->note_host_read(object.is_valid() ? nb::make_tuple(object) : nb::tuple());
+}
 
 Array captured_array(nb::handle given) {
   const nb::object object = unwrapped(given);

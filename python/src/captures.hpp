@@ -29,7 +29,9 @@ class Captures {
   bool must_restart() const { return must_restart_; }
   void throw_if_restarting() const;
   /// Tells the owner of the array at this address that it is stored to.
-  void announce_store(const void* data) const;
+  void announce_store(const void* data);
+  /// A function has read the elements of one of these views of an array, as they are now.
+  void note_host_read(nb::handle views);
 
   /// Whether a function has captured a `ricci.Array` beside sources of another kind. It has no say in the kind of the
   /// results, so it cannot be an argument of a Kernel that is kept.
@@ -49,11 +51,13 @@ class Captures {
   };
 
   bool is_bystander(nb::handle object) const;
+  void require_current_reads() const;
 
   Call* call_;
   nb::handle watcher_;
   detail::FoldRecorder* recorder_ = nullptr;
   std::vector<Known> known_, bystanders_;
+  nb::list stored_, read_on_host_;
   bool is_tracing_ = false, must_restart_ = false, has_framework_ = false;
   Captures* outer_;
 };
@@ -70,6 +74,8 @@ class OutsideFold {
   Captures* outer_;
 };
 
+/// For an array whose elements are handed to Python, which may be inside a fold's function.
+void note_host_read(const PyArray& array);
 /// Any array, for use in the trace in progress.
 Array captured_array(nb::handle object);
 /// For `ricci.asarray` in a fold's function: a Subarray if only the fold can see the object's elements, and else null.

@@ -174,17 +174,33 @@ nb::object fold_kernel_of(nb::handle function, const Strings& inputs, const Stri
   return to_python_kernel(detail::make_fold_kernel(erased, {.inputs = inputs, .outputs = outputs}));
 }
 
-/// Each guard is (a cell, None, its contents), (a dict, a key, its value) or (a list or dict, None, its length).
+bool has_keys_in_order(PyObject* dict, PyObject* keys) {
+  if (PyDict_Size(dict) != PyTuple_GET_SIZE(keys)) return false;
+  PyObject* key = nullptr;
+  for (Py_ssize_t place = 0, k = 0; PyDict_Next(dict, &place, &key, nullptr) != 0; ++k) {
+    if (key != PyTuple_GET_ITEM(keys, k)) return false;
+  }
+  return true;
+}
+
+/// Each guard is (a cell, None, its contents), (a list or dict, a key, its value), (a list, None, its length), (a dict,
+/// None, its keys) or (a function, its defaults, its code).
 bool are_unchanged(const nb::tuple& guards) {
   for (const nb::handle guard : guards) {
     PyObject *const holder = PyTuple_GET_ITEM(guard.ptr(), 0), *const key = PyTuple_GET_ITEM(guard.ptr(), 1),
                     *const expected = PyTuple_GET_ITEM(guard.ptr(), 2);
     if (PyCell_Check(holder) != 0) {
       if (PyCell_GET(holder) != expected) return false;
+    } else if (PyFunction_Check(holder) != 0) {
+      PyObject* const defaults = PyFunction_GetDefaults(holder);
+      if (PyFunction_GetCode(holder) != expected || (defaults != nullptr ? defaults : Py_None) != key) return false;
+    } else if (key == Py_None && PyDict_Check(holder) != 0) {
+      if (!has_keys_in_order(holder, expected)) return false;
     } else if (key == Py_None) {
       if (PyObject_Size(holder) != PyLong_AsSsize_t(expected)) return false;
     } else if (PyList_Check(holder) != 0) {
-      if (PyList_GET_ITEM(holder, PyLong_AsSsize_t(key)) != expected) return false;
+      const Py_ssize_t position = PyLong_AsSsize_t(key);
+      if (position >= PyList_GET_SIZE(holder) || PyList_GET_ITEM(holder, position) != expected) return false;
     } else if (PyDict_GetItem(holder, key) != expected) {
       return false;
     }
@@ -214,6 +230,7 @@ void bind_fold_kernels(nb::module_& module) {
       [](const nb::callable& folds) { inspect_folds(folds, [](const auto& work) { ricci::compile(work); }); },
       "folds"_a, "Does ahead of time the work that the folds which this function calls would do on their first call.");
   module.def("fold_kernel", fold_kernel_of);
+  module.def("are_unchanged", are_unchanged);
   module.def(
       "may_reuse", [](const nb::tuple& guards) { return !inspecting && !is_inside_fold() && are_unchanged(guards); },
       "Whether a fold is called on its own, and what its functions captured is as it was.");

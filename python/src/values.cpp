@@ -4,6 +4,8 @@
 #include <nanobind/stl/string_view.h>
 
 #include <ricci/control.hpp>
+#include <ricci/debug.hpp>
+#include <ricci/paths.hpp>
 
 #include "captures.hpp"
 #include "debugging.hpp"
@@ -69,6 +71,19 @@ Value power(const Value& base, const Value& exponent) {
   return pow(negative && is_whole(base) ? base * 1.0 : base, exponent);
 }
 
+Value shift_as_floats(const Value& a, const Value& b) { return a * pow(2.0, b); }
+
+/// A joined variable may stand for a Python integer, which never wraps.
+template <Binary operation, Binary as_floats = operation>
+Value unwrapped_if_joined(const Value& a, const Value& b) {
+  const Value result = operation(a, b);
+  if (result.is_weak() && is_integer(result.dtype()) && detail::wants_statements()) {
+    check(abs(as_floats(a * 1.0, b * 1.0)) < 0x1p63,
+          "an integer has outgrown 64 bits in a function whose paths are joined; start it from a float");
+  }
+  return result;
+}
+
 /// `math.floor` and its like give integers.
 template <Value (*round)(const Value&)>
 Value to_integer(const Value& value) {
@@ -90,6 +105,8 @@ nb::object field(const Value& self, std::string_view name) {
 
 nb::object part(const Value& self, nb::handle index) {
   if (nb::isinstance<nb::str>(index)) return from_value(self.field(nb::cast<std::string_view>(index)));
+  // After an IndexError, Python would take a number for an empty sequence.
+  if (self.size() == 0) throw Error(ErrorKind::type, "a traced number has no parts");
   if (std::int64_t position = 0; nb::try_cast(index, position, false)) {
     const auto size = static_cast<std::int64_t>(self.size());
     if (position < -size || position >= size) throw nb::index_error("a traced value has no such part");
@@ -110,15 +127,15 @@ void bind_operators(nb::class_<Value>& type) {
   };
   bind_both("add", operator+);
   bind_both("sub", operator-);
-  bind_both("mul", operator*);
+  bind_both("mul", unwrapped_if_joined<operator*>);
   bind_both("truediv", true_divide);
   bind_both("floordiv", fld);
   bind_both("mod", mod);
-  bind_both("pow", power);
+  bind_both("pow", unwrapped_if_joined<power>);
   bind_both("and", operator&);
   bind_both("or", operator|);
   bind_both("xor", operator^);
-  bind_both("lshift", operator<<);
+  bind_both("lshift", unwrapped_if_joined<operator<<, shift_as_floats>);
   bind_both("rshift", operator>>);
   bind("lt", operator<);
   bind("le", operator<=);
@@ -133,6 +150,10 @@ void bind_operators(nb::class_<Value>& type) {
       .def("__divmod__",
            [](const Value& self, nb::handle other) {
              return nb::make_tuple(fld(self, to_value(other)), mod(self, to_value(other)));
+           })
+      .def("__rdivmod__",
+           [](const Value& self, nb::handle other) {
+             return nb::make_tuple(fld(to_value(other), self), mod(to_value(other), self));
            })
       .def("__floor__", to_integer<floor>)
       .def("__ceil__", to_integer<ceil>)
@@ -156,7 +177,11 @@ void bind_value(nb::module_& module) {
       .def("__len__", &Value::size)
       .def("__getitem__", part)
       .def("__getattr__", field)
-      .def("__repr__", [](const Value& self) { return "<traced " + std::string(to_string(self.dtype())) + ">"; })
+      .def("__repr__",
+           [](const Value& self) {
+             if (detail::wants_statements()) throw Error(ErrorKind::trace, "a joined number has no text");
+             return "<traced " + std::string(to_string(self.dtype())) + ">";
+           })
       .def("__array_ufunc__", [](nb::handle, const nb::args& arguments, const nb::kwargs& keywords) {
         return from_package("_ufuncs", "traced_ufunc")(*arguments, **keywords);
       });
@@ -191,6 +216,9 @@ void bind_functions(nb::module_& module) {
   module.def("where", [](const Value& condition, nb::handle a, nb::handle b) {
     return from_value(where(condition, to_value(a), to_value(b)));
   });
+  module.def("trace_statement", [](const nb::callable& statement) {
+    return from_value(detail::trace_statement([&](std::span<const Value>) { return to_value(statement()); }));
+  });
   module.def("fast_math", fast_math, "Overrides with faster and less accurate forms of common functions.");
   module.def("register_function", register_function, "function"_a, "Makes a named Function known to the notation.");
   module.def(
@@ -199,7 +227,8 @@ void bind_functions(nb::module_& module) {
         const auto traced = [](nb::handle body) {
           return [body](std::span<const Value> state) { return call_traced(body, state); };
         };
-        return from_value(detail::trace_while(to_value(start), traced(keep_going), traced(step)));
+        const nb::object checked = from_package("_closures", "as_loop_body")(step);
+        return from_value(detail::trace_while(to_value(start), traced(keep_going), traced(checked)));
       },
       "start"_a, "keep_going"_a, "step"_a,
       "In a traced function: replaces the state by step(state) while it keeps going.");
@@ -241,7 +270,14 @@ void call_traced(nb::handle callable, std::span<const Value> arguments, const st
   nb::list objects;
   for (const Value& argument : arguments) objects.append(from_value(argument));
   const ExitGuard guard;
-  use(callable(*objects));
+  if (!detail::wants_statements()) return use(callable(*objects));
+  try {
+    use(from_package("_joins", "joined")(callable)(*objects));
+  } catch (const nb::python_error& error) {
+    // A fault of the function's own comes up again when it is traced whole.
+    if (!error.matches(PyExc_Exception)) throw;
+    throw Error(ErrorKind::trace, "this function's paths do not join");
+  }
 }
 
 Function borrowed_function(nb::handle callable) {

@@ -14,6 +14,7 @@ std::string in_python_terms(std::string_view message) {
       {", not records", ", not records (a DataFrame becomes records with to_records(index=False))"},
       {"ri::Philox rng(", "rng = ricci.Philox("},
       {"a ri::Function that has a derivative()", "a ricci.Function(f, derivative=…)"},
+      {"ri::min or ri::max for choices", "ricci.math.min or ricci.math.max for choices"},
       {" ri::where", " ricci.math.where"},
       {" ri::", " ricci."}};
   // Later lines quote the user's program.

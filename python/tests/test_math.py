@@ -56,6 +56,11 @@ def test_ufuncs_keep_float32_and_take_plain_numbers(device):
     assert_allclose(got, mixed(x), rtol=1e-6)
 
 
+def test_scipys_round_goes_to_even():
+    special = pytest.importorskip("scipy.special")
+    assert ricci.map(special.round, np.array([0.5, 1.5, 2.5, -2.5])).tolist() == [0, 2, 2, -2]
+
+
 def test_the_module_has_every_function_of_the_manual():
     page = (Path(__file__).parents[2] / "docs/math.md").read_text()
     listing = page[page.index("## Functions") : page.index("## In Python")]

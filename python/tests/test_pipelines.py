@@ -299,3 +299,79 @@ def test_register_reducer(raises):
     assert ricci.source(X[:0]).reduce("hypotenuse") == 0
     with raises("name", "hypotenuse"):
         ricci.source(X).reduce("hypotenus")
+
+
+def test_a_kept_pipeline_sees_what_its_functions_read_on_the_host():
+    numbers, line = np.array([1.0, 3]), np.poly1d([1.0, 0])
+    x = ricci.asarray(numbers)
+
+    def scaled(v, factor=1):
+        return v * factor
+
+    functions = [lambda v: v * x.numpy()[0], lambda v: v * line(1.0), scaled]
+    pipelines = [ricci.source(x).map(function) for function in functions]
+    for _ in range(3):
+        assert [pipeline.sum().item() for pipeline in pipelines] == [4, 4, 4]
+    numbers[0], line[1], scaled.__defaults__ = 2, 3, (4,)
+    assert [pipeline.sum().item() for pipeline in pipelines] == [10, 15, 20]
+
+
+def test_a_kept_pipeline_finds_its_length_on_the_reference_device():
+    positives = ricci.source(X).filter(lambda v: v > 0)
+    for _ in range(3):
+        assert_array_equal(positives.collect(device="reference"), X[X > 0])
+
+
+def test_a_read_on_the_host_does_not_miss_a_store(raises):
+    y = np.zeros((2, 2))
+
+    def totals(i):
+        y[0][i] = 5
+        y[1, i] = y.sum()
+
+    def stores_and_reads(i):
+        y[i, i] = 5
+        return y[0, 0]
+
+    with raises("trace", "reads it on the host"):
+        ricci.for_each(2, totals)
+    with raises("trace", "reads it on the host"):
+        ricci.iota(1).map(stores_and_reads).sum()
+
+
+def test_a_loop_cannot_count_in_a_python_variable(raises):
+    count = 0
+
+    def count_positive(v):
+        nonlocal count
+        if v > 0:
+            count += 1
+
+    def thrice(v):
+        total = [0]
+        ricci.for_loop(0, 3, lambda _: total.__setitem__(0, total[0] + 1))
+        return v * total[0]
+
+    with raises("trace", "loop's state"):
+        ricci.for_each(X, count_positive)
+    with raises("trace", "loop's state"):
+        ricci.map(thrice, X)
+
+
+def test_a_traced_bound_of_a_slice_counts_from_the_end():
+    heads, tails = ricci.iota(-3, 3).map(lambda k: (X[:k].sum(), X[k:].sum())).collect()
+    assert heads.tolist() == [X[:k].sum() for k in range(-3, 3)]
+    assert tails.tolist() == [X[k:].sum() for k in range(-3, 3)]
+
+
+def test_a_product_has_one_rounding(on):
+    x = on(np.random.default_rng(0).normal(size=500).astype(np.float32))
+    function = ricci.Function(lambda v: v * 0.3)
+
+    @ricci.fold_kernel
+    def excess(x):
+        greatest = ricci.source(x).map(lambda v: v * 0.3).max()
+        return ricci.source(x).map(lambda v: v * 0.3 - greatest).max()
+
+    assert excess(x).item() == 0
+    assert not host(ricci.map(lambda v: function(v) - v * 0.3, x)).any()

@@ -22,6 +22,7 @@ X = np.linspace(-2, 2, 9)
         lambda a, b: a**2 - b**-1,
         lambda a, b: 7 // b + (a << 2) + abs(~a),
         lambda a, b: max(a, b) if a and not b > 0 else -1,
+        lambda a, b: sum(divmod(7, b)),
         lambda a, b: math.floor(a / b) + round(a / 2),
     ],
 )
@@ -134,6 +135,8 @@ def test_what_cannot_be_traced(raises):
         ricci.map(lambda v: [1.0, 2.0][v], [0])
     with raises("trace", "makes an array"):
         ricci.map(lambda v: v * ricci.scan(max, X), X)
+    with raises("type", "no parts"):
+        ricci.map(lambda v: sum(v), X)
     with raises("type", "NoneType"):
         ricci.map(lambda v: None, X)
     with pytest.raises(KeyError):
