@@ -148,12 +148,17 @@ _UFUNCS: dict[str, _Ufunc] = {
 }
 
 
+def _operand(given: Any) -> Any:
+    """A 0-d array may be a Kernel's parameter, or carry a gradient, so it is not read here."""
+    if isinstance(given, Value):
+        return given
+    return _core.as_value(given if getattr(given, "shape", None) == () else np.asarray(given).item())
+
+
 def traced_ufunc(ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
     """`numpy.exp(v)`, and `numpy.float32(2) * v`, for a traced `v`."""
     name = ufunc.__name__
     function = _UFUNCS.get(name) or getattr(math, name.replace("arc", "a"), None)
     if function is None or method != "__call__" or keywords:
         raise error("trace", f"numpy.{name} cannot be traced; use the functions of ricci.math")
-    return function(
-        *(each if isinstance(each, Value) else _core.as_value(np.asarray(each).item()) for each in operands)
-    )
+    return function(*map(_operand, operands))

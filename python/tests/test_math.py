@@ -56,6 +56,12 @@ def test_ufuncs_keep_float32_and_take_plain_numbers(device):
     assert_allclose(got, mixed(x), rtol=1e-6)
 
 
+def test_a_ufunc_takes_a_kernels_parameter():
+    kernel = ricci.fold_kernel(lambda x, floor: ricci.source(x).map(lambda v: np.maximum(v, floor)).sum())
+    value, gradients = kernel.value_and_grad({"x": np.array([1.0, -2, 3]), "floor": 2.0}, ["floor"])
+    assert value == 7 and gradients["floor"] == 2
+
+
 def test_scipys_round_goes_to_even():
     special = pytest.importorskip("scipy.special")
     assert ricci.map(special.round, np.array([0.5, 1.5, 2.5, -2.5])).tolist() == [0, 2, 2, -2]
