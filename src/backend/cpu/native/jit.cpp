@@ -4,7 +4,9 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/IRReader.h>
 #include <llvm-c/LLJIT.h>
-#include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/Analysis/TargetLibraryInfo.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/Transforms/Scalar.h>
 #include <sleef.h>
 
 #include <algorithm>
@@ -18,9 +20,7 @@
 namespace ricci::backend::cpu {
 namespace {
 
-// The generated code is vectorised, unrolled and simplified already. It needs only its variables in registers, and
-// what is invariant out of its loops.
-constexpr const char* passes = "function(sroa,early-cse,simplifycfg,loop-mssa(licm))";
+constexpr const char* triple = "x86_64-unknown-linux-gnu";
 
 // Past this many lines the optimising code generator takes time that grows faster than the kernel.
 constexpr std::ptrdiff_t most_optimised_lines = 20'000;
@@ -94,6 +94,20 @@ LLVMMemoryBufferRef buffer_of(const std::string& bytes) {
   return LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.data(), bytes.size(), "kernel");
 }
 
+// The generated code is vectorised, unrolled and simplified already. It needs only its variables in registers, and
+// what is invariant out of its loops. Naming the passes in a string would link every pass that LLVM has.
+void run_passes(LLVMModuleRef module, LLVMTargetMachineRef machine) {
+  const Owned<LLVMPassManagerRef, LLVMDisposePassManager> manager(LLVMCreatePassManager());
+  LLVMAddAnalysisPasses(machine, manager.get());
+  llvm::legacy::PassManagerBase& passes = *llvm::unwrap(manager.get());
+  passes.add(new llvm::TargetLibraryInfoWrapperPass(llvm::Triple(triple)));
+  passes.add(llvm::createSROAPass(/*PreserveCFG=*/false));
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createCFGSimplificationPass());
+  passes.add(llvm::createLICMPass());
+  LLVMRunPassManager(manager.get(), module);
+}
+
 void release(LLVMOrcResourceTrackerRef tracker) {
   LLVMConsumeError(LLVMOrcResourceTrackerRemove(tracker));
   LLVMOrcReleaseResourceTracker(tracker);
@@ -113,7 +127,6 @@ std::string compile_module(const std::string& text, const Isa& isa) {
   if (LLVMParseIRInContext(context.get(), buffer_of(text), &parsed, &message) != 0) internal_error(take(message));
   const Owned<LLVMModuleRef, LLVMDisposeModule> module(parsed);
 
-  constexpr const char* triple = "x86_64-unknown-linux-gnu";
   LLVMTargetRef target = nullptr;
   if (LLVMGetTargetFromTriple(triple, &target, &message) != 0) internal_error(take(message));
   const bool optimise = std::count(text.begin(), text.end(), '\n') <= most_optimised_lines;
@@ -124,10 +137,7 @@ std::string compile_module(const std::string& text, const Isa& isa) {
   LLVMSetTarget(parsed, triple);
   LLVMSetModuleDataLayout(parsed, layout.get());
 
-  if (optimise) {
-    const Owned<LLVMPassBuilderOptionsRef, LLVMDisposePassBuilderOptions> options(LLVMCreatePassBuilderOptions());
-    check(LLVMRunPasses(parsed, passes, machine.get(), options.get()));
-  }
+  if (optimise) run_passes(parsed, machine.get());
   LLVMMemoryBufferRef emitted = nullptr;
   if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), parsed, LLVMObjectFile, &message, &emitted) != 0) {
     internal_error(take(message));
