@@ -189,6 +189,22 @@ def test_what_is_refused(raises):
         jax.jit(lambda v: ricci.asarray(v))(x)
 
 
+def test_other_arrays_lose_nothing(raises):
+    def total(n):
+        return jax.jit(lambda x: ricci.eval("s := x[i] * n[...]", x=x, n=n))(jnp.ones(1))
+
+    frozen = np.arange(3)
+    frozen.flags.writeable = False
+    for n in (np.arange(3, dtype=">i8"), ricci.asarray(frozen), [0, 1, 2], [np.ones(1), jnp.full(1, 2)]):
+        assert total(n) == 3
+    for n in (np.array([2**32]), [np.array([2**32])], np.array([1e300])):
+        with raises("type", "does not fit", "jax_enable_x64"):
+            total(n)
+    for n, why in (([ricci.asarray(frozen, origin=[1])], "origin"), (ricci.asarray(frozen, axes=["row"]), "named")):
+        with raises("shape", why):
+            total(n)
+
+
 def test_large_temporaries():
     x = normal(600, 600)
     found = jax.jit(lambda a: ricci.einsum("ij,jk,kl->il", a, a, a))(x / 25)

@@ -6,27 +6,11 @@ import jax
 
 from ricci import _core, _frameworks
 from ricci._errors import error
-from ricci.interop.jax import primitive
-
-_BEYOND_FLOAT32 = "(isfinite({0}) && !isfinite(float32({0})))"
-_IS_CUT = {
-    "int64": "x[...] < -2147483648 || x[...] > 2147483647",
-    "uint64": "x[...] > 4294967295",
-    "float64": _BEYOND_FLOAT32.format("x[...]"),
-    "complex128": " || ".join(_BEYOND_FLOAT32.format(f"{part}(x[...])") for part in ("real", "imag")),
-}
-"""For each type that JAX narrows while its 64-bit types are off, whether an element loses more than a rounding."""
+from ricci.interop.jax import operands, primitive
 
 
 def _adopt(array: _core.Array) -> Any:
-    wide = str(array.dtype)
-    if wide in _IS_CUT and (narrow := jax.dtypes.canonicalize_dtype(wide)) != wide:
-        if _core.eval(f"(|) cut := {_IS_CUT[wide]}", x=array):
-            raise error(
-                "type",
-                f"a {wide} result does not fit in the {narrow} that JAX would make of it; turn on jax_enable_x64, or "
-                "pass an argument through ricci.asarray",
-            )
+    operands.require_fit(array, "result", "pass an argument through ricci.asarray")
     return jax.numpy.from_dlpack(array)
 
 

@@ -18,6 +18,7 @@ from ricci._recipes import Step, as_result, as_tuple
 from ricci._specs import ArraySpec
 from ricci.interop.jax import lowering
 from ricci.interop.jax.calls import Call
+from ricci.interop.jax.operands import as_operand
 
 _run = Primitive("ricci")
 _run.multiple_results = True
@@ -43,19 +44,6 @@ def _varying_alike(operands: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _as_operand(name: str, value: Any) -> Any:
-    if isinstance(value, _core.Array) and any(value.origin):
-        raise error("shape", f"'{name}' has an origin, which a JAX array cannot hold; shift its subscripts instead")
-    if isinstance(value, jax.Array):
-        return value
-    if isinstance(value, list | tuple):
-        return jnp.asarray(value)
-    _frameworks.require_constant(value, f"'{name}' is", "pass a JAX array")
-    is_foreign = _frameworks.classify(type(value)).kind in ("dlpack", "ricci")
-    # JAX reads it later, by which time its owner might have changed it.
-    return jnp.from_dlpack(value, copy=True) if is_foreign else jnp.array(value)
-
-
 def evaluate(kernel: _core.Kernel, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
     for name in ("out", "stream", "device"):
         if options.get(name) is not None:
@@ -69,7 +57,7 @@ def evaluate(kernel: _core.Kernel, arguments: Mapping[str, Any], options: Mappin
         elif kind == "scalar":
             constants[name] = value.item() if hasattr(value, "item") else value
         else:
-            operands[name] = _as_operand(name, value)
+            operands[name] = as_operand(name, value)
     if any(isinstance(value, _core.Function) for value in constants.values()):
         # They are traced here, where JAX can still work out what they capture, rather than in one of its rules.
         with jax.ensure_compile_time_eval():
