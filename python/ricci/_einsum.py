@@ -2,6 +2,7 @@
 
 import operator
 import string
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -92,6 +93,15 @@ def _column_major(array: Any) -> Any:
     return array.copy(order="F") if hasattr(array, "flags") else array
 
 
+def _in_its_own_types(contract: Callable[..., Any], /, *given: Any, **options: Any) -> Any:
+    """torch.autocast must not narrow a call that names its type."""
+    if "torch" not in sys.modules:
+        return contract(*given, **options)
+    from ricci.interop.torch import autocast
+
+    return autocast.switched_off(contract, *given, **options)
+
+
 def einsum(
     evaluate: Callable[..., Any],
     contract: Callable[..., Any],
@@ -145,7 +155,11 @@ def einsum(
         return evaluate(f"y[...] := {value} dtype={to}", {"x": array}, **options)
 
     options.pop("optimize", None)
-    result = contract(subscripts, *[converted(operand, working) for operand in operands], **options)
+    operands_as_cast = [converted(operand, working) for operand in operands]
+    if is_checked:
+        result = _in_its_own_types(contract, subscripts, *operands_as_cast, **options)
+    else:
+        result = contract(subscripts, *operands_as_cast, **options)
     if dtype is not None or out is None:
         result = converted(result, working)
     if out is not None:

@@ -1,4 +1,5 @@
 import copy
+import io
 import subprocess
 import sys
 
@@ -203,17 +204,58 @@ def test_a_method_sees_its_object_as_it_is_now(randn):
         compiled.check(randn(3))
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_the_backward_pass_uses_saved_totals(randn, dynamic):
+class Scaling(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.slope, self.offsets, self.calls = 1.0, [0.0], 0
+
+    def act(self, v, *, power=2):
+        return self.slope * v**power + self.offsets[0]
+
+    def forward(self, x):
+        self.calls += 1
+        return ricci.eval("y[i] := f(x[i])", x=x, f=self.act)
+
+
+def test_the_backward_pass_sees_what_its_forward_pass_did(randn):
+    compiled, x, total = Compiled(layer := Scaling()).compiled, randn(3), 0
+    for layer.slope in (2.0, 5.0):
+        total = total + compiled(x).sum()
+    layer.slope = 0.0
+    torch.testing.assert_close(torch.autograd.grad(total, x)[0], 14 * x)
+
+
+@pytest.mark.parametrize("change", ["attribute", "list"])
+def test_a_function_sees_what_the_compiled_code_has_changed(randn, change):
+    def step(x, layer):
+        if change == "list":
+            layer.offsets[0] = 2.0
+        else:
+            layer.slope = 3.0
+        return layer(x)
+
+    x = randn(3)
+    with pytest.raises(Exception, match="has changed something"):
+        Compiled(step).compiled(x, Scaling())
+    torch.compiler.reset()
+    found = Compiled(step, fullgraph=False).compiled(x, Scaling())
+    torch.testing.assert_close(found, x * x + 2 if change == "list" else 3 * x * x)
+
+
+@pytest.mark.parametrize(("dynamic", "function"), [(False, False), (False, True), (True, False)])
+def test_the_backward_pass_uses_saved_totals(randn, dynamic, function):
+    text = "O[i,e] := softmax[j](f(sum[d](Q[i,d] * K[j,d]))) * V[j,e]"
+    text, others = (text, {"f": lambda v: v / 4}) if function else (text.replace("f(", "0.25 * ("), {})
+
     def step(q, k, v):
-        return ricci.eval("O[i,e] := softmax[j](sum[d](Q[i,d] * K[j,d]) / 4) * V[j,e]", Q=q, K=k, V=v)
+        return ricci.eval(text, Q=q, K=k, V=v, **others)
 
     compiled = torch.compile(step, backend="aot_eager", fullgraph=True, dynamic=dynamic)
     for rows, columns in ((128, 256), (192, 320), (3, 2)):
         arguments = randn(rows, 32), randn(columns, 32), randn(columns, 32)
         found, wanted = compiled(*arguments), step(*arguments)
         if rows > 100:
-            assert len(found.grad_fn.saved_tensors) == len(wanted.grad_fn.saved_tensors) > 3
+            assert len(found.grad_fn.saved_tensors) - function == len(wanted.grad_fn.saved_tensors) > 3
         torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), arguments) for y in (found, wanted)))
 
 
@@ -247,6 +289,15 @@ def test_autocast_in_a_graph(randn, device):
     assert compiled.compiled(randn(3, 4), randn(4, 2)).dtype == torch.bfloat16
 
 
+def test_out_is_not_narrowed_in_a_graph(randn, device):
+    def step(a, out):
+        with torch.autocast(device, torch.bfloat16):
+            return ricci.eval("C[i,j] := A[i,k] * A[k,j]", A=a, out=out) + ricci.einsum("ik,kj", a, a, dtype=a.dtype)
+
+    a = randn(3, 3, requires_grad=False)
+    torch.testing.assert_close(Compiled(step).compiled(a, torch.empty_like(a)), 2 * (a[:, :, None] * a).sum(1))
+
+
 def test_a_transform_around_a_compiled_function():
     x, compiled = torch.ones(3), torch.compile(lambda v: ricci.eval("s := v[i]^2", v=v), backend="eager")
     assert compiled(x) == 3 and torch.func.jvp(compiled, (x,), (x,))[1] == 6
@@ -261,6 +312,48 @@ def test_export():
     for strict in (False, True):
         exported = torch.export.export(Layer(), (a,), strict=strict).module()
         torch.testing.assert_close(exported(2 * a), STATS(2 * a)[1])
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, a):
+        return self.function(a)
+
+
+def saved_and_loaded(exported):
+    torch.export.save(exported, file := io.BytesIO())
+    return torch.export.load(io.BytesIO(file.getvalue())).module()
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_export_is_saved_with_any_numbers_or_none(strict):
+    def step(a):
+        n, y = a.shape[0], ricci.eval("y[i] := 2a[i]", a=a)
+        return ricci.eval("y[i] := min(a[i], c) * z * k * r (i in 0:n)", a=y, c=torch.inf, z=2j, k=3, r=1 / n, n=n - 1)
+
+    shapes, a = [{0: torch.export.Dim.DYNAMIC}], torch.randn(8)
+    exported = torch.export.export(Calling(step), (torch.ones(5),), dynamic_shapes=shapes, strict=strict)
+    torch.testing.assert_close(saved_and_loaded(exported)(a), a[:7] * 12j / 8)
+
+
+def test_an_export_keeps_autocast_and_captures(raises):
+    def step(a):
+        with torch.autocast("cpu", torch.bfloat16):
+            return ricci.einsum("ij,jk", a, a)
+
+    a, layer = torch.ones(2, 2), Scaling()
+    found = saved_and_loaded(torch.export.export(Calling(step), (a,)).run_decompositions())(a)
+    torch.testing.assert_close(found, 2 * a.bfloat16())
+    exported = torch.export.export(
+        Calling(lambda a: ricci.eval("s := f(a[i,j])", a=a, f=layer.act)), (a,), strict=False
+    )
+    layer.slope = 7.0
+    assert exported.module()(a) == 4
+    with raises("trace", "vmap_kernel"):
+        torch.export.export(Calling(torch.vmap(lambda v: ricci.eval("s := v[i]", v=v))), (a,), strict=False)
 
 
 def test_an_exported_graph_loads_in_another_process(tmp_path):

@@ -93,6 +93,7 @@ def test_autocast_narrows_contractions(randn, device, half, rows):
         narrow = [
             ricci.eval("y[i] := a[i,j] * x[j]", a=a, x=x),
             ricci.eval(ATTENTION, Q=a, K=a, V=a),
+            ricci.eval("y[i] := a[d][i,j] * x[j]", a=[a, a], x=x),
             ricci.eval("y[i,j] := f(sum[k](a[i,k] * w[j,k] / 2))", a=a.to(half), w=a, f=lambda v: 2 * v),
         ]
         wide = [
@@ -104,6 +105,17 @@ def test_autocast_narrows_contractions(randn, device, half, rows):
     assert {each.dtype for each in narrow} == {half} and {each.dtype for each in wide} == {torch.float32}
     assert_close(product, wanted)
     assert_close(*(torch.autograd.grad(y.sum(), a)[0].to(half) for y in (product, wanted)), rtol=0.02, atol=0.02)
+
+
+def test_autocast_keeps_the_precision_of_other_uses(randn, device):
+    a, w, table = randn(3, 3), torch.zeros(3, 3, device=device), torch.arange(1000.0, device=device)
+    square = (a[:, :, None] * a).sum(1)
+    with torch.autocast(device, torch.bfloat16):
+        assert_close(ricci.eval("y[i,j] := a[i,j] + sum[k](a[i,k] * w[k,j])", a=a, w=w), a)
+        found = ricci.eval("y[i,j] := a[i,k] * w[k,j] * (t[floor(Int, a[i,k])] == 997)", a=w + 997, w=w + 1, t=table)
+        assert_close(found, w + 3 * 997)
+        assert_close(ricci.einsum("ik,kj", a, a, dtype=a.dtype), square)
+        assert_close(ricci.einsum("ik,kj", a, a, out=torch.empty_like(a)), square)
 
 
 def test_meta_tensors(raises):

@@ -1,14 +1,13 @@
 """torch.autocast: the factors of a contraction take the narrow type, as those of torch.matmul do."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ricci import _core
-from ricci._errors import Error
 from ricci._recipes import Names
 from ricci.interop.torch import private
 
@@ -17,6 +16,8 @@ _ELIGIBLE = (torch.float32, torch.float16, torch.bfloat16)
 
 def _target(value: Any) -> torch.dtype | None:
     """The type that it would take as a factor, if that is another."""
+    if isinstance(value, list | tuple) and value:
+        return next(filter(None, map(_target, value)), None)
     if not isinstance(value, Tensor) or value.dtype not in _ELIGIBLE or value.device.type not in ("cpu", "cuda"):
         return None
     device = value.device.type
@@ -33,7 +34,7 @@ def _find_factors(kernel: _core.Kernel, arguments: Mapping[str, Any]) -> Names:
         }
         try:
             return _core.contraction_factors(kernel, examples)
-        except Error:
+        except Exception:
             continue
     return ()  # the call itself will say what is wrong
 
@@ -48,9 +49,18 @@ def _known_factors(kernel: _core.Kernel, arguments: tuple[tuple[str, Any], ...])
 
 
 def _outline(value: Any) -> Any:
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+        dtype, shape = _outline(value[0])
+        return _Layout((dtype, (len(value), *shape)))  # R[d][i] subscripts one array just as it does a list
     if isinstance(value, Tensor):
         return _Layout((value.dtype, tuple(map(private.example, value.shape))))
     return 1.0 if isinstance(value, float | torch.SymFloat) else private.example(value)
+
+
+def _narrow(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_narrow, value))
+    return value.to(target) if (target := _target(value)) else value
 
 
 def narrowed(kernel: _core.Kernel, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -64,5 +74,14 @@ def narrowed(kernel: _core.Kernel, arguments: Mapping[str, Any]) -> dict[str, An
         factors = _known_factors(kernel, tuple(outlines.items()))
     else:
         factors = _find_factors(kernel, outlines)
-    changed = {name: arguments[name].to(targets[name]) for name in factors if targets.get(name)}
+    changed = {name: _narrow(arguments[name]) for name in factors if targets.get(name)}
     return {**arguments, **changed} if changed else None
+
+
+def switched_off(function: Callable[..., Any], /, *positional: Any, **keywords: Any) -> Any:
+    """Calls it with no autocasting. torch.compile can trace this."""
+    for device in ("cpu", "cuda"):
+        if torch.is_autocast_enabled(device):
+            with torch.autocast(device, enabled=False):
+                return switched_off(function, *positional, **keywords)
+    return function(*positional, **keywords)

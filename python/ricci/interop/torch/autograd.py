@@ -158,6 +158,9 @@ def _grad_function(levels: private.Levels) -> Any:
 
 
 def _apply(call: Call, *tensors: Tensor) -> Any:
+    if private.is_exporting() and private.is_transformed():
+        # It records a transform's own steps, and would not see those that carry a call through one.
+        raise error("trace", "torch.export cannot record a call inside torch.func; use a vmap_kernel or a vjp_kernel")
     if level := max(map(private.old_vmap_level, tensors)):
         return _through_old_vmap(call, tensors, level)
     if (levels := private.LEVELS) and private.inside_func():

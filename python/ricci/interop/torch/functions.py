@@ -2,7 +2,7 @@
 
 torch.compile reuses a graph for any function with the same code. So `token_for` reads, in code that it traces, all
 that a closure holds, and each value becomes a guard. Globals and attributes are read when the graph runs, as they are
-by a plain call.
+by a plain call, provided that the traced code has not changed them.
 """
 
 import functools
@@ -19,7 +19,10 @@ import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
+from ricci import _core
 from ricci._errors import error
+from ricci.interop.torch import private
+from ricci.interop.torch.reach import Reach
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Maker = Callable[[], Any]
@@ -55,12 +58,12 @@ def _constant_token(value: Any) -> str:
 
 
 @_while_tracing
-def _object_token(identity: int) -> str | None:
+def _object_token(identity: int, kind: type) -> str | None:
     """In PyTorch 2.11, traced code can hand over an object's identity, which it guards, but not the object."""
     tracked = gc.get_objects()
     known = itertools.chain(tracked, itertools.chain.from_iterable(map(gc.get_referents, tracked)))
     value = next((each for each in known if id(each) == identity), None)
-    if value is None:
+    if type(value) is not kind:  # it is made in the traced code, and does not exist yet
         return None
     # The token must not keep a model alive. A graph that is guarded on one never outlives it.
     return _issue(weakref.ref(value) if isinstance(value, torch.nn.Module) else lambda: value)
@@ -94,6 +97,20 @@ def _function_token(code: types.CodeType, home: Any, defaults: str, cells: str) 
     )
 
 
+@_while_tracing
+def misses_change(token: str) -> bool:
+    """torch.compile makes the traced code's changes to Python's objects only after the graph has run."""
+    names, identities = private.deferred_changes()
+    reach = Reach(value_of(token), callers=private.compiled_stack())
+    return not (names.isdisjoint(reach.names) and identities.isdisjoint(reach.objects))
+
+
+def fixed(token: str) -> str:
+    """For a tracer that runs Python as usual, whose graph holds the function as it is now."""
+    value = value_of(token)
+    return _constant_token(value if isinstance(value, _core.Function) else _core.Function(value))
+
+
 def token_for(value: Any, depth: int = 0) -> Any:
     """None if a graph cannot hold the value."""
     if depth > _DEEPEST or isinstance(value, (torch.Tensor, list, dict, set)):
@@ -115,19 +132,22 @@ def token_for(value: Any, depth: int = 0) -> Any:
             return None
         return _partial_token(function, positional, tuple(value.keywords), values)
     if not isinstance(value, types.FunctionType):
-        return _object_token(id(value))
+        return _object_token(id(value), type(value))
     return _plain_function_token(value, depth)
 
 
 def _plain_function_token(function: Any, depth: int) -> Any:
     code = function.__code__
+    keywords = (function.__kwdefaults__ if code.co_kwonlyargcount else None) or {}
     # A function that is made in traced code can itself be a constant only if all that it holds is.
-    numbers = [each for each in function.__defaults__ or () if isinstance(each, (int, float))]
+    numbers = [each for each in (*(function.__defaults__ or ()), *keywords.values()) if isinstance(each, (int, float))]
     may_vary = len(code.co_freevars) > 0 or not all([has_static_value(number) for number in numbers])
     defaults = token_for(function.__defaults__, depth + 1)
     cells = token_for(
         tuple([cell.cell_contents for cell in function.__closure__]) if code.co_freevars else (), depth + 1
     )
-    if defaults is None or cells is None or code.co_kwonlyargcount:
+    values = token_for(tuple(keywords.values()), depth + 1)
+    if None in (defaults, cells, values):
         return None
-    return _function_token(code, function.__module__ if may_vary else function, defaults, cells)
+    token = _function_token(code, function.__module__ if may_vary else function, defaults, cells)
+    return _partial_token(token, _tuple_token(()), tuple(keywords), values) if token and keywords else token

@@ -9,11 +9,11 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import has_static_value
+from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
 from ricci import _core, _einsum, _names, _recipes
 from ricci._errors import Error, error
-from ricci.interop.torch import functions, operators, private
+from ricci.interop.torch import autocast, functions, operators, private
 
 _PLAIN_OPTIONS = ("threads", "deterministic", "checks", "precision", "trap")
 
@@ -21,6 +21,7 @@ _OTHER_ARGUMENT = (
     "a graph takes only tensors, lists of tensors, Python numbers and functions as arguments, and at least one tensor"
 )
 _OTHER_CAPTURE = "a function in a graph may not capture a tensor or a container; pass it as an argument"
+_CHANGED_CAPTURE = "the compiled code has changed something that a function reads; pass that as an argument"
 _OTHER_OPTION = f"a graph takes only the options out, {', '.join(_PLAIN_OPTIONS)}"
 _OTHER_UPDATE = (
     "a graph takes an update only if no tensor requires grad and the program gives no new array; use := throughout"
@@ -39,7 +40,10 @@ def _graph_break(reason: str) -> Callable[..., Any]:
 
 _BREAKS = {
     reason: _graph_break(reason)
-    for reason in (_OTHER_ARGUMENT, _OTHER_CAPTURE, _OTHER_OPTION, _OTHER_UPDATE, _TRANSFORMED, _FOLD, _FAULTY)
+    for reason in (
+        *(_OTHER_ARGUMENT, _OTHER_CAPTURE, _CHANGED_CAPTURE, _OTHER_OPTION, _OTHER_UPDATE),
+        *(_TRANSFORMED, _FOLD, _FAULTY),
+    )
 }
 
 
@@ -89,7 +93,8 @@ def _signature(recipe: _recipes.Recipe, count: int, keywords: _recipes.Names) ->
 
 @_constant
 def _describe(recipe: _recipes.Recipe, tensors: Any, boxed: Any, numbers: Any, constants: Any, options: Any) -> str:
-    return operators.Description(recipe, tensors, boxed, numbers, dict(constants), dict(options)).text()
+    spelt = {name: operators.spelt(value) for name, value in constants}
+    return operators.Description(recipe, tensors, boxed, numbers, spelt, dict(options)).text()
 
 
 def _is_list_of_tensors(value: Any) -> bool:
@@ -130,18 +135,25 @@ def _record(recipe: _recipes.Recipe | None, positional: Any, keywords: Any) -> t
             (targets if name in updated else tensors)[name] = value
         elif _is_list_of_tensors(value):
             tensors[name] = torch.stack(list(value))
-        elif isinstance(value, bool):
+        elif isinstance(value, (bool, complex)):
             constants[name] = value
-        elif isinstance(value, float) and not has_static_value(value):
+        elif isinstance(value, (int, float, torch.SymInt, torch.SymFloat)) and has_static_value(value):
+            constants[name] = guard_scalar(value)
+        elif isinstance(value, (float, torch.SymFloat)):
             # As a number, each new value would be compiled again.
-            tensors[name] = torch.ones((), dtype=torch.float64, device="cpu") * value
+            tensors[name] = torch.ones((), dtype=torch.float64, device="cpu") * cast(float, value)
             boxed.append(name)
-        elif isinstance(value, (int, float, complex)):
+        elif isinstance(value, (int, torch.SymInt)):
             numbers[name] = value
         elif callable(value):
-            constants[name] = functions.token_for(value)
-            if constants[name] is None:
+            token = functions.token_for(value)
+            if token is None:
                 return _OTHER_CAPTURE, None
+            if not torch.compiler.is_dynamo_compiling():
+                token = functions.fixed(token)
+            elif functions.misses_change(token):
+                return _CHANGED_CAPTURE, None
+            constants[name] = token
         else:
             return _OTHER_ARGUMENT, None
     if len(targets) != len(updated) or len(targets) + len(tensors) == len(boxed):
@@ -152,7 +164,9 @@ def _record(recipe: _recipes.Recipe | None, positional: Any, keywords: Any) -> t
     )
     if out is not None and (updated or (torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values()))):
         return _OTHER_UPDATE, None
-    if not updated:
+    if out is not None:
+        results = autocast.switched_off(torch.ops.ricci.run, call, list(tensors.values()), list(numbers.values()))
+    elif not updated:
         results = torch.ops.ricci.run(call, list(tensors.values()), list(numbers.values()))
     elif any(name not in updated for name in outputs) or (
         torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*targets.values(), *tensors.values()))

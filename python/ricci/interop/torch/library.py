@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-_GIVES_RESULTS = "(str call, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
-_UPDATES = "(str call, Tensor(a!)[] targets, Tensor[] tensors, Scalar[] numbers) -> ()"
+# torch.export cannot save a Scalar[] that is empty or mixed, so the call's text holds every number that is constant.
+_GIVES_RESULTS = "(str call, Tensor[] tensors, SymInt[] numbers) -> Tensor[]"
+_UPDATES = "(str call, Tensor(a!)[] targets, Tensor[] tensors, SymInt[] numbers) -> ()"
 
 
 def _later(name: str, untraced: bool = False) -> Callable[..., Any]:
@@ -35,12 +36,18 @@ def _define_all() -> None:
     for name, schema in (("run", _GIVES_RESULTS), ("update", _UPDATES)):
         _define(name, schema)
         torch.library.impl(f"ricci::{name}", "CompositeImplicitAutograd", _later(name, untraced=True))
+        for key in ("AutocastCPU", "AutocastCUDA"):
+            torch.library.impl(f"ricci::{name}", key, _later(f"autocast_{name}", untraced=True))
         for suffix, tags in (("queued", ()), ("awaited", ("cudagraph_unsafe",))):
             _define(f"{name}_{suffix}", schema, "needs_exact_strides", *tags)
             torch.library.impl(f"ricci::{name}_{suffix}", "default", _later(f"real_{name}", untraced=True))
             torch.library.register_fake(f"ricci::{name}_{suffix}", _later(f"fake_{name}"))
     for suffix in ("queued", "awaited"):
         torch.library.register_autograd(f"ricci::run_{suffix}", _later("backward"), setup_context=_later("save"))
+    # The tensor is only there so that no compiler takes the ticket for a constant.
+    _define("ticket", "(str call, Tensor operand) -> Tensor", "cudagraph_unsafe")
+    torch.library.impl("ricci::ticket", "default", _later("real_ticket", untraced=True))
+    torch.library.register_fake("ricci::ticket", _later("fake_ticket"))
 
 
 # Importing Ricci must not fail beside a PyTorch that is too old for its graphs.

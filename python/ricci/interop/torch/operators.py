@@ -12,7 +12,20 @@ from torch import Tensor
 from ricci import _core, _recipes
 from ricci._errors import Error
 from ricci._recipes import Names
-from ricci.interop.torch import autocast, functions, private, residuals, shapes
+from ricci.interop.torch import autocast, functions, private, residuals, shapes, tickets
+
+
+def _value_of(constant: int | str | tuple[str, ...]) -> Any:
+    if isinstance(constant, tuple):
+        return float(*constant) if len(constant) == 1 else complex(*map(float, constant))
+    return functions.value_of(constant) if isinstance(constant, str) else constant
+
+
+def spelt(constant: Any) -> Any:
+    """As `Description.constants` holds it."""
+    if isinstance(constant, complex):
+        return repr(constant.real), repr(constant.imag)
+    return (repr(float(constant)),) if isinstance(constant, float) else constant
 
 
 class Description(NamedTuple):
@@ -23,8 +36,9 @@ class Description(NamedTuple):
     boxed: Names
     """Those of `tensors` that stand for a Python float."""
     numbers: Names
-    constants: dict[str, bool | str]
-    """A string is a function's token."""
+    """The integers that may change between runs."""
+    constants: dict[str, int | str | tuple[str, ...]]
+    """A string is a function's token. A tuple spells a float or a complex number, which may be infinite."""
     options: dict[str, Any]
     wrt: Names = ()
     room: residuals.Room = ()
@@ -35,15 +49,26 @@ class Description(NamedTuple):
     def text(self) -> str:
         return repr(tuple(self))
 
-    def arguments(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> dict[str, Any]:
+    def tokens(self) -> dict[str, str]:
+        return {name: value for name, value in self.constants.items() if isinstance(value, str)}
+
+    def _by_name(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> dict[str, Any]:
         given = dict(zip(self.tensors + self.numbers, (*tensors[: len(self.tensors)], *numbers), strict=True))
-        for name, value in self.constants.items():
-            given[name] = functions.value_of(value) if isinstance(value, str) else value
+        return given | {name: _value_of(constant) for name, constant in self.constants.items()}
+
+    def arguments(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> dict[str, Any]:
+        given = self._by_name(tensors, numbers)
+        if tickets.NAME in given:
+            given.update(tickets.redeem(given.pop(tickets.NAME)))
+        for name in self.boxed:
+            given[name] = given[name].item()
         return given
 
     def examples(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> dict[str, Any]:
         """For tensors that may have no data."""
-        return self.arguments(tensors, numbers) | dict.fromkeys(self.boxed, 1.0)
+        given = self._by_name(tensors, numbers)
+        given.pop(tickets.NAME, None)
+        return given | dict.fromkeys(self.boxed, 1.0)
 
 
 kernel_of = functools.lru_cache(maxsize=256)(_recipes.build)
@@ -65,7 +90,7 @@ def _may_wait(kernel: _core.Kernel, description: Description, tensors: Sequence[
     if not private.is_traced() or any(tensor.device.type != "cuda" for tensor in tensors):
         return True
     # A function is traced again on every call, and may then give another kernel.
-    if any(isinstance(value, str) for value in description.constants.values()):
+    if description.tokens():
         return True
     try:
         forecast = _core.forecast(kernel, shapes.stand_ins(description.examples(tensors, numbers)))
@@ -81,10 +106,9 @@ def _launch(kernel: _core.Kernel, description: Description, tensors: list[Tensor
     return results
 
 
-def _autocast(
-    kernel: _core.Kernel, description: Description, tensors: list[Tensor], numbers: list[Any]
-) -> list[Tensor]:
-    narrowed = autocast.narrowed(kernel, description.examples(tensors, numbers)) if private.is_autocasting() else None
+def _narrowed(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+    kernel, description = _read(text)
+    narrowed = autocast.narrowed(kernel, description.examples(tensors, numbers))
     if narrowed is None:
         return tensors
     return [
@@ -93,15 +117,27 @@ def _autocast(
     ]
 
 
+def autocast_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> Any:
+    return autocast.switched_off(torch.ops.ricci.run, text, _narrowed(text, tensors, numbers), numbers)
+
+
+def autocast_update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: list[Any]) -> None:
+    tensors = _narrowed(text, targets + tensors, numbers)[len(targets) :]
+    autocast.switched_off(torch.ops.ricci.update, text, targets, tensors, numbers)
+
+
 def run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
-    tensors = _autocast(kernel, description, tensors, numbers)
     wrt = tuple(compress(description.tensors, (tensor.requires_grad for tensor in tensors)))
     device = _device_of(tensors)
     arrays = [
         tensor for name, tensor in zip(description.tensors, tensors, strict=True) if name not in description.boxed
     ]
-    if wrt and torch.is_grad_enabled() and all(tensor.device == device for tensor in arrays):
+    is_recorded = bool(wrt) and torch.is_grad_enabled()
+    if is_recorded and description.tokens():
+        tensors = [*tensors, torch.ops.ricci.ticket(text, tensors[0].detach())]
+        description = description._replace(tensors=(*description.tensors, tickets.NAME))
+    if is_recorded and all(tensor.device == device for tensor in arrays):
         room = residuals.room_for(_recipes.backward(kernel, wrt)[0], description.examples(tensors, numbers), device)
         description = description._replace(wrt=wrt, room=room) if room else description
     return _launch(kernel, description, tensors, numbers)[: len(kernel.outputs)]
@@ -109,7 +145,6 @@ def run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
 
 def update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: list[Any]) -> None:
     kernel, description = _read(text)
-    tensors = _autocast(kernel, description, targets + tensors, numbers)[len(targets) :]
     waits = _may_wait(kernel, description, targets + tensors, numbers)
     (torch.ops.ricci.update_awaited if waits else torch.ops.ricci.update_queued)(text, targets, tensors, numbers)
 
@@ -122,8 +157,6 @@ def _call(kernel: _core.Kernel, arguments: dict[str, Any], options: dict[str, An
 def real_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
     arguments, options, room = description.arguments(tensors, numbers), description.options, description.room
-    for name in description.boxed:
-        arguments[name] = arguments[name].item()
     if not room:
         return _call(kernel, arguments, options)
 
@@ -148,12 +181,20 @@ def real_update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers
         real_run(text, targets + tensors, numbers)
 
 
+def real_ticket(text: str, operand: Tensor) -> Tensor:
+    return tickets.issue(_read(text)[1].tokens())
+
+
+def fake_ticket(text: str, operand: Tensor) -> Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu")
+
+
 def fake_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
     device, arguments = _device_of(tensors), description.examples(tensors, numbers)
     try:
         layouts = shapes.result_layouts(kernel, arguments)
-    except Error:
+    except Exception:  # a function may raise anything, as when it reads a real tensor
         # This breaks the graph where that is allowed, and the call then runs, or fails, as it would outside.
         torch.library.get_ctx().new_dynamic_size()
         raise

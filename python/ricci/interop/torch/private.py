@@ -6,6 +6,7 @@ Most only save time: their public equivalents are Python, and would double the c
 import contextlib
 import functools
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -84,6 +85,7 @@ def lift(transform: Any, tensor: torch.Tensor) -> Any:
     return transform._cptr.lift(tensor) if hasattr(transform, "_cptr") else transform.lift((tensor,), {})[0][0]
 
 
+is_exporting = _find("compiler.is_exporting", lambda: False)
 is_jit_tracing = _find("_C._is_tracing", lambda: False)
 _dispatch_mode = _find("_C._get_dispatch_mode")
 _FAKE_MODE = _find("_C._TorchDispatchModeKey.FAKE")
@@ -102,6 +104,38 @@ def is_traced() -> bool:
         or (proxies is not None and proxies.get_proxy_mode() is not None)
         or (_dispatch_mode is not None and _FAKE_MODE is not None and _dispatch_mode(_FAKE_MODE) is not None)
     )
+
+
+def _compiler_output() -> Any:
+    """Nothing serves if this is missing, since a graph that overlooked a change would be wrong."""
+    return sys.modules[COMPILER].symbolic_convert.InstructionTranslator.current_tx().output
+
+
+def compiled_stack() -> list[types.CodeType]:
+    """The functions that torch.compile is in the middle of."""
+    frame, codes = _compiler_output().current_tx, []
+    while frame is not None:
+        codes.append(frame.f_code)
+        frame = frame.parent
+    return codes
+
+
+def deferred_changes() -> tuple[set[str], set[int]]:
+    """What the code that torch.compile is tracing has changed so far.
+
+    These are the names of attributes and globals, and the identities of containers, cells and new objects.
+    """
+    effects = _compiler_output().side_effects
+    names, identities = set(), set()
+    for identity, variable in effects.id_to_variable.items():
+        if not effects.is_modified(variable):
+            continue
+        is_new = type(variable.mutation_type).__name__.endswith("New")
+        assigned = set(() if is_new else effects.store_attr_mutations.get(variable, ())) - {"cell_contents"}
+        names |= assigned
+        if not assigned:
+            identities.add(identity)
+    return names, identities
 
 
 def is_transformed() -> bool:

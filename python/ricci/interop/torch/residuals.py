@@ -11,7 +11,6 @@ import torch
 from torch import SymInt, Tensor
 
 from ricci import _core
-from ricci._errors import Error
 from ricci.interop.torch import private, shapes
 
 Extent = int | tuple[str, int]
@@ -45,16 +44,17 @@ def fit(gradient: _core.Kernel, arguments: dict[str, Any], room: Room, device: t
 
 
 def _needed(gradient: _core.Kernel, arguments: dict[str, Any], device: torch.device) -> list[tuple[str, Any]]:
-    # A function may see other captures by the time of the backward pass.
-    if device.type == "meta" or any(map(callable, arguments.values())):
+    if device.type == "meta":
         return []
-    return _known(gradient, tuple(map(shapes.outline, arguments.items())), str(device))
+    # A function may give another trace the next time, and the cache must not keep it alive.
+    find = _known.__wrapped__ if any(map(callable, arguments.values())) else _known
+    return find(gradient, tuple(map(shapes.outline, arguments.items())), str(device))
 
 
 @functools.lru_cache(maxsize=1024)
 def _known(gradient: _core.Kernel, outlines: tuple[Any, ...], device: str) -> list[tuple[str, Any]]:
     try:
         specs = _core.residual_specs(gradient, shapes.from_outlines(outlines), device)
-    except Error:
+    except Exception:
         return []  # the call itself will say what is wrong
     return [(str(spec.dtype), spec.shape) for spec in specs]

@@ -107,7 +107,13 @@ _TORCH = _frameworks.Framework(
 )
 
 
+# A tracer that runs Python as usual hands over sizes in this form. Reading one's value would tie the graph to it.
+_SYMBOL = _frameworks.Framework("dlpack", stage=_trace, stand_in=lambda _: _stand_in_for(torch.int64, ()))
+
+
 def _classify(kind: type) -> _frameworks.Framework | None:
+    if issubclass(kind, torch.SymInt | torch.SymFloat):
+        return _SYMBOL
     if not issubclass(kind, Tensor):
         return None
     if kind.__torch_dispatch__ is Tensor.__torch_dispatch__:
