@@ -176,6 +176,51 @@ def test_products_of_gains_may_leave_the_floats(on, dtype):
     np.testing.assert_array_equal(tangent[0], [0] * (n - 2) + [1, 8])
 
 
+NOT_FINITE = {
+    "h[b,t] += a[b,t] * h[b,t-1]": decay,
+    "h[b,t] = a[b,t] * (h[b,t-1] + u[b,t])": lambda h, u, a: a * (h + u),
+    "h[b,t] += (a[b,t] + 0sum[k in 0:200](sin(float32(k + t)))) * h[b,t-1]": decay,
+    "h[b,t] += h[b,t-1] + 0a[b,0]": lambda h, u, a: u + h,
+    "(max) h[b,t] ^= h[b,t-1] + a[b,t]": lambda h, u, a: np.maximum(u, h + a),
+}
+
+
+def straying(dtype):
+    huge = np.finfo(dtype).max / 1.5
+    a, u = np.full((8, 1500), 0.5, dtype), np.ones((8, 1500), dtype)
+    a[0, 70], u[0, 68:70] = np.inf, (9, -2)  # the last offset has another sign than the state
+    a[1, 68:70] = 0, np.inf
+    a[2, 68:70] = -np.inf, np.inf
+    a[3, 64:68] = huge**0.6, huge**0.6, huge**-0.6, huge**-0.6  # the state overflows, but the product returns
+    a[4], u[4, 1:] = 4, -3  # the state stays at 1, while the product and the offset overflow
+    u[5, 68:72] = huge, huge, -huge, -huge
+    a[6, -1] = np.inf
+    u[7, 900] = np.nan
+    return {"u": u, "a": a}
+
+
+@pytest.mark.parametrize("update", NOT_FINITE)
+def test_infinities_fall_as_in_the_steps(on, update):
+    text = FROM_U + update + SERIAL
+    arguments = straying(np.float32)
+    assert is_scanned(text, arguments)
+    with np.errstate(all="ignore"):
+        want = stepped(NOT_FINITE[update], *arguments.values())
+    np.testing.assert_allclose(on.run(text, arguments), want, rtol=1e-4)
+
+
+def test_infinities_in_gradients_fall_as_in_the_steps(on):
+    u, a = straying(np.float64).values()
+    cotangent = np.random.default_rng(21).normal(size=u.shape)
+    with np.errstate(all="ignore"):
+        h = stepped(decay, u, a)
+        adjoint = stepped(decay, cotangent, np.roll(a, -1, 1), backwards=True)
+        of_gains = adjoint[:, 1:] * h[:, :-1]
+    found = on.gradients(DECAY, {"u": u, "a": a}, cotangent, "ua")
+    np.testing.assert_allclose(found["u"], adjoint, rtol=1e-9)
+    np.testing.assert_allclose(found["a"][:, 1:], of_gains, rtol=1e-9)
+
+
 def test_a_steady_gain_loses_no_accuracy(on):
     n = 60000
     arguments = {"u": np.ones((1, n), np.float32), "a": np.full((1, n), 0.9999, np.float32)}

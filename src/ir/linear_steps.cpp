@@ -11,9 +11,17 @@ ScannedSteps with_restarts(Graph& graph, ScannedSteps steps, Expr restarts) {
   return steps;
 }
 
+bool composes_float_steps(const Monoid& monoid) {
+  return monoid.traits.reducer == Reducer::affine && is_float(monoid.identity->parts[0]);
+}
+
+std::size_t parts_of_state(const Monoid& monoid) { return monoid.size() < 4 ? 1 : 2; }
+
 bool multiplies_gains(const Monoid& monoid) {
-  const Reducer reducer = monoid.traits.reducer;
-  return (reducer == Reducer::affine || reducer == Reducer::product) && is_float(monoid.identity->parts[0]);
+  const ExprSpan identity = monoid.identity->operands;
+  if (monoid.traits.reducer == Reducer::product) return is_float(identity[0]->type);
+  // A plain sum has no gain, and the other semirings start from an infinity.
+  return composes_float_steps(monoid) && identity.size() > 1 && is_float(identity[1]->type) && identity[0]->bits == 0;
 }
 
 void substitute_states(Graph& graph, Scan& scan, Exprs states) {

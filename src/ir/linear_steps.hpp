@@ -29,7 +29,13 @@ ScannedSteps over_semiring(Graph& graph, const LinearStep& step, Expr zero, Func
 /// The same steps, but for forgetting the state where `restarts` holds. It may be null.
 ScannedSteps with_restarts(Graph& graph, ScannedSteps steps, Expr restarts);
 
-/// Whether it is an affine monoid or a product, of floats. Regrouped, its products may overflow though no state does.
+/// Whether it is `Reducer::affine` with a state of floats. The scan of a recurrence is so marked over any semiring.
+bool composes_float_steps(const Monoid& monoid);
+
+/// How many of such a monoid's parts hold h.
+std::size_t parts_of_state(const Monoid& monoid);
+
+/// Whether it is a product of floats, or holds one of gains. Regrouped, that may overflow though no state does.
 bool multiplies_gains(const Monoid& monoid);
 
 /// Has a scan's assignments see these values in place of the parts of its state.

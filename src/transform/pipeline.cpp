@@ -63,6 +63,7 @@ constexpr Pass pass_table[] = {
     {"remove_dead_kernels", always, plain<remove_dead>},
     {"fuse", &Traits::optimises, with_traits<fuse>},
     {"share_scans", &Traits::optimises, plain<share_scans>},
+    {"retrace_infinities", &Traits::optimises, with_traits<retrace_infinities>},
     {"fuse_scan_readers", &Traits::optimises, plain<fuse_scan_readers>},
     {"widen_gains", &Traits::optimises, with_traits<widen_gains>},
     {"protect_reads", always, plain<protect_reads>},

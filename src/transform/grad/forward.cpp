@@ -169,7 +169,8 @@ class ForwardMode {
 
   void add_tangents(const Builder& out, const Extents& domain, ir::Scan& scan) {
     const ir::MonoidTraits traits = scan.monoid.traits;
-    if (ir::multiplies_gains(scan.monoid) || traits.reducer == ir::Reducer::min || traits.reducer == ir::Reducer::max)
+    if (ir::composes_float_steps(scan.monoid) || ir::multiplies_gains(scan.monoid) ||
+        traits.reducer == ir::Reducer::min || traits.reducer == ir::Reducer::max)
       return add_linear_tangents(out, domain, scan);
     const Exprs moves = tangents_of(out, scan.term);
     const std::vector<ir::Assignment> given = scan.assignments;

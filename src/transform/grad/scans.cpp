@@ -9,6 +9,7 @@
 #include "ir/tangent.hpp"
 #include "transform/grad/linear_systems.hpp"
 #include "transform/grad/reducers.hpp"
+#include "transform/scans/linearity.hpp"
 #include "transform/scans/passes.hpp"
 
 namespace ricci::transform::grad {
@@ -90,6 +91,24 @@ Exprs with_first_term_winning(ir::Graph& graph, const Extents& domain, const ir:
   });
 }
 
+/// Each assignment of a scanned recurrence gives a part of the state after its step. Taken from the state that the next
+/// step met, it has one adjoint, as in the steps. Two that were added later could be opposite infinities.
+void read_next_states(const Builder& out, const Extents& domain, ir::Scan scan) {
+  ir::Graph& graph = out.graph;
+  Exprs indices = graph.indices(0, domain);
+  const Expr has_next = graph.lt(indices.back(), graph.size(domain.back() - 1));
+  for (std::size_t k = 0; k < scan.term.size(); ++k)
+    scan.term[k] = choose(graph, has_next, scan.term[k], scan.monoid.identity->operands[k]);
+  const Exprs met = store_scan(out, domain, scan.folded, scan.monoid, scan.term, Direction::forwards);
+  ir::substitute_states(graph, scan, met);
+  indices.back() = graph.add(indices.back(), graph.integer(1));
+  for (std::size_t k = 0; k < scan.assignments.size(); ++k) {
+    Expr& value = scan.assignments[k].value;
+    value = graph.if_(has_next, ir::substitute(graph, met[k], {0, indices}), value);
+  }
+  out.add({domain, ir::Write{std::move(scan.assignments)}});
+}
+
 /// The state after each point, and how its parts move with those of the state before.
 struct Linearised {
   Linearised(const Builder& out, const Extents& domain, const ir::Scan& scan) {
@@ -160,6 +179,8 @@ void prepare_scans(ir::Program& program, const Traits& traits) {
     auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
     if (scan == nullptr || only_stores_states(program, *scan)) return kernels.push_back(std::move(kernel));
     const Builder out(program, kernels);
+    if (ir::composes_float_steps(scan->monoid) && scan->assignments[0].value->op != ir::Op::parameter)
+      return read_next_states(out, kernel.domain, std::move(*scan));
     const Exprs before = store_scan(out, kernel.domain, scan->folded, scan->monoid, scan->term, Direction::forwards);
     ir::substitute_states(out.graph, *scan, before);
     for (ir::Assignment& one : scan->assignments)

@@ -95,7 +95,7 @@ void widen(ir::Graph& graph, ir::Scan& scan) {
   const WideGains gains(graph);
   const std::span<const Type> types = scan.monoid.identity->parts;
   const bool restarts = types.back() == Type::boolean;
-  const std::size_t states = scan.monoid.traits.reducer == ir::Reducer::affine ? types.size() / 2 : 0;
+  const std::size_t states = scan.monoid.traits.reducer == ir::Reducer::affine ? parts_of_state(scan.monoid) : 0;
   const std::size_t parts = states != 0 ? states : types.size(), size = states + parts + 1;
 
   Exprs identity(size, gains.number(0));

@@ -200,7 +200,10 @@ Expr choose(ir::Graph& graph, Expr condition, Expr a, Expr b) {
 
 std::optional<ir::ScannedSteps> as_scan(ir::Graph& graph, ir::ExprSpan next, Expr starts, ir::ExprSpan first) {
   if (next.size() > 2 || next.front()->type != next.back()->type || is_half(next[0]->type)) return {};
-  return LinearReader(graph, next).run(starts, first);
+  std::optional<ir::ScannedSteps> steps = LinearReader(graph, next).run(starts, first);
+  // Even a plain sum stands for steps here, whose order decides what becomes of an overflow.
+  if (steps && is_float(next[0]->type)) steps->monoid.traits = {ir::Reducer::affine};
+  return steps;
 }
 
 }  // namespace ricci::transform

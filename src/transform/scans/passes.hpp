@@ -12,6 +12,7 @@ void scan_windows(ir::Program& program);
 
 /// This also comes after differentiation, so that autograd's halves see one scan.
 void share_scans(ir::Program& program);
+void retrace_infinities(ir::Program& program, const Traits& traits);
 void fuse_scan_readers(ir::Program& program);
 void widen_gains(ir::Program& program, const Traits& traits);
 

@@ -33,7 +33,7 @@ void promote_to_float64(ir::Graph& graph, ir::Scan& scan) {
 
 // Taken one step at a time, the gains' product is never used. It would only end up subnormal, and so slow.
 void forget_gains(ir::Graph& graph, ir::Monoid& monoid) {
-  const std::size_t parts = monoid.size() / 2;
+  const std::size_t parts = parts_of_state(monoid);
   ir::Exprs state = graph.parts(monoid.combine);
   for (std::size_t k = parts; k < 2 * parts; ++k) state[k] = monoid.identity->operands[k];
   monoid.combine = monoid.append = graph.tuple(state);
