@@ -168,6 +168,24 @@ def test_another_number_of_steps_compiles_nothing(device, name):
     assert counts[0] == counts[1] == counts[2]
 
 
+def compiles_for(device, kernel, *calls):
+    """How many kernels each call after the first needs anew."""
+    counts = []
+    for shapes in calls:
+        kernel.compile(on(device, {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}))
+        counts.append(ricci.cache_info()["compiled"] + ricci.cache_info()["loaded_from_disk"])
+    return np.diff(counts).tolist()
+
+
+def test_other_lengths_of_scans_and_of_checkpointed_runs_share_their_code():
+    scanned = ricci.Kernel("h[b,t] := u[b,t]; h[b,t] += a[b,t] * h[b,t-1] (t in 1:size(u,1) serial)")
+    assert compiles_for("cpu", scanned, *({"u": (3, n), "a": (3, n)} for n in (200, 1001, 5000))) == [0, 0]
+    gradient = ricci.Kernel(SELECTIVE).vjp_kernel(["B"])
+    calls = (selective_shapes(2, n, 128, 16) | {"d_y": (2, n, 128)} for n in range(300, 309))
+    # Two sizes that happen to be equal share an argument, which gives a kernel a second form.
+    assert sum(compiles_for("cpu", gradient, *calls)) <= 2
+
+
 def test_locals_last_for_one_step(device):
     text = "y[i] := x[i]; for t in 0:3; y[i] := 2y[i]; x[i] += y[i]; end; z[i] := y[i] + x[i]"
     assert host(ricci.eval(text, **on(device, {"x": [1.0, 2]}))).tolist() == [8, 16]

@@ -37,7 +37,8 @@ class Checkpointer {
     double given_bytes = 0;
     for (std::uint32_t slot = 0; slot < program_.slots.size(); ++slot)
       given_bytes += program_.slots[slot].role != ir::Slot::Role::temporary ? bytes_in(slot) : 0;
-    if (tape_bytes <= std::max(small_tape_bytes, given_bytes)) return false;
+    const double harmless_bytes = std::max(small_tape_bytes, given_bytes);
+    if (tape_bytes <= harmless_bytes) return false;
 
     find_replay();
     double state_bytes = 0;
@@ -47,7 +48,9 @@ class Checkpointer {
     const double length =
         std::ceil(std::max({std::sqrt(steps * state_bytes / step_bytes), least_segment_bytes / step_bytes, 2.0}));
     if ((length * step_bytes + steps / length * state_bytes) * least_saving > tape_bytes) return false;
-    length_ = static_cast<std::int64_t>(length);
+    const double longest = std::min(std::max(1.5 * length, harmless_bytes / step_bytes), steps - 1);
+    length_ =
+        segment_length(steps_, static_cast<std::int64_t>(length), static_cast<std::int64_t>(std::max(longest, length)));
     segments_ = (steps_ - 1) / length_;
     rewrite_loops();
     return true;

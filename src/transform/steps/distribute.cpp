@@ -56,7 +56,9 @@ class Distributor {
       for (ir::Kernel& part : parts_of(item.kernel, leavers_, false)) add_to_step(std::move(part));
     }
     const auto fitting = static_cast<std::int64_t>(std::max(most_bytes_ / std::max(stored_bytes_, 1.0), 2.0));
-    const std::int64_t length = std::min(loop_.count, fitting), segments = (loop_.count - 1) / length;
+    const std::int64_t length =
+        loop_.count <= fitting ? loop_.count : segment_length(loop_.count, fitting, fitting / 2);
+    const std::int64_t segments = (loop_.count - 1) / length;
     Renaming rows;
     for (const ir::Buffer* stored : stored_)
       rows[stored] = new_temporary(program_, stored->type, with(without(stored->shape, 0), 0, length));

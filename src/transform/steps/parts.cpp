@@ -1,6 +1,7 @@
 #include "transform/steps/parts.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <iterator>
 
 namespace ricci::transform::steps {
@@ -61,6 +62,16 @@ Expr conjunction(ir::Graph& graph, Expr first, Expr second) {
   if (first == nullptr || first == graph.boolean(true)) return second == graph.boolean(true) ? nullptr : second;
   if (second == nullptr) return first;
   return second->speculatable ? graph.both(first, second) : graph.if_(first, second, graph.boolean(false));
+}
+
+std::int64_t segment_length(std::int64_t steps, std::int64_t best, std::int64_t limit) {
+  // The first is the bound of `schedule::worthwhile_constant`.
+  constexpr std::int64_t most_compiled_steps = 64, most_tries = 256;
+  for (std::int64_t k = 0; k <= std::min(std::abs(limit - best), most_tries); ++k) {
+    const std::int64_t length = limit > best ? best + k : best - k;
+    if ((steps - 1) % length >= most_compiled_steps) return length;
+  }
+  return best;
 }
 
 void add_kernel(ir::Program& program, Items& items, ir::Kernel kernel) {

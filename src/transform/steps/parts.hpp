@@ -59,6 +59,10 @@ std::set<std::uint32_t> statements_of(const Item& item);
 /// Both conditions; either may be null. The second is evaluated only under the first.
 Expr conjunction(ir::Graph& graph, Expr first, Expr second);
 
+/// The length nearest to `best`, and no further than `limit`, at which no segment of the steps is so short that a
+/// kernel over all of it would have its length compiled in. Failing that, `best`.
+std::int64_t segment_length(std::int64_t steps, std::int64_t best, std::int64_t limit);
+
 /// Adds a kernel to a list, without its axes of length 1.
 void add_kernel(ir::Program& program, Items& items, ir::Kernel kernel);
 void insert_items(Items& items, std::size_t at, Items more);

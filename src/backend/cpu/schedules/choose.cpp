@@ -118,7 +118,7 @@ void split_folds(Draft& draft) {
         draft.folded[k] == draft.blocked ? static_cast<double>(schedule.block) : in_a_row * static_cast<double>(box[k]);
   }
   schedule.sink_style.blocked =
-      !schedule.resumes &&
+      !schedule.resumes && (schedule.splits || !std::holds_alternative<ir::Scan>(model.kernel.sink)) &&
       in_a_row / style.lanes / style.accumulators >
           (schedule.rows * schedule.vectors >= 8 ? most_unblocked_tile_terms : most_unblocked_terms);
 }
