@@ -29,6 +29,9 @@ def linear(u, a):
     return u
 
 
+CASES["linear_with_wide_rows"] = (CASES["linear"][0], {"u": (2, 9, 139), "a": (2, 9, 139)}, CASES["linear"][2])
+
+
 @case("for t in 0:size(x,0)-2 reverse; x[t,i] += tanh(x[t+1,i] * w[i]) - x[t+2,i] / 3; end", x=(41, 21), w=(21,))
 def second_order_in_place(x, w):
     for t in reversed(range(len(x) - 2)):

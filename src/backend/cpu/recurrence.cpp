@@ -28,10 +28,15 @@ namespace {
 
 using schedule::Recurrence;
 
+// Shorter rows are as fast either way.
+constexpr std::int64_t least_descending_row_bytes = 512;
+
 struct Vectors {
   int lanes = 1;
   /// The most points along the batch's last axis that go together, in the lanes; 0 if those lie within a state.
   std::int64_t tile = 0;
+  /// A tile's points are taken from the last to the first.
+  bool descends = false;
   /// For one step of the outermost loop, in the whole batch.
   double step_cycles = 0;
 };
@@ -53,6 +58,20 @@ bool streams_apart(const Recurrence& recurrence) {
               (access.buffer->slot < recurrence.first_on_chip && is_scattered(access, recurrence.batch.size() - 1));
   }
   return found;
+}
+
+// A prefetcher follows addresses that keep falling, but not rows that each rise and start below the last.
+bool walks_down_memory(const Recurrence& recurrence, std::int64_t tile) {
+  std::int64_t rising = 0, falling = 0;
+  for (const ir::Kernel* stage : ir::kernels_in(main_loop(recurrence))) {
+    for (const schedule::Access& access : schedule::accesses(*stage)) {
+      if (access.buffer->slot >= recurrence.first_on_chip || access.strides[recurrence.batch.size() - 1] != 1) continue;
+      const std::int64_t pace = access.strides[recurrence.first_own_axis() - 1];
+      rising += pace > 0 ? 1 : 0;
+      falling += -pace <= tile && -pace * size_of(access.buffer->type) >= least_descending_row_bytes ? 1 : 0;
+    }
+  }
+  return falling > rising;
 }
 
 // Roughly the cycles of one point of the batch, with the lanes along the batch or not.
@@ -89,6 +108,7 @@ Vectors choose_vectors(const Recurrence& recurrence, const Isa& isa) {
     vectors.tile =
         std::clamp<std::int64_t>(room / vectors.lanes * vectors.lanes, vectors.lanes, recurrence_widest_tile);
     if (streams_apart(recurrence)) vectors.tile = vectors.lanes;
+    vectors.descends = vectors.tile > vectors.lanes && walks_down_memory(recurrence, vectors.tile);
   }
   vectors.step_cycles =
       cycles * static_cast<double>(ir::volume(recurrence.batch)) / static_cast<double>(main_loop(recurrence).count);
@@ -177,6 +197,7 @@ class RecurrenceExecutable final : public Executable {
             box[axis + 1] = is_last ? own % tiles * tile
                                     : std::exchange(rest, rest / recurrence_.batch[axis]) % recurrence_.batch[axis];
           }
+          if (vectors_.descends) box[recurrence_.batch.size()] += box[0] - 1;
           function(&task);
           if (has_failed(launch.status) || (own % recurrence_teams_between_polls == 0 && poll())) return false;
         }
@@ -318,7 +339,8 @@ class RecurrenceExecutable final : public Executable {
     const std::size_t last = recurrence_.batch.size() - 1;
     // Nodes are copied as they are, since their sum no longer shows that loads are in bounds.
     ir::rewrite(graph, stage, [&](ir::Expr node, ir::ExprSpan operands) -> ir::Expr {
-      if (node->op == ir::Op::index && node->level == 0 && node->position == last) return graph.add(node, place);
+      if (node->op == ir::Op::index && node->level == 0 && node->position == last)
+        return vectors_.descends ? graph.sub(node, place) : graph.add(node, place);
       if (node->op != ir::Op::load) return nullptr;
       const ir::Exprs moved{operands[0], interleaved(node->buffer, operands[1], place)};
       ir::Node load = *node;
