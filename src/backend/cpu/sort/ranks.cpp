@@ -1,13 +1,17 @@
 #include "backend/cpu/sort/ranks.hpp"
 
 #include <hwy/contrib/sort/vqsort.h>
+#include <immintrin.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
 #include <span>
 #include <vector>
 
+#include "backend/cpu/native/isa.hpp"
 #include "backend/cpu/thresholds.hpp"
 #include "base/per_thread.hpp"
 
@@ -116,17 +120,63 @@ void place_in_run(std::span<Entry> entries, Ranks ranks) {
   if (!selects || !select_by_sample(entries, ranks)) sort_entries(entries);
 }
 
-// Moves the entries below `pivot` to the front, with no branch, and gives their number.
-template <class Entry>
-std::size_t partition_run(std::span<Entry> entries, const Entry pivot) {
-  std::size_t below = 0;
-  for (Entry& place : entries) {
-    const Entry entry = place;
-    place = entries[below];
-    entries[below] = entry;
-    below += entry < pivot ? 1 : 0;
+// For each set of a vector's words that are marked, the order that brings those first and the others last.
+constexpr auto splitting_orders = [] {
+  std::array<std::array<std::uint8_t, 8>, 256> orders{};
+  for (unsigned marks = 0; marks < orders.size(); ++marks) {
+    std::size_t next = 0;
+    for (const unsigned wanted : {1U, 0U}) {
+      for (std::uint8_t word = 0; word < 8; ++word) {
+        if ((marks >> word & 1U) == wanted) orders[marks][next++] = word;
+      }
+    }
   }
-  return below;
+  return orders;
+}();
+
+/// A run that is being split. Those below the pivot so far lie at its front, and the others at the end of `spare`.
+template <class Entry>
+struct Split {
+  std::span<Entry> entries, spare;
+  std::size_t below = 0, others = 0;
+
+  // Each vector is stored at both ends, over what has been read or is yet to be written.
+  [[gnu::target("avx2")]] void take_vectors(Entry pivot) {
+    using Vector [[gnu::vector_size(32)]] = Entry;
+    constexpr std::size_t lanes = sizeof(Vector) / sizeof(Entry);
+    Entry *low = entries.data(), *high = spare.data() + spare.size();
+    for (const Entry *next = low, *const end = next + entries.size() / lanes * lanes; next != end; next += lanes) {
+      Vector some;
+      std::memcpy(&some, next, sizeof some);
+      const auto marks = static_cast<unsigned>(_mm256_movemask_ps(reinterpret_cast<__m256>(some < pivot)));
+      const __m256i order = _mm256_cvtepu8_epi32(_mm_loadu_si64(splitting_orders[marks].data()));
+      const __m256i split = _mm256_permutevar8x32_epi32(reinterpret_cast<__m256i>(some), order);
+      std::memcpy(low, &split, sizeof split);
+      std::memcpy(high - lanes, &split, sizeof split);
+      const std::size_t count = static_cast<std::size_t>(std::popcount(marks)) * lanes / 8;
+      low += count;
+      high -= lanes - count;
+    }
+    below = static_cast<std::size_t>(low - entries.data());
+    others = static_cast<std::size_t>(spare.data() + spare.size() - high);
+  }
+};
+
+// Moves the entries below `pivot` to the front, with no branch, and gives their number. `spare` is at least as long.
+template <class Entry>
+std::size_t partition_run(std::span<Entry> entries, const Entry pivot, std::span<Entry> spare) {
+  Split<Entry> split{entries, spare};
+  if constexpr (std::is_integral_v<Entry>) {
+    if (host_isa().level != Isa::Level::sse2) split.take_vectors(pivot);
+  }
+  for (const Entry entry : entries.subspan(split.below + split.others)) {
+    entries[split.below] = spare[spare.size() - 1 - split.others] = entry;
+    const std::size_t is_below = entry < pivot ? 1 : 0;
+    split.below += is_below;
+    split.others += 1 - is_below;
+  }
+  std::copy_n(spare.last(split.others).data(), split.others, entries.data() + split.below);
+  return split.below;
 }
 
 // The same on several threads. Each partitions pieces, and then they swap what lies on the wrong side of the whole.
@@ -135,9 +185,11 @@ std::size_t partition_shared(std::span<Entry> entries, const Entry& pivot, const
   constexpr auto piece = static_cast<std::size_t>(sort_piece);
   std::vector<std::size_t> counts((entries.size() + piece - 1) / piece);
   const auto end_of = [&](std::size_t k) { return std::min((k + 1) * piece, entries.size()); };
-  run_tasks(team, std::ssize(counts), [&](std::int64_t task, std::byte*, const Poll&) {
+  const Team with_spares{team.threads, piece * sizeof(Entry), team.progress};
+  run_tasks(with_spares, std::ssize(counts), [&](std::int64_t task, std::byte* spare, const Poll&) {
     const auto k = static_cast<std::size_t>(task);
-    counts[k] = partition_run(entries.subspan(k * piece, end_of(k) - k * piece), pivot);
+    counts[k] = partition_run(entries.subspan(k * piece, end_of(k) - k * piece), pivot,
+                              {reinterpret_cast<Entry*>(spare), piece});
     return true;
   });
   std::size_t below = 0;
