@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cfenv>
 #include <chrono>
@@ -51,6 +52,23 @@ TEST_P(OnTheHost, AnEndlessLoopCanBeStoppedOnWhicheverThreadItRuns) {
   const ri::Kernel steps("y[i] := f(i == k ? 0 : 8) (i in 0:n)", {.inputs = {"k", "n"}, .functions = {{"f", collatz}}});
   for (const auto& [stuck, count] : {std::pair(0, 4), std::pair(0, 1 << 20), std::pair((1 << 20) - 1, 1 << 20)})
     EXPECT_THROW(steps.with(stopping())(stuck, count), std::range_error) << stuck << " of " << count;
+}
+
+TEST_P(OnTheHost, ProgressRisesInALongRecurrenceAndCanStopIt) {
+  for (const auto& [text, points] : {std::pair("for t in 0:10^12; x[i] = sin(x[i]) + 1; end", 100),
+                                     {"for t in 0:10^6; for s in 0:10^6; x[i] = sin(x[i]) + t; end; end", 1},
+                                     {"for t in 0:10^12; x[i] = sort[i](-x[i]); end", 100}}) {
+    std::vector<double> fractions;
+    const auto progress = [&](double fraction) {
+      fractions.push_back(fraction);
+      if (fractions.size() == 4) throw std::range_error("enough");
+    };
+    EXPECT_THROW(ri::eval(text, {{"x", ri::zeros<float>({points}, device())}}, {.progress = progress}),
+                 std::range_error);
+    EXPECT_TRUE(std::ranges::is_sorted(fractions)) << text;
+    EXPECT_GT(fractions.back(), 0) << text;
+    EXPECT_LT(fractions.back(), 1) << text;
+  }
 }
 
 TEST_P(OnTheHost, ALongScatterOrSumCanBeStopped) {
