@@ -23,6 +23,7 @@
 #include <ricci/options.hpp>
 #include <ricci/order.hpp>
 #include <ricci/overrides.hpp>
+#include <ricci/paths.hpp>
 #include <ricci/profile.hpp>
 #include <ricci/random.hpp>
 #include <ricci/record.hpp>
