@@ -140,9 +140,10 @@ void retrace_infinities(ir::Program& program, const Traits& traits) {
   std::unordered_map<Expr, Expr> steps;
   for (const ir::Kernel& kernel : program.kernels) {
     if (!scans_steps(kernel) || ir::parts_of_state(*sink_monoid(kernel)) > 1) continue;
-    // A derivative's scans only store the states that they meet.
+    // Other scans store the states that they meet: bare for a derivative, and whole for one rank's share of a row.
     const Expr value = assignments(kernel)->front().value;
-    if (value->op != ir::Op::parameter) steps.emplace(name_of(kernel), value);
+    if (value->op != ir::Op::parameter && assignments(kernel)->size() < sink_monoid(kernel)->size())
+      steps.emplace(name_of(kernel), value);
   }
   fuse_scan_readers(program);
   replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) {
