@@ -10,8 +10,8 @@
 namespace ricci::python {
 namespace {
 
-// From here on, Ricci's host pool gives huge pages that are already mapped. Fresh ones cost more than most kernels do.
-constexpr std::size_t least_pooled_bytes = 4 << 20;
+// Past this, Ricci's host pool gives huge pages that are already mapped. Fresh ones cost more than most kernels do.
+constexpr std::size_t most_host_bytes = 4 << 20;
 
 std::vector<nb::handle>& framework_caches() {
   static auto& caches = *new std::vector<nb::handle>;
@@ -67,7 +67,7 @@ FrameworkMemory::Made FrameworkMemory::make(Device device, DType type, const Sha
 
 std::shared_ptr<void> FrameworkMemory::allocate(const Allocation& wanted) {
   const Device device = wanted.device;
-  if (!serves(device) || (device.is_host() && (wanted.temporary || wanted.bytes >= least_pooled_bytes))) return nullptr;
+  if (!serves(device) || (device.is_host() && (wanted.temporary || wanted.bytes > most_host_bytes))) return nullptr;
   // A CUDA graph must own its temporaries, and CuPy's pool would hand them on.
   if (wanted.temporary && (wanted.bytes < least_temporary_bytes || detail::is_capturing(device, wanted.stream)))
     return nullptr;
