@@ -237,6 +237,25 @@ def test_a_scatter_over_ranges_that_overlap_keeps_its_small_terms(device, reduce
     np.testing.assert_allclose(y, terms * term if reducer == "+" else term + np.log(terms), rtol=2e-6)
 
 
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "P[i,j] := softmax[j](sum[d](Q[i,d] * K[j,d])) (j in 0:i+1)",
+        "S[i,j] := Q[i,d] * K[j,d] (j in 0:i+1); P[i,j] := softmax[j](S[i,j]) (j in 0:i+1)",
+    ],
+)
+def test_a_named_triangle_is_not_stored(device, weights):
+    text, arguments = f"{weights}; O[i,e] := P[i,j] * V[j,e]", packed(1, 300, np.float32)
+    want, gradients = attention_and_gradients(arguments, np.tri(300, dtype=bool), arguments["V"])
+    given = placed(device, text, arguments)
+    same(host(ricci.eval(text, given)), want, 1e-4)
+    same(host(ricci.vjp(text, given, given["V"], ["K"])["K"]), gradients["K"], 1e-4)
+    large = placed(device, text, packed(1, 10_000, np.float32))
+    backward = ricci.Kernel(text).vjp_kernel(list("QKV"))
+    for seed in (large["V"], 1.0):
+        assert "shape [10000, 10000]\n" not in backward.explain(large | {"d_O": seed})
+
+
 def packed(seed, tokens, dtype):
     rng = np.random.default_rng(seed)
     cuts = np.r_[0, np.sort(rng.integers(0, tokens, 5))]

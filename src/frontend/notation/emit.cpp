@@ -30,6 +30,16 @@ bool is_rounded(const Value& value) {
   return node == trace::node_of(cast(value, value.dtype()), ir::Type::float32);
 }
 
+// The last two kernels fill an array, and write it under a mask. As one they are a formula, so a named triangle need
+// not be stored.
+void join_with_fill(ir::Program& program) {
+  const std::vector<ir::Assignment> masked = *assignments(program.kernels.back());
+  program.kernels.pop_back();
+  std::vector<ir::Assignment>& whole = *assignments(program.kernels.back());
+  for (std::size_t k = 0; k < whole.size(); ++k)
+    whole[k].value = program.graph->if_(masked[k].mask, masked[k].value, whole[k].value);
+}
+
 }  // namespace
 
 Emitter::Emitter(const Analysis& analysis, bool output, bool aliased)
@@ -268,6 +278,9 @@ void Emitter::write() {
                   [&] { fill(target_, zero ? zero_of(type) : cast(how.init ? *how.init : identity(), type.dtype)); });
   }
   store(points.domain, positions, result, mask);
+  if (!statement_.updates() && storage_ != Storage::output && mask != nullptr && points.domain == target_shape() &&
+      positions == graph_.indices(0, points.domain))
+    join_with_fill(program_);
   if (may_change_nothing && !analysis_.any_ragged(reduced_) && ir::volume(analysis_.extents(reduced_)) == 0)
     program_.kernels.pop_back();
 }

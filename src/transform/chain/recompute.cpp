@@ -250,6 +250,25 @@ Definitions scaled_halves(const ir::Program& program) {
   return definitions;
 }
 
+// Tiles take a range as a mask. The front end writes it so only where it can see the products.
+void mask_ranges(ir::Graph& graph, ir::Kernel& kernel, FunctionRef<bool(Expr)> is_defined) {
+  rewrite(graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+    if (!ir::is_ragged(node) || !operands.back()->speculatable || !operands[0]->speculatable) return nullptr;
+    const Expr length = operands.back(), index = graph.index(node->level, 0, ir::most_trips(length));
+    const auto walks_rows = [&](Expr read) {
+      return is_defined(read) && ir::reads_whole_axes(read) && std::ranges::count(read->subscripts(), index) != 0;
+    };
+    if (std::ranges::none_of(postorder(operands.first(1)), walks_rows)) return nullptr;
+    const ir::Monoid monoid = monoid_of(graph.rebuild(node, operands));
+    Exprs term = graph.parts(operands[0]);
+    // A term of -Inf weighs nothing in a logsumexp, whatever its other part is.
+    const std::size_t masked = monoid.traits.reducer == ir::Reducer::logsumexp ? 1 : term.size();
+    for (std::size_t part = 0; part < masked; ++part)
+      term[part] = graph.if_(graph.lt(index, length), term[part], monoid.identity->operands[part]);
+    return graph.fold(monoid, Exprs{graph.size(index->integer())}, term);
+  });
+}
+
 // Every reader must take the product from tiles, or none: a value has the same bits wherever it is used.
 bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
   ir::Graph& graph = *program.graph;
@@ -300,6 +319,7 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
       continue;
     }
     const bool reads_elements = reads_outside_folds();
+    mask_ranges(graph, kernel, is_defined);
     read_through(graph, kernel, definitions);
     read_through(graph, kernel, scaled);
     kernel.statements.insert(statements.begin(), statements.end());
@@ -329,6 +349,31 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
   if (!tiles_any) return give_up();
   program.kernels = std::move(kernels);
   return true;
+}
+
+// A fold that is the same along an axis of its kernel, as the gradient of attention's weights is for a seed that is one
+// number, is stored by itself. What is left may be light enough for tiles to compute.
+void store_broadcast_folds(ir::Program& program) {
+  std::set<const ir::Buffer*> in_tiles;
+  for (const ir::Kernel& kernel : program.kernels) {
+    for (const ir::Buffer* read : is_tiled(kernel) ? buffers_read(kernel) : std::vector<const ir::Buffer*>())
+      in_tiles.insert(read);
+  }
+  const auto is_large_operand = [&](const ir::Buffer* buffer) {
+    return in_tiles.contains(buffer) && bytes_of(program.slots[buffer->slot]) > most_bytes_to_hold(program);
+  };
+  replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) {
+    if (is_plain_write(kernel) && std::ranges::any_of(buffers_written(kernel), is_large_operand)) {
+      rewrite(*program.graph, kernel, [&](Expr node, ir::ExprSpan operands) -> Expr {
+        if (!stands_alone(node) || !node->speculatable ||
+            ir::volume(builder::restricted(kernel.domain, node->axes)) > ir::volume(kernel.domain) / sparse_reads)
+          return nullptr;
+        const Exprs parts = program.graph->parts(program.graph->rebuild(node, operands));
+        return program.graph->tuple(builder::Builder(program, out).store(parts, kernel.domain));
+      });
+    }
+    out.push_back(std::move(kernel));
+  });
 }
 
 // A named mask or bias is computed in the tiles too, where a mask can then rule some out.
@@ -375,6 +420,7 @@ void recompute_products(ir::Program& program, const Traits& traits) {
     if (defines_products(program, k)) recompute(program, k, traits);
   }
   if (std::ranges::none_of(program.kernels, ir::is_tiled)) return;
+  store_broadcast_folds(program);
   for (std::size_t k = 0; k < program.kernels.size(); ++k) {
     if (!is_tiled(program.kernels[k])) continue;
     inline_pair_formulas(program, k, traits);
