@@ -78,7 +78,7 @@ std::pair<ir::Kernel, ir::Kernel> spread(ir::Program& program, const ir::Kernel&
   scatter.term = {sum};
   scatter.subscripts = element;
   scatter.mask = nullptr;
-  return {std::move(storing[0]), {shape, scatter, kernel.statements}};
+  return {std::move(storing[0]), ir::Kernel{shape, std::move(scatter), kernel.statements}};
 }
 
 }  // namespace
