@@ -152,6 +152,8 @@ def einsum(
             return array
         value = "real(x[...])" if "complex" in _type_of(array) and "complex" not in to else "x[...]"
         value = "x[...] != 0" if to == "bool" else value
+        if "int" in to and not to.endswith("64") and "int" not in _type_of(array):
+            value = f"int64({value})"  # so that it wraps, as in NumPy; a direct cast would saturate
         return evaluate(f"y[...] := {value} dtype={to}", {"x": array}, **options)
 
     options.pop("optimize", None)

@@ -60,6 +60,7 @@ def test_casting_and_bad_options(raises):
         with raises("type", *option):
             ricci.einsum("ij", A, **option)
     assert ricci.einsum("i->", np.arange(4, dtype=object), dtype="float32", casting="unsafe") == 6
+    assert ricci.einsum("i->i", np.array([130.5, -129]), dtype="int8", casting="unsafe").tolist() == [-126, 127]
     with raises("shape", "out has [3, 2]"):
         ricci.einsum("ij", A, out=np.zeros((3, 2)))
 
