@@ -267,3 +267,15 @@ def test_no_picked_logit_exceeds_its_row(device, loss):
     kernel, arguments = ricci.Kernel(LOGITS + loss), {"x": 100 * x, "W": W, "t": t}
     assert kernel(arguments).min() == 0
     assert kernel.value_and_grad(arguments, ["x"], x[:, 0])[0].min() == 0
+
+
+@pytest.mark.parametrize("name", ["Q", "K", "V"])
+def test_the_gradient_for_one_operand_of_attention_stores_no_pairs(device, name):
+    kernel = ricci.Kernel("O[i,e] := softmax[j](sum[d](Q[i,d] * K[j,d])) * V[j,e]")
+    Q, K, V, seed = (normal(device, torch.float32, 300, 32, scale=scale) for scale in (0.3, 0.4, 1, 2))
+    wide = {"Q": Q.double(), "K": K.double(), "V": V.double()}
+    wide[name].requires_grad_()
+    (wanted,) = torch.autograd.grad((wide["Q"] @ wide["K"].T).softmax(1) @ wide["V"], wide[name], seed.double())
+    backward = kernel.vjp_kernel([name])
+    torch.testing.assert_close(backward(Q, K, V, seed).double(), wanted, rtol=1e-4, atol=1e-5)
+    assert peak_bytes(backward, *[normal(device, torch.float32, 4000, 32)] * 4) < 4000 * 4000

@@ -70,7 +70,9 @@ class Pullback::Scope {
         const auto found = sole_read_.find(operand);
         if (found != sole_read_.end()) sole = !sole || same_element(*sole, found->second) ? found->second : nullptr;
       }
-      sole_read_[node] = sole.value_or(node);
+      // What a fold of folds is owed is a pass over all their pairs, even if they read one array alone.
+      const bool is_nested = node->op == Op::fold && node->operands[0]->contains(Op::fold);
+      sole_read_[node] = is_nested ? nullptr : sole.value_or(node);
     }
   }
 
