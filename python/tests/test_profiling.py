@@ -50,6 +50,13 @@ def test_masked_terms_and_subscripts_are_no_work():
         assert entry.bytes == pytest.approx(16 * 1000 + 16 * 1000 / row, rel=0.1)
 
 
+def test_a_kernel_for_overlapping_ranges_moves_nothing_if_none_overlap():
+    ptr, v = np.arange(0, 40_001, 10), np.ones(40_000, np.float32)
+    kernel = ricci.Kernel("y[k % 7] += v[k] (k in ptr[i]:ptr[i+1])")
+    moved = [entry.bytes for entry in kernel.profile(y=v[:7].copy(), v=v, ptr=ptr).kernels]
+    assert min(moved) == 0 < max(moved)
+
+
 def test_an_update_is_profiled_once():
     x = np.zeros(5)
     assert len(ricci.Kernel("x[i] += 1").profile({"x": x}, device="reference").kernels) == 1

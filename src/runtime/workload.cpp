@@ -117,6 +117,17 @@ double unmasked_share(const ir::Kernel& kernel, PointSampler sampler) {
   return kept / PointSampler::samples;
 }
 
+/// Whether a Write runs only if a stored value says so, as those do that passes add for rare cases.
+bool is_for_rare_case(const ir::Kernel& kernel, PointSampler sampler) {
+  const auto* const write = std::get_if<ir::Write>(&kernel.sink);
+  if (write == nullptr || write->effects != nullptr) return false;
+  sampler.next_point();
+  return std::ranges::all_of(write->assignments, [&](const ir::Assignment& one) {
+    return one.mask != nullptr && one.mask->axes == 0 && one.mask->contains(ir::Op::load) &&
+           sampler.value(one.mask).value_or(0) == 0;
+  });
+}
+
 bool is_ragged_fold(ir::Expr node) {
   return node->op == ir::Op::fold && node->free_levels <= 1 &&
          !std::ranges::all_of(node->extents(), &ir::Node::is_constant);
@@ -181,6 +192,7 @@ void Workload::add(const ir::Kernel& kernel, double runs, const backend::Launch&
     return points;
   };
   const PointSampler sampler(kernel, launch, reads_memory);
+  if (is_for_rare_case(kernel, sampler)) return;
   const ir::Exprs all = roots(kernel);
   const bool iterates = std::ranges::any_of(all, [](ir::Expr root) { return root->contains(ir::Op::while_); });
   const auto at_a_point = ir::evaluation_counts(all);
