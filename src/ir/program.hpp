@@ -20,8 +20,8 @@
 
 namespace ricci::ir {
 
-/// `buffer[subscripts] = value`, where `mask` is null or true. Only then are value and subscripts evaluated. No two
-/// iterations assign one element, and an iteration evaluates all of its assignments before it stores any.
+/// `buffer[subscripts] = value`, where `mask` is null or true. Only then are value and subscripts evaluated. Two
+/// iterations never give one element two values, and an iteration evaluates all its assignments before it stores any.
 struct Assignment {
   const Buffer* buffer = nullptr;
   Exprs subscripts;
