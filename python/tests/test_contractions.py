@@ -279,3 +279,23 @@ def test_the_gradient_for_one_operand_of_attention_stores_no_pairs(device, name)
     backward = kernel.vjp_kernel([name])
     torch.testing.assert_close(backward(Q, K, V, seed).double(), wanted, rtol=1e-4, atol=1e-5)
     assert peak_bytes(backward, *[normal(device, torch.float32, 4000, 32)] * 4) < 4000 * 4000
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ("y[i,j] := x[i,k] * W[j,k] + u[i,k] * V[j,k]", lambda x, W, u, V: x @ W.T + u @ V.T),
+        (
+            "y[i,j] := tanh(sum[k](x[i,k] * W[j,k]) / 16) * sum[k](u[i,k] * V[j,k] + x[i,k] * V[j,k])",
+            lambda x, W, u, V: (x @ W.T / 16).tanh() * ((u + x) @ V.T),
+        ),
+    ],
+)
+def test_several_deep_products_in_one_statement(device, text, plain):
+    sizes = zip((131, 137, 131, 137), (1, 1.1, 1.2, 1.3), strict=True)
+    check(text, plain, *(normal(device, torch.float32, rows, 150, scale=scale) for rows, scale in sizes))
+
+
+def test_a_narrow_factor_with_gaps_between_its_rows(device):
+    P, V = normal(device, torch.float32, 3, 31, 700), normal(device, torch.float32, 700, 3, 15)
+    check("y[h,i,e] := P[h,i,j] * V[j,h,e]", lambda P, V: P @ V.transpose(0, 1), P, V)

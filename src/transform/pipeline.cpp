@@ -74,6 +74,7 @@ constexpr Pass pass_table[] = {
     {"balance_ragged_folds", &Traits::optimises, with_traits<balance_ragged_folds>},
     {"guard_ragged_folds", always, plain<guard_ragged_folds>},
     {"round_stored_factors", &Traits::optimises, with_traits<round_stored_factors>},
+    {"separate_products", &Traits::repeats_column_work, plain<separate_products>},
     {"fuse_multiply_adds", &Traits::has_fma, plain<ir::fuse_multiply_adds>},
     {"store_layer_operands", &Traits::repeats_column_work, plain<store_layer_operands>},
     {"store_column_work", &Traits::repeats_column_work, plain<store_column_work>},

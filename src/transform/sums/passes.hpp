@@ -14,6 +14,7 @@ void avoid_large_temporaries(ir::Program& program, const Traits& traits);
 void compute_in_blocks(ir::Program& program);
 void unguard_products(ir::Program& program);
 void widen_scatters(ir::Program& program);
+void separate_products(ir::Program& program);
 void store_layer_operands(ir::Program& program);
 
 }  // namespace ricci::transform

@@ -25,6 +25,14 @@ double operations_in_a_step(const Draft& draft) {
   return most;
 }
 
+// Whether each step of the fold reads along the lanes just past where the last one did.
+bool steps_are_adjacent(const Draft& draft) {
+  return draft.folded.empty() || std::ranges::all_of(draft.model.uses, [&](const Use& use) {
+           return !use.in_term || !use.uses(*draft.column) ||
+                  std::abs(use.strides[draft.folded.back()]) <= 2 * draft.extent(draft.column);
+         });
+}
+
 // The tile that takes the least time over all rows and columns, counting what is left at the end of each row.
 void shape_tile(Draft& draft, int room) {
   Schedule& schedule = draft.schedule;
@@ -169,8 +177,9 @@ void tune_all_pairs(Draft& draft, std::size_t row) {
   const double column_bytes =
       columns ? model.terms * static_cast<double>(columns->each_step) + static_cast<double>(columns->fixed) : 0;
   const bool is_large = column_bytes * static_cast<double>(draft.extent(column)) > first_cache_budget;
-  // Each box packs for itself, and an operand that is one tile wide streams well as it lies.
-  const bool is_narrow = draft.extent(column) <= std::int64_t{schedule.lanes} * schedule.vectors;
+  // Each box packs for itself, and an operand that is one tile wide streams well as it lies, unless it has gaps.
+  const bool is_narrow =
+      draft.extent(column) <= std::int64_t{schedule.lanes} * schedule.vectors && steps_are_adjacent(draft);
   draft.packs_for_rows =
       columns &&
       (columns->needed ? row_tiles >= least_tiles_to_reorder
