@@ -31,7 +31,7 @@ def test_shared_work_counts_once():
     assert 1 <= sum(kernel.operations for kernel in profile.kernels) / (4 * 512**2 * 64) < 2
 
 
-def test_masked_terms_and_subscripts_are_no_work():
+def test_masked_terms_are_no_work():
     def operations(kernel, **arguments):
         return sum(entry.operations for entry in kernel.profile(**arguments).kernels)
 
@@ -42,12 +42,15 @@ def test_masked_terms_and_subscripts_are_no_work():
     )
     assert operations(causal, Q=q, V=q) / operations(full, Q=q, V=q) == pytest.approx(0.5, abs=0.1)
 
+
+def test_ranges_count_their_terms_and_no_subscripts(device):
     sparse = ricci.Kernel("y[i] := v[k] * x[col[k]] (k in ptr[i]:ptr[i+1])")
     for row in (5, 500):
         matrix = {"v": np.ones(1000), "col": np.arange(1000) % 7, "ptr": np.arange(0, 1001, row)}
-        (entry,) = sparse.profile(**matrix, x=np.ones(7)).kernels
-        assert entry.operations == pytest.approx(2 * 1000, rel=0.1)
-        assert entry.bytes == pytest.approx(16 * 1000 + 16 * 1000 / row, rel=0.1)
+        matrix["x"] = np.ones(7)
+        kernels = sparse.profile({name: ricci.asarray(a, device=device) for name, a in matrix.items()}).kernels
+        assert sum(entry.operations for entry in kernels) == pytest.approx(2 * 1000, rel=0.1)
+        assert sum(entry.bytes for entry in kernels) == pytest.approx(16 * 1000 + 16 * 1000 / row, rel=0.1)
 
 
 def test_a_kernel_for_overlapping_ranges_moves_nothing_if_none_overlap():

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ir/callee.hpp"
+#include "ir/order.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/value_numbers.hpp"
@@ -124,8 +125,9 @@ class Meetings {
 Expr as_loop(Graph& graph, Expr fold) {
   const Monoid monoid = monoid_of(fold);
   const bool is_sum = fold->traits.reducer == Reducer::sum;
-  std::int64_t count = 1;
-  for (const Expr extent : fold->extents()) count *= extent->integer();
+  std::vector<std::int64_t> extents;
+  for (const Expr extent : fold->extents()) extents.push_back(extent->integer());
+  const std::int64_t count = volume(extents);
 
   Exprs start = graph.parts(monoid.identity), state;
   for (Expr& part : start) {
@@ -133,13 +135,9 @@ Expr as_loop(Graph& graph, Expr fold) {
     state.push_back(graph.parameter(fold->level, state.size(), part->type));
   }
   const Expr counter = graph.parameter(fold->level, state.size(), Type::int64), zero = graph.integer(0);
-  Binding binding{fold->level, Exprs(fold->extents().size())};
-  Expr rest = graph.prim(Prim::min, {graph.prim(Prim::max, {counter, zero}), graph.size(count - 1)});
-  for (std::size_t k = binding.indices.size(); k-- > 0;) {
-    const Expr extent = graph.size(fold->extents()[k]->integer());
-    binding.indices[k] = graph.cast(k == 0 ? rest : graph.prim(Prim::rem, {rest, extent}), fold->extents()[k]->type);
-    rest = graph.prim(Prim::div, {rest, extent});
-  }
+  Binding binding{fold->level, indices_at(graph, extents, known_below(graph, counter, count))};
+  for (std::size_t k = 0; k < extents.size(); ++k)
+    binding.indices[k] = graph.cast(binding.indices[k], fold->extents()[k]->type);
   Exprs next = substitute(graph, fold->operands[0]->operands, binding);
   if (!is_sum) next = append(graph, monoid, state, next);
   for (std::size_t k = 0; is_sum && k < next.size(); ++k)

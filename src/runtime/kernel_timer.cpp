@@ -1,8 +1,10 @@
 #include "runtime/kernel_timer.hpp"
 
+#include <array>
 #include <chrono>
 
 #include "backend/timing.hpp"
+#include "ir/evaluate.hpp"
 #include "ir/statements.hpp"
 
 namespace ricci::runtime {
@@ -22,7 +24,18 @@ void KernelTimer::run(const backend::Executable& executable, std::size_t first, 
   // Later kernels may overwrite what this one read. One that runs a whole loop may keep its arrays out of memory.
   for (std::size_t k = first; k < last && tally.runs == 0; ++k) {
     const auto runs = static_cast<double>(program_.runs_of(k));
-    tally.workload.add(program_.kernels[k], runs, launch, device_.is_host() && last == first + 1 && runs == 1);
+    const auto read = [&](const ir::Buffer& buffer, std::int64_t offset) -> std::optional<ir::Bits> {
+      if ((last != first + 1 || runs != 1) && program_.slots[buffer.slot].role != ir::Slot::Role::input)
+        return std::nullopt;
+      const std::size_t size = size_of(buffer.type);
+      const std::byte* const element =
+          launch.slots[buffer.slot] + buffer.byte_offset + offset * static_cast<std::int64_t>(size);
+      if (device_.is_host()) return ir::read_scalar(element, buffer.type);
+      std::array<std::byte, sizeof(ir::Bits)> copy{};
+      backend::read_from_gpu(launch.options->stream, element, std::span(copy).first(size));
+      return ir::read_scalar(copy.data(), buffer.type);
+    };
+    tally.workload.add(program_.kernels[k], runs, launch, read);
   }
   tally.executable = &executable;
   tally.last = last;

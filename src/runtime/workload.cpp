@@ -18,8 +18,8 @@ class PointSampler {
  public:
   static constexpr int samples = 1024;
 
-  PointSampler(const ir::Kernel& kernel, const backend::Launch& launch, bool reads_memory)
-      : domain_(kernel.domain), launch_(launch), reads_memory_(reads_memory), random_(domain_.size()) {}
+  PointSampler(const ir::Kernel& kernel, const backend::Launch& launch, ElementReader read)
+      : domain_(kernel.domain), launch_(launch), read_(read), random_(domain_.size()) {}
 
   void next_point() {
     point_.clear();
@@ -71,7 +71,6 @@ class PointSampler {
 
   // The kernel may guard a load in ways that are not followed here, so its subscripts are tested.
   std::optional<ir::Bits> load(ir::Expr node) {
-    if (!reads_memory_) return std::nullopt;
     const ir::Buffer& buffer = *node->buffer;
     std::int64_t offset = 0;
     for (std::size_t axis = 0; axis < buffer.shape.size(); ++axis) {
@@ -79,13 +78,12 @@ class PointSampler {
       if (!subscript || *subscript >= static_cast<ir::Bits>(buffer.shape[axis])) return std::nullopt;
       offset += static_cast<std::int64_t>(*subscript) * buffer.strides[axis];
     }
-    const auto step = static_cast<std::int64_t>(size_of(buffer.type));
-    return ir::read_scalar(launch_.slots[buffer.slot] + buffer.byte_offset + offset * step, buffer.type);
+    return read_(buffer, offset);
   }
 
   std::span<const std::int64_t> domain_;
   const backend::Launch& launch_;
-  bool reads_memory_;
+  ElementReader read_;
   std::mt19937_64 random_;
   std::vector<ir::Bits> point_;
   std::unordered_map<ir::Expr, std::optional<ir::Bits>> known_;
@@ -183,7 +181,7 @@ std::set<ir::Expr> value_nodes(const ir::Exprs& roots) {
 
 }  // namespace
 
-void Workload::add(const ir::Kernel& kernel, double runs, const backend::Launch& launch, bool reads_memory) {
+void Workload::add(const ir::Kernel& kernel, double runs, const backend::Launch& launch, ElementReader read) {
   if (ir::volume(kernel.domain) == 0) return;
   const auto points_along = [&](std::uint64_t axes) {
     double points = runs;
@@ -191,7 +189,7 @@ void Workload::add(const ir::Kernel& kernel, double runs, const backend::Launch&
       points *= (axes >> axis & 1U) != 0 ? static_cast<double>(kernel.domain[axis]) : 1;
     return points;
   };
-  const PointSampler sampler(kernel, launch, reads_memory);
+  const PointSampler sampler(kernel, launch, read);
   if (is_for_rare_case(kernel, sampler)) return;
   const ir::Exprs all = roots(kernel);
   const bool iterates = std::ranges::any_of(all, [](ir::Expr root) { return root->contains(ir::Op::while_); });

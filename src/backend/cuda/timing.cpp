@@ -26,4 +26,10 @@ std::optional<double> time_on_gpu(Stream stream, FunctionRef<void()> launch) {
   return milliseconds * 1e-3;
 }
 
+void read_from_gpu(Stream stream, const std::byte* from, std::span<std::byte> to) {
+  const auto handle = static_cast<cuda::StreamHandle>(stream.handle());
+  cuda::check(cuda::driver().copy(to.data(), from, to.size(), handle), "copying GPU memory");
+  cuda::check(cuda::driver().synchronize_stream(handle), "copying GPU memory");
+}
+
 }  // namespace ricci::backend

@@ -194,4 +194,11 @@ Expr guarded(ir::Graph& graph, Expr mask, Expr value) {
                                                           : graph.if_(mask, value, zero);
 }
 
+Expr after_checks(ir::Graph& graph, ExprSpan subscripts, Expr value) {
+  for (const Expr subscript : subscripts) {
+    if (subscript->contains(ir::Op::check)) value = graph.where(graph.le(graph.integer(0), subscript), value, value);
+  }
+  return value;
+}
+
 }  // namespace ricci::transform::builder

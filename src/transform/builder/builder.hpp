@@ -89,5 +89,7 @@ Expr in_range(ir::Graph& graph, Expr value, std::int64_t extent);
 Expr in_bounds(ir::Graph& graph, ExprSpan subscripts, const Extents& shape);
 /// `value` where `mask` is null or true, and only there evaluated; else 0.
 Expr guarded(ir::Graph& graph, Expr mask, Expr value);
+/// `value`, once the checks of these subscripts are made.
+Expr after_checks(ir::Graph& graph, ExprSpan subscripts, Expr value);
 
 }  // namespace ricci::transform::builder

@@ -50,7 +50,8 @@ std::pair<ir::Kernel, ir::Kernel> spread(ir::Program& program, const ir::Kernel&
   const Extents domain = builder::restricted(kernel.domain, used);
   Expr place = unchecked(graph, scatter.subscripts[axis], shape[axis]);
   if (shape[axis] <= INT32_MAX) place = graph.cast(place, ir::Type::int32);
-  const Expr own = builder::guarded(graph, scatter.mask, after_checks(graph, scatter.subscripts, scatter.term[0]));
+  const Expr own =
+      builder::guarded(graph, scatter.mask, builder::after_checks(graph, scatter.subscripts, scatter.term[0]));
   const Expr total = builder::fold_axes(graph, scatter.monoid, {&own, 1}, kernel.domain, ~used).front();
   std::vector<ir::Kernel> storing;
   const Exprs stored = builder::Builder(program, storing).store(Exprs{place, total}, domain);
@@ -122,13 +123,6 @@ Exprs picking_folds(ir::Graph& graph, const ir::Assignment& definition, ir::Expr
     if (shape[axis] > 1) add_fold(axis, column, column, held[axis]);
   }
   return folds;
-}
-
-Expr after_checks(ir::Graph& graph, ir::ExprSpan subscripts, Expr value) {
-  for (const Expr subscript : subscripts) {
-    if (subscript->contains(Op::check)) value = graph.where(graph.le(graph.integer(0), subscript), value, value);
-  }
-  return value;
 }
 
 Expr take_out_picks(ir::Program& program, Expr& term, Expr index) {

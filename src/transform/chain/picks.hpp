@@ -15,9 +15,6 @@ bool reads_single_products(ir::Graph& graph, const ir::Assignment& definition, i
 ir::Exprs picking_folds(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSpan subscripts,
                         const builder::Extents& domain);
 
-/// `value`, once the checks of these subscripts are made.
-ir::Expr after_checks(ir::Graph& graph, ir::ExprSpan subscripts, ir::Expr value);
-
 /// Takes out of the term of a sum over `index` what `spread_picks` adds at one value of it, and gives the total of
 /// that. Null if there is none.
 ir::Expr take_out_picks(ir::Program& program, ir::Expr& term, ir::Expr index);

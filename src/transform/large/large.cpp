@@ -204,12 +204,8 @@ class LargeTemporaries {
         const Formula& formula = formulas_.at(node->buffer);
         recomputed_.insert(node->buffer);
         kernel.statements.insert(formula.statements.begin(), formula.statements.end());
-        Expr value = ir::substitute(graph_, formula.value, {0, {operands.begin() + 1, operands.end()}});
-        for (const Expr subscript : operands.subspan(1)) {
-          if (subscript->contains(ir::Op::check))
-            value = graph_.where(graph_.le(graph_.integer(0), subscript), value, value);
-        }
-        return value;
+        const Expr value = ir::substitute(graph_, formula.value, {0, {operands.begin() + 1, operands.end()}});
+        return builder::after_checks(graph_, operands.subspan(1), value);
       });
     }
   }
