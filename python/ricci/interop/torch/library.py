@@ -13,6 +13,7 @@ import torch
 # torch.export cannot save a Scalar[] that is empty or mixed, so the call's text holds every number that is constant.
 _GIVES_RESULTS = "(str call, Tensor[] tensors, SymInt[] numbers) -> Tensor[]"
 _UPDATES = "(str call, Tensor(a!)[] targets, Tensor[] tensors, SymInt[] numbers) -> ()"
+_library = torch.library.Library("ricci", "FRAGMENT")
 
 
 def _later(name: str, untraced: bool = False) -> Callable[..., Any]:
@@ -32,6 +33,22 @@ def _define(name: str, schema: str, *tags: str) -> None:
     torch.library.define(f"ricci::{name}", schema, tags=known)
 
 
+def _add_shortcut(operator: str, device: str) -> None:
+    """A compiled graph's call has nothing to record. It skips autograd's kernel and a second trip through the
+    dispatcher, which together take longer than a small program does."""
+    general = torch.library.get_kernel(operator, f"Autograd{device}")
+    autograd, backend = (getattr(torch.DispatchKey, name) for name in (f"Autograd{device}", device))
+    real = _later("real_run", untraced=True)
+
+    def kernel(keys: torch.DispatchKeySet, call: str, tensors: list[torch.Tensor], numbers: list[Any]) -> Any:
+        is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        if is_recorded or keys.remove(autograd).highestPriorityTypeId() != backend:
+            return general.call_boxed(keys, call, tensors, numbers)
+        return real(call, tensors, numbers)
+
+    _library.impl(operator, kernel, autograd.name, with_keyset=True)
+
+
 def _define_all() -> None:
     for name, schema in (("run", _GIVES_RESULTS), ("update", _UPDATES)):
         _define(name, schema)
@@ -44,6 +61,8 @@ def _define_all() -> None:
             torch.library.register_fake(f"ricci::{name}_{suffix}", _later(f"fake_{name}"))
     for suffix in ("queued", "awaited"):
         torch.library.register_autograd(f"ricci::run_{suffix}", _later("backward"), setup_context=_later("save"))
+        for device in ("CPU", "CUDA"):
+            _add_shortcut(f"ricci::run_{suffix}", device)
     # The tensor is only there so that no compiler takes the ticket for a constant.
     _define("ticket", "(str call, Tensor operand) -> Tensor", "cudagraph_unsafe")
     torch.library.impl("ricci::ticket", "default", _later("real_ticket", untraced=True))
@@ -51,5 +70,5 @@ def _define_all() -> None:
 
 
 # Importing Ricci must not fail beside a PyTorch that is too old for its graphs.
-if hasattr(torch.library, "register_autograd"):
+if hasattr(torch.library, "get_kernel"):
     _define_all()

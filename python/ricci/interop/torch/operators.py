@@ -154,26 +154,59 @@ def _call(kernel: _core.Kernel, arguments: dict[str, Any], options: dict[str, An
     return list(_recipes.as_tuple(_core.run_recorded((kernel, (), arguments, options))))
 
 
-def real_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+def _half(text: str, tensors: list[Tensor], arguments: dict[str, Any]) -> _core.Kernel | None:
+    """The program that gives or takes the residuals, or None if those of this call do not fit the graph's room."""
+    kernel, description = _read(text)
+    room, device = description.room, _device_of(tensors)
+    if description.resumes:
+        seeds = description.tensors[-description.resumes :]
+        primals = {name: value for name, value in arguments.items() if name not in seeds}
+        return _core.backward_half(kernel, len(room)) if residuals.fit(kernel, primals, room, device) else None
+    gradient = _recipes.backward(kernel, description.wrt)[0]
+    return _core.forward_half(gradient, len(room)) if residuals.fit(gradient, arguments, room, device) else None
+
+
+def _run_in_full(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
     arguments, options, room = description.arguments(tensors, numbers), description.options, description.room
     if not room:
         return _call(kernel, arguments, options)
-
-    device = _device_of(tensors)
+    if (half := _half(text, tensors, arguments)) is None:
+        unused = [] if description.resumes else residuals.empty(room, arguments, _device_of(tensors))
+        return _call(kernel, arguments, options) + unused
     if description.resumes:
-        seeds = description.tensors[-description.resumes :]
-        primals = {name: value for name, value in arguments.items() if name not in seeds}
-        if not residuals.fit(kernel, primals, room, device):
-            return _call(kernel, arguments, options)
-        half = _core.backward_half(kernel, len(room))
-        return _call(
-            half, arguments | dict(zip(half.inputs[-len(room) :], tensors[-len(room) :], strict=True)), options
-        )
-    gradient = _recipes.backward(kernel, description.wrt)[0]
-    if residuals.fit(gradient, arguments, room, device):
-        return _call(_core.forward_half(gradient, len(room)), arguments, options)
-    return _call(kernel, arguments, options) + residuals.empty(room, arguments, device)
+        arguments |= dict(zip(half.inputs[-len(room) :], tensors[-len(room) :], strict=True))
+    return _call(half, arguments, options)
+
+
+def _prepare(text: str, tensors: list[Tensor]) -> tuple[Any, ...] | None:
+    """What `_core.run_recorded` takes before the tensors, or None if more than those changes between runs."""
+    kernel, description = _read(text)
+    if description.boxed or description.numbers or description.tokens():
+        return None
+    constants = {name: _value_of(constant) for name, constant in description.constants.items()}
+    if not description.room:
+        return kernel, description.tensors, constants, description.options
+    if (half := _half(text, tensors, description.arguments(tensors, ()))) is None:
+        return None
+    saved = half.inputs[-len(description.room) :] if description.resumes else ()
+    return half, description.tensors + saved, constants, description.options
+
+
+_prepared: dict[Any, tuple[Any, ...] | None] = {}
+
+
+def real_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+    # Only the residuals depend on the layouts.
+    key = (text, *[(t.shape, t.stride(), t.dtype, t.device) for t in tensors]) if _read(text)[1].room else text
+    if (call := _prepared.get(key, ())) == ():
+        if len(_prepared) >= 1024:
+            _prepared.clear()
+        call = _prepared[key] = _prepare(text, tensors)
+    if call is None:
+        return _run_in_full(text, tensors, numbers)
+    results = _core.run_recorded(call, *tensors)
+    return list(results) if type(results) is tuple else [results]
 
 
 def real_update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: list[Any]) -> None:
