@@ -1,9 +1,9 @@
 """`eval`, `einsum` and `Kernel.__call__` as torch.compile reads them.
 
-Any other caller goes straight to the extension.
+Any other caller goes straight to the extension. A graph checks all that these read before each of its runs, so they
+stay away from closures and from `sys.modules`, which are slow to check.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -11,25 +11,31 @@ from ricci import _core
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+is_compiling: Callable[[], bool] = bool
+"""PyTorch's own test takes its place once that is imported."""
 
-def _spelt_out(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Calls `function`, or in a graph the function of `interop.torch.graphs` that has this name."""
 
-    def call(*positional: Any, **keywords: Any) -> Any:
-        if "torch" not in sys.modules or not sys.modules["torch"].compiler.is_dynamo_compiling():
-            return function(*positional, **keywords)
-        from ricci.interop.torch import graphs
+def _call(self: Any, /, *positional: Any, **keywords: Any) -> Any:
+    if not is_compiling():
+        return getattr(_core, self._name)(*positional, **keywords)
+    from ricci.interop.torch import graphs
 
-        return getattr(graphs, name)(*positional, **keywords)
+    return getattr(graphs, self._name)(*positional, **keywords)
 
-    return call
+
+def _call_kernel(kernel: _core.Kernel, /, *positional: Any, **keywords: Any) -> Any:
+    if not is_compiling():
+        return kernel._run(*positional, **keywords)
+    from ricci.interop.torch import graphs
+
+    return graphs.run(kernel, *positional, **keywords)
 
 
 def _traceable(function: _Function) -> _Function:
     name = function.__name__
-    call = _spelt_out(function, name)
     members = {
-        "__call__": lambda self, /, *positional, **keywords: call(*positional, **keywords),
+        "_name": name,
+        "__call__": _call,
         "__doc__": function.__doc__,
         "__module__": "ricci",
         "__name__": name,
@@ -41,4 +47,4 @@ def _traceable(function: _Function) -> _Function:
 
 eval = _traceable(_core.eval)
 einsum = _traceable(_core.einsum)
-_core.spell_out_kernel_call(_spelt_out(_core.Kernel._run, "run"))
+_core.spell_out_kernel_call(_call_kernel)

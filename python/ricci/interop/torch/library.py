@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from ricci import _traceable
+
 # torch.export cannot save a Scalar[] that is empty or mixed, so the call's text holds every number that is constant.
 _GIVES_RESULTS = "(str call, Tensor[] tensors, SymInt[] numbers) -> Tensor[]"
 _UPDATES = "(str call, Tensor(a!)[] targets, Tensor[] tensors, SymInt[] numbers) -> ()"
@@ -72,3 +74,4 @@ def _define_all() -> None:
 # Importing Ricci must not fail beside a PyTorch that is too old for its graphs.
 if hasattr(torch.library, "get_kernel"):
     _define_all()
+    _traceable.is_compiling = torch.compiler.is_dynamo_compiling
