@@ -10,20 +10,36 @@ from ricci._errors import error
 from ricci._pipeline import Pipeline, iota
 
 
+def watch_elements(array: Any) -> Callable[[], bool]:
+    """A test of whether the host has left an array as it is now."""
+    if hasattr(array, "_version") and not array.is_inference():  # PyTorch counts a tensor's changes, Ricci's among them
+        version = array._version
+        return lambda: array._version == version or _core.is_stored_to(array)
+    if framework_of(type(array)).stage or not hasattr(array, "tobytes"):
+        return lambda: True
+    contents = array.tobytes()
+    return lambda: array.tobytes() == contents
+
+
 class Captured:
     """An array that takes traced subscripts. Anything else is passed on to the array."""
 
     __array_priority__ = 1000
 
-    def __init__(self, array: Any, in_body: bool, views: list[Any] | None = None) -> None:
+    def __init__(self, array: Any, in_body: bool, whole: "Captured | None" = None) -> None:
         self._array, self._in_body = array, in_body
         self._parts: dict[str, Any] = {}
-        self._views = [] if views is None else views
+        self._views: list[Any] = [] if whole is None else whole._views
         """The captured array, and the views that have been taken of it."""
         self._views.append(array)
+        self._watches: list[Callable[[], bool]] = [] if whole is None else whole._watches
+        """In a loop's body, a `watch_elements` for each of those that the host has been handed."""
 
     def _read(self) -> Any:
         _core.note_host_read(self._views)
+        if self._in_body and "watched" not in self._parts:
+            self._parts["watched"] = True
+            self._watches.append(watch_elements(self._array))
         return self._array
 
     def _part(self, name: str, find: Callable[[Any], Any]) -> Any:
@@ -31,8 +47,8 @@ class Captured:
         if name not in self._parts:
             part = find(self._array)
             is_view = is_foreign_array(part) and part.ndim > 0
-            _core.note_host_read([] if is_view else self._views)
-            self._parts[name] = Captured(part, self._in_body, self._views) if is_view else part
+            _core.note_host_read([]) if is_view else self._read()
+            self._parts[name] = Captured(part, self._in_body, self) if is_view else part
         return self._parts[name]
 
     def _from_start(self, key: Any) -> Any:
@@ -95,6 +111,14 @@ def _forward(name: str) -> Callable[..., Any]:
     return method
 
 
+def _refuse_update(*_: Any) -> None:
+    raise error(
+        "trace",
+        "a function updates a whole array that it has captured, but it is traced, and not run for each element. Store "
+        "to one element, as in a[i] += v, or use ricci.atomic_add where iterations share it",
+    )
+
+
 def _on_element(name: str) -> Callable[..., Any]:
     """In a traced function a 0-d ricci.Array, such as a fold's result or a Kernel's parameter, acts as its element."""
 
@@ -114,6 +138,13 @@ for _name in _OPERATORS:
     setattr(_core.Array, f"__{_name}__", _on_element(f"__{_name}__"))
 for _name in (*_OPERATORS, "matmul", "rmatmul", "iter", "contains", "bool", "int", "float", "index", "complex", "repr"):
     setattr(Captured, f"__{_name}__", _forward(f"__{_name}__"))
+for _name in (*_BINARY.split(), "matmul"):
+    setattr(Captured, f"__i{_name}__", _refuse_update)
+
+
+def is_unchanged(proxy: Captured) -> bool:
+    """Whether a loop's body has left the array alone, but for the stores that were traced."""
+    return all(watch() for watch in proxy._watches)
 
 
 def unwrap(value: Any) -> Any:
@@ -126,9 +157,11 @@ def _unwrap_all(value: Any) -> Any:
     return value._read() if isinstance(value, Captured) else value
 
 
-@functools.lru_cache(maxsize=256)
+framework_of: Callable[[type], _frameworks.Framework] = functools.lru_cache(maxsize=256)(_frameworks.classify)
+
+
 def kind_of(kind: type) -> str:
-    return _frameworks.classify(kind).kind
+    return framework_of(kind).kind
 
 
 def is_foreign_array(value: Any) -> bool:

@@ -2,12 +2,13 @@
 
 import dis
 import functools
+import inspect
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ricci import _core
-from ricci._captured import Captured, is_foreign_array, kind_of
+from ricci._captured import Captured, is_foreign_array, is_unchanged, kind_of, watch_elements
 from ricci._errors import error
 from ricci._recorded import Watcher
 
@@ -22,6 +23,8 @@ _CONSTANTS = (
     *(bool, int, float, complex, str, bytes, range, type(None)),
     *(_core.Value, _core.Subarray, _core.Function, _core.Philox, _core.Local),
 )
+_OPAQUE = types.FunctionType, types.ModuleType, _core.Kernel
+"""Their attributes are taken for constants."""
 
 
 class _Code(NamedTuple):
@@ -35,9 +38,11 @@ class _Code(NamedTuple):
     binds_globals: bool
     evades_guards: bool
     """Whether it reads or changes something that it does not capture by name."""
+    assigns_outside: bool
+    """To a global, a captured variable or an attribute."""
 
 
-_NO_CODE = _Code(0, (), (), False, False, False)
+_NO_CODE = _Code(0, (), (), False, False, False, False)
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
@@ -62,6 +67,11 @@ def _evades_guards(step: dis.Instruction) -> bool:
     return step.opname in ("IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR")
 
 
+def _assigns_outside(step: dis.Instruction, code: types.CodeType) -> bool:
+    is_captured = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+    return is_captured or step.opname in ("STORE_GLOBAL", "STORE_ATTR")
+
+
 def _code_of(code: types.CodeType) -> _Code:
     if (known := _codes.get(id(code))) is None:
         if len(_codes) >= 1024:
@@ -74,9 +84,15 @@ def _code_of(code: types.CodeType) -> _Code:
             any(map(_may_subscript, steps)),
             any(step.opname == "STORE_GLOBAL" for step in steps),
             any(map(_evades_guards, steps)),
+            any(_assigns_outside(step, code) for step in steps),
         )
         known = _codes[id(code)] = code, facts
     return known[1]
+
+
+def assigns_outside(function: Any) -> bool:
+    plain = function.__func__ if type(function) is types.MethodType else function
+    return type(plain) is types.FunctionType and _code_of(plain.__code__).assigns_outside
 
 
 def is_pure(value: Any) -> bool:
@@ -206,6 +222,41 @@ class _Walk:
         )
 
 
+class _StateWalk(_Walk):
+    """Also goes into methods and into the attributes that their code names, and lists the proxies that it meets."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(False, watcher)
+        self.proxies: list[Captured] = []
+
+    def visit(self, value: Any, code: _Code, wraps: bool) -> Any:
+        if type(value) is Captured:
+            self.proxies.append(value)
+        elif type(value) is types.MethodType and type(value.__func__) is types.FunctionType:
+            self.visit(value.__func__, code, wraps)
+            self.visit(value.__self__, _code_of(value.__func__.__code__), wraps)
+        elif type(value) is functools.partial:
+            self.visit((value.func, value.args, value.keywords), code, wraps)
+        elif code.attributes or callable(value):
+            self.attributes(value, code)
+        return super().visit(value, code, wraps)
+
+    def attributes(self, owner: Any, code: _Code) -> None:
+        members = getattr(owner, "__dict__", None) if not isinstance(owner, _CONSTANTS) else None
+        if type(members) is not dict or isinstance(owner, _OPAQUE) or is_foreign_array(owner):
+            return
+        if id(owner) in self.seen.setdefault(id(code), {}):
+            return
+        self.seen[id(code)][id(owner)] = owner
+        for name in (*code.attributes, "__call__"):
+            if name in members:
+                self.guard(members, name, members[name])
+                self.visit(members[name], code, False)
+            elif type(method := inspect.getattr_static(owner, name, None)) is types.FunctionType:
+                if not is_pure(method):
+                    self.visit(types.MethodType(method, owner), code, False)
+
+
 def _contents(cell: types.CellType) -> Any:
     """The cell itself if it is empty."""
     try:
@@ -230,7 +281,7 @@ def prepare(function: Any, in_body: bool, watcher: Watcher | None) -> tuple[Any,
     if type(function) is not types.FunctionType:
         if watcher and not isinstance(function, _core.Function):
             watcher.is_sure &= is_pure(function) and not isinstance(function, functools.partial)
-        return function, -1
+        return as_loop_body(function) if in_body else function, -1
     code, defaults = _code_of(function.__code__), function.__defaults__
     required = max(code.parameters - len(defaults), 1) if defaults and code.parameters > 0 else code.parameters
     if not (watcher or code.globals or function.__closure__ or defaults or function.__kwdefaults__):
@@ -241,19 +292,23 @@ def prepare(function: Any, in_body: bool, watcher: Watcher | None) -> tuple[Any,
 
 
 def as_loop_body(function: Any) -> Any:
-    """The same function, which fails if it assigns to a Python variable or item that lies outside it."""
+    """The same function, which fails if it changes a Python variable, item, attribute or array that lies outside it."""
     watcher = Watcher([])
-    _Walk(False, watcher).visit(function, _NO_CODE, False)
+    walk = _StateWalk(watcher)
+    walk.visit(function, _NO_CODE, False)
+    watches = [watch_elements(array) for array in watcher.arrays if not isinstance(array, _core.Array)]
     # A list may grow, as a log does.
     guards = tuple(guard for guard in watcher.guards if guard[1] is not None or not isinstance(guard[0], list | dict))
 
     def body(*arguments: Any) -> Any:
         result = function(*arguments)
-        if not _core.are_unchanged(guards):
+        are_same = all(watch() for watch in watches) and all(map(is_unchanged, walk.proxies))
+        if not (are_same and _core.are_unchanged(guards)):
             raise error(
                 "trace",
-                "the body of a loop assigns to a Python variable, list or dict from outside it, but it is traced, and "
-                "not run for each element. Use the loop's state or a fold, or store to an array or to ricci.local",
+                "the body of a loop changes a Python variable, list, dict, object or whole array from outside it, but "
+                "it is traced, and not run for each element. Use the loop's state or a fold, or store to an element of "
+                "an array that it captures by name, or of a ricci.local",
             )
         return result
 

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ricci import _closures, _core
+from ricci import _captured, _closures, _core
 from ricci._errors import error
 from ricci._pipeline import Axes, Pipeline, Reducer, Traced
 from ricci._pipeline import source as _source
@@ -25,9 +25,15 @@ def _of_any_source(
     return function
 
 
+def _is_number(value: Any) -> bool:
+    """Or a framework's array that stands for one."""
+    is_weak = _captured.framework_of(type(value)).is_weak
+    return isinstance(value, numbers.Number) or (is_weak is not None and is_weak(value))
+
+
 def _with_numbers(function: Traced, arguments: tuple[Any, ...]) -> tuple[Traced, tuple[Any, ...]]:
     """Numbers are passed on as they are, so that they take the precision of what they meet."""
-    fixed = {k: each for k, each in builtins.enumerate(arguments) if isinstance(each, numbers.Number)}
+    fixed = {k: each for k, each in builtins.enumerate(arguments) if _is_number(each)}
     if len(fixed) in (0, len(arguments)):
         return function, arguments
     count, prepared = len(arguments), _closures.prepare(function, False, None)[0]

@@ -85,6 +85,8 @@ class Framework(NamedTuple):
     is_weak: Callable[[Any], bool] | None = None
     unwrap: Hook | None = None
     """What a transform has wrapped in an array, or None if that has no elements."""
+    place: Callable[[Any, list[Any]], Any] | None = None
+    """Moves what `adopt` gave to where these arguments are, if the library tells apart devices that Ricci does not."""
 
 
 Classifier = Callable[[type], Framework | None]

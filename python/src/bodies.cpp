@@ -241,6 +241,10 @@ void bind_bodies(nb::module_& module) {
     if (Captures* const captures = Captures::current()) captures->note_host_read(views);
   });
   module.def(
+      "is_stored_to",
+      [](nb::handle array) { return Captures::current() != nullptr && Captures::current()->is_stored_to(array); },
+      "Whether a function of the fold that is being traced has stored to this very object.");
+  module.def(
       "as_traced",
       [](nb::handle array) {
         return is_tracing() && nb::cast<const PyArray&>(array).array.rank() == 0 ? from_value(to_value(array))

@@ -4,6 +4,7 @@
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <ricci/detail/sharing.hpp>
 
@@ -149,6 +150,7 @@ Array Call::convert_array(nb::handle value, const Framework& framework, bool kee
       return nb::cast<const PyArray&>(stand_in).array;
     }
   }
+  if (framework.place.is_valid()) placed_.push_back(nb::borrow(value));
   return framework.is_torch() ? convert_tensor(value, framework, host, keep_alive)
                               : view_foreign(value, framework, host, keep_alive);
 }
@@ -253,7 +255,8 @@ nb::object Call::result(std::string_view name, const Array& array) {
   }
   if (results_as_ == nullptr) return to_numpy(array);
   if (nb::object own = memory_ ? memory_->find(array) : nb::object(); own.is_valid()) return own;
-  return results_as_->adopt(PyArray{array, home_});
+  nb::object adopted = results_as_->adopt(PyArray{array, home_});
+  return results_as_->place.is_valid() ? results_as_->place(adopted, placed_) : adopted;
 }
 
 }  // namespace ricci::python

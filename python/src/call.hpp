@@ -101,6 +101,8 @@ class Call {
   const Framework* staging_ = nullptr;
   std::pair<std::string_view, std::string_view> label_{"a fold or a copy", {}};
   std::vector<nb::object> capsules_;
+  /// The arrays whose framework has a `place` hook.
+  std::vector<nb::object> placed_;
   ExitGuard guard_;  // converting arguments and results runs Python code
 };
 

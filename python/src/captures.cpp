@@ -94,6 +94,13 @@ void Captures::announce_store(const void* data) {
   require_current_reads();
 }
 
+bool Captures::is_stored_to(nb::handle object) const {
+  for (const nb::handle target : stored_) {
+    if (target.is(object)) return true;
+  }
+  return false;
+}
+
 void Captures::note_host_read(nb::handle views) {
   if (watcher_.is_valid()) watcher_.attr("is_sure") = false;
   read_on_host_.append(views);

@@ -30,6 +30,7 @@ class Captures {
   void throw_if_restarting() const;
   /// Tells the owner of the array at this address that it is stored to.
   void announce_store(const void* data);
+  bool is_stored_to(nb::handle object) const;
   /// A function has read the elements of one of these views of an array, as they are now.
   void note_host_read(nb::handle views);
 

@@ -84,6 +84,7 @@ Framework read_framework(nb::handle described) {
   framework.stand_in = member("stand_in");
   framework.is_weak = member("is_weak");
   framework.stage = member("stage");
+  framework.place = member("place");
   if (const nb::handle hooks = member("autograd")) framework.autograd = read_autograd(hooks);
   if (const nb::handle reason = member("refusal")) framework.refusal = nb::cast<std::string_view>(reason);
   if (const nb::handle hooks = member("allocator")) {

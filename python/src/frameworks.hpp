@@ -43,7 +43,7 @@ struct Framework {
   std::optional<FrameworkAllocator> allocator{};
   std::optional<Autograd> autograd{};
   std::string refusal{};
-  nb::handle stand_in{}, is_weak{}, stage{};
+  nb::handle stand_in{}, is_weak{}, stage{}, place{};
 
   bool is_torch() const { return autograd.has_value(); }
   /// Not given, if it has no current stream.

@@ -30,6 +30,16 @@ std::vector<Value> to_values(nb::handle objects) {
   return values;
 }
 
+/// A function that assigns to something outside it is run again, which shows whether its result depends on that.
+void rerun_if_stateful(nb::handle callable) {
+  static nb::handle assigns_outside;  // the GIL guards it
+  if (!assigns_outside.is_valid()) assigns_outside = from_package("_closures", "assigns_outside").release();
+  if (!assigns_outside(callable).is(Py_True)) return;
+  thread_local bool has_repeated = false;
+  has_repeated = false;
+  detail::require_repeatable(&has_repeated);
+}
+
 Function named_function(std::string_view name, nb::handle callable, bool keep_alive = true) {
   const auto call = [held = keep_alive ? hold(callable) : nullptr, callable](std::span<const Value> arguments) {
     const OutsideFold outside;
@@ -270,6 +280,7 @@ void call_traced(nb::handle callable, std::span<const Value> arguments, const st
   nb::list objects;
   for (const Value& argument : arguments) objects.append(from_value(argument));
   const ExitGuard guard;
+  rerun_if_stateful(callable);
   if (!detail::wants_statements()) return use(callable(*objects));
   try {
     use(from_package("_joins", "joined")(callable)(*objects));

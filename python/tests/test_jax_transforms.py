@@ -147,6 +147,24 @@ def test_a_traced_python_number_stays_weak():
     assert jax.grad(total(scaled), 1)(jnp.arange(3.0), 2.0, 1) == 3
 
 
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda x, n: ricci.eval("y[i] := x[i] + n", x=x, n=n),
+        lambda x, n: ricci.eval("x[i] += n", x=x, n=n),
+        lambda x, n: ricci.eval("y[i] := f(x[i], n)", x=x, n=n, f=lambda a, b: a + b),
+        lambda x, n: ricci.map(lambda v: v + n, x),
+        lambda x, n: ricci.map(lambda a, b: a + b, x, n),
+        lambda x, n: ricci.scan(lambda a, b: a + b, jnp.ones_like(x), n),
+    ],
+)
+def test_a_traced_integer_must_fit_what_it_meets(add):
+    add, x = jax.jit(add), jnp.array([1, 2], jnp.uint8)
+    assert add(x, 200).dtype == x.dtype and add(x, 200).tolist() == [201, 202]
+    with pytest.raises(Exception, match="300.* does not fit in.* uint8"):
+        add(x, 300).block_until_ready()
+
+
 def test_types_follow_the_setting():
     def both(x):
         return ricci.eval("s := x[i]", x=x), ricci.eval("y[i] := float64(x[i]) / 2", x=x)
@@ -233,6 +251,12 @@ for kind in (AxisType.Auto, AxisType.Explicit):
         else:
             with pytest.raises(ricci.TypeError, match="shard_map"):
                 f(rows, x)
+second = jax.devices()[1]
+there = jax.device_put(x, second)
+for result in (product(a, there), ricci.sum(there), ricci.einsum("i,i", x, there), jax.grad(ricci.sum)(there)):
+    assert result.devices() == {second}
+with jax.default_device(second):
+    assert product(jnp.ones((4, 3)), jnp.ones(3)).devices() == {second}
 """
     flags = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | flags)

@@ -358,6 +358,79 @@ def test_a_loop_cannot_count_in_a_python_variable(raises):
         ricci.map(thrice, X)
 
 
+class Tally:
+    def __init__(self, array):
+        self.count, self.array = 0, array
+
+    def add(self, _):
+        self.count += 1
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_body_may_not_change_an_array_or_an_object_on_the_host(raises, library, shape):
+    zeros = pytest.importorskip(library).zeros
+    y, out, tally = zeros(shape), zeros(3), Tally(zeros(2))
+
+    def whole(_):
+        nonlocal y
+        y += 1
+
+    def beside_a_store(i):
+        alias = y
+        alias += 1
+        out[i] = 1
+
+    def by_a_method(i):
+        y.fill(7) if library == "numpy" else y.fill_(7)
+        out[i] = 1
+
+    def by_an_attribute(_):
+        tally.array[0] += 1
+
+    for body in (whole, beside_a_store, by_a_method, by_an_attribute, tally.add, lambda i: tally.add(i)):
+        with raises("trace", "not run for each element"):
+            ricci.for_each(3, body)
+
+    def store(i):
+        tally.array[i] = i + 5
+
+    if library == "torch":
+        ricci.for_each(2, store)
+        assert tally.array.tolist() == [5, 6]
+
+
+def test_a_result_may_not_depend_on_what_its_function_assigns(raises):
+    count = 0
+
+    def numbered(v):
+        nonlocal count
+        count += 1
+        return v + count
+
+    def counted(v):
+        nonlocal count
+        count += 1
+        return v + 3
+
+    assert ricci.map(counted, X).tolist() == (X + 3).tolist()
+    for call in (lambda: ricci.map(numbered, X), lambda: ricci.eval("y[i] := f(x[i])", f=numbered, x=X)):
+        with raises("trace", "outside state"):
+            call()
+
+
+def test_a_number_must_fit_what_it_meets_in_a_function(on, raises):
+    x, add = on(np.array([1, 2], np.uint8)), ricci.Function(lambda a, b: a + 4 * b // 2)
+    for call in (
+        lambda n: ricci.eval("y[i] := f(x[i], n)", f=add, x=x, n=n),
+        lambda n: ricci.eval(f"y[i] := f(x[i], {n})", f=add, x=x),
+        lambda n: ricci.map(lambda v: add(v, n), x),
+    ):
+        assert call(100).tolist() == [201, 202]
+        with raises("type", "300", "does not fit"):
+            call(150)
+
+
 def test_a_traced_bound_of_a_slice_counts_from_the_end():
     heads, tails = ricci.iota(-3, 3).map(lambda k: (X[:k].sum(), X[k:].sum())).collect()
     assert heads.tolist() == [X[:k].sum() for k in range(-3, 3)]

@@ -139,6 +139,8 @@ class WithWeakArguments final : public Recipe {
       const DType type = arguments[k].arrays->dtype();
       arguments[k] = is_float(type) || is_complex(type) ? detail::ArgumentView(1.0) : detail::ArgumentView(1);
       if (is_complex(type)) arguments[k].type = complex128;
+      // This tells the notation that the host cannot check the number.
+      if (is_integer(type)) arguments[k].arrays = request.arguments[k].arrays;
     }
     const auto ask = [&](FunctionRef<ir::Computation()> make_probe) {
       return oracle([&] { return with_loads(make_probe(), request); });

@@ -264,6 +264,40 @@ TEST_P(HostAnswer, TypedNumbersConvertAsInCpp) {
   });
 }
 
+TEST_P(HostAnswer, ACountThatMayWrapInTIsRefused) {
+  const auto choices = []<class T>(T v) {
+    T count = 0;
+    for (int k = 1; k <= 3; ++k) count += ri::where(v > k, T(100), T(0));
+    return count;
+  };
+  const auto branches = []<class T>(T v) {
+    T count = 0;
+    for (int k = 1; k <= 3; ++k) {
+      if (v > k) count += 100;
+    }
+    return count / 2;
+  };
+  const auto truths = []<class T>(T v) {
+    T count = 0;
+    for (int k = 1; k <= 3; ++k) count += (v > k) * 100;
+    return count > 50;
+  };
+  const auto steps = []<class T>(T v) { return ri::for_loop(0, v, T(0), [](auto, T count) { return T(count + 70); }); };
+  const auto expect_refused_past_255 = [](auto f) {
+    expect_untyped<Byte>({0, 3}, f);
+    expect_only_typed<Byte>({4}, f);
+  };
+  expect_refused_past_255(choices);
+  expect_refused_past_255(branches);
+  expect_refused_past_255(truths);
+  expect_refused_past_255(steps);
+  expect_untyped<int>({4}, steps);
+  expect_untyped<Byte>({4}, [](auto v) { return ri::where(v > 1, 300, 0) + ri::where(v > 2, 300, 0); });
+  expect_untyped<Byte>({4}, [](auto v) {
+    return ri::for_loop(0, 1000, 0L, [&](auto i, auto count) { return count + ri::where((i + 1) % 7 < v, 1, 0); });
+  });
+}
+
 TEST_P(HostAnswer, AChoiceDoesNotNarrowItsNumber) {
   const auto run = [&](auto f) { ri::collect(of<Byte>({1}) | ri::map<Byte>(f)); };
   EXPECT_ERROR(type, run([](auto v) { return v > 5 ? v : 300; }), "ri::where");

@@ -1,5 +1,6 @@
 // Functions with far more paths than could be explored one by one.
 #include <algorithm>
+#include <memory>
 #include <stdexcept>
 
 #include <ricci/paths.hpp>
@@ -11,6 +12,14 @@
 namespace {
 
 using ri::Value;
+
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool variables_are_on_the_stack = false;
+#elif defined(__has_feature)
+constexpr bool variables_are_on_the_stack = !__has_feature(address_sanitizer);
+#else
+constexpr bool variables_are_on_the_stack = true;
+#endif
 
 class Merging : public support::OnEveryDevice {
  protected:
@@ -36,11 +45,11 @@ class Merging : public support::OnEveryDevice {
     return ri::collect(ri::iota(rows) | ri::map(of_row)).astype(ri::float64).template to_vector<double>();
   }
   template <class Number = Value, class F>
-  static void expect_as_on_host(int width, F f) {
+  static void expect_as_on_host(int width, F f, bool is_promised = true) {
     const std::vector<double> all = numbers(width);
     std::vector<double> wanted;
     for (auto row = all.begin(); row != all.end(); row += width) wanted.push_back(f(std::vector(row, row + width)));
-    EXPECT_EQ(traced<Number>(width, f), wanted);
+    EXPECT_EQ(traced<Number>(width, f, is_promised), wanted);
   }
 };
 INSTANTIATE_TEST_SUITE_P(On, Merging, testing::ValuesIn(support::test_devices()), support::device_suffix);
@@ -59,14 +68,26 @@ TEST_P(Merging, AComparisonIsABool) {
   });
 }
 
+const auto positive_part = []<class T>(const std::vector<T>& x) {
+  T sum = 0;
+  for (const T& v : x) {
+    if (v > 0) sum += v;
+  }
+  return sum;
+};
+const auto running_maximum = []<class T>(const std::vector<T>& x) {
+  T greatest = x[0];
+  for (const T& v : x) greatest = std::max(greatest, v);
+  return greatest;
+};
+
+TEST_P(Merging, PlainLoopsNeedNoPromise) {
+  if (!variables_are_on_the_stack) GTEST_SKIP() << "AddressSanitizer moves a function's variables";
+  expect_as_on_host(30, positive_part, false);
+  expect_as_on_host(64, running_maximum, false);
+}
+
 TEST_P(Merging, IndependentBranches) {
-  const auto positive_part = []<class T>(const std::vector<T>& x) {
-    T sum = 0;
-    for (const T& v : x) {
-      if (v > 0) sum += v;
-    }
-    return sum;
-  };
   expect_as_on_host(30, positive_part);
   expect_as_on_host<ri::ValueOf<double>>(30, positive_part);
   expect_as_on_host(30, []<class T>(const std::vector<T>& x) {
@@ -84,11 +105,7 @@ TEST_P(Merging, IndependentBranches) {
 }
 
 TEST_P(Merging, ARunningMaximumAndItsPosition) {
-  expect_as_on_host(64, []<class T>(const std::vector<T>& x) {
-    T greatest = x[0];
-    for (const T& v : x) greatest = std::max(greatest, v);
-    return greatest;
-  });
+  expect_as_on_host(64, running_maximum);
   expect_as_on_host(20, []<class T>(const std::vector<T>& x) {
     T least = x[0], position = 0;
     for (std::size_t k = 1; k < x.size(); ++k) {
@@ -211,6 +228,25 @@ TEST_P(Merging, NoSampleOfThePathsStandsForThemAll) {
   if (device() != ri::reference()) return expect_as_on_host(5, rare);
   EXPECT_EQ(ri::sum(ri::iota(1) | ri::map(of_all)).item<double>(), -6);
   EXPECT_ERROR(limit, traced(24, rare, false), "ri::assume_paths_merge()");
+
+  const auto on_the_heap = []<class T>(const std::vector<T>& x) {
+    std::vector<char> taken(x.size()), wanted(x.size());
+    wanted[3] = wanted[7] = wanted[12] = 1;
+    T sum = 0;
+    for (std::size_t k = 0; k < x.size(); ++k) {
+      if (x[k] > 0) sum += x[k], taken[k] = 1;
+    }
+    return taken == wanted ? -sum : sum;
+  };
+  const auto beside_a_value = []<class T>(const std::vector<T>& x) {
+    const auto both = std::make_unique<std::pair<T, unsigned>>();
+    for (std::size_t k = 0; k < x.size(); ++k) {
+      if (x[k] > 0) both->first += x[k], both->second |= 1U << k;
+    }
+    return both->second == 0x2B5 ? -both->first : both->first;
+  };
+  EXPECT_ERROR(limit, traced(20, on_the_heap, false), "ri::assume_paths_merge()");
+  EXPECT_ERROR(limit, traced(20, beside_a_value, false), "ri::assume_paths_merge()");
 }
 
 TEST_P(Merging, SortingStaysWithinItsArray) {

@@ -45,7 +45,10 @@ Value fold::read_element(const Array& array, ir::ExprSpan subscripts) {
                        : is_float(type)                  ? float64
                        : type == bool_ || type == uint64 ? type
                                                          : int64;
-  return trace::wrap(trace::number_type(widest, true), trace::flatten(element, trace::number_type(widest)));
+  trace::ValueType weak = trace::number_type(widest, true);
+  // Like the host integer that it stands for, it must fit whatever it meets.
+  if (widest == int64) weak.promoted = detail::Promoted::from_index;
+  return trace::wrap(weak, trace::flatten(element, trace::number_type(widest)));
 }
 
 bool detail::is_packed_subarray(const Value& value) {

@@ -240,8 +240,8 @@ void Emitter::require_right_side_fits() {
 }
 
 Value Emitter::fitted_to_target(const Value& term) const {
-  if (!statement_.updates() || !statement_.finalisers.empty() || statement_.dtype || !varies(statement_.right))
-    return term;
+  const bool is_checked = !varies(statement_.right) && !symbols_.loads_integers();
+  if (!statement_.updates() || !statement_.finalisers.empty() || statement_.dtype || is_checked) return term;
   return evaluator_.fitted(term, trace::element_type(target_), statement_.right.place);
 }
 

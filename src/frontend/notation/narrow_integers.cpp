@@ -22,9 +22,9 @@ bool has_exact_range(ir::Expr integer) {
 }
 
 template <class Number>
-std::string index_misfit(Number number, DType type) {
-  return fmt::format("{}, which comes from an index, does not fit in {}; cast the array's values to a wider type first",
-                     number, to_string(type));
+std::string misfit(Number number, DType type, bool is_index = true) {
+  return fmt::format("{}{} does not fit in {}; cast the array's values to a wider type first", number,
+                     is_index ? ", which comes from an index," : "", to_string(type));
 }
 
 }  // namespace
@@ -45,10 +45,12 @@ Value Evaluator::fitted(const Value& operand, const trace::ValueType& type, Plac
 ir::Expr Evaluator::fitted_node(ir::Expr integer, DType type, Place place, bool conditional) const {
   const ir::Range room = ir::full_range(ir::type_of(type));
   if (integer->range.within(room.low, room.high)) return integer;
-  if (!depends_on_index(integer)) {
-    if (std::optional<HostInteger> host = HostInteger::of(integer, type, analysis_.statement.excerpt, place))
+  const bool is_index = depends_on_index(integer);
+  if (!is_index && !analysis_.symbols.loads_integers()) {
+    if (std::optional<HostInteger> host = HostInteger::of(integer, type, analysis_.statement.excerpt, place)) {
       analysis_.symbols.require_fit(std::move(*host));
-    if (!integer->is_constant()) return integer;
+      return integer;
+    }
   }
   if (integer->op == ir::Op::where || integer->op == ir::Op::if_) {
     const auto is_leaf = [](ir::Expr arm) { return arm->operands.empty(); };
@@ -59,14 +61,14 @@ ir::Expr Evaluator::fitted_node(ir::Expr integer, DType type, Place place, bool 
   }
   if (!conditional && has_exact_range(integer)) {
     analysis_.fail(ErrorKind::type, {place}, "{}",
-                   index_misfit(integer->range.low < room.low ? integer->range.low : integer->range.high, type));
+                   misfit(integer->range.low < room.low ? integer->range.low : integer->range.high, type));
   }
   const ir::Range own = ir::full_range(integer->type);
   const auto bound = [&](Int128 number) {
     return graph_.constant(integer->type, static_cast<ir::Bits>(std::clamp(number, own.low, own.high)));
   };
   const ir::Expr fits = graph_.both(graph_.le(bound(room.low), integer), graph_.le(integer, bound(room.high)));
-  const ir::CheckSite site{ErrorKind::type, [type](std::int64_t culprit) { return index_misfit(culprit, type); }};
+  const ir::CheckSite site{ErrorKind::type, [=](std::int64_t culprit) { return misfit(culprit, type, is_index); }};
   return require(fits, integer, graph_.cast(integer, ir::Type::int64), site, place);
 }
 

@@ -173,6 +173,12 @@ void Symbols::require_fit(HostInteger integer) {
       [integer = std::move(integer)](std::span<const ir::Bits> scalars) { integer.require_fit(scalars); });
 }
 
+bool Symbols::loads_integers() const {
+  return std::ranges::any_of(request_.arguments, [](const ArgumentView& given) {
+    return given.kind == Variable::Kind::scalar && given.arrays != nullptr;
+  });
+}
+
 Array Symbols::make_array(const trace::ValueType& type, const detail::Layout& like, Storage storage) {
   if (type.form == trace::Form::array) {
     detail::Layout longer = like;

@@ -91,6 +91,8 @@ class Symbols {
 
   /// Checks it now, and has every run check it.
   void require_fit(HostInteger integer);
+  /// Whether a host integer only stands for one that the kernels will load, which they must then check themselves.
+  bool loads_integers() const;
 
   /// New memory for elements of this type. `like` gives the shape, origins and axis names. If the type is weak, so is
   /// what is loaded.

@@ -78,13 +78,12 @@ Value computed_on_host(const Row& row, Arguments arguments) {
   return std::all_of(arguments.begin(), arguments.end(), is_literal) ? literal(result) : result;
 }
 
-/// A body cannot see an index's range, so it is told which of its arguments the notation computed from one.
+/// A body cannot see the range of the notation's index, nor a host integer, so it is told which must fit what they
+/// meet.
 ValueType type_in_call(const Context& context, const Value& argument) {
   ValueType type = type_of(argument);
-  if (context.mode != Mode::notation || form_of(argument) != Form::node || !type.weak || type.dtype != int64)
-    return type;
-  const ir::Expr node = node_of(argument, ir::Type::int64);
-  if (node->contains(ir::Op::index) || node->contains(ir::Op::step)) type.promoted = Promoted::from_index;
+  const bool must_fit = context.mode == Mode::notation || (context.other_language && is_host(argument));
+  if (must_fit && type.weak && type.dtype == int64) type.promoted = Promoted::from_index;
   return type;
 }
 
@@ -157,7 +156,9 @@ Value Definition::call(Arguments arguments) const {
     // The tracer's own are operators, which treat numbers as their caller does and never branch.
     return is_primitive ? body.call(arguments) : run_inline(arguments);
   }
-  if (row != nullptr && row->rule != Rule::as_given) return call_built_in(arguments);
+  if (row != nullptr && row->rule != Rule::as_given)
+    return counts_may_wrap() ? call_built_in(transformed(arguments, &require_unwrapped_counts))
+                             : call_built_in(arguments);
   if (std::any_of(arguments.begin(), arguments.end(), is_dual)) {
     if (const std::optional<Function> slope = attributes->derivative(arguments))
       return call_on_duals(arguments, *slope);

@@ -19,6 +19,7 @@ constexpr std::size_t most_segments = 512, deepest_segment = 16, most_leaves = 6
 constexpr std::size_t most_attempts = 24, test_walks = 256;
 /// The test walks try every combination of so many decisions that seem to change nothing.
 constexpr std::size_t most_idle_decisions = 4;
+constexpr std::size_t most_host_states = 8192;
 
 double next_fraction(Digest& random) { return static_cast<double>(random.mix(1).low >> 11) * 0x1p-53; }
 
@@ -167,7 +168,6 @@ bool Merger::passes_tests(bool is_promised) {
       script.back() = true;
     }
   }
-  if (!is_promised) return false;
   std::size_t idle = 0;
   for (const Segment& segment : segments_) idle += count_idle(*segment.root);
   if (idle > most_idle_decisions) return false;
@@ -175,7 +175,35 @@ bool Merger::passes_tests(bool is_promised) {
     Walk walk = numbered_walk(number);
     take(walk);
   }
-  return !contradicted_;
+  return !contradicted_ && (is_promised || tries_every_state());
+}
+
+bool Merger::tries_every_state() {
+  std::size_t number = 0;
+  for (std::size_t runs = 0; runs < max_paths && host_states_.size() <= most_host_states; ++runs) {
+    const std::vector<bool>* const route = host_states_.next_route();
+    // Earlier decisions have so far ruled out the answers that are left, but another path may allow them.
+    if (route == nullptr && number == test_walks) return false;
+    std::vector<bool> script = route != nullptr ? *route : std::vector<bool>();
+    Walk walk = route != nullptr ? Walk{.script = &script} : numbered_walk(number++);
+    if (!take_twice(walk)) return false;
+    if (host_states_.are_all_tried()) return true;
+  }
+  return false;
+}
+
+/// False if the function holds memory that its frames do not show.
+bool Merger::take_twice(Walk& walk) {
+  // A loaded Value has a number among the places, which must be the same in every run.
+  const std::size_t places = context_.places.size();
+  walk.reads_host = true;
+  take(walk);
+  context_.places.resize(places);
+  const auto blocks = take_free_blocks();
+  Walk again{.script = &walk.answers, .reads_host = true};
+  take(again);
+  context_.places.resize(places);
+  return !contradicted_ && again.states == walk.states;
 }
 
 // One run.
@@ -188,7 +216,7 @@ void Merger::take(Walk& walk) {
   actual_.clear();
   actual_facts_ = context_.facts;
   const Outcome outcome = [&] {
-    const Watcher watcher;
+    Watcher watcher;
     const Setting watching(watcher_, &watcher);
     return run_();
   }();
@@ -208,7 +236,7 @@ void Merger::lose_track() {
   step_ = nullptr;
 }
 
-bool Merger::decide(Expr condition, Expr failure) {
+bool Merger::decide(Expr condition, Expr failure, const void* frames) {
   if (step_ != nullptr) visit(condition, failure);
   if (step_ != nullptr && step_->joins) {
     condition = pass_join();
@@ -222,7 +250,10 @@ bool Merger::decide(Expr condition, Expr failure) {
   const bool is_new_to_segment = !only;
   context_.facts.swap(actual_facts_);
   if (!only) only = only_answer(context_, actual);
-  const bool answer = only ? *only : failure != nullptr || choose();
+  HostStates::State* const state = walk_->reads_host && failure == nullptr ? meet_state(frames, !only) : nullptr;
+  const bool answer = only ? *only : failure != nullptr || choose(state);
+  if (walk_->reads_host && !only && failure == nullptr) walk_->answers.push_back(answer);
+  if (state != nullptr) host_states_.note_tried(*state, answer);
   if (!only) assume(context_, actual, answer);
   context_.facts.swap(actual_facts_);
   if (failure != nullptr && !answer) {
@@ -288,11 +319,27 @@ Expr Merger::pass_join() {
   return join.condition;
 }
 
-bool Merger::choose() {
+HostStates::State* Merger::meet_state(const void* frames, bool is_free) {
+  std::optional<Digest> key = watcher_->host_state(frames);
+  if (!key || step_ == nullptr) return lose_track(), nullptr;
+  walk_->states.mix(key->mix(reinterpret_cast<std::uintptr_t>(step_)));
+  const auto leads_on = [](const Step& next) {
+    return next.kind == Step::Kind::decision || next.kind == Step::Kind::end;
+  };
+  return &host_states_.meet(*key, {leads_on(*step_->next[0]), leads_on(*step_->next[1])},
+                            is_free ? &walk_->answers : nullptr);
+}
+
+bool Merger::choose(const HostStates::State* state) {
   Walk& walk = *walk_;
   const std::size_t count = walk.choices++;
   if (walk.script != nullptr) {
-    if (count == walk.script->size()) walk.script->push_back(false);
+    if (count == walk.script->size()) {
+      // An untried answer first; but an early return would end the run before the states that follow.
+      const bool ends = state != nullptr && step_->next[0]->arrives != step_->next[1]->arrives;
+      const auto by_default = [&] { return ends ? step_->next[1]->arrives : next_fraction(walk.random) < 0.5; };
+      walk.script->push_back(state != nullptr && !state->is_untried[0] && (state->is_untried[1] || by_default()));
+    }
     return (*walk.script)[count];
   }
   if (step_ != nullptr && walk.goal != nullptr) {

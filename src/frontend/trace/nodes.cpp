@@ -217,7 +217,10 @@ Value primitive(ir::Prim prim, const ValueType& type, Arguments operands) {
   std::array<Expr, 3> nodes{};
   for (std::size_t k = 0; k < count; ++k) nodes[k] = node_as(operands[k], type);
   const Expr result = Context::current().graph.prim(prim, ir::ExprSpan(nodes).first(count));
-  return make_number(number_type(ir::is_comparison(prim) ? bool_ : type.dtype, type.weak), result);
+  ValueType given = number_type(ir::is_comparison(prim) ? bool_ : type.dtype, type.weak);
+  const auto must_fit = [](const Value& one) { return one.detail_data().promoted == Promoted::from_index; };
+  if (given.dtype == int64 && std::ranges::any_of(operands, must_fit)) given.promoted = Promoted::from_index;
+  return make_number(given, result);
 }
 
 }  // namespace ricci::trace
@@ -261,8 +264,9 @@ Value cast(const Value& value, DType type) {
   if (is_complex(type)) return trace::convert(value, trace::number_type(type));
   if (is_float(type) && value.detail_data().may_be_unsigned)
     return cast(trace::as_signed(trace::require_clear_sign(value)), type);
+  const Value source = size_of(type) < 4 ? value : trace::require_unwrapped_counts(value);
   Value result =
-      trace::wrap(type == bool_ ? trace::condition_of(value) : trace::node_of(value.real(), ir::type_of(type)));
+      trace::wrap(type == bool_ ? trace::condition_of(source) : trace::node_of(source.real(), ir::type_of(type)));
   trace::note_possible_types(result);
   return result;
 }

@@ -105,9 +105,13 @@ Value apply_in_template(Operator op, const Value& a, const Value& b) {
   const bool is_modular = op != Operator::divide && op != Operator::remainder && op <= Operator::shift_left &&
                           is_integral(a.dtype()) && is_integral(b.dtype());
   const auto shown = [&](const Value& operand) {
-    return require_clear_sign(in_doubt && !is_equality ? as_perhaps_unsigned(operand) : operand);
+    return require_unwrapped_counts(
+        require_clear_sign(in_doubt && !is_equality ? as_perhaps_unsigned(operand) : operand));
   };
-  const Value result = is_modular ? apply_as_written(op, a, b) : apply_as_written(op, shown(a), shown(b));
+  const bool counts = is_modular && op <= Operator::multiply && counts_may_wrap();
+  const Value result = counts       ? apply_as_written(op, as_count(a, b, true), as_count(b, a, false))
+                       : is_modular ? apply_as_written(op, a, b)
+                                    : apply_as_written(op, shown(a), shown(b));
   return in_doubt ? as_perhaps_unsigned(result) : result;
 }
 
@@ -205,7 +209,7 @@ using detail::Operator;
 
 Value detail::apply(Operator op, const Value& a, const Value& b) {
   if (trace::is_real(a) && trace::is_real(b)) {
-    const bool has_integers = is_integer(a.dtype()) || is_integer(b.dtype());
+    const bool has_integers = trace::is_integral(a.dtype()) || trace::is_integral(b.dtype());
     const trace::Context* const context = has_integers ? trace::Context::active() : nullptr;
     return context != nullptr && context->generic.is_generic ? trace::apply_in_template(op, a, b)
                                                              : trace::apply_as_written(op, a, b);

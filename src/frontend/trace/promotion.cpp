@@ -104,8 +104,8 @@ Expr narrowed_node(const Value& weak_integer, ir::Type type) {
   const std::size_t site = context.check(Digest().mix(std::string_view("index")).mix(type), [type] {
     return ir::CheckSite{ErrorKind::type, [type](std::int64_t culprit) {
                            return fmt::format(
-                               "{}, which comes from an index, does not fit in the {} that it meets in a function; "
-                               "cast that to a wider type first",
+                               "{}, which comes from an index or a number, does not fit in the {} that it meets in a "
+                               "function; cast that to a wider type first",
                                culprit, to_string(type));
                          }};
   });
@@ -120,7 +120,11 @@ Value with_promotion(const Value& result, Prim prim, Arguments operands) {
   Promoted promoted = promotes && size_of(type) < 4 ? Promoted::to_int : Promoted::no;
   for (const Value& operand : operands.first(shifts ? 1 : operands.size()))
     promoted = std::max(promoted, operand.detail_data().promoted);
-  if (result.is_weak()) return promoted_to(result, promoted, nullptr);
+  if (result.is_weak()) {
+    // Python's integers are all long, which says nothing of their sums.
+    const bool must_fit = result.detail_data().promoted == Promoted::from_index && !Context::current().runs_cpp();
+    return must_fit ? result : promoted_to(result, promoted, nullptr);
+  }
 
   Context& context = Context::current();
   const std::size_t promoted_size = promoted == Promoted::to_long ? 8 : promoted == Promoted::to_int ? 4 : 0;
@@ -153,7 +157,7 @@ Value detail::narrow_like(const Value& target, const Value& result) {
   if (!trace::is_promoted(result)) return target.detail_data().may_be_unsigned ? result : trace::as_signed(result);
   // A weak target that is traced may be an `int` on the host, as the state of a loop that starts from 0 is.
   const bool narrows = trace::is_host(target)
-                           ? target.detail_data().promoted == Promoted::no
+                           ? target.detail_data().promoted != Promoted::to_long
                            : !target.is_weak() && !trace::is_promoted(target) && target.dtype() == result.dtype();
   return narrows ? trace::as_signed(trace::without_promotion(result)) : result;
 }

@@ -25,7 +25,7 @@ Value without_promotion(const Value& value);
 /// A weak integer that stands for a C++ `long`, as an index does.
 Value as_long(const Value& weak_integer);
 
-/// The node of a weak integer that meets `type`. If it comes from an index of the notation, it must fit.
+/// The node of a weak integer that meets `type`. If it comes from the notation or the caller, it must fit.
 ir::Expr narrowed_node(const Value& weak_integer, ir::Type type);
 
 /// `result`, which is `prim` of these operands, with the promotion that C++ would give it.

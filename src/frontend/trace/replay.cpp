@@ -137,16 +137,17 @@ class Replay {
     return finish(merge(outcomes));
   }
 
-  bool decide(Expr condition) {
+  /// `frames` is where those of the function end on the stack.
+  bool decide(Expr condition, const void* frames) {
     context_.just_decided = true;
     if (++decisions_ > max_decisions) fail_limit(fmt::format("takes {} decisions on one path", decisions_));
     if (merger_ != nullptr) {
-      const bool answer = merger_->decide(condition, nullptr);
+      const bool answer = merger_->decide(condition, nullptr, frames);
       context_.just_decided = true;
       return answer;
     }
     if (condition->is_constant()) return condition->bits != 0;
-    if (condition->is(ir::Prim::bit_not)) return !decide(condition->operands[0]);
+    if (condition->is(ir::Prim::bit_not)) return !decide(condition->operands[0], frames);
     if (context_.known.size() <= condition->id) context_.known.resize(2 * condition->id + 16);
     Known& known = context_.known[condition->id];
     if (known != Known::nothing) return known == Known::is_true;
@@ -172,7 +173,7 @@ class Replay {
   void require(Expr condition, Expr failure) {
     if (++decisions_ > max_decisions) fail_limit(fmt::format("takes {} decisions on one path", decisions_));
     if (merger_ != nullptr) {
-      merger_->decide(condition, failure);
+      merger_->decide(condition, failure, nullptr);
       return;
     }
     if (position_ == script_.size()) {
@@ -199,12 +200,13 @@ class Replay {
     Kind kind;
   };
 
-  [[noreturn]] static void fail_diverged() {
+  [[noreturn]] void fail_diverged() const {
     fail(
         ErrorKind::trace,
         "a function took another course when it was run again with the same decisions. It is recorded, and not run for "
         "each element, so it must not change outside state, or depend on state that changes. Keep a count in a loop's "
-        "state, and make a generator inside the function: ri::Philox rng(seed, i)");
+        "state, and make a generator inside the function: {}",
+        context_.other_language ? "ricci.Philox(seed, i)" : "ri::Philox rng(seed, i)");
   }
 
   [[noreturn]] void fail_limit(const std::string& excess) const {
@@ -216,8 +218,9 @@ class Replay {
         : is_promised_
             ? "Paths merge only where their branches change nothing but Values, so make a count, flag or position a "
               "Value too"
-            : "If its branches change nothing but Values, call ri::assume_paths_merge() of <ricci/paths.hpp> at its "
-              "start, and they merge; make a count, flag or position a Value first";
+            : "Paths merge where their branches change nothing but Values, so make a count, flag or position a Value "
+              "too. Where that is so already but the tracer cannot confirm it, as beside a container on the heap, call "
+              "ri::assume_paths_merge() of <ricci/paths.hpp> at the function's start";
     fail(
         ErrorKind::limit,
         "a traced function {}; the limits are {} paths and {} decisions on a path. Use ri::while_loop for a loop whose "
@@ -234,15 +237,15 @@ class Replay {
 
   /// One run of the function, as far as the script leads and then onward.
   Outcome run_once(FunctionRef<Value()> function) {
-    const InScope inside(context_, Context::new_scope());
+    const InScope inside(context_, merger_ != nullptr ? merger_->scope() : Context::new_scope());
     context_.sees_floats = given_floats_;
     context_.just_decided = false;
     std::optional<Value> result;
     try {
       const Setting deeper(detail::trace_depth, static_cast<std::uint16_t>(detail::trace_depth + 1));
-      const Value returned = require_clear_sign(function());
+      const Value returned = require_clear_sign(merger_ != nullptr ? merger_->call(function) : function());
       if (outer_ == nullptr) require_in_range(returned);
-      result.emplace(returned);
+      result.emplace(outer_ == nullptr ? require_unwrapped_counts(returned) : returned);
     } catch (...) {
       const Expr check = context_.runs_cpp() ? check_for_current_exception(context_) : nullptr;
       if (check == nullptr) throw;
@@ -390,6 +393,24 @@ class Replay {
   std::vector<bool*> seen_to_repeat_;
 };
 
+namespace {
+
+bool truth_of(const Value& value, const void* frames) {
+  if (is_host(value)) return (value.dtype() == bool_ ? value : value != 0).detail_data().first.integer != 0;
+  const Context& context = Context::current();
+  const Expr condition = condition_of(value);
+  if (context.replay != nullptr) return context.replay->decide(condition, frames);
+  if (condition->is_constant()) return condition->bits != 0;
+  fail(ErrorKind::trace, "a native branch on a Value needs a function that can be run again; use ri::where here");
+}
+
+/// It gives a whole word, since the rest of a `bool`'s register would carry leftovers into the function's frames.
+[[gnu::noinline]] std::uintptr_t branch_on(const Value& value) {
+  return truth_of(value, __builtin_dwarf_cfa()) ? 1 : 0;
+}
+
+}  // namespace
+
 Explored explore(FunctionRef<Value()> function, Arguments given, const Value* stand_in) {
   const ForkWindow users_code;
   Context* const context = Context::active();
@@ -456,17 +477,17 @@ void detail::trace_as_template() {
 
 void detail::require_repeatable(bool* seen_to_repeat) {
   if (std::atomic_ref(*seen_to_repeat).load(std::memory_order_relaxed)) return;
-  if (const trace::Context* const context = trace::Context::active(); context != nullptr && context->runs_cpp())
+  if (const trace::Context* const context = trace::Context::active();
+      context != nullptr && context->replay != nullptr && (context->runs_cpp() || context->other_language))
     context->replay->ask_for_rerun(seen_to_repeat);
 }
 
-Value::operator bool() const {
-  if (trace::is_host(*this)) return (dtype() == bool_ ? *this : *this != 0).data_.first.integer != 0;
-  const trace::Context& context = trace::Context::current();
-  const ir::Expr condition = trace::condition_of(*this);
-  if (context.replay != nullptr) return context.replay->decide(condition);
-  if (condition->is_constant()) return condition->bits != 0;
-  fail(ErrorKind::trace, "a native branch on a Value needs a function that can be run again; use ri::where here");
+[[gnu::noinline]] Value::operator bool() const {
+  // This puts the caller's registers on the stack, where the rest of its variables are.
+  __builtin_unwind_init();
+  const std::uintptr_t answer = trace::branch_on(*this);
+  trace::Watcher::clear_leftovers();
+  return answer != 0;
 }
 
 }  // namespace ricci

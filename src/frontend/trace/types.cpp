@@ -6,6 +6,7 @@
 #include "array/access.hpp"
 #include "base/fail.hpp"
 #include "frontend/trace/numbers.hpp"
+#include "frontend/trace/unsigned.hpp"
 
 namespace ricci::trace {
 namespace {
@@ -105,7 +106,11 @@ ValueType type_of(const Value& value) {
     const bool varies = data.form == Form::by_precision || data.form == Form::twin;
     ValueType type{
         .form = varies ? Form::twin : Form::node, .dtype = data.dtype, .weak = data.weak, .bound = data.bound != 0};
-    if (data.promoted == detail::Promoted::no) return type;
+    if (data.promoted == detail::Promoted::no) {
+      if (data.form == Form::integer && data.dtype == int64 && !data.bare && !data.literal && counts_may_wrap())
+        type.promoted = detail::Promoted::to_int;
+      return type;
+    }
     // The width of a host integer matters only to C++.
     const Context* const context = Context::active();
     if (!data.weak || data.promoted == detail::Promoted::from_index || (context != nullptr && context->runs_cpp()))

@@ -34,6 +34,17 @@ std::string sign_message(std::int64_t number) {
       number);
 }
 
+bool is_count(const Value& number) {
+  return number.is_weak() && number.dtype() == int64 && number.detail_data().promoted == detail::Promoted::to_int;
+}
+
+std::string count_message(std::int64_t number) {
+  return fmt::format(
+      "a count has reached {}, which wraps on the host if it is a T, since no type that this function is given holds "
+      "it. Trace with C++'s own rules, as in ri::map<std::uint8_t>(f); or start it from 0L if it should go further",
+      number);
+}
+
 }  // namespace
 
 bool may_be_unsigned(detail::Operator op, const Value& a, const Value& b) {
@@ -87,6 +98,52 @@ void note_possible_types(const Value& value) {
   Template& generic = context->generic;
   generic.least = static_cast<std::int64_t>(std::min<Int128>(generic.least, room.low));
   generic.greatest = static_cast<std::int64_t>(std::clamp<Int128>(room.high, generic.greatest, INT64_MAX));
+}
+
+bool counts_may_wrap() {
+  const Context* const context = template_context();
+  if (context == nullptr || context->generic.greatest == 0) return false;
+  // An `int` that overflows is undefined on the host, so it has no answer to keep.
+  const Template& generic = context->generic;
+  return generic.greatest < INT32_MAX || (generic.least == 0 && generic.greatest == UINT32_MAX);
+}
+
+Value as_count(const Value& operand, const Value& other, bool is_left) {
+  if (other.dtype() != bool_ && !(other.is_weak() && other.dtype() == int64)) return operand;
+  if (operand.dtype() == bool_ && !is_host(operand)) {
+    const ValueType count{.dtype = int64, .weak = true, .promoted = detail::Promoted::to_int};
+    return make_number(count, node_of(operand, ir::Type::int64));
+  }
+  if (form_of(operand) != Form::integer || type_of(operand).promoted != detail::Promoted::to_int) return operand;
+  // In `i + 1` and `1 + i` the number is likelier to be an `int`, which makes the sum one.
+  if (!is_host(other)) {
+    const ir::Op op = node_of(other, ir::type_of(other.dtype()))->op;
+    if (!is_left || (op != ir::Op::where && op != ir::Op::if_)) return operand;
+  }
+  detail::ValueData data = operand.detail_data();
+  data.promoted = detail::Promoted::to_int;
+  return Value(data);
+}
+
+Value require_unwrapped_counts(const Value& value) {
+  if (!holds_any(value, is_count) || !counts_may_wrap()) return value;
+  if (!is_number(value)) return map_parts(value, &require_unwrapped_counts);
+  Context& context = Context::current();
+  const std::int64_t least = context.generic.least, greatest = context.generic.greatest;
+  detail::ValueData data = value.detail_data();
+  if (is_host(value)) {
+    if (data.first.integer >= least && data.first.integer <= greatest) return value;
+    throw Error(ErrorKind::arithmetic, count_message(data.first.integer));
+  }
+  ir::Graph& graph = context.graph;
+  const ir::Expr node = node_of(value, ir::Type::int64);
+  if (node->range.within(least, greatest)) return value;
+  const std::size_t site = context.check(Digest().mix(std::string_view("count")),
+                                         [] { return ir::CheckSite{ErrorKind::arithmetic, count_message}; });
+  const ir::Expr fits = graph.both(graph.le(graph.integer(least), node), graph.le(node, graph.integer(greatest)));
+  data.first.pointer = graph.check(fits, node, graph.integer(0), node, site);
+  data.scope = context.scope;
+  return Value(data);
 }
 
 void require_in_range(const Value& value) {

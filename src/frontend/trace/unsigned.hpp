@@ -21,6 +21,12 @@ Value require_clear_sign(const Value& value);
 
 /// Notes the types in an argument, a load or a cast, since `T` may be taken from any of them.
 void note_possible_types(const Value& value);
+/// Whether an integer that has no type may be a `T` that wraps. Such a one is weak and `Promoted::to_int`.
+bool counts_may_wrap();
+/// An operand of `+`, `-` or `*`, marked as such a count if `T(n)` or a sum of truths may have become one with `other`.
+Value as_count(const Value& operand, const Value& other, bool is_left);
+/// The same Value, with an error for each such count in it that no possible `T` holds.
+Value require_unwrapped_counts(const Value& value);
 /// An error for each host number in it that may be a `T(n)`, where no possible `T` holds n.
 void require_in_range(const Value& value);
 

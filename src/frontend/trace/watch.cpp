@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
+
+#include "frontend/trace/host_state.hpp"
 
 constinit thread_local bool ricci::detail::watches_values = false;
 
@@ -25,6 +28,8 @@ _Unwind_Reason_Code visit_frame(_Unwind_Context* frame, void* state) {
   walk.calls.mix(std::exchange(walk.last, _Unwind_GetIP(frame)));
   return _URC_NO_REASON;
 }
+
+[[gnu::noinline]] const void* callers_stack_pointer() { return __builtin_dwarf_cfa(); }
 
 }  // namespace
 
@@ -49,23 +54,53 @@ Digest Watcher::call_site() const {
   return walk.calls;
 }
 
+[[gnu::noinline]] Value Watcher::run_readably(FunctionRef<Value()> function) {
+  const Setting reading(top_, callers_stack_pointer());
+  clear_stack_below();
+  return function();
+}
+
+std::optional<Digest> Watcher::host_state(const void* bottom) const {
+  return digest_frames(bottom, top_, values(), dead_);
+}
+
+[[gnu::noinline]] void Watcher::add(detail::Watch& watch) { innermost_watcher->watched_.push_back(&watch); }
+
+[[gnu::noinline]] void Watcher::remove(detail::Watch& watch) {
+  for (Watcher* watcher = innermost_watcher; watcher != nullptr; watcher = watcher->outer_) {
+    std::vector<detail::Watch*>& watched = watcher->watched_;
+    const auto found = std::find(watched.rbegin(), watched.rend(), &watch);
+    if (found == watched.rend()) continue;
+    watched.erase(std::prev(found.base()));
+    if (watcher->top_ == nullptr) return;
+    Value* const owner = &Value::detail_owner(watch);
+    std::vector<const Value*>& dead = watcher->dead_;
+    const auto place = std::lower_bound(dead.begin(), dead.end(), owner, std::less{});
+    if (place == dead.end() || *place != owner) dead.insert(place, owner);
+    explicit_bzero(static_cast<void*>(owner), sizeof(Value));
+    return;
+  }
+}
+
+void Watcher::clear_leftovers() {
+  if (innermost_watcher != nullptr && innermost_watcher->top_ != nullptr) clear_stack_below();
+}
+
 }  // namespace ricci::trace
 
 namespace ricci {
 
+// These two keep no frame of their own, which would not be cleared.
+
 void detail::Watch::begin() {
-  trace::innermost_watcher->watched_.push_back(this);
   is_listed_ = true;
+  trace::Watcher::add(*this);
+  trace::Watcher::clear_leftovers();
 }
 
 void detail::Watch::end() noexcept {
-  for (trace::Watcher* watcher = trace::innermost_watcher; watcher != nullptr; watcher = watcher->outer_) {
-    std::vector<Watch*>& watched = watcher->watched_;
-    const auto found = std::find(watched.rbegin(), watched.rend(), this);
-    if (found == watched.rend()) continue;
-    watched.erase(std::prev(found.base()));
-    return;
-  }
+  trace::Watcher::remove(*this);
+  trace::Watcher::clear_leftovers();
 }
 
 Value& Value::detail_owner(detail::Watch& watch) {

@@ -14,6 +14,13 @@ def _adopt(array: _core.Array) -> Any:
     return jax.numpy.from_dlpack(array)
 
 
+def _place(result: Any, arguments: list[Any]) -> Any:
+    """JAX may make several devices of the CPU. As in its own operations, a committed argument decides."""
+    model = next((array for array in arguments if array.committed), arguments[0])
+    (wanted,), (found,) = model.devices(), result.devices()
+    return jax.device_put(result, wanted) if wanted != found and wanted.platform == found.platform else result
+
+
 def _before_update(name: str, _: Any) -> None:
     raise error("type", f"'{name}' is a JAX array's memory, which never changes; use the array that the call gives")
 
@@ -30,6 +37,7 @@ _JAX = _frameworks.Framework(
     "dlpack",
     export=_frameworks.export,
     adopt=_adopt,
+    place=_place,
     before_update=_before_update,
     stage=primitive.evaluate,
     stand_in=_stand_in,
