@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ricci import _captured, _closures, _core
+from ricci import _captured, _closures, _core, _traceable
 from ricci._errors import error
 from ricci._pipeline import Axes, Pipeline, Reducer, Traced
 from ricci._pipeline import source as _source
@@ -59,12 +59,12 @@ def _elementwise(kind: str, joining: str, function: Traced, arrays: tuple[Any, .
 
 def map(function: Traced, /, *arrays: Any, **options: Any) -> Any:
     """function(*elements) at each position of the arrays, which are broadcast. A tuple gives a tuple of arrays."""
-    return _elementwise("map", "broadcast", function, arrays, options)
+    return _traceable.fold(_elementwise, "map", "broadcast", function, arrays, options=options)
 
 
 def filter(predicate: Traced, /, *arrays: Any, **options: Any) -> Any:
     """The elements of each array where predicate(*elements) holds, in row-major order."""
-    return _elementwise("filter", "zip", predicate, arrays, options)
+    return _traceable.fold(_elementwise, "filter", "zip", predicate, arrays, options=options, may_join=False)
 
 
 def _is_reducer(value: Any) -> bool:
@@ -75,7 +75,7 @@ def reduce(operation: Any, source: Any, init: Any = None, axis: Axes = None, **o
     """The fold of `init` and the elements, in order, by a reducer's name or any associative function."""
     if _is_reducer(source):
         operation, source = source, operation
-    return _core.fold_reduce(source, operation, init, axis, options)
+    return _traceable.fold(_core.fold_reduce, source, operation, init, axis, options=options)
 
 
 def scan(
@@ -84,7 +84,7 @@ def scan(
     """The running results of `reduce`: in row-major order, or along one axis."""
     if _is_reducer(source):
         operation, source = source, operation
-    return _core.fold_scan(source, operation, init, axis, bool(exclusive), options)
+    return _traceable.fold(_core.fold_scan, source, operation, init, axis, bool(exclusive), options=options)
 
 
 def exclusive_scan(operation: Reducer, source: Any, init: Any, axis: int | None = None, **options: Any) -> Any:

@@ -9,8 +9,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from ricci import _core, _order, _recorded
+from ricci import _core, _order, _recorded, _traceable
 from ricci._errors import Error, error
+from ricci._likeness import likeness
 
 Traced: TypeAlias = Callable[..., Any]
 Reducer: TypeAlias = "str | Traced | tuple[Reducer, ...]"
@@ -19,6 +20,10 @@ Axes: TypeAlias = int | Sequence[int] | None
 _MOST_FOLDS = 16
 """How many different folds one pipeline remembers."""
 _SEEN_ONCE, _NOT_REUSABLE = "seen once", "not reusable"
+_DROPPING_STEPS = ("filter", "take_while", "drop_while", "dedupe")
+_MOST_ALIKE = 256
+_alike: dict[Any, Any] = {}
+"""As a pipeline's `_folds`, for new pipelines by their `likeness`. It holds no array."""
 
 
 def _key(argument: Any) -> Any:
@@ -74,6 +79,11 @@ class Pipeline:
 
     def _fold(self, fold: Traced, arguments: tuple[Any, ...], options: dict[str, Any], key: Any = None) -> Any:
         """The first call is traced and run. The second is recorded as a Kernel, which later ones call."""
+        if _traceable.is_compiling():
+            drops = builtins.any([step[0] in _DROPPING_STEPS for step in self._steps])
+            is_ragged = drops and (fold is _core.fold_collect or fold is _core.fold_scan)
+            may_join = fold is not _core.fold_for_each and not is_ragged
+            return _traceable.fold(fold, self, *arguments, options=options, may_join=may_join)
         try:
             known = self._folds.get(key := key or (fold, _key(arguments)))
         except TypeError:
@@ -91,10 +101,32 @@ class Pipeline:
             if len(self._folds) >= _MOST_FOLDS:
                 self._folds.clear()
             self._folds[key] = _SEEN_ONCE
-        elif known is _SEEN_ONCE and _core.may_reuse(()):
+            return self._fold_as_its_like(fold, arguments, options)
+        if known is _SEEN_ONCE and _core.may_reuse(()):
             self._folds[key] = _NOT_REUSABLE
             if self._is_fixed():
                 return self._record(fold, arguments, options, key)
+        return fold(self, *arguments, options)
+
+    def _fold_as_its_like(self, fold: Traced, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """The second pipeline of a likeness is recorded, and later ones call its Kernel."""
+        key = likeness(self._steps, fold, arguments)
+        if key is None or not _core.may_reuse(()):
+            return fold(self, *arguments, options)
+        known, array = _alike.get(key), self._steps[0][1]
+        if type(known) is tuple and _core.are_unchanged(known[0]):
+            return known[1].run(options, dict.fromkeys(known[1].arguments, array))
+        if known is _SEEN_ONCE:
+            _alike[key], watcher = _NOT_REUSABLE, _recorded.Watcher([array])
+            result = fold(self, *arguments, {**options, "_watcher": watcher})
+            if (recorded := watcher.recorded) and not watcher.arrays:
+                unbound = recorded._replace(arguments=dict.fromkeys(recorded.arguments))
+                _alike[key] = tuple(watcher.guards), unbound, self._steps[1:], arguments
+            return result
+        if known is not _NOT_REUSABLE:
+            if len(_alike) >= _MOST_ALIKE:
+                _alike.clear()
+            _alike[key] = _SEEN_ONCE
         return fold(self, *arguments, options)
 
     def _record(self, fold: Traced, arguments: tuple[Any, ...], options: dict[str, Any], key: Any) -> Any:
@@ -230,7 +262,7 @@ class Pipeline:
 
     def _search(self, name: str, predicate: Traced | None, axis: Axes, options: dict[str, Any]) -> Any:
         # It is not recorded, since a Kernel cannot stop early.
-        return _core.fold_search(self._tested("map", predicate), name, axis, options)
+        return _traceable.fold(_core.fold_search, self._tested("map", predicate), name, axis, options=options)
 
     def any(self, /, predicate: Traced | None = None, axis: Axes = None, **options: Any) -> Any:
         """Whether some element is true, or satisfies `predicate`."""
@@ -250,11 +282,11 @@ class Pipeline:
 
     def find_all(self, /, predicate: Traced | None = None, **options: Any) -> Any:
         """The position of every element that `any` would accept."""
-        return _core.fold_find_all(self._tested("map", predicate), options)
+        return _traceable.fold(_core.fold_find_all, self._tested("map", predicate), options=options, may_join=False)
 
     def is_sorted(self, /, less: Traced = operator.lt, axis: Axes = None, **options: Any) -> Any:
         """Whether no element is `less` than the one before it."""
-        return _core.fold_is_sorted(self, less, axis, options)
+        return _traceable.fold(_core.fold_is_sorted, self, less, axis, options=options)
 
     def collect(self, /, **options: Any) -> Any:
         """The elements. Arrays that are only mapped or zipped keep their shape, and tuples give a tuple of arrays."""
@@ -283,7 +315,9 @@ class Pipeline:
     def reduce_by_key(self, /, *arguments: Any, init: Any = None, **options: Any) -> Any:
         """`([values,] operation[, init])`: (keys, totals), with an entry for each run of equal keys."""
         pairs, (operation, *rest) = self._paired(arguments)
-        return _core.fold_by_key(pairs, operation, rest[0] if rest else init, options)
+        return _traceable.fold(
+            _core.fold_by_key, pairs, operation, rest[0] if rest else init, options=options, may_join=False
+        )
 
     def group_by(self, /, *arguments: Any, init: Any = None, **options: Any) -> Any:
         """`([values,] operation[, init])`: (the distinct keys ascending, the fold of each one's values in order).
@@ -292,14 +326,16 @@ class Pipeline:
         """
         pairs, (first, *rest) = self._paired(arguments)
         if isinstance(first, str | tuple) or callable(first):
-            return _core.fold_group_by_key(pairs, first, rest[0] if rest else init, options)
+            return _traceable.fold(
+                _core.fold_group_by_key, pairs, first, rest[0] if rest else init, options=options, may_join=False
+            )
         operation, *rest = rest
         return pairs._fold(_core.fold_groups, (first, operation, rest[0] if rest else init), options)
 
     def scan_by_key(self, /, *arguments: Any, init: Any = None, **options: Any) -> Any:
         """`([values,] operation[, init])`: a scan that starts again with each run of equal keys."""
         pairs, (operation, *rest) = self._paired(arguments)
-        return _core.fold_scan_by_key(pairs, operation, rest[0] if rest else init, options)
+        return _traceable.fold(_core.fold_scan_by_key, pairs, operation, rest[0] if rest else init, options=options)
 
     sort, argsort, top_k = _order.sort, _order.argsort, _order.top_k
     searchsorted, merge = _order.searchsorted, _order.merge

@@ -1,6 +1,6 @@
 """A fold that has been recorded as a Kernel, and the test of whether that Kernel may be called again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ricci import _core, _frameworks
@@ -22,14 +22,14 @@ class Recorded(NamedTuple):
     structure: Any
     """The position of the result among the outputs, or tuples of positions, or None if there is no result."""
 
-    def run(self, options: Mapping[str, Any]) -> Any:
-        outputs = self.kernel(self.arguments, **options)
-        return _arranged(self.structure, outputs if isinstance(outputs, tuple) else (outputs,))
+    def run(self, options: Mapping[str, Any], arguments: Mapping[str, Any] | None = None) -> Any:
+        outputs = self.kernel(self.arguments if arguments is None else arguments, **options)
+        return arranged(self.structure, outputs if isinstance(outputs, tuple) else (outputs,))
 
 
-def _arranged(structure: Any, outputs: tuple[Any, ...]) -> Any:
+def arranged(structure: Any, outputs: Sequence[Any]) -> Any:
     if isinstance(structure, tuple):
-        return tuple(_arranged(part, outputs) for part in structure)
+        return tuple([arranged(part, outputs) for part in structure])
     return None if structure is None else outputs[structure]
 
 

@@ -1,4 +1,4 @@
-"""`eval`, `einsum` and `Kernel.__call__` as torch.compile reads them.
+"""`eval`, `einsum`, `Kernel.__call__` and the folds as torch.compile reads them.
 
 Any other caller goes straight to the extension. A graph checks all that these read before each of its runs, so they
 stay away from closures and from `sys.modules`, which are slow to check.
@@ -29,6 +29,15 @@ def _call_kernel(kernel: _core.Kernel, /, *positional: Any, **keywords: Any) -> 
     from ricci.interop.torch import graphs
 
     return graphs.run(kernel, *positional, **keywords)
+
+
+def fold(function: Callable[..., Any], *positional: Any, options: dict[str, Any], may_join: bool = True) -> Any:
+    """Calls a fold, which takes its options last. One that stores, or whose length depends on data, joins no graph."""
+    if not is_compiling():
+        return function(*positional, options)
+    from ricci.interop.torch import graphs
+
+    return graphs.fold(function, positional, options, may_join)
 
 
 def _traceable(function: _Function) -> _Function:

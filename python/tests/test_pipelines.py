@@ -431,6 +431,18 @@ def test_a_number_must_fit_what_it_meets_in_a_function(on, raises):
             call(150)
 
 
+THRESHOLD = 0
+
+
+def test_a_new_pipeline_sees_its_own_array_and_the_globals(on, monkeypatch):
+    for threshold, values in [(0, X)] * 3 + [(4, X)] * 3 + [(4, -X), (4, X[:5]), (4, X.astype(np.int8))]:
+        monkeypatch.setitem(globals(), "THRESHOLD", threshold)
+        total = ricci.source(on(values)).filter(lambda v: v > THRESHOLD).map(lambda v: v * v).sum()
+        assert host(total) == (values[values > threshold].astype(float) ** 2).sum()
+    for origin in (0, 0, 0, 7):
+        assert host(ricci.argmax(on(X, origin=[origin]))) == X.argmax() + origin
+
+
 def test_a_traced_bound_of_a_slice_counts_from_the_end():
     heads, tails = ricci.iota(-3, 3).map(lambda k: (X[:k].sum(), X[k:].sum())).collect()
     assert heads.tolist() == [X[:k].sum() for k in range(-3, 3)]

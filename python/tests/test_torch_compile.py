@@ -161,6 +161,8 @@ def test_an_extent_that_depends_on_data(randn, device, fullgraph):
         (lambda x: ricci.eval("y[i] += 1; s := y[i]", y=x.detach() + 1) * x, ":="),
         (lambda x: ricci.eval("H[p[n]] := 1; s := H[i] * x[i]", p=torch.arange(3), x=x) + 1, "give the range"),
         (lambda x: torch.func.jvp(lambda v: ricci.eval("s := v[i]^2", v=v), (x,), (x,))[1], "torch.func"),
+        (lambda x: ricci.source(x).filter(lambda v: v > 0).collect() + 1, "depend on data"),
+        (lambda x: ricci.map(lambda v: v * SCALE, x) + 1, "local variable"),
     ],
 )
 def test_what_breaks_the_graph_says_why(step, remedy):
@@ -169,6 +171,42 @@ def test_what_breaks_the_graph_says_why(step, remedy):
         Compiled(step).compiled(x)
     torch.compiler.reset()
     Compiled(step, fullgraph=False).check(x)
+
+
+SQUARES = ricci.fold_kernel(lambda x, c: ricci.source(x).map(lambda v: c * v * v).sum())
+
+
+def folds(x):
+    positive = ricci.source(x).map(lambda v: v * v * v).filter(lambda v: v > 0).sum()
+    products, sums = ricci.map(lambda a, b: (a * b, a + b), x[:, None], x)
+    return (ricci.scan("*", ricci.sort(x)) + ricci.max(products, axis=0) + sums) * positive + SQUARES(x, c=3.0)
+
+
+def test_folds_join_one_graph(randn):
+    compiled = Compiled(folds, dynamic=True)
+    for length in (5, 8):
+        compiled.check(randn(length))
+    assert compiled.graphs == 1
+
+
+@pytest.mark.skipif(IS_OLD, reason="it cannot see into a closure that is made in traced code")
+def test_a_fold_in_a_graph_has_gradients_for_its_captures(randn):
+    def step(x, w):
+        mean = w.mean()
+        return ricci.enumerate(x).take(4).map(lambda k, v: w[k % 2] * v + mean).collect()
+
+    compiled = Compiled(step, dynamic=True)
+    for length in (6, 3):
+        compiled.check(randn(length), randn(2))
+
+
+def test_a_fold_sees_its_object_as_its_forward_pass_did(randn):
+    act, x, total = (layer := Scaling()).act, randn(3), 0
+    compiled = Compiled(lambda x: ricci.map(act, x)).compiled
+    for layer.slope in (2.0, 5.0):
+        total = total + compiled(x).sum()
+    layer.slope = 0.0
+    torch.testing.assert_close(torch.autograd.grad(total, x)[0], 14 * x)
 
 
 def scaling(c):

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
-from ricci import _core, _einsum, _names, _recipes
+from ricci import _core, _einsum, _names, _recipes, _recorded
 from ricci._errors import Error, error
-from ricci.interop.torch import autocast, functions, operators, private
+from ricci.interop.torch import autocast, folds, functions, operators, private
 
 _PLAIN_OPTIONS = ("threads", "deterministic", "checks", "precision", "trap")
 
@@ -27,7 +27,11 @@ _OTHER_UPDATE = (
     "a graph takes an update only if no tensor requires grad and the program gives no new array; use := throughout"
 )
 _TRANSFORMED = "inside torch.func or forward-mode AD a call cannot join a graph; use Kernel.vjp_kernel"
-_FOLD = "a fold cannot join a graph; write it in the notation"
+_FOLD = "a fold can join only the graphs of torch.compile; write it in the notation"
+_OTHER_FOLD = (
+    "a fold joins a graph only if it stores nothing, has a length that does not depend on data, and takes tensors, "
+    "numbers and functions whose closures hold no list, dict or set"
+)
 _FAULTY = "this call has an error; run it outside torch.compile or the tracer to see which"
 
 
@@ -42,7 +46,7 @@ _BREAKS = {
     reason: _graph_break(reason)
     for reason in (
         *(_OTHER_ARGUMENT, _OTHER_CAPTURE, _CHANGED_CAPTURE, _OTHER_OPTION, _OTHER_UPDATE),
-        *(_TRANSFORMED, _FOLD, _FAULTY),
+        *(_TRANSFORMED, _OTHER_FOLD, _FAULTY),
     )
 }
 
@@ -197,13 +201,52 @@ def trace(kernel: _core.Kernel, arguments: dict[str, Any], options: dict[str, An
     return results
 
 
+@_constant
+def _structure(token: str) -> Any:
+    return folds.structures[token]
+
+
+def _record_fold(function: Any, positional: tuple[Any, ...], options: Mapping[str, Any]) -> tuple[str | None, Any]:
+    """`function` is a Kernel, whose `positional` are (name, value) pairs, or else takes those and the options."""
+    if _is_transformed():
+        return _TRANSFORMED, None
+    given = tuple([(name, value) for name, value in options.items() if value is not None])
+    if any(name not in _PLAIN_OPTIONS for name, _ in given):
+        return _OTHER_OPTION, None
+    tensors: list[Tensor] = []
+    token = functions.token_for((function, positional, given), tensors)
+    if token is None or not tensors:
+        return _OTHER_FOLD, None
+    if functions.misses_change(token):
+        return _CHANGED_CAPTURE, None
+    results = torch.ops.ricci.fold(token, tensors)
+    return None, _recorded.arranged(_structure(token), results)
+
+
+def fold(function: Any, positional: tuple[Any, ...], options: dict[str, Any], may_join: bool) -> Any:
+    refusal, results = _record_fold(function, positional, options) if may_join else (_OTHER_FOLD, None)
+    return results if refusal is None else _BREAKS[refusal](function, *positional, options)
+
+
+def _run_folds(kernel: _core.Kernel, positional: Any, keywords: Any) -> tuple[str | None, Any]:
+    if len(positional) == 1 and isinstance(positional[0], Mapping):
+        return _record_fold(kernel, tuple(positional[0].items()), keywords)
+    named = tuple(zip(kernel._recipe[1], positional, strict=False)) + tuple(keywords.items())
+    return _record_fold(kernel, named, {}) if len(named) == len(positional) + len(keywords) else (_FAULTY, None)
+
+
 def run(kernel: _core.Kernel, /, *positional: Any, **keywords: Any) -> Any:
+    if not isinstance(kernel._recipe[0], str):
+        refusal, results = _run_folds(kernel, positional, keywords)
+        return results if refusal is None else _BREAKS[refusal](_core.Kernel._run, kernel, *positional, **keywords)
     refusal, results = _compile(kernel._recipe, positional, keywords)
     return results if refusal is None else _BREAKS[refusal](_core.Kernel._run, kernel, *positional, **keywords)
 
 
 def eval(text: str | _core.Kernel, /, *positional: Any, **keywords: Any) -> Any:
-    refusal, results = _compile(_recipe_of(text) if isinstance(text, str) else text._recipe, positional, keywords)
+    if isinstance(text, _core.Kernel):
+        return run(text, *positional, **keywords)
+    refusal, results = _compile(_recipe_of(text), positional, keywords)
     return results if refusal is None else _BREAKS[refusal](_core.eval, text, *positional, **keywords)
 
 

@@ -5,6 +5,7 @@ GPU, which a CUDA graph cannot.
 """
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -18,14 +19,13 @@ _UPDATES = "(str call, Tensor(a!)[] targets, Tensor[] tensors, SymInt[] numbers)
 _library = torch.library.Library("ricci", "FRAGMENT")
 
 
-def _later(name: str, untraced: bool = False) -> Callable[..., Any]:
-    """That function of `operators`."""
+def _later(name: str, untraced: bool = False, module: str = "operators") -> Callable[..., Any]:
+    """That function of one of the modules beside this."""
 
     @functools.cache
     def load() -> Any:
-        from ricci.interop.torch import operators
-
-        return torch.compiler.disable(getattr(operators, name)) if untraced else getattr(operators, name)
+        function = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        return torch.compiler.disable(function) if untraced else function
 
     return lambda *arguments, **keywords: load()(*arguments, **keywords)
 
@@ -51,7 +51,22 @@ def _add_shortcut(operator: str, device: str) -> None:
     _library.impl(operator, kernel, autograd.name, with_keyset=True)
 
 
+def _define_folds() -> None:
+    later = functools.partial(_later, module="folds")
+    _define("fold", "(str token, Tensor[] tensors) -> Tensor[]")
+    torch.library.impl("ricci::fold", "CompositeImplicitAutograd", later("fold", untraced=True))
+    for name, work, parameters in (
+        ("fold_awaited", "fold", "str token, Tensor[] tensors, bool saves"),
+        ("fold_gradients", "gradients", "Tensor ticket, Tensor[] tensors, bool[] needed, Tensor[] seeds, bool[] used"),
+    ):
+        _define(name, f"({parameters}) -> Tensor[]", "cudagraph_unsafe")
+        torch.library.impl(f"ricci::{name}", "default", later(f"real_{work}", untraced=True))
+        torch.library.register_fake(f"ricci::{name}", later(f"fake_{work}"))
+    torch.library.register_autograd("ricci::fold_awaited", later("pull_fold"), setup_context=later("save_fold"))
+
+
 def _define_all() -> None:
+    _define_folds()
     for name, schema in (("run", _GIVES_RESULTS), ("update", _UPDATES)):
         _define(name, schema)
         torch.library.impl(f"ricci::{name}", "CompositeImplicitAutograd", _later(name, untraced=True))

@@ -80,11 +80,6 @@ def _read(text: str) -> tuple[_core.Kernel, Description]:
     return kernel_of(description.recipe), description
 
 
-def _device_of(tensors: Sequence[Tensor]) -> torch.device:
-    """A 0-d tensor on the host may join work on a GPU."""
-    return next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), tensors[0].device)
-
-
 def _may_wait(kernel: _core.Kernel, description: Description, tensors: Sequence[Tensor], numbers: list[Any]) -> bool:
     """Or read the host's memory. Only a graph that is being traced needs to know."""
     if not private.is_traced() or any(tensor.device.type != "cuda" for tensor in tensors):
@@ -129,7 +124,7 @@ def autocast_update(text: str, targets: list[Tensor], tensors: list[Tensor], num
 def run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
     wrt = tuple(compress(description.tensors, (tensor.requires_grad for tensor in tensors)))
-    device = _device_of(tensors)
+    device = shapes.device_of(tensors)
     arrays = [
         tensor for name, tensor in zip(description.tensors, tensors, strict=True) if name not in description.boxed
     ]
@@ -149,7 +144,7 @@ def update(text: str, targets: list[Tensor], tensors: list[Tensor], numbers: lis
     (torch.ops.ricci.update_awaited if waits else torch.ops.ricci.update_queued)(text, targets, tensors, numbers)
 
 
-def _call(kernel: _core.Kernel, arguments: dict[str, Any], options: dict[str, Any]) -> list[Tensor]:
+def call(kernel: _core.Kernel, arguments: dict[str, Any], options: dict[str, Any]) -> list[Tensor]:
     """Autocasting and autograd have had their turn."""
     return list(_recipes.as_tuple(_core.run_recorded((kernel, (), arguments, options))))
 
@@ -157,7 +152,7 @@ def _call(kernel: _core.Kernel, arguments: dict[str, Any], options: dict[str, An
 def _half(text: str, tensors: list[Tensor], arguments: dict[str, Any]) -> _core.Kernel | None:
     """The program that gives or takes the residuals, or None if those of this call do not fit the graph's room."""
     kernel, description = _read(text)
-    room, device = description.room, _device_of(tensors)
+    room, device = description.room, shapes.device_of(tensors)
     if description.resumes:
         seeds = description.tensors[-description.resumes :]
         primals = {name: value for name, value in arguments.items() if name not in seeds}
@@ -170,13 +165,13 @@ def _run_in_full(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[T
     kernel, description = _read(text)
     arguments, options, room = description.arguments(tensors, numbers), description.options, description.room
     if not room:
-        return _call(kernel, arguments, options)
+        return call(kernel, arguments, options)
     if (half := _half(text, tensors, arguments)) is None:
-        unused = [] if description.resumes else residuals.empty(room, arguments, _device_of(tensors))
-        return _call(kernel, arguments, options) + unused
+        unused = [] if description.resumes else residuals.empty(room, arguments, shapes.device_of(tensors))
+        return call(kernel, arguments, options) + unused
     if description.resumes:
         arguments |= dict(zip(half.inputs[-len(room) :], tensors[-len(room) :], strict=True))
-    return _call(half, arguments, options)
+    return call(half, arguments, options)
 
 
 def _prepare(text: str, tensors: list[Tensor]) -> tuple[Any, ...] | None:
@@ -199,13 +194,13 @@ _prepared: dict[Any, tuple[Any, ...] | None] = {}
 def real_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     # Only the residuals depend on the layouts.
     key = (text, *[(t.shape, t.stride(), t.dtype, t.device) for t in tensors]) if _read(text)[1].room else text
-    if (call := _prepared.get(key, ())) == ():
+    if (prepared := _prepared.get(key, ())) == ():
         if len(_prepared) >= 1024:
             _prepared.clear()
-        call = _prepared[key] = _prepare(text, tensors)
-    if call is None:
+        prepared = _prepared[key] = _prepare(text, tensors)
+    if prepared is None:
         return _run_in_full(text, tensors, numbers)
-    results = _core.run_recorded(call, *tensors)
+    results = _core.run_recorded(prepared, *tensors)
     return list(results) if type(results) is tuple else [results]
 
 
@@ -224,7 +219,7 @@ def fake_ticket(text: str, operand: Tensor) -> Tensor:
 
 def fake_run(text: str, tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
     kernel, description = _read(text)
-    device, arguments = _device_of(tensors), description.examples(tensors, numbers)
+    device, arguments = shapes.device_of(tensors), description.examples(tensors, numbers)
     try:
         layouts = shapes.result_layouts(kernel, arguments)
     except Exception:  # a function may raise anything, as when it reads a real tensor

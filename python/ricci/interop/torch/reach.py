@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 
+from ricci._pipeline import Pipeline
+
 _LIBRARIES = {"numpy", "ricci", "torch", *sys.stdlib_module_names}
 """Their code is not searched."""
 _HOLDERS = (
-    *(tuple, list, dict, set, frozenset),
+    *(tuple, list, dict, set, frozenset, Pipeline),
     *(types.CellType, types.MethodType, functools.partial, property, staticmethod, classmethod),
 )
 

@@ -1,7 +1,7 @@
 """The types and symbolic shapes of a call's results, from the formulas of Ricci's range inference."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -51,7 +51,7 @@ class _Formulas:
         if op == "argument":
             return self.arguments[name]
         if op == "frozen":
-            _freeze(self.arguments)
+            freeze(self.arguments.values())
         return None if op == "unknown" else a
 
 
@@ -74,8 +74,14 @@ def stand_ins(arguments: dict[str, Any]) -> dict[str, Any]:
     return from_outlines(map(outline, arguments.items()))
 
 
-def _freeze(arguments: dict[str, Any]) -> None:
-    for value in arguments.values():
+def device_of(tensors: Sequence[Tensor]) -> torch.device:
+    """A 0-d tensor on the host may join work on a GPU."""
+    return next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), tensors[0].device)
+
+
+def freeze(values: Iterable[Any]) -> None:
+    """Ties the graph to the sizes of this call."""
+    for value in values:
         for size in value.shape if isinstance(value, Tensor) else [value]:
             if isinstance(size, SymInt):
                 private.require(size == private.example(size))
@@ -93,7 +99,7 @@ def result_layouts(kernel: _core.Kernel, arguments: dict[str, Any]) -> list[tupl
     forecast = _core.forecast(kernel, stand_ins(arguments))
     types = [getattr(torch, str(result.dtype)) for result in forecast.results]
     if Step.VMAP in steps:  # which has no formulas
-        _freeze(arguments)
+        freeze(arguments.values())
         specs = as_tuple(kernel.eval_shape(stand_ins(arguments)))
         return [(dtype, list(spec.shape)) for dtype, spec in zip(types, specs, strict=True)]
     formulas = _Formulas(forecast.steps, arguments)

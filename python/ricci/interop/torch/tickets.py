@@ -20,7 +20,7 @@ NAME = ""
 """A ticket's name among a call's tensors, which no argument can have."""
 
 
-class _Traced(dict[str, _core.Function]):
+class _Traced(dict[str, Any]):
     """Unlike a dict, it can be weakly referred to."""
 
 
@@ -41,14 +41,18 @@ def _traced_once(token: str) -> _core.Function:
 
 
 def issue(tokens: Mapping[str, str]) -> torch.Tensor:
+    return issue_for({name: _traced_once(token) for name, token in tokens.items()})
+
+
+def issue_for(traces: Mapping[str, Any]) -> torch.Tensor:
     number = next(_numbers)
-    _issued[number] = traced = _Traced({name: _traced_once(token) for name, token in tokens.items()})
+    _issued[number] = traced = _Traced(traces)
     ticket = torch.tensor(number, device="cpu")
     weakref.finalize(ticket.untyped_storage(), _retired.append, traced).atexit = False
     return ticket
 
 
-def redeem(ticket: torch.Tensor) -> Mapping[str, _core.Function]:
+def redeem(ticket: torch.Tensor) -> Mapping[str, Any]:
     if (traced := _issued.get(int(ticket))) is None:
         raise error("limit", "the function that this graph's forward pass traced is gone; pass a ricci.Function")
     return traced
