@@ -76,6 +76,9 @@ def test_a_bounds_error_names_its_array(device, raises):
     table = ricci.asarray(np.ones(3), device=device)
     with raises("bounds", "index 7", "of table, the float64 array"):
         mapped(lambda k: weights[k] * table[k], [0, 7], device)
+    plain = np.ones(3)
+    with raises("bounds", "of plain, the float64 array"):
+        ricci.iota(4).map(lambda k: plain[k]).sum()
 
 
 def test_an_index_must_fit_a_functions_own_integer(raises):
