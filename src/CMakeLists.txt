@@ -31,6 +31,9 @@ target_link_options(ricci PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE
 set_target_properties(ricci PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 set_source_files_properties(runtime/devices.cpp PROPERTIES COMPILE_DEFINITIONS RICCI_VERSION="${PROJECT_VERSION}")
+# Unoptimised, these would leave leftovers of their own on the stack that they clear: see host_state.hpp.
+set_source_files_properties(frontend/trace/host_state.cpp frontend/trace/replay.cpp frontend/trace/watch.cpp
+                            PROPERTIES COMPILE_OPTIONS -O2)
 
 add_subdirectory(backend/cpu)
 add_subdirectory(backend/cuda)
