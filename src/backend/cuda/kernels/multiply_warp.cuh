@@ -46,7 +46,7 @@ struct WarpMultiplier {
   template <int lines, bool transposed, int count>
   static INLINE void multiply(f32 (&totals)[count], const u32* left, u32 right, int step, bool adds) {
     if (!adds) {
-      UNROLL for (f32& total : totals) total = 0;
+      UNROLL for (int k = 0; k < count; ++k) totals[k] = 0;
     }
     const int matrix = threadIdx.x / 8 % 4;
     UNROLL for (int pair = 0; pair < count / 8; ++pair) {

@@ -16,15 +16,15 @@ struct WarpgroupMultiplier {
   // Keeps the compiler from moving uses of registers across a fence or a wait.
   template <int count>
   static INLINE void pin(f32 (&totals)[count]) {
-    UNROLL for (f32& total : totals) asm volatile("" : "+f"(total)::"memory");
+    UNROLL for (int k = 0; k < count; ++k) asm volatile("" : "+f"(totals[k])::"memory");
   }
   template <int count>
   static INLINE void pin(u32 (&words)[count]) {
-    UNROLL for (u32& word : words) asm volatile("" : "+r"(word)::"memory");
+    UNROLL for (int k = 0; k < count; ++k) asm volatile("" : "+r"(words[k])::"memory");
   }
   template <class T, int count, int inner>
   static INLINE void pin(T (&arrays)[count][inner]) {
-    UNROLL for (auto& array : arrays) pin(array);
+    UNROLL for (int k = 0; k < count; ++k) pin(arrays[k]);
   }
 
   static INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

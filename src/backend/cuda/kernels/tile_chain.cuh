@@ -238,8 +238,8 @@ struct Chain {
   INLINE void pack_weights(Index first) {
     if (is_idle()) return;
     if constexpr (stabilised) {
-      UNROLL for (auto& total : totals) {
-        UNROLL for (int e = 0; e < tile_features / 2; ++e) total[e] *= shrink[e / 2 % 2];
+      UNROLL for (int k = 0; k < total_count; ++k) {
+        UNROLL for (int e = 0; e < tile_features / 2; ++e) totals[k][e] *= shrink[e / 2 % 2];
       }
     }
     for_each_difference([&](const auto& distance, auto& own, f32(&sums)[2], auto& total) {

@@ -79,13 +79,13 @@ struct Distances {
   INLINE void find(const Args& a, Index batch, const Index (&rows)[2], Index first, f32 (&scores)[points],
                    Norm column_norm) {
     if constexpr (shallow) {
-      UNROLL for (f32& score : scores) score = 0;
+      UNROLL for (int e = 0; e < points; ++e) scores[e] = 0;
       NO_UNROLL for (Index at = 0; at < fixed_depth; ++at) {
         for_each_difference(a, batch, rows, first, at, [&](int e, f32 gap) { scores[e] = fmaf(gap, gap, scores[e]); });
       }
     } else {
       constexpr f32 least_ratio = (chunked ? 2 : fixed_depth <= 32 ? 1 : fixed_depth <= 64 ? 2 : 3) * product_scale;
-      UNROLL for (u32& word : near) word = 0;
+      UNROLL for (int word = 0; word < points / 32; ++word) near[word] = 0;
       UNROLL for (int e = 0; e < points; ++e) {
         const f32 distance = fmaf(scores[e], -2 * product_scale, row_norms[e / 2 % 2] + column_norm(place_of(e)));
         if (!(fabsf(scores[e]) * least_ratio < distance)) near[e / 32] |= 1U << e % 32;
@@ -206,7 +206,7 @@ struct Distances {
         const f32 whole[2] = {sum_of_quad(sums[0] + sums[1]), sum_of_quad(sums[2] + sums[3])};
         UNROLL for (int e = 0; e < 8; ++e) totals[e] += place_of(e) == at ? whole[e / 2 % 2] : 0;
       }
-      UNROLL for (f32& weight : weights) weight = 0;
+      UNROLL for (int e = 0; e < points; ++e) weights[e] = 0;
     } else if (groups != 0) {
       UNROLL for (int part = 0; part < width; part += 16) {
         const Index start = work.across + 2 * part;
