@@ -5,6 +5,8 @@
 #include "transform/sums/passes.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 
 #include <ricci/detail/tape.hpp>
 
@@ -93,11 +95,20 @@ class ForwardHalf final : public HalfRecipe {
       std::size_t asked = 0;
       std::optional<ir::Computation> half =
           with_residuals(request, plain, [&](FunctionRef<ir::Computation()>) { return answers.at(asked++); });
+      if (half && !request.device.is_host() && answers.empty() &&
+          std::ranges::any_of(half->program.kernels, ir::is_tiled))
+        gpu_of_new_tiles_ = request.device.index();
       return half ? std::move(*half) : std::move(plain);
     } catch (const Error&) {
       // The program has no such gradient, which is for the backward run to say, if it ever comes.
       return plain;
     }
+  }
+
+  /// The GPU for which it has made tiled kernels since it was last asked, if any.
+  std::optional<Device> take_new_tiles() const {
+    const int index = gpu_of_new_tiles_.exchange(-1);
+    return index >= 0 ? std::optional(cuda(index)) : std::nullopt;
   }
 
  private:
@@ -128,6 +139,8 @@ class ForwardHalf final : public HalfRecipe {
     half.number_outputs();
     return std::move(half);
   }
+
+  mutable std::atomic<int> gpu_of_new_tiles_ = -1;
 };
 
 /// Takes the gradient's arguments and then `count` residuals, and gives its results.
@@ -166,9 +179,12 @@ class BackwardHalf final : public HalfRecipe {
   std::size_t count_;
 };
 
-std::vector<Array> run_for_all_results(const Kernel& kernel, const Arguments& arguments) {
+/// `prepare` is called once the kernel is lowered.
+std::vector<Array> run_for_all_results(
+    const Kernel& kernel, const Arguments& arguments, FunctionRef<void()> prepare = [] {}) {
   return with_call(arguments, [&](const Call& call) {
     const auto runner = kernel.detail_state().runner_for(call, kernel.options(), detail::KernelState::Purpose::run);
+    prepare();
     std::vector<Array> results(runner->result_count());
     runner->run(call.arguments, kernel.options(), results);
     return results;
@@ -183,13 +199,50 @@ Kernel half_of(const Kernel& backward, Half half, std::size_t residuals) {
   });
 }
 
+// Each half's tiles take a second or more to compile. So the backward half's are compiled beside the forward half's,
+// for cotangents that lie as the results do. If that guess or anything else fails, the backward run compiles its own.
+class EarlyCompilation {
+ public:
+  EarlyCompilation(const Kernel& forward, const Kernel& backward, Arguments arguments, Device device)
+      : arguments_(std::move(arguments)) {
+    try {
+      const std::vector<ArraySpec> results = rehearse(forward, arguments_, device).results;
+      const Names& seeds = dynamic_cast<const DerivedRecipe&>(*backward.detail_state().recipe).derivative().seeds;
+      for (std::size_t k = 0; k < results.size(); ++k) {
+        detail::Layout layout = detail::row_major(results[k].shape, results[k].dtype, device);
+        layout.origin = results[k].origin;
+        arguments_.emplace_back(k < seeds.size() ? seeds[k] : "a residual",
+                                detail::stand_in(std::make_shared<const detail::Layout>(std::move(layout))));
+      }
+      const Kernel half = half_of(backward, Half::backward, results.size() - seeds.size());
+      half.explanation(arguments_);  // planning may call the user's functions, so it stays on this thread
+      done_ = std::async([this, half] { half.compile(arguments_); });
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+  EarlyCompilation(const EarlyCompilation&) = delete;
+  EarlyCompilation& operator=(const EarlyCompilation&) = delete;
+
+ private:
+  Arguments arguments_;
+  std::future<void> done_;  // waits as it is destroyed
+};
+
 }  // namespace
 }  // namespace ricci::runtime
 
 namespace ricci::detail {
 
 std::vector<Array> run_saving_residuals(const Kernel& backward, const ricci::Arguments& arguments) {
-  return runtime::run_for_all_results(forward_half(backward, 0), arguments);
+  const Kernel forward = forward_half(backward, 0);
+  std::optional<runtime::EarlyCompilation> early;
+  return runtime::run_for_all_results(forward, arguments, [&] {
+    const auto& recipe = static_cast<const runtime::ForwardHalf&>(*forward.detail_state().recipe);
+    const std::optional<Device> gpu = recipe.take_new_tiles();
+    if (!gpu) return;
+    early.emplace(forward, backward, arguments, *gpu);
+    recipe.take_new_tiles();  // a rehearsal makes them again
+  });
 }
 
 std::vector<Array> run_from_residuals(const Kernel& backward, ricci::Arguments arguments,
