@@ -9,6 +9,7 @@
 
 #ifdef NEEDS
 constexpr int near_columns_start = 65616;  // of 8 columns of 32 depths for each warp, in shared memory
+constexpr int seeks_nearest = 0;           // whether only a row's least distance counts
 #endif
 
 template <int k>
@@ -28,6 +29,7 @@ struct Distances {
   static constexpr bool shallow = !chunked && fixed_depth < 16;
   static constexpr int lane_terms = chunked || fixed_depth > 32 ? 8 : (fixed_depth + 3) / 4;  // of 32
   f32 row_norms[2];
+  f32 ceilings[2];        // which the rows' least distances do not exceed
   u32 near[points / 32];  // a bit for each of a thread's points
   u32 groups;             // a bit for each group in which the warp has a near pair
 
@@ -59,7 +61,8 @@ struct Distances {
         sums[e / 2] = fma(x, x, sums[e / 2]);
       }
     }
-    UNROLL for (int r = 0; r < 2; ++r) row_norms[r] = f32(sum_of_quad(sums[r]));
+    UNROLL for (int r = 0; r < 2; ++r) row_norms[r] = f32(sum_of_quad(sums[r])),
+                                       ceilings[r] = bit_cast<f32>(0x7f800000);
   }
 
   // Calls `take(e, right - left)` for each of a thread's points, at one depth.
@@ -92,7 +95,28 @@ struct Distances {
         scores[e] = distance;
       }
       groups = 0;
-      if (__any_sync(whole_warp, all_near() != 0)) subtract_first(a, batch, rows, first, scores);
+      if (!__any_sync(whole_warp, all_near() != 0)) return;
+      if constexpr (seeks_nearest) drop_losers(a, first, scores, column_norm);
+      subtract_first(a, batch, rows, first, scores);
+    }
+  }
+
+  // A pair that is sure to be farther than another of its row needs no more digits. Each step of the tensor cores loses
+  // under 6 units in the last place of the norms, and the centring, the pieces and the norms themselves lose the rest.
+  template <class Norm>
+  INLINE void drop_losers(const Args& a, Index first, const f32 (&distances)[points], Norm column_norm) {
+    const Index steps = chunked ? 4 : (fixed_depth + 15) / 16, chunks = chunked ? a.depth / chunk : 0;
+    const f32 loss = f32(6 * steps + chunks + (pieces == 3 ? 8 : 512)) * 0x1p-23f;
+    const auto doubt = [&](int e) { return fmaf(row_norms[e / 2 % 2] + column_norm(place_of(e)), loss, 0x1p-120f); };
+    UNROLL for (int e = 0; e < points; ++e) {
+      const bool counts = (!ragged || first + place_of(e) < a.columns) && isfinite(distances[e]);
+      if (counts) ceilings[e / 2 % 2] = fminf(ceilings[e / 2 % 2], distances[e] + doubt(e));
+    }
+    UNROLL for (int e = 0; e < 4; ++e) {
+      ceilings[e % 2] = fminf(ceilings[e % 2], __shfl_xor_sync(whole_warp, ceilings[e % 2], 1 + e / 2));
+    }
+    UNROLL for (int e = 0; e < points; ++e) {
+      if (distances[e] - doubt(e) > ceilings[e / 2 % 2] && isfinite(distances[e])) near[e / 32] &= ~(1U << e % 32);
     }
   }
 

@@ -30,9 +30,10 @@ INLINE f32 rough_divide(f32 x, f32 y) {
 }
 
 // A lane has two neighbouring columns from each of four groups of eight. The four lanes of a row trade 16-bit results
-// until each has one whole group, so that they write whole sectors.
-template <int count, class T, class Record>
-INLINE void spread_pack(T* to, const Record* records, T Record::* field) {
+// until each has one whole group, so that they write whole sectors. All lanes trade, but only rows that are `wanted`
+// are stored.
+template <int count, class T, class Record, class Base>
+INLINE void spread_pack(T* to, const Record* records, T Base::* field) {
   const int lane = threadIdx.x % 4;
   if constexpr (sizeof(T) == 2) {
     Words<16> mine;
@@ -47,8 +48,8 @@ INLINE void spread_pack(T* to, const Record* records, T Record::* field) {
         mine.words[k | bit] = lane & bit ? mine.words[k | bit] : theirs;
       }
     }
-    *reinterpret_cast<Words<16>*>(to + 8 * lane) = mine;
-  } else {
-    UNROLL for (int k = 0; k < 4; ++k) store_pack<2>(to + 8 * k + 2 * lane, records + 2 * k, field);
+    if (records->wanted) *reinterpret_cast<Words<16>*>(to + 8 * lane) = mine;
+  } else if (records->wanted) {
+    UNROLL for (int k = 0; k < 4; ++k) store_pack<2, T, Record>(to + 8 * k + 2 * lane, records + 2 * k, field);
   }
 }

@@ -3,8 +3,9 @@
 
 #ifdef NEEDS
 constexpr int stabilised = 1;
-constexpr int recomputes = 1;  // whether a total that is not finite is in doubt
-constexpr int spreads = 0;     // whether results lie in aligned runs, for `spread_packs`
+constexpr int recomputes = 1;     // whether a total that is not finite is in doubt
+constexpr int spreads = 0;        // whether results lie in aligned runs, for `spread_packs`
+constexpr int ragged_across = 1;  // whether the last 32 results of a row are not all there
 constexpr int epilogue_unroll = 8;
 struct State;
 struct Sums;        // the inner sums of a term
@@ -127,7 +128,6 @@ INLINE void deliver_tile(const Args& a, const Work& work, Index first_row, const
       if (stores[r] && work.across == 0 && threadIdx.x % 4 == 0) write_row(a, work.batch, row, of_rows[r]);
     }
   }
-  const bool all_store = __all_sync(whole_warp, stores[0] && stores[1]);
 
 #pragma unroll epilogue_unroll
   for (int group = 0; group < width / 16; ++group) {
@@ -139,20 +139,22 @@ INLINE void deliver_tile(const Args& a, const Work& work, Index first_row, const
       UNROLL for (int e = 0; e < 16 * count; ++e) own[e / 16][e % 16] = totals[e / 16][16 * other + e % 16];
     }
     const auto across_at = [&](int k) { return start + k / 2 * 8 + Index(threadIdx.x % 4) * 2 + k % 2; };
-    Results found[2][8];
+    struct Found : Results {
+      bool wanted;
+    } found[2][8];
     UNROLL for (int r = 0; r < 2; ++r) {
       UNROLL for (int k = 0; k < 8; ++k) {
-        const Index across = prim_min<Index>(across_at(k), across_extent(a) - 1);
+        const Index across = ragged_across ? prim_min<Index>(across_at(k), across_extent(a) - 1) : across_at(k);
         const State total = total_at(r, rows[r], across, own, k / 2 * 4 + 2 * r + k % 2);
         if constexpr (!split) {
-          found[r][k] = results(a, work.batch, rows[r], across, shared[r], total);
+          found[r][k] = {results(a, work.batch, rows[r], across, shared[r], total), stores[r]};
         } else if (stores[r] && across == across_at(k)) {
           deliver_element(a, work, rows[r], across, total);
         }
       }
     }
     if constexpr (!split) {
-      if (spreads && all_store && start + 32 <= across_extent(a)) {
+      if (spreads && (!ragged_across || start + 32 <= across_extent(a))) {
         UNROLL for (int r = 0; r < 2; ++r) spread_packs<8>(a, work.batch, rows[r], start, found[r]);
         continue;
       }

@@ -188,26 +188,33 @@ INLINE void start_scores(ScoreTile& tile, int group, const Rows& rows, u32 colum
 // The tensor cores' sums truncate, so those of pieces are kept short. The leading pieces' products have 16 bits, and
 // are added nearly exactly when no others join them.
 INLINE void score_chunks_of_pieces(ScoreTile& tile, int group, ScoreRing& ring, Index chunks) {
-  const auto for_each_total = [](auto body) {
-    UNROLL for (int k = 0; k < strips * score_count; ++k) {
-      UNROLL for (int e = 0; e < tile_columns / 2; ++e) body(k / score_count, k % score_count, e);
-    }
-  };
-  for_each_total([&](int strip, int k, int e) { tile[strip][k][e] = 0; });
+  UNROLL for (int k = 0; k < strips * score_count; ++k) {
+    UNROLL for (int e = 0; e < tile_columns / 2; ++e) tile[k / score_count][k % score_count][e] = 0;
+  }
   NO_UNROLL for (Index at = 0; at < chunks; ++at) {
-    const u32 memory = ring.take();
-    ScoreTile lesser, leading;
-    Multiplier::pin(lesser);
-    Multiplier::pin(leading);
-    Multiplier::begin_products();
-    add_products<0, 0>(lesser, group, memory, memory, false);
-    add_products<0, 1>(leading, group, memory, memory, false);
-    Multiplier::commit_products();
-    Multiplier::await_products<0>();
-    Multiplier::pin(lesser);
-    Multiplier::pin(leading);
-    ring.release();
-    for_each_total([&](int strip, int k, int e) { tile[strip][k][e] += lesser[strip][k][e] + leading[strip][k][e]; });
+    for_each_number<phases>([&](auto each) {
+      constexpr int phase = decltype(each)::value;
+      const auto for_each_score = [](auto body) {
+        UNROLL for (int k = 0; k < strips * score_count; ++k) {
+          if (phases == 1 || k % score_count == phase) body(k / score_count, k % score_count);
+        }
+      };
+      const u32 memory = ring.take();
+      ScoreTile lesser, leading;
+      const auto pin = [&](int strip, int k) { Multiplier::pin(lesser[strip][k]), Multiplier::pin(leading[strip][k]); };
+      for_each_score(pin);
+      Multiplier::begin_products();
+      add_products<phase, 0>(lesser, group, memory, memory, false);
+      add_products<phase, 1>(leading, group, memory, memory, false);
+      Multiplier::commit_products();
+      Multiplier::await_products<0>();
+      for_each_score(pin);
+      ring.release();
+      for_each_score([&](int strip, int k) {
+        UNROLL for (int e = 0; e < tile_columns / 2; ++e) tile[strip][k][e] +=
+            lesser[strip][k][e] + leading[strip][k][e];
+      });
+    });
   }
 }
 

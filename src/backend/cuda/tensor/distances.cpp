@@ -90,6 +90,17 @@ std::optional<std::size_t> score_of_origin(const Chain& chain, const Chain::Weig
   return static_cast<std::size_t>(found - chain.scores.begin());
 }
 
+bool seeks_nearest(ir::Graph& graph, const Chain& chain) {
+  const bool is_least = chain.reducer == ir::Reducer::min || chain.reducer == ir::Reducer::argmin;
+  const bool is_greatest = chain.reducer == ir::Reducer::max || chain.reducer == ir::Reducer::argmax;
+  const std::size_t parts = chain.reducer == ir::Reducer::min || chain.reducer == ir::Reducer::max ? 1 : 2;
+  if ((!is_least && !is_greatest) || chain.formula.size() != parts || chain.scores.size() != 1) return false;
+  Expr term = chain.formula[0];
+  if (is_greatest != term->is(Prim::neg)) return false;
+  if (is_greatest) term = term->operands[0];
+  return (term->is(Prim::sqrt) ? term->operands[0] : term) == chain.score(graph, 0);
+}
+
 std::vector<Distance> centre_distances(Chain& chain, Preparations& preparations) {
   if (!chain.has_differences()) return {};
   ir::Graph& graph = *preparations.program->graph;

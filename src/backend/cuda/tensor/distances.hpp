@@ -18,4 +18,7 @@ std::optional<std::size_t> score_of_origin(const Chain& chain, const Chain::Weig
 /// Moves the operands of each distance, and of the weighted differences that share them, to a centre.
 std::vector<Distance> centre_distances(Chain& chain, Preparations& preparations);
 
+/// Whether the result depends only on which distance of each row is the least, and on that one's value.
+bool seeks_nearest(ir::Graph& graph, const Chain& chain);
+
 }  // namespace ricci::backend::cuda

@@ -1,12 +1,9 @@
 // A chain's formula, as each thread evaluates it on the scores that it holds.
 #include <fmt/core.h>
 
-#include <cmath>
-#include <unordered_set>
-
 #include "backend/cuda/codegen/statements.hpp"
 #include "backend/cuda/tensor/formulas.hpp"
-#include "ir/evaluate.hpp"
+#include "backend/cuda/tensor/shortcuts.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/stabilised.hpp"
 #include "schedule/bounds.hpp"
@@ -20,84 +17,6 @@ using ir::Op;
 using ir::Prim;
 using schedule::Interval;
 using schedule::Literal;
-
-constexpr auto is_exponential = [](Expr node) {
-  return node->op == Op::intrinsic && (node->name == "expf" || node->name == "__expf");
-};
-
-// Literals and indices meet in float64, as in the bias (i - j) / 256, and converting each point's takes as long as two
-// exponentials. An integer times a number is as good in float32.
-Expr in_single_precision(ir::Graph& graph, Expr value) {
-  const auto is_whole = [](Expr node) { return node->op == Op::cast && !is_float(node->operands[0]->type); };
-  if (is_whole(value)) return graph.cast(value->operands[0], ir::Type::float32);
-  if (value->is(Prim::neg) || value->is(Prim::abs)) {
-    const Expr operand = in_single_precision(graph, value->operands[0]);
-    return operand != nullptr ? graph.prim(value->prim, {operand}) : nullptr;
-  }
-  for (std::size_t k = 0; k < (value->is(Prim::mul) ? 2 : value->is(Prim::div) ? 1 : 0); ++k) {
-    const Expr whole = in_single_precision(graph, value->operands[k]);
-    Expr other = value->operands[1 - k];
-    if (whole == nullptr || (value->operands[k]->axes & ~other->axes) == 0) continue;
-    if (value->is(Prim::div)) other = graph.prim(Prim::div, {graph.real(1, other->type), other});
-    return graph.prim(Prim::mul_rounded, {whole, graph.cast(other, ir::Type::float32)});
-  }
-  return nullptr;
-}
-
-Exprs with_single_biases(ir::Graph& graph, ir::ExprSpan roots) {
-  return rewrite(graph, roots, [&](Expr node, ir::ExprSpan operands) -> Expr {
-    const bool adds = node->is(Prim::add) || node->is(Prim::sub) || node->is(Prim::fma);
-    if (!adds || node->type != ir::Type::float32 || !node->contains(Op::parameter)) return nullptr;
-    Exprs changed(operands.begin(), operands.end());
-    for (Expr& operand : changed) {
-      const bool is_negated = operand->is(Prim::neg);
-      const Expr term = is_negated ? operand->operands[0] : operand;
-      const bool narrows = term->op == Op::cast && term->operands[0]->type == ir::Type::float64;
-      const Expr single = narrows ? in_single_precision(graph, term->operands[0]) : nullptr;
-      if (single != nullptr) operand = is_negated ? graph.prim(Prim::neg, {single}) : single;
-    }
-    return graph.rebuild(node, changed);
-  });
-}
-
-// Only its absolute error matters to a tanh that caps an exponent, if constants alone scale it there.
-void find_caps(Expr node, double gain, std::unordered_set<Expr>& caps, int depth = 0) {
-  constexpr double most_gain = 128;
-  constexpr int deepest = 8;
-  if (gain > most_gain || depth > deepest) return;
-  if (node->op == Op::intrinsic && node->name == "tanhf") caps.insert(node);
-  const bool multiplies = node->is(Prim::mul) || node->is(Prim::fma);
-  const bool passes_on =
-      node->is(Prim::add) || node->is(Prim::sub) || node->is(Prim::neg) || node->op == Op::if_ || node->op == Op::where;
-  for (std::size_t k = 0; k < node->operands.size() && (multiplies || passes_on); ++k) {
-    const Expr other = multiplies && k < 2 ? node->operands[1 - k] : nullptr;
-    if (other != nullptr && !other->is_constant()) continue;
-    find_caps(node->operands[k], other != nullptr ? gain * std::abs(to_double(other->bits, other->type)) : gain, caps,
-              depth + 1);
-  }
-}
-
-// A branch or a call for each point would keep the work of neighbouring points from overlapping. Exponentials that are
-// factors of a weight may be rough, since the weight is rounded to 16 bits.
-Exprs straightened(ir::Graph& graph, ir::ExprSpan roots, ir::ExprSpan weights, Expr exponent, bool may_be_rough) {
-  std::unordered_set<Expr> rough, caps;
-  ir::postorder(weights, [&](Expr node) {
-    if (is_exponential(node)) rough.insert(node);
-    return node->type == ir::Type::float32 && (node->op == Op::prim || node->op == Op::if_ || node->op == Op::where);
-  });
-  if (exponent != nullptr) find_caps(exponent, 1, caps);
-  for (const Expr exponential : rough) find_caps(exponential->operands[0], 1, caps);
-  return rewrite(graph, roots, [&](Expr node, ir::ExprSpan operands) -> Expr {
-    if (may_be_rough && caps.contains(node)) return graph.intrinsic(rough_tanh, node->type, operands);
-    if (may_be_rough && rough.contains(node)) return graph.intrinsic(rough_exp, node->type, operands);
-    if (may_be_rough && node->is(Prim::div) && node->type == ir::Type::float32 && node->contains(Op::parameter))
-      return graph.intrinsic(rough_divide, node->type, operands);
-    const auto is_light = [](Expr arm) { return arm->speculatable && !arm->contains(Op::fold); };
-    if (node->op != Op::if_ || node->type >= ir::Type::token || !std::ranges::all_of(operands, is_light))
-      return nullptr;
-    return graph.where(operands[0], operands[1], operands[2]);
-  });
-}
 
 /// The interval of each of these axes, while the coordinate that walks them goes from `first` to `last`.
 void add_intervals(ir::Graph& graph, const Chain& chain, const Axes& axes, Interval walked,
@@ -141,7 +60,7 @@ std::optional<std::vector<Literal>> define_cover(Generator& generator, const Pro
   if (is_stabilised(reduce)) terms.resize(1), nothing.resize(1);
   const std::uint64_t pairs = mask_of(joined({chain.rows, chain.columns}));
   const std::vector<Literal> mask = chain.folds_columns
-                                        ? schedule::mask_of_terms(graph, terms, nothing, pairs, is_exponential)
+                                        ? schedule::mask_of_terms(graph, terms, nothing, pairs, &is_exponential)
                                         : std::vector<Literal>();
 
   const std::int64_t rows = chain.points(chain.rows), columns = chain.points(chain.columns);
@@ -190,6 +109,7 @@ bool define_points(Generator& generator, const Problem& problem, const Chain& ch
     return false;
   }
 
+  for (Expr& weight : std::span(roots).last(weights.size())) weight = regrouped(graph, chain, weight);
   if (may_be_rough) roots = with_single_biases(graph, roots);
   const auto parts_without = [&](const Axes& axes, FunctionRef<bool(Expr)> wanted) {
     return separable_parts(

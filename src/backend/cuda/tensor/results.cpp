@@ -95,6 +95,7 @@ void define_results(Generator& generator, const Problem& problem, const Chain& c
                            size_of(one.buffer->type) == 2 ? 8 : 2);
   }
   generator.constant("spreads", spreads);
+  generator.constant("ragged_across", chain.points(across) % 32 != 0);
   generator.function(Returns::nothing(), "write_results", {v.batch, v.row, v.across, found},
                      {.assignments = of_elements});
   generator.pack_function(PackMove::spread, "spread_packs", {v.batch, v.row, v.across}, spreads ? stores : Exprs());

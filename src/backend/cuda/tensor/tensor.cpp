@@ -109,6 +109,7 @@ class TensorEmitter {
       define("written_right", v.column, written.right);
     }
     generator_.declare(fmt::format("constexpr i32 score_table[][2] = {{{}}};\n", table));
+    generator_.constant("seeks_nearest", chain_.has_differences() && seeks_nearest(graph_, chain_));
     generator_.constant("row_registers", tiling_.row_registers);
 
     std::vector<int> origins(chain_.weighted.size() + 1, -1);

@@ -72,9 +72,14 @@ void place_panels(Tiling& tiling, const Chain& chain) {
   }
 }
 
-void divide_into_phases(Tiling& tiling) {
-  if (!tiling.chunked || tiling.pieces > 1 || tiling.panels.size() != 2 * tiling.products.size()) return;
-  tiling.phases = static_cast<int>(tiling.products.size());
+// With pieces, a phase is a score.
+void divide_into_phases(Tiling& tiling, const Chain& chain) {
+  std::size_t products = 0;
+  for (const Chain::Score& score : chain.scores) products += score.products.size();
+  if (!tiling.chunked || tiling.panels.size() != 2 * products * tiling.pieces ||
+      (tiling.pieces > 1 && products != chain.scores.size()))
+    return;
+  tiling.phases = static_cast<int>(products);
   const int bytes = tiling.rings[Tiling::score_ring].bytes /= tiling.phases;
   for (Tiling::Panel& panel : tiling.panels) {
     panel.phase = panel.offset / bytes;
@@ -88,7 +93,8 @@ bool fit_rings(Tiling& tiling, const Chain& chain, const Chip& chip) {
   tiling.rings[Tiling::row_ring].slots = 1;
   tiling.rings[Tiling::score_ring].slots = tiling.rings[Tiling::value_ring].slots =
       std::min(slots, tiling.chunked ? most_chunk_slots : most_tile_slots);
-  return slots >= 2;
+  // The products of pieces take so long that one ring is filled while the other is used.
+  return slots >= (tiling.pieces > 1 && !tiling.weighted.empty() ? 1 : 2);
 }
 
 /// In clocks of one multiprocessor. It also chooses the splits.
@@ -105,6 +111,7 @@ double estimate(Tiling& tiling, const Chain& chain, const Chip& chip, std::int64
   products += static_cast<double>(tiling.weighted.size()) * tiling.columns * tiling.features;
   const double bytes = tiling.phases * tiling.rings[Tiling::score_ring].bytes + tiling.rings[Tiling::value_ring].bytes;
   double step = std::max(products * tiling.rows() / tensor_products_per_clock, bytes / cache_bytes_per_clock);
+  if (tiling.rings[Tiling::score_ring].slots == 1) step += bytes / cache_bytes_per_clock;
   if (chain.folds_columns) step = step * static_cast<double>(chunks) + clocks_per_tile;
   const double ending = clocks_per_work + static_cast<double>(tiling.rows() * across_size * state_bytes) / 64;
 
@@ -130,7 +137,7 @@ double estimate(Tiling& tiling, const Chain& chain, const Chip& chip, std::int64
 
 std::optional<Tiling> fit(Tiling tiling, const Chain& chain, const Chip& chip, std::int64_t state_bytes) {
   place_panels(tiling, chain);
-  divide_into_phases(tiling);
+  divide_into_phases(tiling, chain);
   const bool is_wgmma = tiling.instruction->family == Family::wgmma;
   const auto scores = static_cast<int>(chain.scores.size()), weights = static_cast<int>(chain.weighted.size());
   const int totals = static_cast<int>(tiling.total_count) * tiling.features / 2;
@@ -138,7 +145,7 @@ std::optional<Tiling> fit(Tiling tiling, const Chain& chain, const Chip& chip, s
   int held = tiling.strips * std::max(scores, weights) * tiling.columns / 2 + totals;
   // Pieces go to fresh totals, which are then added with proper rounding.
   if (tiling.pieces > 1)
-    held += tiling.chunked ? 2 * held : totals + (tiling.pieces - 2) * weights * tiling.columns / 4;
+    held += tiling.chunked ? 2 * held / tiling.phases : totals + (tiling.pieces - 2) * weights * tiling.columns / 4;
   // A thread has the states of two rows, and the limits allow for short ones.
   if (chain.weighted.empty()) held += static_cast<int>(std::max<std::int64_t>(state_bytes - short_state_bytes, 0) / 2);
   const int most = !is_wgmma                                      ? most_warp_totals
