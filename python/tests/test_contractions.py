@@ -125,6 +125,26 @@ def test_a_fully_masked_row_has_no_weight_and_no_gradient(device):
     assert not results[0][:, :150].any() and not results[1][:, :150].any() and results[0][:, 150:].any()
 
 
+def test_a_row_that_its_guard_leaves_empty_is_0(device):
+    Q, K, V = heads(device, torch.bfloat16, 256, 256, 64, 64)
+    text = f"""S[h,i,j] := j <= i - 20 ? {SCORES} : -Inf; l[h,i] := logsumexp[j](S[h,i,j])
+               O[h,i,e] := j <= i - 20 ? exp(S[h,i,j] - l[h,i]) * V[h,j,e] : 0"""
+    want = (Q.double() @ K.double().mT / 8).masked_fill(lags(Q, K) < 20, -math.inf).softmax(
+        -1
+    ).nan_to_num() @ V.double()
+    assert error(ricci.eval(text, Q=Q, K=K, V=V), want) < 4e-3
+
+
+def test_a_tangent_of_float32_attention_takes_one_pass(device):
+    arguments = heads(device, torch.float32, *((1500, 1500) if device == "cuda" else (200, 200)), 32, 32)
+    kernel, tangents = ricci.Kernel(f"O[h,i,e] := softmax[j]({SCORES}) * V[h,j,e]"), arguments[::-1]
+    wide = tuple(a.double() for a in arguments)
+    want = torch.func.jvp(lambda Q, K, V: (Q @ K.mT / 8).softmax(-1) @ V, wide, wide[::-1])[1]
+    forward = kernel.jvp_kernel(["Q", "K", "V"])
+    assert error(forward(*arguments, *tangents), want) < 2e-6
+    assert device == "cuda" or forward.explain(*arguments, *tangents).count("products in tiles") == 1
+
+
 def test_no_factor_overflows_float16(device):
     Q, K, V = heads(device, torch.float16, 256, 256, 64, 64)
     got = ricci.eval("y[h,i,j] := (100Q[h,i,d])^4 * K[h,j,d] dtype=float32", Q=Q, K=K)
@@ -269,6 +289,58 @@ def test_no_picked_logit_exceeds_its_row(device, loss):
     assert kernel.value_and_grad(arguments, ["x"], x[:, 0])[0].min() == 0
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(50, 40), (2100, 40), (2100, 300)])
+@pytest.mark.parametrize("label", ["t[i]", "i"])
+def test_a_softmax_picked_from_unnamed_scores_is_at_most_1(device, rows, depth, label):
+    W = normal(device, torch.float32, rows, depth, scale=3)
+    kernel = ricci.Kernel(f"p[i] := exp(sum[d](W[{label},d] * x[i,d]) - logsumexp[v](sum[d](x[i,d] * W[v,d])))")
+    arguments = {"x": 1.1 * W, "W": W} | ({"t": torch.arange(rows, device=device)} if "t" in label else {})
+    for picked in (kernel(arguments), kernel.value_and_grad(arguments, ["x"], W[:, 0])[0]):
+        assert picked.max() == 1 and picked.median() == 1
+
+
+@pytest.mark.parametrize(("words", "kernels"), [(32768, 4), (32769, 7)])
+def test_a_deep_loss_stores_its_weights_in_blocks(words, kernels):
+    kernel = ricci.Kernel("l[i] := logsumexp[v](sum[d](x[i,d] * W[v,d])) - sum[d](x[i,d] * W[t[i],d])")
+    x, W = torch.empty(4096, 2048, dtype=torch.bfloat16), torch.empty(words, 2048, dtype=torch.bfloat16)
+    backward = kernel.vjp_kernel(["x", "W"])
+    arguments = dict(zip(backward.inputs, (x, W, torch.zeros(4096, dtype=torch.int64), x[:, 0]), strict=True))
+    summary = backward.explain(arguments, device="cuda")
+    assert int(re.search(r"peak temporary memory: (\d+)", summary)[1]) < 100 << 20
+    assert summary.count("products in tiles") == kernels
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_attention_beside_a_block_of_steps_stores_no_pairs(device, inside):
+    attend = f"S[h,i,j] := {SCORES.replace('Q', 'X' if inside else 'Q')}; O[h,i,e] := softmax[j](S[h,i,j]) * V[h,j,e];"
+    steps = "for t in 0:2;" + (attend if inside else "") + "X[h,i,d] = X[h,i,d] / 2 + O[h,i,d]; end;"
+    text = "X[h,i,d] := Q[h,i,d];" + ("" if inside else attend) + steps + "y[h,i,d] := X[h,i,d]"
+
+    def plain(Q, K, V):
+        X = Q
+        for _ in range(2):
+            X = X / 2 + ((X if inside else Q) @ K.mT / 8).softmax(-1) @ V
+        return X
+
+    kernel = ricci.Kernel(text)
+    check(kernel, plain, *heads(device, torch.float32, 400, 400, 32, 32))
+    large = heads(device, torch.float32, 6000, 6000, 32, 32)
+    assert "online softmax" in kernel.explain(*large) and peak_bytes(kernel, *large) < 6000 * 6000
+    assert inside or peak_bytes(kernel.vjp_kernel(["Q", "K", "V"]), *large, large[0]) < 3 * 6000 * 6000
+
+
+def test_infinite_scores_spoil_only_their_own_gradients(device):
+    text = f"""S[h,i,j] := {SCORES} + B[i,j]; l[h,i] := logsumexp[j](S[h,i,j])
+               O[h,i,e] := exp(S[h,i,j] - l[h,i]) * V[h,j,e]"""
+    Q, K, V = heads(device, torch.bfloat16, 256, 256, 64, 64)
+    B = torch.zeros(256, 256, device=device)
+    B[:, 7], B[9, 100:], B[3, 5] = -math.inf, -math.inf, math.inf
+    got = ricci.Kernel(text).vjp({"Q": Q, "K": K, "V": V, "B": B}, Q, ["Q", "K", "V"])
+    S = Q.double() @ K.double().mT / 8 + B
+    assert error(got["V"], (S - S.logsumexp(-1, keepdim=True)).exp().mT @ Q.double()) < 4e-3
+    assert got["Q"].isnan().any(2).any(0).nonzero().tolist() == [[3]]
+
+
 @pytest.mark.parametrize("name", ["Q", "K", "V"])
 def test_the_gradient_for_one_operand_of_attention_stores_no_pairs(device, name):
     kernel = ricci.Kernel("O[i,e] := softmax[j](sum[d](Q[i,d] * K[j,d])) * V[j,e]")
@@ -299,3 +371,16 @@ def test_several_deep_products_in_one_statement(device, text, plain):
 def test_a_narrow_factor_with_gaps_between_its_rows(device):
     P, V = normal(device, torch.float32, 3, 31, 700), normal(device, torch.float32, 700, 3, 15)
     check("y[h,i,e] := P[h,i,j] * V[j,h,e]", lambda P, V: P @ V.transpose(0, 1), P, V)
+
+
+def test_float32_attention_of_depth_128(device):
+    arguments = heads(device, torch.float32, *((900, 1001) if device == "cuda" else (130, 131)), 128, 128)
+    check(CAUSAL, causal, *arguments)
+    large = dict.fromkeys("QKV", torch.empty(8, 4096, 128))
+    assert "tensor cores (wgmma), chained products" in ricci.Kernel(CAUSAL).explain(large, device="cuda")
+
+
+def test_a_contraction_of_tensors_with_short_axes(device):
+    T, W = normal(device, torch.float32, 2, 13, 14, 15, 16), normal(device, torch.float32, 16, 17, 2, 14, 12)
+    text = "C[n,a,b,i,j] := tanh(sum[e,m](T[n,a,e,i,m] * W[m,b,n,e,j] / 16)) + T[n,a,0,i,0]"
+    check(text, lambda T, W: (torch.einsum("naeim,mbnej->nabij", T, W) / 16).tanh() + T[:, :, None, 0, :, :1], T, W)

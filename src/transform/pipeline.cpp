@@ -5,6 +5,7 @@
 #include "base/debug.hpp"
 #include "base/fail.hpp"
 #include "ir/rounding.hpp"
+#include "transform/chain/names.hpp"
 #include "transform/order/order.hpp"
 #include "transform/passes.hpp"
 #include "transform/ragged/passes.hpp"
@@ -44,6 +45,7 @@ constexpr Pass pass_table[] = {
     {"reshape_recurrences", &Traits::optimises, plain<reshape_recurrences>},
     {"fuse_sorts", &Traits::optimises, plain<fuse_sorts>},
     {"lower_sorts", &Traits::optimises, plain<lower_sorts>},
+    {"name_picked_products", &Traits::optimises, plain<chain::name_picked_products>},
     {"tile_products", &Traits::optimises, with_traits<tile_products>},
     {"join_tiled_kernels", &Traits::optimises, with_traits<join_tiled_kernels>},
     {"bound_masks_by_blocks", &Traits::optimises, plain<bound_masks_by_blocks>},
@@ -75,6 +77,7 @@ constexpr Pass pass_table[] = {
     {"guard_ragged_folds", always, plain<guard_ragged_folds>},
     {"round_stored_factors", &Traits::optimises, with_traits<round_stored_factors>},
     {"separate_products", &Traits::repeats_column_work, plain<separate_products>},
+    {"store_tensors_as_matrices", &Traits::repeats_column_work, plain<store_tensors_as_matrices>},
     {"fuse_multiply_adds", &Traits::has_fma, plain<ir::fuse_multiply_adds>},
     {"store_layer_operands", &Traits::repeats_column_work, plain<store_layer_operands>},
     {"store_column_work", &Traits::repeats_column_work, plain<store_column_work>},

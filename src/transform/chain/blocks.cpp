@@ -119,7 +119,10 @@ class Blocker {
     }
     const std::int64_t length = kept_.domain[axis_], fitting = block_bytes / size_of(ours_.type) / ir::volume(shape);
     const std::int64_t side = std::max<std::int64_t>(fitting / side_multiple, 1) * side_multiple;
-    shape.push_back(std::min(side, (length + 7) / 8 * 8));
+    // A thin last block would not be a product at all, so it joins the one before.
+    const bool is_thin = length > side && length % side != 0 && length % side < side_multiple;
+    const std::int64_t steps = length / side - (is_thin ? 1 : 0), rest = length - steps * side;
+    shape.push_back(std::max(steps > 0 ? side : 0, (rest + 7) / 8 * 8));
     axes_.push_back(axis_);
     block_ = program_.buffer(program_.add_temporary(ir::dtype_of(ours_.type), shape));
     if (partner_)
@@ -127,11 +130,10 @@ class Blocker {
                                  graph_.parameter(0, 0, single));
 
     std::vector<ir::Kernel> kernels;
-    const std::int64_t steps = length / side;
     if (steps > 0)
       add_block(kernels, steps > 1 ? graph_.mul(graph_.step(steps), graph_.size(side)) : graph_.integer(0), side);
     if (steps > 1) program_.loops.push_back({start, start + kernels.size(), steps});
-    if (length % side != 0) add_block(kernels, graph_.size(steps * side), length % side);
+    if (rest != 0) add_block(kernels, graph_.size(steps * side), rest);
     if (partner_) {
       const std::vector<std::int64_t>& domain = partner_->kernel.domain;
       ir::Write finish{*assignments(partner_->kernel)};

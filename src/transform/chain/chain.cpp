@@ -18,8 +18,15 @@ constexpr std::size_t most_kernels_to_chain = 1000;
 constexpr int most_embeddings = 256;
 
 bool may_chain(const ir::Program& program, const Traits& traits) {
-  if (!traits.tiles || !program.loops.empty() || program.kernels.size() > most_kernels_to_chain) return false;
+  if (!traits.tiles || program.kernels.size() > most_kernels_to_chain) return false;
   return std::ranges::any_of(program.kernels, [](const ir::Kernel& kernel) { return contains(kernel, ir::Op::fold); });
+}
+
+void join_all(ir::Program& program, const Traits& traits) {
+  if (std::ranges::none_of(program.kernels, ir::is_tiled)) return;
+  join_tiled(program, traits);
+  fuse_epilogues(program);
+  store_weights_in_blocks(program, traits);
 }
 
 }  // namespace
@@ -49,6 +56,15 @@ bool conflict(const ir::Program& program, const ir::Kernel& a, const ir::Kernel&
   };
   return meet(buffers_written(a), buffers_read(b)) || meet(buffers_read(a), buffers_written(b)) ||
          meet(buffers_written(a), buffers_written(b));
+}
+
+bool changes(const ir::Program& program, const ir::Kernel& kernel, ir::Expr value) {
+  const ir::Exprs nodes = ir::postorder({&value, 1});
+  return std::ranges::any_of(buffers_written(kernel), [&](const ir::Buffer* target) {
+    return std::ranges::any_of(nodes, [&](ir::Expr node) {
+      return node->op == ir::Op::load && program.may_overlap(node->buffer->slot, target->slot);
+    });
+  });
 }
 
 std::set<std::size_t> dependents(const ir::Program& program, std::size_t first, std::size_t last) {
@@ -133,16 +149,21 @@ ir::Assignment assign_temporary(ir::Program& program, std::span<const std::int64
 }  // namespace chain
 
 void tile_products(ir::Program& program, const Traits& traits) {
-  if (!chain::may_chain(program, traits)) return;
+  if (!program.loops.empty() || !chain::may_chain(program, traits)) return;
   chain::recompute_products(program, traits);
   chain::reassociate_sums(program);
+  chain::share_exponentials(program);
 }
 
 void join_tiled_kernels(ir::Program& program, const Traits& traits) {
-  if (std::ranges::any_of(program.kernels, ir::is_tiled) && program.loops.empty()) {
-    chain::join_tiled(program, traits);
-    chain::fuse_epilogues(program);
-    chain::store_weights_in_blocks(program, traits);
+  if (program.loops.empty()) {
+    chain::join_all(program, traits);
+    if (program.loops.empty() && chain::may_chain(program, traits)) chain::join_given_products(program, traits);
+  } else if (chain::may_chain(program, traits)) {
+    chain::chain_each_run(program, [&](ir::Program& run) {
+      tile_products(run, traits);
+      chain::join_all(run, traits);
+    });
   }
   chain::store_terms_in_blocks(program);
 }

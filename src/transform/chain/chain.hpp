@@ -21,17 +21,26 @@ ir::Exprs products_in(ir::Graph& graph, const ir::Kernel& kernel);
 
 std::uint64_t folded_bits(const ir::Kernel& kernel);
 
+/// Null unless the node is a call of this function, with one argument.
+ir::Expr argument_of(std::string_view function, ir::Expr node);
+
 /// Makes tiled kernels of folds over products, and recomputes named products in them so that none is stored.
 void recompute_products(ir::Program& program, const Traits& traits);
 
 /// Finds Σ_j w[i,j] (Σ_e a[i,e] v[j,e]) from Σ_j w[i,j] v[j,e], where a kernel has that.
 void reassociate_sums(ir::Program& program);
 
+/// Finds a logsumexp's weights from exp(x - logsumexp), where a kernel has that.
+void share_exponentials(ir::Program& program);
+
 /// Joins tiled kernels that share a product, with an online softmax where one needs another's peak.
 void join_tiled(ir::Program& program, const Traits& traits);
 
 /// Moves elementwise readers of a tiled kernel's results into it.
 void fuse_epilogues(ir::Program& program);
+
+/// Joins the 16-bit products that a program gives out with the kernel that is their epilogue.
+void join_given_products(ir::Program& program, const Traits& traits);
 
 /// Runs the kernels that need it a block of weights at a time.
 void store_weights_in_blocks(ir::Program& program, const Traits& traits);
@@ -40,6 +49,9 @@ void store_weights_in_blocks(ir::Program& program, const Traits& traits);
 bool needs_term_blocks(const ir::Program& program, const ir::Kernel& kernel);
 /// Runs such kernels a block of terms at a time.
 void store_terms_in_blocks(ir::Program& program);
+
+/// Calls `chain` with each run of kernels as a program without loops, and keeps what it tiles.
+void chain_each_run(ir::Program& program, FunctionRef<void(ir::Program&)> chain);
 
 /// A Reduce that sums the products in these values, which have one depth, and then assigns them. So no product is
 /// evaluated under a value's conditions.
@@ -50,6 +62,9 @@ ir::Kernel kernel_of_products(ir::Graph& graph, std::vector<std::int64_t> domain
 
 /// Whether two kernels must keep their order.
 bool conflict(const ir::Program& program, const ir::Kernel& a, const ir::Kernel& b);
+
+/// Whether a kernel writes memory that a value reads.
+bool changes(const ir::Program& program, const ir::Kernel& kernel, ir::Expr value);
 
 /// The kernels after `first` and before `last` that must follow `first`, directly or not.
 std::set<std::size_t> dependents(const ir::Program& program, std::size_t first, std::size_t last);

@@ -14,7 +14,7 @@ using ir::Expr;
 using ir::Exprs;
 using ir::Op;
 
-bool defines_temporaries(const ir::Program& program, std::size_t position) {
+bool defines_temporaries(const ir::Program& program, std::size_t position, std::size_t until) {
   const ir::Kernel& kernel = program.kernels[position];
   const auto is_whole_temporary = [&](const ir::Assignment& one) {
     return program.slots[one.buffer->slot].role == ir::Slot::Role::temporary && covers_buffer(kernel, one);
@@ -26,7 +26,8 @@ bool defines_temporaries(const ir::Program& program, std::size_t position) {
   for (std::size_t k = 0; k < program.kernels.size(); ++k) {
     for (const ir::Buffer* target : buffers_written(program.kernels[k])) {
       const auto meets = [&](const ir::Buffer* buffer) { return program.may_overlap(buffer->slot, target->slot); };
-      if ((k != position && std::ranges::any_of(written, meets)) || (k >= position && std::ranges::any_of(read, meets)))
+      if ((k != position && std::ranges::any_of(written, meets)) ||
+          (k >= position && k < until && std::ranges::any_of(read, meets)))
         return false;
     }
   }
@@ -45,7 +46,7 @@ Expr value_at(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSpan s
   return substitute(graph, definition.value, {0, indices});
 }
 
-bool defines_products(const ir::Program& program, std::size_t position) {
+bool defines_products(const ir::Program& program, std::size_t position, std::size_t until) {
   const ir::Kernel& kernel = program.kernels[position];
   const std::uint64_t all = (std::uint64_t{1} << kernel.domain.size()) - 1;
   // A product that is smaller than a factor, as attention's result is, costs less to store than to make again.
@@ -57,7 +58,7 @@ bool defines_products(const ir::Program& program, std::size_t position) {
                return node->axes == all && node->speculatable &&
                       schedule::is_contraction(*program.graph, node, kernel.domain);
              }) &&
-         defines_temporaries(program, position);
+         defines_temporaries(program, position, until);
 }
 
 void read_through(ir::Graph& graph, ir::Kernel& kernel, const Definitions& definitions) {

@@ -12,10 +12,10 @@ inline constexpr std::int64_t sparse_reads = 16;
 
 using Definitions = std::map<const ir::Buffer*, ir::Assignment>;
 
-/// Whether a kernel alone writes the whole of some temporaries, from memory that stays as it is.
-bool defines_temporaries(const ir::Program& program, std::size_t position);
+/// Whether a kernel alone writes the whole of some temporaries, from memory that stays as it is before kernel `until`.
+bool defines_temporaries(const ir::Program& program, std::size_t position, std::size_t until = SIZE_MAX);
 /// The same for a formula of products that are as many as its elements.
-bool defines_products(const ir::Program& program, std::size_t position);
+bool defines_products(const ir::Program& program, std::size_t position, std::size_t until = SIZE_MAX);
 
 void add_definitions(Definitions& definitions, const ir::Kernel& kernel);
 ir::Expr value_at(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSpan subscripts);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ir/rewrite.hpp"
+#include "schedule/patterns/chain.hpp"
 #include "transform/chain/chain.hpp"
 
 namespace ricci::transform::chain {
@@ -67,7 +68,65 @@ bool fuse_epilogue(ir::Program& program, std::size_t first, std::size_t last) {
   return true;
 }
 
+/// The product that a kernel gives out as it is; else null.
+Expr given_product(const ir::Program& program, const ir::Kernel& kernel) {
+  if (!is_plain_write(kernel) || assignments(kernel)->size() != 1) return nullptr;
+  const ir::Assignment& one = assignments(kernel)->front();
+  const Expr fold = one.value->op == Op::get ? one.value->operands[0] : one.value;
+  const bool is_given = program.slots[one.buffer->slot].role == ir::Slot::Role::output && covers_buffer(kernel, one);
+  return is_given && fold->speculatable && schedule::is_contraction(*program.graph, fold, kernel.domain) ? fold
+                                                                                                         : nullptr;
+}
+
+bool join_products(ir::Program& program, std::size_t position, const Traits& traits) {
+  ir::Graph& graph = *program.graph;
+  ir::Kernel reader = program.kernels[position];
+  const auto covers = [&](const ir::Assignment& one) { return covers_buffer(reader, one); };
+  if (!is_plain_write(reader) || contains(reader, Op::fold) || contains(reader, Op::check) ||
+      !std::ranges::all_of(*assignments(reader), covers) ||
+      postorder(roots(std::as_const(reader))).size() > most_epilogue_nodes) {
+    return false;
+  }
+  std::vector<std::size_t> taken;
+  Expr model = nullptr;
+  for (std::size_t k = position; k-- > 0;) {
+    const ir::Kernel& maker = program.kernels[k];
+    const Expr product = maker.domain == reader.domain ? given_product(program, maker) : nullptr;
+    if (product == nullptr || (model != nullptr && !std::ranges::equal(model->extents(), product->extents()))) continue;
+    const ir::Assignment& result = assignments(maker)->front();
+    const Expr load = graph.load(result.buffer, result.subscripts);
+    ir::Kernel joined = reader;
+    rewrite(graph, joined, [&](Expr node, ir::ExprSpan) { return node == load ? result.value : nullptr; });
+    if (roots(std::as_const(joined)) == roots(std::as_const(reader)) || conflict(program, maker, joined) ||
+        !dependents(program, k, position).empty())
+      continue;
+    assignments(joined)->push_back(result);
+    joined.statements.insert(maker.statements.begin(), maker.statements.end());
+    reader = std::move(joined);
+    taken.push_back(k);
+    model = product;
+  }
+  // One product does better in a library.
+  if (taken.size() < 2) return false;
+  ir::Kernel tiled = kernel_of_products(graph, reader.domain, *assignments(reader));
+  const std::optional<schedule::Chain> found = schedule::find_chain(graph, tiled);
+  if (!found || !schedule::factor_type(*found) || !traits.tiles(*found)) return false;
+  tiled.statements = reader.statements;
+  program.kernels[position] = std::move(tiled);
+  for (const std::size_t k : taken) program.kernels.erase(program.kernels.begin() + static_cast<std::ptrdiff_t>(k));
+  return true;
+}
+
 }  // namespace
+
+// A layer's forward half gives out its products for the gradient's sake.
+void join_given_products(ir::Program& program, const Traits& traits) {
+  const auto gives_product = [&](const ir::Kernel& kernel) { return given_product(program, kernel) != nullptr; };
+  if (std::ranges::none_of(program.kernels, gives_product)) return;
+  for (std::size_t k = 0; k < program.kernels.size(); ++k) {
+    if (join_products(program, k, traits)) k = 0;
+  }
+}
 
 void fuse_epilogues(ir::Program& program) {
   for (std::size_t first = 0; first < program.kernels.size(); ++first) {

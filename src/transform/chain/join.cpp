@@ -7,6 +7,7 @@
 #include "ir/monomials.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/stabilised.hpp"
+#include "schedule/patterns/chain.hpp"
 #include "transform/chain/chain.hpp"
 
 namespace ricci::transform::chain {
@@ -31,10 +32,7 @@ bool is_sum(const ir::Reduce& reduce) {
          std::ranges::all_of(reduce.term, [](Expr part) { return part->type == ir::Type::float32; });
 }
 
-bool is_exp(Expr node) {
-  return node->op == Op::get && node->operands[0]->op == Op::call && node->operands[0]->callee->name() == "exp" &&
-         node->operands[0]->operands.size() == 1;
-}
+bool is_exp(Expr node) { return argument_of("exp", node) != nullptr; }
 
 const ir::Callee* exp_in(Expr root) {
   const Exprs nodes = ir::postorder({&root, 1});
@@ -121,13 +119,14 @@ class Joiner {
     ir::Reduce& ours = reduce_of(joined);
     columns_ = folded_bits(joined);
     peak_term_ = ours.term[0];
+    takes_apart_ = false;
     find_late_buffers();
     Exprs totals;
     for (const Expr term : reduce_of(later).term) {
       if (totals.emplace_back(rescaled_total(ours, term)) == nullptr) return false;
     }
     ours.monoid = weighted_sums_monoid(graph_, *exp_, ours.term.size() - 1);
-    if (!can_tile(program_, joined, traits_)) return false;
+    if (!can_tile(program_, joined, traits_) || (takes_apart_ && !may_take_apart(joined))) return false;
 
     std::uint64_t features = 0;
     for (const Expr part : ours.term) features |= part->axes;
@@ -151,6 +150,20 @@ class Joiner {
     replace_totals(graph_, *assignments(rest), totals);
     replace_pair(program_, first_, last_, std::move(joined), std::move(rest));
     return true;
+  }
+
+  // Parts that cancel only after their weights are rounded to 16 bits would lose digits, and each costs a product.
+  bool may_take_apart(const ir::Kernel& joined) const {
+    const auto work = [&](const ir::Kernel& kernel) {
+      const std::optional<schedule::Chain> chain = schedule::find_chain(graph_, kernel);
+      if (!chain) return std::int64_t{0};
+      std::int64_t products = std::ssize(chain->weighted) * chain->points(chain->features);
+      for (const schedule::Chain::Score& score : chain->scores)
+        products += std::ssize(score.products) * chain->points(score.depth);
+      return products;
+    };
+    return !schedule::factor_type(schedule::find_chain(graph_, joined).value()) &&
+           work(joined) < work(program_.kernels[first_]) + work(program_.kernels[last_]);
   }
 
   void find_late_buffers() {
@@ -196,12 +209,34 @@ class Joiner {
     return holds ? graph_.ne(peak_term_, graph_.real(-HUGE_VAL, ir::Type::float32)) : nullptr;
   }
 
+  std::optional<std::vector<Monomial>> expand(Expr term) const {
+    return monomials(graph_, term, [&](Expr node) { return varies(node) && is_late(node); });
+  }
+
+  // A tangent of 0 wins against a weight that is not finite. That changes nothing if the weight is also added as it is.
+  Expr with_plain_weights(Expr term) const {
+    const std::optional<std::vector<Monomial>> sum = expand(term);
+    const auto is_added = [&](Expr weight) {
+      return sum && std::ranges::any_of(*sum, [&](const Monomial& one) {
+               return one.guards.empty() && std::ranges::count(one.factors, weight) != 0;
+             });
+    };
+    const auto plain = [&](Expr node, ir::ExprSpan operands) -> Expr {
+      if (!node->is(Prim::mul) || node->type != ir::Type::float32 || operands[0]->op != Op::where) return nullptr;
+      const Expr test = operands[0]->operands[0], weight = operands[0]->operands[2], zero = graph_.real(0, node->type);
+      const bool yields = test->is(Prim::bit_and) && test->operands[0] == graph_.eq(operands[1], zero) &&
+                          operands[0]->operands[1] == zero;
+      return yields && is_exp(weight) && is_added(weight) ? graph_.mul(weight, operands[1]) : nullptr;
+    };
+    return rewrite(graph_, {&term, 1}, plain).front();
+  }
+
   /// Adds a part for the term's sum at the peak, and gives the term's own sum; null if it has no such form. Monomials
-  /// with different scales would cancel only after their weights were rounded, so they are not taken apart.
+  /// with different scales get different parts.
   Expr rescaled_total(ir::Reduce& ours, Expr term) {
-    const auto expanded = monomials(graph_, term, [&](Expr node) { return varies(node) && is_late(node); });
+    const auto expanded = expand(with_plain_weights(term));
     if (!expanded || expanded->empty()) return nullptr;
-    Expr part = nullptr, common_scale = nullptr;
+    std::vector<std::pair<Expr, Expr>> parts;  // a scale and a term
     for (Monomial early : *expanded) {
       for (Expr& guard : early.guards) {
         if (varies(guard) && is_late(guard) && (guard = early_guard(guard)) == nullptr) return nullptr;
@@ -212,11 +247,23 @@ class Joiner {
       exp_ = (*weight)->operands[0]->callee;
       *weight = weight_at_peak(*weight);
       const Expr by = build(graph_, scale, ir::Type::float32);
-      if (varies(by) || (common_scale != nullptr && by != common_scale)) return nullptr;
-      common_scale = by;
-      part = add_if_any(graph_, part, build(graph_, early, ir::Type::float32));
+      if (varies(by)) return nullptr;
+      auto same = std::ranges::find(parts, by, &std::pair<Expr, Expr>::first);
+      if (same == parts.end()) same = parts.emplace(same, by, nullptr);
+      same->second = add_if_any(graph_, same->second, build(graph_, early, ir::Type::float32));
     }
-    return graph_.mul(total_of(graph_, ours, part), common_scale);
+    takes_apart_ = takes_apart_ || parts.size() > 1;
+    // A row that its guards leave empty has a total of 0, though its scale is NaN.
+    const bool is_guarded = std::ranges::none_of(*expanded, [](const Monomial& one) { return one.guards.empty(); });
+    if (is_guarded && parts.size() > 1) return nullptr;
+    const Expr peak = graph_.parameter(0, 0, ir::Type::float32);
+    const Expr is_empty = is_guarded ? graph_.eq(peak, graph_.real(-HUGE_VAL, peak->type)) : graph_.boolean(false);
+    Expr total = nullptr;
+    for (const auto& [scale, part] : parts) {
+      const Expr by = graph_.where(is_empty, graph_.real(0, peak->type), scale);
+      total = add_if_any(graph_, total, graph_.mul(total_of(graph_, ours, part), by));
+    }
+    return total;
   }
 
   ir::Program& program_;
@@ -225,6 +272,7 @@ class Joiner {
   const Traits& traits_;
   std::uint64_t columns_ = 0;
   Expr peak_term_ = nullptr;
+  bool takes_apart_ = false;
   const ir::Callee* exp_ = nullptr;
   std::vector<const ir::Buffer*> late_;
 };

@@ -41,7 +41,8 @@ class Lifter {
 
   std::optional<std::vector<ir::Kernel>> lift(ir::Kernel kernel) {
     rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) { return with_sums_merged(node, operands); });
-    rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) { return with_picks_outside(node, operands); });
+    rewrite(graph_, kernel,
+            [&](Expr node, ir::ExprSpan operands) { return with_picks_outside(node, operands, kernel.domain); });
     rewrite(graph_, kernel, [&](Expr node, ir::ExprSpan operands) { return with_scale_outside(node, operands); });
     const Exprs sure = unconditional_nodes(kernel);
     std::vector<ir::Kernel> kernels;
@@ -129,13 +130,15 @@ class Lifter {
     return last != nullptr ? graph_.add(operands[0]->operands[0], last) : nullptr;
   }
 
-  // What is left of a loss's gradient is then weighted by a softmax, and need not wait for its total.
-  Expr with_picks_outside(Expr node, ir::ExprSpan operands) const {
+  // What is left of a loss's gradient is then weighted by a softmax, and need not wait for its total. Weights
+  // that are stored in blocks keep their picks, so that the sums along both sides share them.
+  Expr with_picks_outside(Expr node, ir::ExprSpan operands, std::span<const std::int64_t> domain) const {
     if (node->op != Op::get || !is_outer_sum(operands[0]) || operands[0]->extents().size() != 1) return nullptr;
     const Expr fold = operands[0];
     Expr term = fold->operands[0]->operands[0];
     const Expr picked = take_out_picks(program_, term, graph_.index(fold->level, 0, fold->extents()[0]->integer()));
-    return picked != nullptr ? graph_.add(sum_like(fold, term), picked) : nullptr;
+    if (picked == nullptr || !can_tile(program_, as_reduce(domain, fold, 0).kernel, traits_)) return nullptr;
+    return graph_.add(sum_like(fold, term), picked);
   }
 
   // What is the same for all terms multiplies their sum instead, so that a softmax's divisor is no part of its weights.

@@ -22,8 +22,8 @@ using ir::Prim;
 
 // Each element that is picked costs a row of a tile.
 constexpr std::int64_t products_for_a_pick = 64;
-// Each pick from a row is a comparison at all its elements, and fewer elements are best stored.
-constexpr std::int64_t most_picks_from_a_row = 16, fewest_spread_elements = 1 << 22;
+// Fewer elements are best stored.
+constexpr std::int64_t fewest_spread_elements = 1 << 22;
 
 Expr held_below(ir::Graph& graph, Expr value, std::int64_t end) {
   if (value->range.within(0, end - 1)) return value;
@@ -164,7 +164,8 @@ std::optional<std::size_t> picked_axis(const Shape& shape, ir::ExprSpan subscrip
     if (shape[axis] == 1 && subscript->is_constant()) continue;
     if (subscript->op == Op::index && (subscript->axes & ~rows) != 0 && domain[subscript->position] == shape[axis]) {
       rows |= subscript->axes;
-    } else if (std::exchange(picked, axis) || !subscript->contains(Op::load)) {
+    } else if (std::exchange(picked, axis) ||
+               (!subscript->contains(Op::load) && std::ranges::count(subscripts, subscript) < 2)) {
       return std::nullopt;
     }
   }

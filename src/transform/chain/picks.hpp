@@ -7,6 +7,9 @@
 
 namespace ricci::transform::chain {
 
+/// In a gradient, each is a comparison at all the row's elements.
+inline constexpr std::int64_t most_picks_from_a_row = 16;
+
 /// Whether a read at each point of a domain takes few of a definition's elements, and no block of them.
 bool reads_single_products(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSpan subscripts,
                            const builder::Extents& domain);
@@ -19,7 +22,8 @@ ir::Exprs picking_folds(ir::Graph& graph, const ir::Assignment& definition, ir::
 /// that. Null if there is none.
 ir::Expr take_out_picks(ir::Program& program, ir::Expr& term, ir::Expr index);
 
-/// The axis along which data picks a few elements from each row of a large array, if these subscripts do so.
+/// The axis along which data or a diagonal picks a few elements from each row of a large array, if these subscripts do
+/// so.
 std::optional<std::size_t> picked_axis(const Shape& shape, ir::ExprSpan subscripts, const builder::Extents& domain);
 
 /// Has each sum that is scattered to such elements of a temporary add to all of them instead, and mostly add 0. The

@@ -24,6 +24,8 @@ using ir::Op;
 
 // A mask or bias of no more operations is computed in each tile.
 constexpr double light_formula = 64;
+// Up to two blocks, nothing is saved.
+constexpr double most_softmax_bytes = 128 << 20;
 
 // Results that are a 16-bit array times what is much smaller, as a cotangent over a softmax's divisor is. Taken apart
 // again, they give a product a 16-bit factor.
@@ -64,13 +66,30 @@ void mask_ranges(ir::Graph& graph, ir::Kernel& kernel, FunctionRef<bool(Expr)> i
   });
 }
 
+// Blocks compute a deep product again for each reader, which only saving much memory is worth. A softmax over stored
+// scores takes passes of its own, so it needs less.
+bool is_worth_blocks(const ir::Program& program, std::size_t seed) {
+  const std::vector<const ir::Buffer*> scores = buffers_written(program.kernels[seed]);
+  const auto is_score = [&](Expr node) {
+    return node->op == Op::load && std::ranges::count(scores, node->buffer) != 0;
+  };
+  const auto is_peak = [&](Expr node) {
+    return node->op == Op::fold && (node->traits.stabilised || node->traits.reducer == ir::Reducer::max) &&
+           std::ranges::any_of(postorder(node->operands.first(1)), is_score);
+  };
+  const bool has_softmax = std::ranges::any_of(program.kernels, [&](const ir::Kernel& kernel) {
+    return std::ranges::any_of(postorder(roots(kernel), holds_fold), is_peak);
+  });
+  const double bytes = 4 * static_cast<double>(ir::volume(program.kernels[seed].domain));
+  return bytes > most_bytes_to_hold(program) || (has_softmax && bytes > most_softmax_bytes);
+}
+
 // Every reader must take the product from tiles, or none: a value has the same bits wherever it is used.
 bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
   ir::Graph& graph = *program.graph;
   const std::int64_t pairs = ir::volume(program.kernels[seed].domain);
   const std::size_t slots = program.slots.size();
-  // Blocks compute a deep product again for each reader, which only saving much memory is worth.
-  const bool is_huge = 4 * static_cast<double>(pairs) > most_bytes_to_hold(program);
+  const bool is_huge = is_worth_blocks(program, seed);
   const Definitions scaled = scaled_halves(program);
   Definitions definitions;
   add_definitions(definitions, program.kernels[seed]);
@@ -98,6 +117,8 @@ bool recompute(ir::Program& program, std::size_t seed, const Traits& traits) {
              std::ranges::any_of(definitions, [&](const auto& one) { return one.first->slot == node->buffer->slot; });
     };
     if (std::ranges::any_of(nodes, is_other_view)) return give_up();
+    // Its last reader may update a factor, as a residual connection does.
+    if (std::ranges::any_of(nodes, is_defined) && !defines_temporaries(program, seed, k)) return give_up();
     const auto reads_outside_folds = [&] {
       return std::ranges::any_of(
           postorder(roots(std::as_const(kernel)), [](Expr node) { return node->op != Op::fold; }), is_defined);
@@ -212,7 +233,7 @@ void recompute_products(ir::Program& program, const Traits& traits) {
   });
   // Last first, so that the products that make a product's factors are found to be factors, and stay stored.
   for (std::size_t k = program.kernels.size(); k-- > 0;) {
-    if (defines_products(program, k)) recompute(program, k, traits);
+    if (defines_products(program, k, k + 1)) recompute(program, k, traits);
   }
   if (std::ranges::none_of(program.kernels, ir::is_tiled)) return;
   store_broadcast_folds(program);

@@ -16,5 +16,6 @@ void unguard_products(ir::Program& program);
 void widen_scatters(ir::Program& program);
 void separate_products(ir::Program& program);
 void store_layer_operands(ir::Program& program);
+void store_tensors_as_matrices(ir::Program& program);
 
 }  // namespace ricci::transform
