@@ -71,6 +71,44 @@ def test_capped_attention_in_a_window(device):
     check(text, plain, *heads(device, torch.float16, 333, 333, 44, 24))
 
 
+@pytest.mark.parametrize(("head", "depth"), [("h÷2", 64), ("h%3", 256)])
+def test_attention_with_grouped_heads(device, head, depth):
+    def plain(Q, K, V):
+        shared = torch.arange(6, device=device) // 2 if "÷" in head else torch.arange(6, device=device) % 3
+        return causal(Q, K[shared], V[shared])
+
+    kernel = ricci.Kernel(CAUSAL.replace("K[h", f"K[{head}").replace("V[h", f"V[{head}"))
+    Q, K, V = heads(device, torch.bfloat16, 200, 201, depth, depth)
+    check(kernel, plain, torch.cat([Q, -Q]) / 2, K, V)
+    backward, (Q, K) = kernel.vjp_kernel(["Q", "K", "V"]), (torch.empty(n, 4000, depth).bfloat16() for n in (6, 3))
+    summary = backward.explain(dict(zip(backward.inputs, (Q, K, K, Q), strict=True)), device="cuda")
+    assert summary.count("chained products") >= 2 and "scatter" not in summary and "ragged" not in summary
+
+
+@pytest.mark.parametrize(
+    "weights", ["O[h,i,e] := softmax[j]({}) * {}", "S[h,i,j] := {}; O[h,i,e] := softmax[j](S[h,i,j]) * {}"]
+)
+def test_gathered_keys_are_tiled_and_checked_only_under_their_mask(device, raises, weights):
+    Q, K, V = heads(device, torch.bfloat16, 300, 300, 64, 64)
+    scores = "j <= i && j < n[h] ? sum[d](Q[h,i,d] * K[g[h,j÷10],j,d]) / 8 : -Inf"
+    kernel = ricci.Kernel(weights.format(scores, "V[h,j,e]"))
+    n, g = torch.tensor([300, 95, 200], device=device), torch.arange(90, device=device).view(3, 30) % 3
+    g[1, 10:] = -1
+    j = torch.arange(300, device=device)
+
+    def plain(Q, K, V):
+        hidden = (lags(Q, K) < 0) | (j >= n[:, None, None])
+        return (Q @ K[g[:, j // 10], j].mT / 8).masked_fill(hidden, -math.inf).softmax(-1) @ V
+
+    check(lambda Q, K, V: kernel(Q=Q, K=K, V=V, n=n, g=g), plain, Q, K, V)
+    assert "online softmax" in kernel.explain(Q=Q, K=K, V=V, n=n, g=g)
+    g[1, 9] = 3
+    with raises("bounds", "K", "3"):
+        kernel(Q=Q, K=K, V=V, n=n, g=g)
+    with raises("bounds", "K", "3"):
+        kernel.vjp({"Q": Q, "K": K, "V": V, "n": n, "g": g}, Q, ["Q"])
+
+
 def test_a_learned_temperature(device):
     text = f"O[h,i,e] := softmax[j](t[h] * {SCORES}) * V[h,j,e]"
     plain = lambda t, Q, K, V: (t[:, None, None] * Q @ K.mT / 8).softmax(-1) @ V  # noqa: E731

@@ -10,7 +10,7 @@
 #include "ir/statements.hpp"
 #include "runtime/devices.hpp"
 #include "transform/chain/definitions.hpp"
-#include "transform/chain/names.hpp"
+#include "transform/chain/prepare.hpp"
 #include "transform/grad/grad.hpp"
 #include "transform/passes.hpp"
 #include "transform/scans/passes.hpp"
@@ -63,7 +63,7 @@ class Differentiation {
     // Results that are never stored must not be stored for the gradient's sake either.
     if (!request_.trapped) {
       transform::drop_temporaries(program_);
-      transform::chain::name_picked_products(program_);
+      transform::chain::prepare_products(program_);
       transform::chain::recompute_sparse_reads(program_);
     }
     const std::vector<std::uint32_t> final_slots = transform::protect_inputs(program_);

@@ -5,7 +5,7 @@
 #include "base/debug.hpp"
 #include "base/fail.hpp"
 #include "ir/rounding.hpp"
-#include "transform/chain/names.hpp"
+#include "transform/chain/prepare.hpp"
 #include "transform/order/order.hpp"
 #include "transform/passes.hpp"
 #include "transform/ragged/passes.hpp"
@@ -38,6 +38,7 @@ void remove_dead(ir::Program& program) { remove_dead_kernels(program); }
 constexpr bool Traits::* always = nullptr;
 
 constexpr Pass pass_table[] = {
+    {"prepare_products", &Traits::optimises, plain<chain::prepare_products>},
     {"narrow_to_ranges", always, with_traits<narrow_to_ranges>},
     {"hoist_vectors", &Traits::optimises, plain<hoist_vectors>},
     {"scan_recurrences", &Traits::optimises, with_traits<scan_recurrences>},
@@ -45,7 +46,6 @@ constexpr Pass pass_table[] = {
     {"reshape_recurrences", &Traits::optimises, plain<reshape_recurrences>},
     {"fuse_sorts", &Traits::optimises, plain<fuse_sorts>},
     {"lower_sorts", &Traits::optimises, plain<lower_sorts>},
-    {"name_picked_products", &Traits::optimises, plain<chain::name_picked_products>},
     {"tile_products", &Traits::optimises, with_traits<tile_products>},
     {"join_tiled_kernels", &Traits::optimises, with_traits<join_tiled_kernels>},
     {"bound_masks_by_blocks", &Traits::optimises, plain<bound_masks_by_blocks>},

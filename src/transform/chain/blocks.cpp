@@ -6,6 +6,7 @@
 #include "ir/monomials.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/patterns/chain.hpp"
+#include "transform/builder/builder.hpp"
 #include "transform/chain/chain.hpp"
 
 namespace ricci::transform::chain {
@@ -27,6 +28,7 @@ struct Factors {
   Expr value;
   ir::Type type;
   std::uint64_t pairs;  // the weight's axes
+  bool is_guarded;
 };
 
 std::optional<Factors> factors_of(ir::Graph& graph, const ir::Kernel& kernel) {
@@ -34,12 +36,20 @@ std::optional<Factors> factors_of(ir::Graph& graph, const ir::Kernel& kernel) {
   if (!found || found->weighted.size() != 1 || found->formula.size() != 1) return std::nullopt;
   const Expr value = found->weighted[0].value;
   auto sum = monomials(graph, sink_term(kernel)[0], [&](Expr node) {
-    return node != value && !node->is(ir::Prim::add) && !node->is(ir::Prim::sub) && !node->is(ir::Prim::fma);
+    const bool adds = node->is(ir::Prim::add) || node->is(ir::Prim::sub) || node->is(ir::Prim::fma);
+    return node != value && (!adds || std::ranges::count(ir::postorder({&node, 1}), value) != 0);
   });
-  if (!sum || sum->size() != 1 || std::erase(sum->front().factors, value) != 1) return std::nullopt;
+  if (!sum || sum->empty()) return std::nullopt;
+  for (Monomial& one : *sum) {
+    if (std::erase(one.factors, value) != 1) return std::nullopt;
+  }
+  const bool is_guarded = std::ranges::none_of(*sum, [](const Monomial& one) { return one.guards.empty(); });
+  Expr total = nullptr;
+  for (const Monomial& one : *sum) total = add_if_any(graph, total, build(graph, one, single));
+  const Monomial weight = sum->size() == 1 ? sum->front() : Monomial{.factors = {total}};
   // float16 lacks the range for a weight, so it is rounded later, with a scale.
   const ir::Type type = schedule::factor_type(*found) == ir::Type::bfloat16 ? ir::Type::bfloat16 : single;
-  return Factors{sum->front(), value, type, build(graph, sum->front(), single)->axes};
+  return Factors{weight, value, type, total->axes, is_guarded};
 }
 
 class Blocker {
@@ -74,7 +84,7 @@ class Blocker {
  private:
   static constexpr std::size_t no_axis = SIZE_MAX;
 
-  // The partner folds along an axis that the kept kernel keeps. It adds to its totals for each block, so it is the one
+  // The partner folds along one axis that the kept kernel keeps. It adds to its totals for each block, so it is the one
   // with fewer of them.
   bool take_partner(std::size_t position) {
     std::set<std::size_t> before = dependents(program_, first_, position);
@@ -82,9 +92,12 @@ class Blocker {
     ir::Kernel kept = program_.kernels[first_], summed = program_.kernels[position];
     if (std::ranges::any_of(before, [&](std::size_t k) { return conflict(program_, program_.kernels[k], summed); }))
       return false;
-    const auto outputs = [](const ir::Kernel& kernel) { return ir::volume(kernel.domain) / kernel.domain.back(); };
-    if (folded_axes(kept) != 1 || folded_axes(summed) != 1) return false;
-    if (outputs(summed) > outputs(kept)) std::swap(kept, summed);
+    const auto outputs = [](const ir::Kernel& kernel) {
+      return ir::volume(builder::restricted(kernel.domain, ~folded_bits(kernel)));
+    };
+    if (folded_axes(kept) == 1 && (folded_axes(summed) != 1 || outputs(summed) > outputs(kept)))
+      std::swap(kept, summed);
+    if (folded_axes(summed) != 1) return false;
     const Factors ours = factors_of(graph_, kept).value(), theirs = factors_of(graph_, summed).value();
     if (ours.type != theirs.type) return false;
 
@@ -96,7 +109,7 @@ class Blocker {
                *list = substitute(graph_, *list, {0, indices});
              const auto axis =
                  std::ranges::find(indices, summed.domain.size() - 1, &ir::Node::position) - indices.begin();
-             if (moved.negative != theirs.weight.negative || axis + 1 == std::ssize(indices) ||
+             if (moved.negative != theirs.weight.negative || (folded_bits(kept) >> axis & 1U) != 0 ||
                  !std::ranges::is_permutation(moved.factors, theirs.weight.factors) ||
                  !std::ranges::is_permutation(moved.divisors, theirs.weight.divisors) ||
                  !std::ranges::is_permutation(moved.guards, theirs.weight.guards)) {
@@ -182,7 +195,7 @@ class Blocker {
     substitute_indices(graph_, kernel, moved);
     kernel.domain[axis] = length;
     const Expr weight = graph_.cast(graph_.load(block_, subscripts), single), zero = graph_.real(0, single);
-    const Expr guard = ours_.weight.guards.empty() ? graph_.boolean(true) : graph_.ne(weight, zero);
+    const Expr guard = ours_.is_guarded ? graph_.ne(weight, zero) : graph_.boolean(true);
     reduce.term = {graph_.if_(guard, graph_.mul(weight, reduce.term[0]), zero)};
     return kernel;
   }

@@ -4,10 +4,14 @@
 #include "transform/chain/chain.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "ir/free_indices.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/statements.hpp"
 #include "schedule/patterns/chain.hpp"
+#include "transform/chain/prepare.hpp"
 
 namespace ricci::transform {
 namespace chain {
@@ -17,9 +21,13 @@ namespace {
 constexpr std::size_t most_kernels_to_chain = 1000;
 constexpr int most_embeddings = 256;
 
-bool may_chain(const ir::Program& program, const Traits& traits) {
-  if (!traits.tiles || program.kernels.size() > most_kernels_to_chain) return false;
+bool has_few_kernels_and_a_fold(const ir::Program& program) {
+  if (program.kernels.size() > most_kernels_to_chain) return false;
   return std::ranges::any_of(program.kernels, [](const ir::Kernel& kernel) { return contains(kernel, ir::Op::fold); });
+}
+
+bool may_chain(const ir::Program& program, const Traits& traits) {
+  return traits.tiles && has_few_kernels_and_a_fold(program);
 }
 
 void join_all(ir::Program& program, const Traits& traits) {
@@ -30,6 +38,12 @@ void join_all(ir::Program& program, const Traits& traits) {
 }
 
 }  // namespace
+
+Apart::Apart(ir::Graph& graph, ir::Expr node)
+    : indices(ir::free_indices({&node, 1}, static_cast<unsigned>(std::bit_width(node->free_levels)))) {
+  for (const ir::Expr index : indices) domain.push_back(index->integer());
+  value = ir::replace_indices(graph, {node}, indices, graph.indices(0, domain)).front();
+}
 
 bool can_tile(const ir::Program& program, const ir::Kernel& kernel, const Traits& traits) {
   const std::optional<schedule::Chain> found = schedule::find_chain(*program.graph, kernel);
@@ -144,6 +158,13 @@ ir::Assignment assign_temporary(ir::Program& program, std::span<const std::int64
     subscripts.push_back(program.graph->index(0, axis, domain[axis]));
   }
   return {program.buffer(program.add_temporary(ir::dtype_of(value->type), shape)), subscripts, value};
+}
+
+void prepare_products(ir::Program& program) {
+  const auto is_derived = [&](const ir::Kernel& kernel) { return ir::is_derivative(program, kernel); };
+  if (!has_few_kernels_and_a_fold(program) || std::ranges::any_of(program.kernels, is_derived)) return;
+  name_picked_products(program);
+  check_gathered_factors_first(program);
 }
 
 }  // namespace chain

@@ -8,6 +8,15 @@
 
 namespace ricci::transform::chain {
 
+/// A value from under any binders, in a domain that has an axis for each index that it uses.
+struct Apart {
+  Apart(ir::Graph& graph, ir::Expr node);
+
+  ir::Exprs indices;
+  std::vector<std::int64_t> domain;
+  ir::Expr value = nullptr;
+};
+
 /// Whether the back end would tile a Reduce whose term holds products.
 bool can_tile(const ir::Program& program, const ir::Kernel& kernel, const Traits& traits);
 

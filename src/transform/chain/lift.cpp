@@ -4,7 +4,6 @@
 #include <bit>
 #include <utility>
 
-#include "ir/free_indices.hpp"
 #include "ir/monomials.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/segments.hpp"
@@ -20,19 +19,6 @@ using ir::Exprs;
 using ir::Op;
 
 constexpr std::size_t most_nested_axes = 32;
-
-/// A value from under any binders, in a domain that has an axis for each index that it uses.
-struct Apart {
-  Apart(ir::Graph& graph, Expr node)
-      : indices(ir::free_indices({&node, 1}, static_cast<unsigned>(std::bit_width(node->free_levels)))) {
-    for (const Expr index : indices) domain.push_back(index->integer());
-    value = ir::replace_indices(graph, {node}, indices, graph.indices(0, domain)).front();
-  }
-
-  Exprs indices;
-  std::vector<std::int64_t> domain;
-  Expr value = nullptr;
-};
 
 class Lifter {
  public:

@@ -1,7 +1,5 @@
 // A product that is computed by itself is rounded otherwise than its row, so its softmax could exceed 1. Its gradient
 // would also be scattered into a float32 copy of a factor's, where a named pick's joins the weights.
-#include "transform/chain/names.hpp"
-
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -11,10 +9,10 @@
 #include "ir/free_indices.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/segments.hpp"
-#include "ir/statements.hpp"
 #include "schedule/patterns/chain.hpp"
 #include "transform/chain/chain.hpp"
 #include "transform/chain/picks.hpp"
+#include "transform/chain/prepare.hpp"
 
 namespace ricci::transform::chain {
 namespace {
@@ -178,9 +176,6 @@ bool name_one(ir::Program& program, std::vector<ir::Kernel>& kernels) {
 }  // namespace
 
 void name_picked_products(ir::Program& program) {
-  const auto is_derived = [&](const ir::Kernel& kernel) { return ir::is_derivative(program, kernel); };
-  const auto has_fold = [](const ir::Kernel& kernel) { return contains(kernel, Op::fold); };
-  if (std::ranges::none_of(program.kernels, has_fold) || std::ranges::any_of(program.kernels, is_derived)) return;
   std::vector<builder::Run> runs = builder::take_runs(program);
   for (builder::Run& run : runs) {
     while (!run.steps && name_one(program, run.kernels)) {

@@ -30,17 +30,6 @@ Expr held_below(ir::Graph& graph, Expr value, std::int64_t end) {
   return graph.prim(Prim::min, {graph.prim(Prim::max, {value, graph.integer(0)}), graph.size(end - 1)});
 }
 
-// A subscript that can be evaluated anywhere, and is the same where its checks pass; null if there is none.
-Expr unchecked(ir::Graph& graph, Expr subscript, std::int64_t extent) {
-  subscript = rewrite(graph, {&subscript, 1}, [&](Expr node, ir::ExprSpan operands) -> Expr {
-                if (node->op != Op::check) return nullptr;
-                if (node->bits == 0) return operands[1];
-                return held_below(graph, operands[1], static_cast<std::int64_t>(node->bits));
-              }).front();
-  const bool is_safe = subscript->speculatable && !subscript->contains(Op::parameter);
-  return is_safe ? held_below(graph, subscript, extent) : nullptr;
-}
-
 // The kernel that stores what goes where, and then the scatter over whole rows.
 std::pair<ir::Kernel, ir::Kernel> spread(ir::Program& program, const ir::Kernel& kernel, std::size_t axis) {
   ir::Graph& graph = *program.graph;
@@ -83,6 +72,16 @@ std::pair<ir::Kernel, ir::Kernel> spread(ir::Program& program, const ir::Kernel&
 }
 
 }  // namespace
+
+Expr unchecked(ir::Graph& graph, Expr subscript, std::int64_t extent) {
+  subscript = rewrite(graph, {&subscript, 1}, [&](Expr node, ir::ExprSpan operands) -> Expr {
+                if (node->op != Op::check) return nullptr;
+                if (node->bits == 0) return operands[1];
+                return held_below(graph, operands[1], static_cast<std::int64_t>(node->bits));
+              }).front();
+  const bool is_safe = subscript->speculatable && !subscript->contains(Op::parameter);
+  return is_safe ? held_below(graph, subscript, extent) : nullptr;
+}
 
 bool reads_single_products(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSpan subscripts,
                            const Extents& domain) {

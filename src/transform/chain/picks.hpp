@@ -10,6 +10,9 @@ namespace ricci::transform::chain {
 /// In a gradient, each is a comparison at all the row's elements.
 inline constexpr std::int64_t most_picks_from_a_row = 16;
 
+/// A subscript that can be evaluated anywhere, and is the same where its checks pass; null if there is none.
+ir::Expr unchecked(ir::Graph& graph, ir::Expr subscript, std::int64_t extent);
+
 /// Whether a read at each point of a domain takes few of a definition's elements, and no block of them.
 bool reads_single_products(ir::Graph& graph, const ir::Assignment& definition, ir::ExprSpan subscripts,
                            const builder::Extents& domain);

@@ -1,10 +1,12 @@
 #include "transform/sums/scatters.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/linear.hpp"
 #include "ir/rewrite.hpp"
 #include "transform/sums/batches.hpp"
+#include "transform/sums/groups.hpp"
 #include "transform/sums/inverse.hpp"
 #include "transform/sums/phases.hpp"
 #include "transform/sums/wraps.hpp"
@@ -14,7 +16,7 @@ namespace {
 
 // Past this many reads of one array, fewer kernels matter more than the best kernel for each.
 constexpr std::size_t most_apart = 32;
-constexpr std::int64_t fewest_summed_first = 8, small_array = 1 << 20;
+constexpr std::int64_t fewest_summed_first = 8, fewest_masked_terms = 64, small_array = 1 << 20;
 
 // Sums of indices are then put in order, so that `(p - a) + a` is seen to be `p`, and tests of it are decided.
 Expr at_indices(ir::Graph& graph, Expr value, const Exprs& indices) {
@@ -66,6 +68,7 @@ class Inversion {
   void add(const Contribution& owed, bool windows) {
     const ir::Buffer* const buffer = out_.program.buffer(storage_, owed.part);
     if (has_few_reads_ && add_in_pieces(buffer, owed)) return;
+    if (const std::optional<Contribution> grouped = in_groups(graph_, owed)) return add(*grouped, windows);
     const std::optional<Inverse> inverse = invert(graph_, owed.subscripts, owed.domain, buffer->shape, windows);
     if (!inverse) return add_scatter(buffer, owed);
     const Expr term = at_indices(graph_, guarded(graph_, owed.mask, owed.value), inverse->indices);
@@ -90,7 +93,16 @@ class Inversion {
 
   // Points that differ only along axes which the subscripts lack are summed first, as a contraction.
   void add_scatter(const ir::Buffer* buffer, Contribution owed) {
-    const std::uint64_t axes = axes_of(owed.subscripts) | axes_of({&owed.mask, 1});
+    // A mask goes into the sum, unless it may be a ragged range, whose box is far larger than its points.
+    const auto is_bound = [](Expr node) { return node->op == ir::Op::load && is_integer(node->type); };
+    const Exprs outside_products = ir::postorder({&owed.mask, 1}, [](Expr node) { return node->op != ir::Op::fold; });
+    const bool masks_terms =
+        owed.mask != nullptr && owed.mask->speculatable && std::ranges::none_of(outside_products, is_bound);
+    const std::uint64_t own = axes_of(owed.subscripts);
+    if (masks_terms && ir::volume(restricted(owed.domain, ~own)) >= fewest_masked_terms &&
+        std::ranges::all_of(owed.subscripts, &ir::Node::speculatable))
+      owed.value = guarded(graph_, std::exchange(owed.mask, nullptr), owed.value);
+    const std::uint64_t axes = own | axes_of({&owed.mask, 1});
     if (ir::volume(restricted(owed.domain, ~axes)) >= fewest_summed_first) {
       const ir::Monoid sum = ir::primitive_monoid(graph_, ir::Prim::add, {&buffer->type, 1}, 1);
       owed.value = fold_axes(graph_, sum, Exprs{guarded(graph_, owed.mask, owed.value)}, owed.domain, ~axes).front();

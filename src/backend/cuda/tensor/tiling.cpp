@@ -93,8 +93,8 @@ bool fit_rings(Tiling& tiling, const Chain& chain, const Chip& chip) {
   tiling.rings[Tiling::row_ring].slots = 1;
   tiling.rings[Tiling::score_ring].slots = tiling.rings[Tiling::value_ring].slots =
       std::min(slots, tiling.chunked ? most_chunk_slots : most_tile_slots);
-  // The products of pieces take so long that one ring is filled while the other is used.
-  return slots >= (tiling.pieces > 1 && !tiling.weighted.empty() ? 1 : 2);
+  // Chained products that would otherwise store their weights had better wait for their operands.
+  return slots >= (!tiling.weighted.empty() && tiling.columns == 64 ? 1 : 2);
 }
 
 /// In clocks of one multiprocessor. It also chooses the splits.
@@ -155,7 +155,7 @@ std::optional<Tiling> fit(Tiling tiling, const Chain& chain, const Chip& chip, s
   if (held > most || !fit_rings(tiling, chain, chip)) return std::nullopt;
   tiling.overlaps = is_wgmma && weights != 0 && tiling.pieces == 1 &&
                     held + weights * tiling.columns / 4 <= most_overlapped_totals &&
-                    (!tiling.shares_panels() || tiling.rings[Tiling::score_ring].slots > 2);
+                    tiling.rings[Tiling::score_ring].slots > (tiling.shares_panels() ? 2 : 1);
   return tiling;
 }
 
