@@ -7,7 +7,8 @@ import ricci
 
 
 def run(device, text, outputs=None, **arrays):
-    results = ricci.Kernel(text, outputs=outputs)({name: ricci.asarray(x, device=device) for name, x in arrays.items()})
+    results = ricci.Kernel(text, outputs=outputs)({
+name: ricci.asarray(x, device=device) for name, x in arrays.items()})
     return results.to("cpu").numpy() if outputs is None else [one.to("cpu").numpy() for one in results]
 
 
@@ -102,6 +103,23 @@ def test_nearest_neighbours(device, depth):
         ("[r] (r in 0:50)", slice(50)),
     ):
         assert_same(run(device, f"N[i,r] := argsort[j]({pairs}){ranks}", x=x[:300], y=x), order[:, chosen])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_least_few_of_all_pairs_break_ties_by_position(device, dtype):
+    """Tiles are visited out of order. Each row has two values, and the rarer is too rare to fill the list."""
+    if dtype == np.int32:
+        values = np.array([-(2**31), 1 - 2**31, 0, 2**31 - 2, 2**31 - 1], dtype)
+    else:
+        tiny, most = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max
+        values = np.array([-np.inf, -most, -1, -tiny, -0.0, 0, tiny, 1, most, np.inf, np.nan], dtype)
+    rng = np.random.default_rng(1)
+    low, high = values[rng.integers(0, len(values), (2, 512))]
+    is_low = rng.random(1500) < 0.005
+    order = np.where(is_low, low[:, None], high[:, None]).argsort(1, kind="stable")
+    for ranks, chosen in (("[r]", slice(12)), ("[end-r]", slice(-1, -13, -1))):
+        text = f"N[i,r] := argsort[j](c[j] ? a[i] : b[i]){ranks} (r in 0:12)"
+        assert_same(run(device, text, c=is_low, a=low, b=high), order[:, chosen])
 
 
 def test_median_filter(device):

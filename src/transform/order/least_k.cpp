@@ -46,6 +46,9 @@ class LeastK {
  private:
   using Points = std::vector<Exprs>;
 
+  /// An aligned tile of any schedule lies within one block of 2^this positions.
+  static constexpr int block_bits = 8;
+
   Expr last_value(ir::Type type) const {
     if (is_float(type)) return graph_.real(reversed_ ? -HUGE_VAL : NAN, type);
     return graph_.constant(type, static_cast<ir::Bits>(reversed_ ? full_range(type).low : full_range(type).high));
@@ -72,6 +75,31 @@ class LeastK {
     const Expr a = reversed_ ? last[0] : point[0], b = reversed_ ? point[0] : last[0];
     const bool strictly = loses_ties && is_float(a->type) && point.size() == 2;
     return graph_.negation(strictly ? graph_.le(b, a) : graph_.lt(b, a));
+  }
+
+  // The greatest float that comes before `key`. It is NaN, to which nothing compares, if there is none.
+  Expr just_below(Expr key) const {
+    const ir::Type word = size_of(key->type) == 8 ? ir::Type::int64 : ir::Type::int32;
+    const Expr zero = graph_.real(0, key->type), one = graph_.integer(1, word);
+    const Expr negative = graph_.bitcast(graph_.prim(ir::Prim::neg, {graph_.prim(ir::Prim::abs, {key})}), word);
+    const Expr bits =
+        graph_.where(graph_.lt(zero, key), graph_.sub(graph_.bitcast(key, word), one), graph_.add(negative, one));
+    return graph_.where(graph_.eq(key, key), graph_.bitcast(bits, key->type), graph_.real(HUGE_VAL, key->type));
+  }
+
+  // As `may_enter`, but also false for most ties that lose. Positions count only by their block, so for all the points
+  // of a tile this is one comparison with the same bound.
+  Expr may_enter_with_ties(const Exprs& point, const Exprs& last) const {
+    if (point.size() != 2) return comes_before(point, last);
+    const auto block = [&](Expr at) { return graph_.prim(ir::Prim::shr, {at, graph_.integer(block_bits, at->type)}); };
+    const Expr key = point[0], own = block(point[1]), rival = block(last[1]);
+    const Expr ties_are_low = reversed_ ? graph_.lt(own, rival) : graph_.le(own, rival);
+    const Expr is_low =
+        is_float(key->type)
+            ? graph_.either(graph_.le(key, graph_.where(ties_are_low, last[0], just_below(last[0]))),
+                            graph_.both(ties_are_low, graph_.ne(last[0], last[0])))
+            : graph_.either(graph_.lt(key, last[0]), graph_.both(ties_are_low, graph_.eq(key, last[0])));
+    return reversed_ ? graph_.negation(is_low) : is_low;
   }
 
   Points inserted(Points state, const Exprs& point, bool loses_ties) const {
@@ -111,7 +139,9 @@ class LeastK {
     if (k_ == 1) return joined({chosen(comes_before(right[0], left[0]), right[0], left[0])});
     const Expr changed =
         graph_.if_(is_vacant(right[1]), joined(inserted(left, right[0], loses_ties)), joined(merged(left, right)));
-    return graph_.tuple(graph_.parts(graph_.if_(may_enter(right[0], left.back(), loses_ties), changed, joined(left))));
+    Expr enters = may_enter(right[0], left.back(), loses_ties);
+    if (!loses_ties) enters = graph_.if_(enters, may_enter_with_ties(right[0], left.back()), graph_.boolean(false));
+    return graph_.tuple(graph_.parts(graph_.if_(enters, changed, joined(left))));
   }
 
   ir::Graph& graph_;

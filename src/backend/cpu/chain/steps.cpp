@@ -7,6 +7,7 @@
 #include "backend/cpu/kernel/frame.hpp"
 #include "backend/cpu/thresholds.hpp"
 #include "ir/rewrite.hpp"
+#include "schedule/guards.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
@@ -387,20 +388,26 @@ class StepWriter {
 
   void weigh_plainly(const ir::Exprs& point) {
     const Mask all{lanes_};
+    // A guard turns terms away only if it sees the row's state. Other monoids gather each tile apart, and round less.
+    const bool resumes = schedule::is_guarded(monoid_);
     std::vector<std::vector<Variable>> states;
-    for (int k = 0; k < vectors_; ++k) states.push_back(variables(code_, splat(code_, identity(), lanes_)));
+    for (int k = 0; k < vectors_; ++k) {
+      states.push_back(
+          variables(code_, resumes ? load_row_parts(state_, row_line(k), all) : splat(code_, identity(), lanes_)));
+    }
     each_point(
         point, [](Site&, const Reg&, int) {},
         [&](const Regs& results, const Reg& column, int k) {
           const Regs term(results.begin(), results.begin() + static_cast<std::ptrdiff_t>(formulas_.parts));
           frame_.site.indices[row_axis] = site_at(number(k * lanes_)).indices[row_axis];
-          set(code_, states[k], apply(monoid_.append, get(code_, states[k]), term, all));
+          set(code_, states[k], apply(resumes ? monoid_.combine : monoid_.append, get(code_, states[k]), term, all));
           store_weights(results.data() + formulas_.parts, column, k);
         });
     for (int k = 0; k < vectors_; ++k) {
       frame_.site.indices = site_at(number(k * lanes_)).indices;
-      const Regs before = load_row_parts(state_, row_line(k), all);
-      store_row_parts(row_line(k), apply(monoid_.combine, before, get(code_, states[k]), all), all);
+      Regs state = get(code_, states[k]);
+      if (!resumes) state = apply(monoid_.combine, load_row_parts(state_, row_line(k), all), state, all);
+      store_row_parts(row_line(k), state, all);
     }
   }
 

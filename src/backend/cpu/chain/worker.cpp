@@ -6,8 +6,16 @@
 #include <cstring>
 
 #include "backend/cpu/thresholds.hpp"
+#include "schedule/guards.hpp"
 
 namespace ricci::backend::cpu {
+namespace {
+
+bool has_guard(const Formulas& formulas) {
+  return schedule::is_guarded(*sink_monoid(formulas.blueprint.generic.kernel));
+}
+
+}  // namespace
 
 ChainWorker::ChainWorker(const TiledChain& chain, const Task& model, std::byte* scratch, const Poll& poll,
                          std::int64_t batch)
@@ -114,7 +122,7 @@ void ChainWorker::clear(std::int64_t level) {
 bool ChainWorker::fold_segments(Span segments, std::int64_t level) {
   const Span columns{segments.first * segment_columns, std::min(segments.end * segment_columns, tiling_.columns)};
   if (stopped_ || cover(rows_of(strips_), columns) == Cover::none) return false;
-  if (segments.end - segments.first == 1) {
+  if (segments.end - segments.first == 1 || has_guard(formulas_)) {
     fold_segment(columns, level);
     return true;
   }
@@ -128,7 +136,10 @@ bool ChainWorker::fold_segments(Span segments, std::int64_t level) {
 
 void ChainWorker::fold_segment(Span segment, std::int64_t level) {
   clear(level);
-  for (std::int64_t first = segment.first; first < segment.end && !has_stopped(); first += tile_columns) {
+  const std::int64_t tiles = (segment.end - segment.first + tile_columns - 1) / tile_columns;
+  const std::int64_t step = has_guard(formulas_) ? schedule::scattering_step(tiles) : 1;
+  for (std::int64_t visit = 0, place = 0; visit < tiles && !has_stopped(); ++visit, place = (place + step) % tiles) {
+    const std::int64_t first = segment.first + place * tile_columns;
     const Span columns{first, std::min(first + tile_columns, segment.end)};
     set_box(column_axis, columns);
     bool is_packed = false;

@@ -8,11 +8,14 @@
 #include "backend/cpu/emit/peak_first.hpp"
 #include "backend/cpu/emit/totals.hpp"
 #include "backend/cpu/thresholds.hpp"
+#include "schedule/guards.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
 
 using State = std::vector<Variable>;
+
+constexpr int trips_in_a_scattered_block = 16;
 
 // Null if the register comes from outside the block.
 const ir::Statement* statement_of(const ir::Block& block, ir::Register result) {
@@ -178,12 +181,26 @@ class FoldWriter {
 
   // Walks the last axis, `vectors` at a time.
   void in_blocks(const Reg& first, const Reg& end, int vectors, int rows) {
+    if (schedule::is_guarded(monoid_)) return in_scattered_blocks(first, end, vectors, rows);
     if (!style_.blocked) return walk_last(first, end, vectors, rows);
     const std::int64_t terms_in_a_trip = in_order_ ? 1 : std::max(1, style_.unroll * rows / style_.accumulators);
     const Reg block = number(std::max<std::int64_t>(1, terms_in_a_block / terms_in_a_trip) * vectors * style_.lanes);
     code_.loop(first, end, block, [&](const Reg& start) {
       walk_last(start, code_.least(code_.add(start, block), end), vectors, rows);
       end_block();
+    });
+  }
+
+  // Each block halves a gap between earlier ones, so that few of them come nearer to either end.
+  void in_scattered_blocks(const Reg& first, const Reg& end, int vectors, int rows) {
+    const Reg block = number(std::int64_t{trips_in_a_scattered_block} * vectors * style_.lanes);
+    const Reg last = code_.binary("or", code_.binary("udiv", code_.sub(end, first), block), number(1));
+    const Reg unused_bits = code_.call("llvm.ctlz.i64", Type::int64, 1, {last, constant(Type::boolean, 1)});
+    const Reg visits = code_.add(code_.binary("lshr", number(-1), unused_bits), number(1));
+    code_.loop(number(0), visits, number(1), [&](const Reg& visit) {
+      const Reg place = code_.binary("lshr", code_.call("llvm.bitreverse.i64", Type::int64, 1, {visit}), unused_bits);
+      const Reg start = code_.least(code_.add(first, code_.mul(place, block)), end);
+      walk_last(start, code_.least(code_.add(start, block), end), vectors, rows);
     });
   }
 
@@ -268,7 +285,7 @@ class FoldWriter {
   Regs term_at(const Point& place) { return emit(code_, place[fold_.blocks[0].results]); }
 
   void append(Points places, std::span<const Step> steps, const Mask* mask) {
-    const ir::Block& block = fold_.blocks[style_.rows > 1 ? 1 : 2];
+    const ir::Block& block = fold_.blocks[style_.rows > 1 || schedule::is_guarded(monoid_) ? 1 : 2];
     for (std::size_t first = 0, end = 0; first < places.size(); first = end) {
       // Steps into different accumulators go side by side.
       std::vector<Regs> before;

@@ -1,6 +1,7 @@
 // A thread keeps the operands of `each` outputs in registers. The folded steps' operands go through shared memory, a
 // tile at a time, and all threads read the same one together.
 #include "partials.cuh"
+#include "scattered.cuh"
 
 #ifdef NEEDS
 constexpr int threads = 128;
@@ -16,7 +17,7 @@ struct Shared;
 Own read_own(const Args& a, Index batch, Index row);
 Shared read_shared(const Args& a, Index batch, Index step);
 State term(const Args& a, Index batch, Index row, Index step, const Own& own, const Shared& shared);
-bool may_change(const Args& a, const State& left, const State& right);  // true if `append` may not give `left`
+bool may_change(const Args& a, const State& left, const State& right);  // true if `combine` may not give `left`
 #endif
 
 struct alignas(sizeof(Shared) > 8 ? 16 : alignof(Shared)) Member {
@@ -39,8 +40,11 @@ INLINE void nbody(const Args& a) {
     totals[k] = identity(a);
   }
   const Index end = prim_min<Index>((part + 1) * a.run, a.steps);
-  int buffer = 0;
-  NO_UNROLL for (Index first = part * a.run; first < end; first += tile, buffer ^= 1) {
+  const Index first_tile = part * (a.run / tile), tiles = (end + tile - 1) / tile - first_tile;
+  u32 visit = 0;
+  NO_UNROLL for (Index done = 0; done < tiles; ++done) {
+    const Index first = (first_tile + (guarded ? Index(next_scattered(visit, tiles)) : done)) * tile;
+    const int buffer = done & 1;
     const int count = prim_min<Index>(end - first, tile);
     if (threadIdx.x < count) members[buffer][threadIdx.x].values = read_shared(a, batch, first + threadIdx.x);
     __syncthreads();
@@ -48,25 +52,26 @@ INLINE void nbody(const Args& a) {
     State states[each];
     UNROLL for (int k = 0; k < each; ++k) states[k] = exact ? totals[k] : identity(a);
     if constexpr (guarded) {
-      const auto term_at = [&](int k, int step) {
-        const Member member = members[buffer][step];
-        return term(a, batch, row(k), first + step, own[k], member.values);
-      };
       // Steps are only marked at first. Each thread then visits its own marks, so lanes seldom wait for each other.
       NO_UNROLL for (int start = 0; start < count; start += marked_steps) {
+        // The `|` shows the compiler that these positions share their high bits, and so most of the guard's work.
+        const auto term_at = [&](int k, int step) {
+          const Member member = members[buffer][start + step];
+          return term(a, batch, row(k), (first + start) | step, own[k], member.values);
+        };
         u32 marks[each];
         UNROLL for (int k = 0; k < each; ++k) marks[k] = count - start < marked_steps ? (1U << (count - start)) - 1 : 0;
         if (count - start >= marked_steps) {
 #pragma unroll mark_unroll
           for (int step = 0; step < marked_steps; ++step) {
             UNROLL for (int k = 0; k < each; ++k) {
-              if (may_change(a, states[k], term_at(k, start + step))) marks[k] |= 1U << step;
+              if (may_change(a, states[k], term_at(k, step))) marks[k] |= 1U << step;
             }
           }
         }
         UNROLL for (int k = 0; k < each; ++k) {
           NO_UNROLL for (u32 rest = marks[k]; rest != 0; rest &= rest - 1) states[k] =
-              append(a, states[k], term_at(k, start + __ffs(rest) - 1));
+              combine(a, states[k], term_at(k, __ffs(rest) - 1));
         }
       }
     } else {

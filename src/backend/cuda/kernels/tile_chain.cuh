@@ -18,7 +18,6 @@ constexpr int shares_panels = 0;  // whether a value is a panel of the scores
 constexpr int stages_columns = 1;
 constexpr int has_few_rows = 0;  // whether most warps have none, as in decoding
 constexpr int column_values_start = 49232;
-constexpr int guarded = 0;  // whether few terms change the state, as in a search for the least few
 bool may_change(const Args& a, const State& left, const State& right);
 struct RowValues;
 struct ColumnValues;
@@ -156,7 +155,8 @@ struct Chain {
         pair = Aligned(*reinterpret_cast<const Aligned*>(column_values() + at)).pair;
       }
       UNROLL for (int k = 0; k < 4; ++k) {
-        const Index column = first + at + k % 2;
+        // The `|` shows the compiler that the columns share their high bits, and so most of a guard's work.
+        const Index column = guarded ? first | (at + k % 2) : first + at + k % 2;
         const bool outside = !whole && ragged && column >= a.columns;
         points[e + k] = point(a, Number<whole>{}, work.batch, rows[k / 2], outside ? a.columns - 1 : column,
                               row_values[k / 2], pair.items[k % 2], scores_at(scores[0], e + k));
@@ -207,7 +207,7 @@ struct Chain {
             UNROLL for (int k = 1; k < 32 && k < tile_points / 2; ++k) {
               if (k == chosen) term = points[element(32 * word + k)].term;
             }
-            states[r] = append(a, states[r], term);
+            states[r] = combine(a, states[r], term);
           }
         }
         __syncwarp();

@@ -3,6 +3,7 @@
 // A work has a tile of rows, and a tile of the outputs' other side, which is called "across". It takes steps along
 // what is folded: tiles of columns, or chunks of depth if the columns are kept. Steps may be split among works.
 #include "multiply.cuh"
+#include "scattered.cuh"
 #include "warps.cuh"
 
 #ifdef NEEDS
@@ -14,7 +15,8 @@ constexpr int chunked = 0;  // whether the depth comes 64 terms at a time
 constexpr int phases = 1;   // slots to a chunk
 constexpr int split = 1;    // whether `a.splits` is more than 1
 constexpr int masked = 1;
-constexpr int ragged = 1;  // whether the last tile of folded columns is not full
+constexpr int ragged = 1;   // whether the last tile of folded columns is not full
+constexpr int guarded = 0;  // whether few terms change the state, as in a search for the least few
 constexpr int last_rows_first = 1;
 constexpr int pieces = 1;  // of each factor
 constexpr int score_count = 1;
@@ -87,7 +89,7 @@ INLINE Work work_at(const Args& a, u32 number) {
 struct Walk {
   Index next, column = 0;
   bool whole = true;  // no point of the tile is masked, or past the last column
-  u32 waiting = 0, wholes = 0;
+  u32 waiting = 0, wholes = 0, visit = 0;
 
   INLINE bool advance(const Args& a, const Work& work) {
     if constexpr (masked) {
@@ -105,7 +107,8 @@ struct Walk {
       whole = wholes >> lane & 1;
     } else {
       if (next >= work.end) return false;
-      column = next++ * tile_columns;
+      column = (guarded ? work.first + Index(next_scattered(visit, work.end - work.first)) : next) * tile_columns;
+      ++next;
       whole = true;
     }
     if (ragged) whole &= column + tile_columns <= a.columns;

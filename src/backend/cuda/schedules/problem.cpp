@@ -8,6 +8,7 @@
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/stabilised.hpp"
+#include "schedule/guards.hpp"
 
 namespace ricci::backend::cuda {
 namespace {
@@ -253,7 +254,14 @@ void define_monoid(Generator& generator, Graph& graph, const Monoid& monoid, std
 }
 
 Expr guard_of(Graph& graph, const Monoid& monoid) {
-  return monoid.traits.exact && monoid.traits.commutative ? append_guard(graph, monoid) : nullptr;
+  if (!schedule::is_guarded(monoid)) return nullptr;
+  Monoid in_any_order = monoid;
+  in_any_order.append = monoid.combine;
+  const Expr guard = append_guard(graph, in_any_order);
+  // Where a quick test comes before a closer one, the closer is enough, since a tile shares most of its work.
+  if (guard == nullptr || guard->op != Op::if_) return guard;
+  const Expr never = graph.boolean(false);
+  return guard->operands[1] == never ? guard->operands[2] : guard->operands[2] == never ? guard->operands[1] : guard;
 }
 
 void define_guard(Generator& generator, Graph& graph, const Monoid& monoid) {

@@ -1,8 +1,8 @@
 // Sorts: a selection for a few ranks of long rows, a network for rows that fit on chip, and else a radix sort.
 #include <bit>
-#include <numeric>
 
 #include "backend/cuda/schedules/schedules.hpp"
+#include "schedule/guards.hpp"
 #include "schedule/sort_entries.hpp"
 
 namespace ricci::backend::cuda {
@@ -76,13 +76,11 @@ std::optional<SelectionTuning> tune_selection(const Problem& problem, const Sort
 Generator selection_generator(const Problem& problem, const SortRows& found, const SortEntries& entries,
                               const SelectionTuning& tuning) {
   const std::int64_t stretches = ceil_div(found.length, std::int64_t{problem.chip.warp_size} * least_batch);
-  std::int64_t scramble = std::max<std::int64_t>(stretches * 618 / 1000, 1);  // the golden section
-  while (std::gcd(scramble, stretches) != 1) ++scramble;
   Generator generator = sort_generator(problem, found, entries, block_threads, tuning.each);
   generator.constant("batch", least_batch);
   generator.run_time_number("least", tuning.least);
   generator.run_time_number("parts", tuning.parts);
-  generator.run_time_number("scramble", scramble);
+  generator.run_time_number("scramble", schedule::scattering_step(stretches));
   return generator;
 }
 
