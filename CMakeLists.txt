@@ -19,7 +19,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
-add_compile_options(-Wall -Wextra $<$<BOOL:${RICCI_WERROR}>:-Werror>)
+# To nvcc, -Werror is an option that takes a value.
+add_compile_options(-Wall -Wextra $<$<AND:$<BOOL:${RICCI_WERROR}>,$<NOT:$<COMPILE_LANGUAGE:CUDA>>>:-Werror>)
 
 if(RICCI_SANITIZE)
   add_compile_options(-g1 -fsanitize=${RICCI_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
