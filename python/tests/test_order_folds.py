@@ -67,7 +67,7 @@ def test_searchsorted_and_merge(device, sizes):
 
 
 # Many elements with few keys take the hash table, and the rest a sort.
-@pytest.mark.parametrize(("count", "distinct"), [(0, 1), (500, 60), (40000, 5), (40000, 3000), (40000, 40000)])
+@pytest.mark.parametrize(("count", "distinct"), [(0, 1), (500, 60), (40000, 5), (150000, 15000), (40000, 40000)])
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])
 def test_groups(device, dtype, count, distinct):
     rng = np.random.default_rng(count)

@@ -75,8 +75,10 @@ std::optional<KeyTable> table_of(Job& job, const KeyCodes& coding, const Flow& k
   return coding.is_one_number() ? make_key_table(job, coding.codes(keys)) : std::nullopt;
 }
 
-Value group_of(const KeyTable& table, const KeyCodes& coding, const Value& key) {
-  return trace::wrap(table.find(trace::flatten(coding.code(key))[0]));
+Flow groups_of(const KeyTable& table, const KeyCodes& coding, const Flow& keys) {
+  return transformed(keys, [&](const Point& point, ir::ExprSpan) {
+    return Point{trace::wrap(table.find(trace::flatten(coding.code(point.value))[0])), point.mask};
+  });
 }
 
 // Lets a program's results be read by the next, even while the fold is only being explained.
@@ -84,6 +86,16 @@ template <class Make>
 Array intermediate(Job& job, Make make) {
   const trace::Setting reading(job.reads_values, true);
   return make();
+}
+
+// A large table and its bins would push each other out of the cache, so then the search has a pass of its own.
+Flow bins_of(Job& job, const KeyTable& table, const KeyCodes& coding, const Flow& keys) {
+  Flow groups = groups_of(table, coding, keys);
+  if (!table.is_large || table.keys.size() >> 31 != 0) return groups;
+  const Flow narrow =
+      transformed(groups, [](const Point& point, ir::ExprSpan) { return Point{cast(point.value, int32), point.mask}; });
+  const Array stored = intermediate(job, [&] { return collect(job, narrow); });
+  return stored_flow(job, stored.reshape({stored.size()}));
 }
 
 Flow sorted_codes(Job& job, const KeyCodes& coding, const Flow& keys) {
@@ -114,11 +126,8 @@ Array unique(Job& job, const Flow& flow) {
 Array unique_counts(Job& job, const Flow& flow) {
   const KeyCodes coding(flow, "unique_counts");
   if (const std::optional<KeyTable> table = table_of(job, coding, flow)) {
-    const auto to_group = [&](const Point& point, ir::ExprSpan) {
-      return Point{group_of(*table, coding, point.value), point.mask};
-    };
     return pair_of_arrays(coding.keys(job, table->keys),
-                          histogram(job, transformed(flow, to_group), table->keys.size()));
+                          histogram(job, bins_of(job, *table, coding, flow), table->keys.size()));
   }
   const Flow ones = transformed(sorted_codes(job, coding, flow),
                                 [](const Point& point, ir::ExprSpan) { return Point{make_pair(point.value, 1)}; });
@@ -129,10 +138,7 @@ std::pair<Array, Array> unique_inverse(Job& job, const Flow& source) {
   const Flow flow = dense(job, source);
   const KeyCodes coding(flow, "unique_inverse");
   if (const std::optional<KeyTable> table = table_of(job, coding, flow)) {
-    const auto to_group = [&](const Point& point, ir::ExprSpan) {
-      return Point{group_of(*table, coding, point.value)};
-    };
-    return {coding.keys(job, table->keys), collect(job, transformed(flow, to_group))};
+    return {coding.keys(job, table->keys), collect(job, groups_of(*table, coding, flow))};
   }
   const Array sorted = intermediate(job, [&] { return sort_with_positions(job, coding.codes(flow)); });
   const Flow codes = stored_codes(job, sorted.field("0")), places = stored_flow(job, sorted.field("1"));
@@ -160,9 +166,10 @@ Array group_by_key(Job& job, const Flow& source, const Reducer& reducer, const I
   const Flow pairs = dense(job, source), keys = part_of_pairs(pairs, 0), values = part_of_pairs(pairs, 1);
   const KeyCodes coding(keys, "group_by");
   if (const std::optional<KeyTable> table = table_of(job, coding, keys)) {
-    const Flow numbered = transformed(pairs, [&](const Point& point, ir::ExprSpan) {
-      const detail::Arguments pair = detail::parts_of(point.value, 2);
-      return Point{make_pair(group_of(*table, coding, pair[0]), pair[1])};
+    const Flow bins = bins_of(job, *table, coding, keys);
+    const Flow numbered = transformed(values, [&](const Point& point, ir::ExprSpan at) {
+      const Point bin = table->is_large ? bins.at_position(row_major_position(values.extents, at)) : bins.at(at);
+      return Point{make_pair(bin.value, point.value)};
     });
     return pair_of_arrays(coding.keys(job, table->keys), group_by(job, numbered, table->keys.size(), reducer, init));
   }

@@ -17,7 +17,7 @@ constexpr std::int64_t least_hashed_elements = 1 << 15;
 constexpr std::int64_t least_repeats = 8;
 /// A key that is not at home costs a mispredicted branch, so a table that the caches can hold is left mostly vacant. A
 /// greater one is up to two thirds full.
-constexpr std::int64_t sparse_share = 12, most_sparse_slots = 1 << 17;
+constexpr std::int64_t sparse_share = 12, most_sparse_slots = 1 << 18;
 /// The estimate has 2^this registers, and an error of about 3%.
 constexpr int estimate_bits = 10;
 /// A key that passes so many slots gives up, and the keys are sorted instead. Only keys chosen to collide get so far.
@@ -57,11 +57,25 @@ std::int64_t estimate_distinct(Job& job, const Flow& keys) {
 struct Slots {
   int bits;
 
+  bool is_large() const { return std::int64_t{1} << bits >= most_sparse_slots; }
   std::int64_t guard() const { return (std::int64_t{1} << bits) + most_probes; }
   std::int64_t of_greatest() const { return guard() + 1; }
   std::int64_t size() const { return guard() + 2; }
   static ir::Expr vacant(ir::Type type) { return graph().constant(type, ~ir::Bits{0}); }
 };
+
+struct Probe {
+  ir::Expr slot, held;
+};
+
+// The start of a search, which finds nearly every key. A large table is fuller, so there it has a second step. A CPU
+// takes that with no branch, and so keeps the loads of many keys in flight.
+Probe first_probes(ir::Expr key, const Slots& slots, FunctionRef<ir::Expr(ir::Expr slot)> read) {
+  ir::Graph& g = graph();
+  const ir::Expr home = top_bits(hash_of(key), slots.bits), next = g.add(home, g.integer(1));
+  const ir::Expr held = read(home), passes = g.both(g.boolean(slots.is_large()), g.lt(held, key));
+  return {g.where(passes, next, home), g.if_(passes, read(next), held)};
+}
 
 ir::Expr insert_key(ir::Expr key, const Slots& slots, const ir::Buffer* table, const ir::Buffer* overflows) {
   ir::Graph& g = graph();
@@ -83,7 +97,10 @@ ir::Expr insert_key(ir::Expr key, const Slots& slots, const ir::Buffer* table, c
 
   const ir::Expr marked = g.store(last[0], table, ir::Exprs{g.size(slots.of_greatest())}, g.integer(0, key->type));
   const ir::Expr done = g.if_(g.eq(key, vacant), marked, last[0]);
-  return g.if_(g.ne(last[1], vacant), g.store(done, overflows, {}, g.boolean(true)), done);
+  const ir::Expr inserted = g.if_(g.ne(last[1], vacant), g.store(done, overflows, {}, g.boolean(true)), done);
+
+  const ir::Expr held = first_probes(key, slots, [&](ir::Expr at) { return g.load(table, {&at, 1}); }).held;
+  return g.if_(g.both(g.eq(held, key), g.ne(key, vacant)), g.start(), inserted);
 }
 
 struct FilledTable {
@@ -167,12 +184,14 @@ std::optional<KeyTable> make_key_table(Job& job, const Flow& keys) {
     };
     const unsigned level = ir::level_above({&key, 1});
     const ir::Expr slot = g.parameter(level, 0, ir::Type::int64);
-    const ir::Expr search = g.while_(level, ir::Exprs{top_bits(hash_of(key), slots.bits)},
-                                     g.lt(element(table, slot), key), ir::Exprs{g.add(slot, g.integer(1))});
-    const ir::Expr found = g.where(g.eq(key, Slots::vacant(key->type)), g.size(slots.of_greatest()), g.get(search, 0));
+    const Probe near = first_probes(key, slots, [&](ir::Expr at) { return element(table, at); });
+    const ir::Expr search = g.while_(level, ir::Exprs{g.add(near.slot, g.integer(1))}, g.lt(element(table, slot), key),
+                                     ir::Exprs{g.add(slot, g.integer(1))});
+    const ir::Expr found = g.where(g.eq(key, Slots::vacant(key->type)), g.size(slots.of_greatest()),
+                                   g.if_(g.lt(near.held, key), g.get(search, 0), near.slot));
     return known_below(g, element(ranks, found), count);
   };
-  return KeyTable{ranked[0], find};
+  return KeyTable{ranked[0], find, slots.is_large()};
 }
 
 }  // namespace ricci::fold

@@ -37,6 +37,8 @@ struct KeyTable {
   Array keys;
   /// The position in `keys` of one of them.
   std::function<ir::Expr(ir::Expr key)> find;
+  /// Whether it outgrows a core's own cache.
+  bool is_large = false;
 };
 /// None if a sort would be quicker, as it is when few elements repeat.
 std::optional<KeyTable> make_key_table(Job& job, const Flow& keys);
