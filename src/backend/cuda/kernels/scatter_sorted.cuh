@@ -2,27 +2,18 @@
 //
 // Points are taken a chunk at a time, to bound the scratch memory. A stable radix sort brings each bin's points
 // together; each warp folds the runs in its `share` of them; and runs that began in an earlier share are added last.
-// A launch's phase is 16 × its chunk + its pass of the sort.
+// An entry is a bin, which is `a.bins` where the point is masked or past the end, and then a position in the chunk.
 #include "monoid.cuh"
+#include "sort_radix.cuh"
 
 #ifdef NEEDS
-constexpr int threads = 128;
 constexpr int share = 512;
 Index Args::bins;
-Index Args::points;
-Index Args::chunk;
-Index bin_of(const Args& a, Index point);  // -1 where the point is masked
 State term(const Args& a, Index point);
 State read_bin(const Args& a, Index bin);
 void write_bin(const Args& a, Index bin, const State& state);
 #endif
 
-constexpr int digits = 256, warps = threads / 32;
-
-struct Entry {
-  Index bin;  // `a.bins` where the point is masked
-  u32 point;
-};
 struct Rest {
   Index bin;
   State state;
@@ -30,96 +21,22 @@ struct Rest {
 
 struct Chunk {
   INLINE explicit Chunk(const Args& a)
-      : first(a.phase / 16 * a.chunk),
-        pass(a.phase % 16),
-        size(prim_min<Index>(a.chunk, a.points - first)),
-        shares((size + share - 1) / share),
-        warp(blockIdx.x * warps + threadIdx.x / 32) {
-    Entry* const lists = reinterpret_cast<Entry*>(a.scratch);
-    from = lists + pass % 2 * a.chunk;
-    to = lists + (1 - pass % 2) * a.chunk;
-    totals = reinterpret_cast<u32*>(lists + 2 * a.chunk);
-    counts = totals + digits;
-    rests = reinterpret_cast<Rest*>(counts + a.chunk / share * digits);
+      : first(Index(a.phase / phases) * a.length),
+        shares(a.length / share),
+        warp(blockIdx.x * (threads / 32) + threadIdx.x / 32) {
+    const RadixMemory memory(a);
+    sorted = memory.lists + (1 - __popc(u32(*memory.moving_bytes)) % 2) * a.length;
+    rests = reinterpret_cast<Rest*>(memory.lists + 2 * a.length);
   }
-  INLINE int digit(const Entry& entry) const { return entry.bin >> 8 * pass & (digits - 1); }
-  INLINE int end_of_share() const { return prim_min((warp + 1) * share, size); }
 
   Index first;
-  int pass, size, shares, warp;
-  Entry *from, *to;
-  u32 *totals, *counts;  // of each digit: in all, and in (later: before) each share
+  int shares, warp;
+  const Entry* sorted;
   Rest* rests;
 };
 
-INLINE u32 sum_before_lane(u32 value, u32& total) {
-  u32 sum = value;
-  UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-    const u32 left = shuffle(sum, lane_in_warp() - distance);
-    if (lane_in_warp() >= distance) sum += left;
-  }
-  total = shuffle(sum, 31);
-  return sum - value;
-}
-
-INLINE void count_digits(const Args& a) {
-  __shared__ u32 tables[warps][digits];
-  const Chunk chunk(a);
-  if (chunk.warp >= chunk.shares) return;
-  u32* const counts = tables[threadIdx.x / 32];
-  for (int digit = lane_in_warp(); digit < digits; digit += 32) counts[digit] = 0;
-  __syncwarp();
-  for (int at = chunk.warp * share + lane_in_warp(); at < chunk.end_of_share(); at += 32) {
-    if (chunk.pass == 0) {
-      const Index bin = bin_of(a, chunk.first + at);
-      chunk.from[at] = {bin < 0 ? a.bins : bin, u32(at)};
-    }
-    atomicAdd(&counts[chunk.digit(chunk.from[at])], 1U);
-  }
-  __syncwarp();
-  for (int digit = lane_in_warp(); digit < digits; digit += 32) {
-    chunk.counts[digit * chunk.shares + chunk.warp] = counts[digit];
-  }
-}
-
-// A warp for each digit.
-INLINE void sum_counts(const Args& a) {
-  const Chunk chunk(a);
-  u32* const counts = chunk.counts + chunk.warp * chunk.shares;
-  const int run = (chunk.shares + 31) / 32, first = lane_in_warp() * run, end = prim_min(first + run, chunk.shares);
-  u32 sum = 0, total;
-  for (int k = first; k < end; ++k) sum += counts[k];
-  sum = sum_before_lane(sum, total);
-  for (int k = first; k < end; ++k) {
-    const u32 count = counts[k];
-    counts[k] = sum;
-    sum += count;
-  }
-  if (lane_in_warp() == 0) chunk.totals[chunk.warp] = total;
-}
-
-INLINE void move_entries(const Args& a) {
-  __shared__ u32 tables[warps][digits];
-  const Chunk chunk(a);
-  if (chunk.warp >= chunk.shares) return;
-  u32* const places = tables[threadIdx.x / 32];
-  u32 before = 0;
-  for (int digit = lane_in_warp(); digit < digits; digit += 32) {
-    u32 total;
-    places[digit] =
-        before + sum_before_lane(chunk.totals[digit], total) + chunk.counts[digit * chunk.shares + chunk.warp];
-    before += total;
-  }
-  NO_UNROLL for (int first = chunk.warp * share; first < chunk.end_of_share(); first += 32) {
-    const bool present = first + lane_in_warp() < chunk.size;
-    const Entry entry = present ? chunk.from[first + lane_in_warp()] : Entry{};
-    const u32 alike = __match_any_sync(whole_warp, present ? chunk.digit(entry) : digits);
-    const int rank = __popc(alike & ((1U << lane_in_warp()) - 1));
-    __syncwarp();
-    if (present) chunk.to[places[chunk.digit(entry)] + rank] = entry;
-    __syncwarp();
-    if (present && rank == 0) places[chunk.digit(entry)] += __popc(alike);
-  }
+INLINE Index bin_of(const Entry& entry) {
+  return entry_words == 2 ? Index(entry.words[0]) : Index(u64(entry.words[0]) << 32 | entry.words[1]);
 }
 
 // A warp folds the runs of equal bins in `first : end`, and hands each to `deliver`.
@@ -149,14 +66,15 @@ INLINE void fold_shares(const Args& a) {
   const Chunk chunk(a);
   if (chunk.warp >= chunk.shares) return;
   const int first = chunk.warp * share;
-  const Index continued =
-      first > 0 && chunk.from[first - 1].bin == chunk.from[first].bin ? chunk.from[first].bin : a.bins;
+  const Index leading = bin_of(chunk.sorted[first]);
+  const Index continued = first > 0 && bin_of(chunk.sorted[first - 1]) == leading ? leading : a.bins;
   if (lane_in_warp() == 0 && continued == a.bins) chunk.rests[chunk.warp] = {a.bins, identity(a)};
   const auto read = [&](int at) {
-    const Entry entry = chunk.from[at];
-    return Rest{entry.bin, entry.bin != a.bins ? term(a, chunk.first + entry.point) : identity(a)};
+    const Entry entry = chunk.sorted[at];
+    const Index bin = bin_of(entry);
+    return Rest{bin, bin != a.bins ? term(a, chunk.first + Index(entry.words[entry_words - 1])) : identity(a)};
   };
-  fold_runs(a, first, chunk.end_of_share(), read, [&](const Rest& run) {
+  fold_runs(a, first, first + share, read, [&](const Rest& run) {
     if (run.bin == continued) {
       chunk.rests[chunk.warp] = run;
     } else {

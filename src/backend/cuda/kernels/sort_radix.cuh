@@ -2,7 +2,7 @@
 //
 // One launch counts every byte's digits. Then each byte takes one launch, in which a block ranks a tile, learns from
 // the row's earlier tiles where its digits go, and moves them. A tile waits only for earlier blocks, which the GPU
-// starts first. A byte that is the same all along a row is skipped. A launch's phase is its byte.
+// starts first. A byte that is the same all along a row is skipped.
 #include "digit_sums.cuh"
 #include "sort_entries.cuh"
 
@@ -11,6 +11,8 @@ constexpr int key_bytes = 4;
 constexpr int count_batch = 8;
 constexpr int count_copies = 4;   // of a block's table of counts, so that fewer lanes meet in a bank
 constexpr int negative_zero = 0;  // if not 0, an entry that counts as the one before it
+constexpr int assigns = 1;        // if not, the last pass too leaves a list
+constexpr int phases = 32;        // a launch's phase, modulo this, is its byte
 Index Args::tiles;                // in a row
 Index Args::counters;             // blocks that count a row
 #endif
@@ -139,7 +141,7 @@ INLINE void move_entries(const Args& a) {
   __shared__ Index shifts[digits];  // from a place in the tile to one in the row
   const RadixMemory memory(a);
   const Index row = blockIdx.x / u32(a.tiles), tile = blockIdx.x % u32(a.tiles);
-  const int byte = a.phase, warp = threadIdx.x / 32;
+  const int byte = u32(a.phase) % phases, warp = threadIdx.x / 32;
   const u32 moving = memory.moving_bytes[row], round = __popc(moving & ((1U << byte) - 1));
   if ((moving >> byte & 1) == 0) return;
   const Entry* const from = memory.lists + (i64(1 - round % 2) * a.rows + row) * a.length;
@@ -192,7 +194,7 @@ INLINE void move_entries(const Args& a) {
   }
   __syncthreads();
 
-  if (moving >> byte != 1) {
+  if (!assigns || moving >> byte != 1) {
     UNROLL for (int k = 0; k < each; ++k) {
       const int at = k * threads + threadIdx.x;
       const Entry entry = ranked[at];

@@ -1,6 +1,7 @@
 // Sorts: a selection for a few ranks of long rows, a network for rows that fit on chip, and else a radix sort.
 #include <bit>
 
+#include "backend/cuda/schedules/radix_sort.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
 #include "schedule/guards.hpp"
 #include "schedule/sort_entries.hpp"
@@ -149,38 +150,26 @@ LaunchPlan emit_sort_rows(const Problem& problem, const SortRows& found, const N
       fmt::format("bitonic sort on chip, {} threads to a row with {} entries each", tuning.lanes, tuning.each));
 }
 
-int tune_sort_radix(const Problem& problem, const SortRows& /*found*/) {
-  return std::max(radix_words / words_in(SortEntries(problem.graph, problem.kernel, {.sorter_keeps_zeros = true})), 2);
+RadixSort tune_sort_radix(const Problem& problem, const SortRows& found) {
+  const SortEntries entries(problem.graph, problem.kernel, {.sorter_keeps_zeros = true});
+  return {.rows = found.rows,
+          .length = found.length,
+          .words = words_in(entries),
+          .key_bytes = entries.key_bits() / 8,
+          .is_wide = std::max(found.rows, found.length + 1) > largest_narrow_extent,
+          .assigns = true};
 }
 
-LaunchPlan emit_sort_radix(const Problem& problem, const SortRows& found, int each) {
-  constexpr std::int64_t digits = 256;  // as in kernels/sort_radix.cuh
+LaunchPlan emit_sort_radix(const Problem& problem, const SortRows& found, const RadixSort& sort) {
   const SortEntries entries(problem.graph, problem.kernel, {.sorter_keeps_zeros = true});
-  const std::int64_t bytes = entries.key_bits() / 8, tiles = ceil_div(found.length, std::int64_t{radix_threads} * each);
-  const std::int64_t counters = std::min(ceil_div(problem.resident_threads() / radix_threads, found.rows), tiles);
-
-  Generator generator = sort_generator(problem, found, entries, radix_threads, each, 1);
-  generator.constant("key_bytes", bytes);
-  generator.constant("count_batch", least_batch);
-  generator.constant("count_copies",
-                     power_of_2(radix_count_copies, std::max<std::int64_t>(radix_count_copies * 4 / bytes, 1)));
-  generator.constant("negative_zero",
-                     entries.untagged_zero() ? static_cast<std::int64_t>(*entries.untagged_zero()) + 1 : 0);
-  generator.run_time_number("tiles", tiles);
-  generator.run_time_number("counters", counters);
+  Generator generator = sort_generator(problem, found, entries, radix_threads, sort.each(), 1);
+  sort.define(generator, problem,
+              entries.untagged_zero() ? static_cast<std::int64_t>(*entries.untagged_zero()) + 1 : 0);
   generator.include("sort_radix");
-
-  const std::int64_t tally_bytes = std::max(found.rows, found.length + 1) > largest_narrow_extent ? 8 : 4;
-  const std::int64_t cleared = found.rows * (bytes + tiles) * digits * tally_bytes;
-  const std::int64_t lists = std::min<std::int64_t>(bytes - 1, 2) * found.rows * found.length * 4 * words_in(entries);
-  generator.scratch(cleared + round_up(found.rows, 4) * tally_bytes + lists);
-  generator.launch({"clear_counts", radix_threads}, ceil_div(cleared / 16, radix_threads));
-  generator.launch({"count_digits", radix_threads}, found.rows * counters);
-  generator.launch({"sum_counts", radix_threads}, found.rows);
-  for (std::int64_t byte = 0; byte < bytes; ++byte)
-    generator.launch({"move_entries", radix_threads, radix_resident_blocks}, found.rows * tiles, byte);
+  generator.scratch(sort.scratch_bytes());
+  sort.launch(generator, problem, sort.key_bytes);
   return generator.finish(fmt::format("radix sort of {}-byte entries, in up to {} passes over tiles of {}",
-                                      4 * words_in(entries), bytes, radix_threads * each));
+                                      4 * sort.words, sort.key_bytes, sort.tile()));
 }
 
 }  // namespace
