@@ -9,6 +9,7 @@
 #include "ir/monomials.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/stabilised.hpp"
+#include "schedule/axis_mask.hpp"
 
 namespace ricci::schedule {
 namespace {
@@ -22,12 +23,6 @@ using AxisBits = std::uint64_t;
 constexpr ir::Type single = ir::Type::float32;
 
 AxisBits bits_below(std::size_t count) { return count < 64 ? (AxisBits{1} << count) - 1 : ~AxisBits{0}; }
-
-AxisBits bits_of(const Chain::Axes& axes) {
-  AxisBits bits = 0;
-  for (const std::size_t axis : axes) bits |= AxisBits{1} << axis;
-  return bits;
-}
 
 Chain::Axes axes_from(AxisBits bits) {
   Chain::Axes axes;
@@ -157,7 +152,7 @@ class ChainFinder {
     if (!(sums.empty() ? keep_columns() : fold_columns(sums))) return std::nullopt;
     chain_.rows = axes_from(sides_.rows);
     chain_.columns = axes_from(sides_.columns);
-    chain_.batch = axes_from(kept_ & ~sides_.rows & ~sides_.columns & ~bits_of(chain_.features));
+    chain_.batch = axes_from(kept_ & ~sides_.rows & ~sides_.columns & ~mask_of(chain_.features));
     return std::move(chain_);
   }
 
@@ -186,7 +181,7 @@ class ChainFinder {
     for (const Expr sum : sums) {
       depths.push_back(depth_for(sum));
       for (const Expr term : term_along(graph_, sum, depths.back(), chain_.domain)) {
-        const std::optional<Sides> own = sides_of_score(graph_, term, bits_of(depths.back()), chain_.domain);
+        const std::optional<Sides> own = sides_of_score(graph_, term, mask_of(depths.back()), chain_.domain);
         if (!own || ((own->rows & folded_) != 0) == ((own->columns & folded_) != 0)) return false;
         sides_.rows &= (own->rows & folded_) != 0 ? own->columns : own->rows;
       }
@@ -202,7 +197,7 @@ class ChainFinder {
     for (std::size_t k = 0; k < sums.size(); ++k) {
       Exprs parts = term_along(graph_, sums[k], depths[k], chain_.domain);
       for (Expr& part : parts) {
-        const std::optional<SquaredDifference> square = as_squared_difference(graph_, part, bits_of(depths[k]));
+        const std::optional<SquaredDifference> square = as_squared_difference(graph_, part, mask_of(depths[k]));
         if ((part = square ? as_distance(*square, depths[k]) : as_scores(part, depths[k], false)) == nullptr)
           return false;
       }
@@ -294,7 +289,7 @@ class ChainFinder {
 
   /// A sum of `term` over `depth`, in terms of new scores; null if it is not one of products.
   Expr as_scores(Expr term, const Chain::Axes& depth, bool may_drop_guards) {
-    const auto is_fixed = [bits = bits_of(depth)](Expr node) { return (node->axes & bits) == 0; };
+    const auto is_fixed = [bits = mask_of(depth)](Expr node) { return (node->axes & bits) == 0; };
     // What does not change along the depth comes out of the sum, which often leaves a factor as it lies in memory.
     const auto sum = monomials(graph_, term, [&](Expr node) {
       if (is_fixed(node)) return false;
@@ -391,7 +386,7 @@ bool is_contraction(ir::Graph& graph, Expr fold, std::span<const std::int64_t> d
   std::vector<std::int64_t> wider(domain.begin(), domain.end());
   const Chain::Axes depth = append_axes(wider, fold);
   return std::ranges::all_of(term_along(graph, fold, depth, wider),
-                             [&](Expr term) { return sides_of_score(graph, term, bits_of(depth), wider).has_value(); });
+                             [&](Expr term) { return sides_of_score(graph, term, mask_of(depth), wider).has_value(); });
 }
 
 std::optional<ir::Type> narrow_type(Expr value) {

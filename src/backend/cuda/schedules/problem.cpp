@@ -112,12 +112,6 @@ std::int64_t Problem::points(const Axes& axes) const {
   return volume(extents);
 }
 
-std::uint64_t mask_of(const Axes& axes) {
-  std::uint64_t mask = 0;
-  for (const std::size_t axis : axes) mask |= std::uint64_t{1} << axis;
-  return mask;
-}
-
 Axes joined(std::initializer_list<Axes> groups) {
   Axes all;
   for (const Axes& group : groups) all.insert(all.end(), group.begin(), group.end());

@@ -8,6 +8,7 @@
 #include "backend/cuda/chip.hpp"
 #include "backend/cuda/codegen/generator.hpp"
 #include "backend/cuda/schedules/thresholds.hpp"
+#include "schedule/axis_mask.hpp"
 #include "schedule/nest.hpp"
 
 namespace ricci::backend::cuda {
@@ -53,8 +54,7 @@ struct Problem {
   void find_axes_and_accesses();
 };
 
-/// A bit for each axis, as in Node::axes.
-std::uint64_t mask_of(const Axes& axes);
+using schedule::mask_of;
 Axes joined(std::initializer_list<Axes> groups);
 Axes axes_in(const Axes& axes, std::uint64_t mask);
 /// The axis among these along which an access moves least, if it moves along any.
