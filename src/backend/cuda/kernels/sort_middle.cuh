@@ -7,12 +7,17 @@
 
 static_assert(threads == digits);
 
+INLINE u32 mask_of_byte(int byte) { return 0xff000000 >> 8 * (byte % 4); }
+
 // It starts as zeros.
 struct Narrowing {
   u64 counts[digits];
-  u64 before, inside;  // how many entries come before the prefix, and how many have it
-  u32 prefix[8];       // the rest of its bytes are 0
+  u64 before, inside;         // how many entries come before the prefix, and how many have it
+  u32 prefix[8];              // the rest of its bytes are 0
+  u32 sample[8], varying[8];  // one entry, and the bits in which some other differs from it
 
+  // A byte that is the same all along the row is not counted.
+  INLINE bool skips(int byte) const { return byte != 0 && (varying[byte / 4] & mask_of_byte(byte)) == 0; }
   INLINE Entry least() const { return bit_cast<Entry>(prefix); }
   INLINE bool is_crowded(const Args& a) const { return inside == 0 || inside + a.count > a.least; }
 };
@@ -26,9 +31,12 @@ INLINE void count_next_byte(const Args& a) {
   __shared__ u32 counts[digits];
   const Index row = blockIdx.x / u32(a.parts), span = threads * batch;
   Narrowing& narrowing = narrowing_of(a, row);
-  if (!narrowing.is_crowded(a)) return;
-  const Entry prefix = narrowing.least();
   const int byte = a.phase;
+  if (!narrowing.is_crowded(a) || narrowing.skips(byte)) return;
+  const Entry prefix = narrowing.least();
+  Entry sample[1];
+  read_entries(sample, 0, 0, a.length, [&](Index at) { return entry_at(a, row, at); });
+  u32 varying[entry_words] = {};
   counts[threadIdx.x] = 0;
   __syncthreads();
   NO_UNROLL for (Index first = blockIdx.x % u32(a.parts) * span + threadIdx.x; first < a.length;
@@ -36,18 +44,25 @@ INLINE void count_next_byte(const Args& a) {
     Entry entries[batch];
     read_entries(entries, first, threads, a.length, [&](Index at) { return entry_at(a, row, at); });
     UNROLL for (int k = 0; k < batch; ++k) {
+      if (first + k * threads >= a.length) break;
       u32 differences = 0, word = 0;
       UNROLL for (int n = 0; n < entry_words; ++n) {
         const u32 known = n < byte / 4 ? ~0U : n == byte / 4 ? ~(~0U >> 8 * (byte % 4)) : 0;
         differences |= (entries[k].words[n] ^ prefix.words[n]) & known;
+        varying[n] |= entries[k].words[n] ^ sample[0].words[n];
         word = n == byte / 4 ? entries[k].words[n] : word;
       }
-      if (differences == 0 && first + k * threads < a.length)
-        atomicAdd(&counts[word >> (24 - 8 * (byte % 4)) & 255], 1U);
+      if (differences == 0) atomicAdd(&counts[word >> (24 - 8 * (byte % 4)) & 255], 1U);
     }
   }
   __syncthreads();
   if (counts[threadIdx.x] != 0) atomicAdd(&narrowing.counts[threadIdx.x], u64(counts[threadIdx.x]));
+  if (byte != 0) return;
+  UNROLL for (int n = 0; n < entry_words; ++n) {
+    const u32 bits = fold_lanes(varying[n], 32, [](u32 x, u32 y) { return x | y; });
+    if (lane_in_warp() == 0 && (bits & ~narrowing.varying[n]) != 0) atomicOr(&narrowing.varying[n], bits);
+    if (threadIdx.x == 0 && blockIdx.x % u32(a.parts) == 0) narrowing.sample[n] = sample[0].words[n];
+  }
 }
 
 // A block for each row.
@@ -55,6 +70,10 @@ INLINE void choose_next_byte(const Args& a) {
   __shared__ u64 warp_sums[threads / 32];
   Narrowing& narrowing = narrowing_of(a, blockIdx.x);
   if (!narrowing.is_crowded(a)) return;
+  if (narrowing.skips(a.phase)) {
+    if (threadIdx.x == 0) narrowing.prefix[a.phase / 4] |= narrowing.sample[a.phase / 4] & mask_of_byte(a.phase);
+    return;
+  }
   const u64 count = narrowing.counts[threadIdx.x], earlier = narrowing.before;
   const u64 before = earlier + sum_of_lesser_digits(count, warp_sums);
   narrowing.counts[threadIdx.x] = 0;

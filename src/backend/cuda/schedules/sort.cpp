@@ -114,7 +114,7 @@ std::optional<SelectionTuning> tune_sort_middle(const Problem& problem, const So
 }
 
 LaunchPlan emit_sort_middle(const Problem& problem, const SortRows& found, const SelectionTuning& tuning) {
-  constexpr std::int64_t narrowing_bytes = 256 * 8 + 16 + 32;  // as in kernels/sort_middle.cuh
+  constexpr std::int64_t narrowing_bytes = 256 * 8 + 16 + 3 * 32;  // as in kernels/sort_middle.cuh
   const SortEntries entries(problem.graph, problem.kernel, {});
   Generator generator = selection_generator(problem, found, entries, tuning);
   generator.include("sort_middle");
