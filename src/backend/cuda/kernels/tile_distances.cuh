@@ -91,7 +91,8 @@ struct Distances {
       UNROLL for (int word = 0; word < points / 32; ++word) near[word] = 0;
       UNROLL for (int e = 0; e < points; ++e) {
         const f32 distance = fmaf(scores[e], -2 * product_scale, row_norms[e / 2 % 2] + column_norm(place_of(e)));
-        if (!(fabsf(scores[e]) * least_ratio < distance)) near[e / 32] |= 1U << e % 32;
+        // The least float lets a pair pass whose operands both lie at the centre, as they do if all points are equal.
+        if (!(fmaf(fabsf(scores[e]), least_ratio, -0x1p-149f) < distance)) near[e / 32] |= 1U << e % 32;
         scores[e] = distance;
       }
       groups = 0;

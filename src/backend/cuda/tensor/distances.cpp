@@ -36,9 +36,12 @@ class Centrer {
         chain_, Prim::add, batch, joined({{sample_}, score.depth}), squares,
         graph_.bitcast(graph_.both(spread, graph_.constant(word, 0xffU << 23)), total->type));
 
-    const Expr mean = graph_.prim(Prim::mul_rounded, {total, graph_.real(0.5 / centre_samples, total->type)});
+    // In float64, the mean of equal points is that point.
+    const Expr sum = graph_.parameter(0, 0, ir::Type::float64);
+    const Expr mean = graph_.cast(graph_.mul(sum, graph_.real(0.5 / centre_samples, sum->type)), total->type);
     const Expr rounded = graph_.mul(graph_.prim(Prim::rint, {graph_.prim(Prim::div, {mean, step})}), step);
-    return preparations_.add_reduction(chain_, Prim::add, joined({batch, score.depth}), {sample_}, graph_.add(x, y),
+    return preparations_.add_reduction(chain_, Prim::add, joined({batch, score.depth}), {sample_},
+                                       graph_.add(graph_.cast(x, sum->type), graph_.cast(y, sum->type)),
                                        if_finite(rounded, if_finite(mean, graph_.real(0, total->type))));
   }
 
