@@ -18,6 +18,7 @@ Own read_own(const Args& a, Index batch, Index row);
 Shared read_shared(const Args& a, Index batch, Index step);
 State term(const Args& a, Index batch, Index row, Index step, const Own& own, const Shared& shared);
 bool may_change(const Args& a, const State& left, const State& right);  // true if `combine` may not give `left`
+State admit(const Args& a, const State& left, const State& right);      // `combine`, without that test
 #endif
 
 struct alignas(sizeof(Shared) > 8 ? 16 : alignof(Shared)) Member {
@@ -71,7 +72,7 @@ INLINE void nbody(const Args& a) {
         }
         UNROLL for (int k = 0; k < each; ++k) {
           NO_UNROLL for (u32 rest = marks[k]; rest != 0; rest &= rest - 1) states[k] =
-              combine(a, states[k], term_at(k, __ffs(rest) - 1));
+              admit(a, states[k], term_at(k, __ffs(rest) - 1));
         }
       }
     } else {

@@ -19,6 +19,7 @@ constexpr int stages_columns = 1;
 constexpr int has_few_rows = 0;  // whether most warps have none, as in decoding
 constexpr int column_values_start = 49232;
 bool may_change(const Args& a, const State& left, const State& right);
+State admit(const Args& a, const State& left, const State& right);
 struct RowValues;
 struct ColumnValues;
 struct Point {
@@ -66,6 +67,22 @@ constexpr int total_of_weight(int weight) {
   int number = product_count;
   while (product_at(number).left / pieces != weight) ++number;
   return product_at(number).total;
+}
+
+// A bit for each of a row's points in a thread.
+constexpr int mark_words = (tile_points + 63) / 64;
+using Marks = u32[2][mark_words];
+
+// `item(chosen % count)`, where items lie in registers and so have no address. `count` is a power of 2.
+template <int count, class Item>
+INLINE f32 pick_item(int chosen, Item item, int first = 0) {
+  if constexpr (count == 1) {
+    return item(first);
+  } else {
+    const f32 low = pick_item<count / 2>(chosen, item, first);
+    const f32 high = pick_item<count / 2>(chosen, item, first + count / 2);
+    return chosen & count / 2 ? high : low;
+  }
 }
 
 struct Chain {
@@ -144,7 +161,8 @@ struct Chain {
 
   template <bool whole>
   INLINE void weigh(Index first) {
-    Point points[tile_points];
+    Point points[guarded ? 1 : tile_points];
+    Marks marks = {};
     UNROLL for (int e = 0; e < tile_points; e += 4) {
       const int at = 2 * e + threadIdx.x % 4 * 2;
       Pack<ColumnValues, 2> pair{};
@@ -158,9 +176,14 @@ struct Chain {
         // The `|` shows the compiler that the columns share their high bits, and so most of a guard's work.
         const Index column = guarded ? first | (at + k % 2) : first + at + k % 2;
         const bool outside = !whole && ragged && column >= a.columns;
-        points[e + k] = point(a, Number<whole>{}, work.batch, rows[k / 2], outside ? a.columns - 1 : column,
-                              row_values[k / 2], pair.items[k % 2], scores_at(scores[0], e + k));
-        if (outside) points[e + k] = {identity(a)};
+        Point& found = points[guarded ? 0 : e + k];
+        found = point(a, Number<whole>{}, work.batch, rows[k / 2], outside ? a.columns - 1 : column, row_values[k / 2],
+                      pair.items[k % 2], scores_at(scores[0], e + k));
+        if constexpr (guarded) {
+          if (!outside && may_change(a, states[k / 2], found.term)) marks[k / 2][e / 64] |= 1U << (e / 2 + k % 2) % 32;
+        } else if (outside) {
+          found = {identity(a)};
+        }
         if constexpr (pieces > 1) {
           for_each_number<score_count>([&](auto each) {
             constexpr int score = decltype(each)::value;
@@ -169,6 +192,7 @@ struct Chain {
         }
       }
     }
+    if constexpr (guarded) return admit_marked<whole>(first, marks);
     UNROLL for (int r = 0; r < 2; ++r) {
       const auto element = [&](int k) { return k / 2 * 4 + 2 * r + k % 2; };
       const auto keep_weights = [&](int e, f32 scale) {
@@ -195,29 +219,35 @@ struct Chain {
           if (row_parts >> part & 1) parts.items[part] = fmaf(parts.items[part], shrink[r], added.items[part]);
         }
         states[r] = bit_cast<State>(parts);
-      } else if constexpr (guarded) {
-        u32 marks[(tile_points + 63) / 64] = {};
-        UNROLL for (int k = 0; k < tile_points / 2; ++k) {
-          if (may_change(a, states[r], points[element(k)].term)) marks[k / 32] |= 1U << k % 32;
-        }
-        UNROLL for (int word = 0; word < (tile_points + 63) / 64; ++word) {
-          NO_UNROLL for (u32 left = marks[word]; left != 0; left &= left - 1) {
-            const int chosen = __ffs(left) - 1;
-            State term = points[element(32 * word)].term;
-            UNROLL for (int k = 1; k < 32 && k < tile_points / 2; ++k) {
-              if (k == chosen) term = points[element(32 * word + k)].term;
-            }
-            states[r] = combine(a, states[r], term);
-          }
-        }
-        __syncwarp();
-      } else {
+      } else if constexpr (!guarded) {
         State added = points[element(0)].term;
         UNROLL for (int k = 1; k < tile_points / 2; ++k) added = append(a, added, points[element(k)].term);
         UNROLL for (int k = 0; k < tile_points / 2; ++k) keep_weights(element(k), 1);
         states[r] = append(a, states[r], added);
       }
     }
+  }
+
+  // Each thread visits its own marks. It takes fewer registers and selections to evaluate those points again.
+  template <bool whole>
+  INLINE void admit_marked(Index first, const Marks& marks) {
+    UNROLL for (int r = 0; r < 2; ++r) {
+      UNROLL for (int word = 0; word < mark_words; ++word) {
+        NO_UNROLL for (u32 left = marks[r][word]; left != 0; left &= left - 1) {
+          const int k = 32 * word + __ffs(left) - 1, at = k / 2 * 8 + threadIdx.x % 4 * 2 + k % 2;
+          f32 own[score_count][1];
+          UNROLL for (int score = 0; score < score_count; ++score) {
+            own[score][0] = pick_item<(tile_points < 64 ? tile_points / 2 : 32)>(
+                k, [&](int n) { return scores[0][score][64 * word + n / 2 * 4 + 2 * r + n % 2]; });
+          }
+          const ColumnValues of_column = stages_columns ? column_values()[at] : ColumnValues{};
+          const Point found =
+              point(a, Number<whole>{}, work.batch, rows[r], first + at, row_values[r], of_column, scores_at(own, 0));
+          states[r] = admit(a, states[r], found.term);
+        }
+      }
+    }
+    __syncwarp();
   }
 
   INLINE bool is_idle() const { return has_few_rows && warp_row(work, 0) >= a.rows; }

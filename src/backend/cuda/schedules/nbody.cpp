@@ -85,7 +85,7 @@ LaunchPlan emit_nbody(const Problem& problem, const NBody& found, const NBodyTun
   generator.function(Returns::record("Own"), "read_own", {batch, row}, {found.own});
   generator.function(Returns::record("Shared"), "read_shared", {batch, step}, {found.shared});
   generator.function(Returns::record("State"), "term", {batch, row, step, staged[0].record, staged[1].record}, {term});
-  define_guard(generator, problem.graph, reduction.sink.monoid);
+  define_guard(generator, problem.graph, reduction.sink);
   generator.constant("threads", nbody_threads);
   generator.constant("each", tuning.each);
   generator.constant("tile", tuning.tile);

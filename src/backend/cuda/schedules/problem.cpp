@@ -258,15 +258,23 @@ Expr guard_of(Graph& graph, const Monoid& monoid) {
   return guard->operands[1] == never ? guard->operands[2] : guard->operands[2] == never ? guard->operands[1] : guard;
 }
 
-void define_guard(Generator& generator, Graph& graph, const Monoid& monoid) {
+void define_guard(Generator& generator, Graph& graph, const Reduce& reduce) {
+  const Monoid& monoid = reduce.monoid;
   const Variable left = generator.record("State", "left", monoid.identity->parts);
   const Variable right = generator.record("State", "right", monoid.identity->parts);
   Exprs both = left.parts;
-  both.insert(both.end(), right.parts.begin(), right.parts.end());
+  // The parts that all terms share show which branches are dead, which saves compiling them.
+  for (std::size_t k = 0; k < monoid.size(); ++k)
+    both.push_back(reduce.term[k]->is_constant() ? reduce.term[k] : right.parts[k]);
   const Expr guard = guard_of(graph, monoid);
   generator.function(Returns::scalar(Type::boolean), "may_change", {left, right},
                      {{guard != nullptr ? substitute(graph, guard, {monoid.level, {}, both}) : graph.boolean(true)}});
   generator.constant("guarded", guard != nullptr);
+  if (guard == nullptr) return generator.function(Returns::record("State"), "admit", {left, right}, {left.parts});
+  const Expr choice = monoid.combine->operands[0]->operands[0];
+  const bool keeps_first = choice->operands[1] == graph.tuple(graph.parameters(monoid.level, monoid.identity->parts));
+  generator.function(Returns::record("State"), "admit", {left, right},
+                     {substitute(graph, graph.parts(choice->operands[keeps_first ? 2 : 1]), {monoid.level, {}, both})});
 }
 
 void define_state(Generator& generator, Graph& graph, const Monoid& monoid) {

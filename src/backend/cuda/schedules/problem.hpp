@@ -98,8 +98,8 @@ void define_monoid(Generator& generator, ir::Graph& graph, const ir::Monoid& mon
                    const Variables& tag = {});
 /// Null, or what must hold for a term to change the state, if the terms that pass may be appended later.
 ir::Expr guard_of(ir::Graph& graph, const ir::Monoid& monoid);
-/// Defines `guarded`, and `may_change` on two `State`s.
-void define_guard(Generator& generator, ir::Graph& graph, const ir::Monoid& monoid);
+/// Defines `guarded`, and `may_change` and `admit` on a `State` and a term. The last is `combine` without its guard.
+void define_guard(Generator& generator, ir::Graph& graph, const ir::Reduce& reduce);
 /// `define_monoid` for `State`, with all else that kernels/monoid.cuh needs.
 void define_state(Generator& generator, ir::Graph& graph, const ir::Monoid& monoid);
 

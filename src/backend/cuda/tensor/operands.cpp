@@ -164,7 +164,10 @@ int row_registers(const Chain& chain, int pieces) {
   // What the narrowest tile needs beside them, if each weight has totals of its own.
   const std::int64_t weights = std::ssize(chain.weighted), features = round_up(chain.points(chain.features), 32);
   const std::int64_t others = 32 * std::max(std::ssize(chain.scores), weights) + weights * (features + 16);
-  return held + others <= most_totals_with_rows ? static_cast<int>(held) : 0;
+  // As in `fit`, a long state takes the place of totals.
+  const std::int64_t state =
+      weights != 0 ? 0 : std::max<std::int64_t>(record_bytes(chain.formula) - short_state_bytes, 0) / 2;
+  return held + others + state <= most_totals_with_rows ? static_cast<int>(held) : 0;
 }
 
 std::optional<Operands> find_operands(const Problem& problem, Chain& chain, FactorFormat format) {

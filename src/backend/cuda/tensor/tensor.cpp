@@ -52,7 +52,7 @@ class TensorEmitter {
     generator_.declare(fmt::format("using Factor = {};\n", type_name(match_.format.type)));
     const TileVariables variables = make_variables(reduce);
     define_monoid(generator_, graph_, reduce.monoid);
-    define_guard(generator_, graph_, reduce.monoid);
+    define_guard(generator_, graph_, reduce);
     const bool masked = define_points(generator_, problem_, chain_, variables, tiling_, match_.operands.distances);
     define_results(generator_, problem_, chain_, variables);
     define_scores(variables);
