@@ -105,6 +105,20 @@ def test_nearest_neighbours(device, depth):
         assert_same(run(device, f"N[i,r] := argsort[j]({pairs}){ranks}", x=x[:300], y=x), order[:, chosen])
 
 
+def test_nearest_neighbours_in_tiles(device):
+    """Enough pairs for tensor cores. Each point stands six times, in tiles that are not visited in order."""
+    x = np.tile(np.random.default_rng(0).integers(0, 3, (251, 128)), (6, 1))
+    order = ((x * x).sum(1) - 2 * x[:251] @ x.T).argsort(1, kind="stable")
+    text = "N[i,r] := argsort[j](sum[d]((x[i,d] - x[j,d])^2))[r] (r in 0:16)"
+    assert_same(run(device, text, x=x.astype(np.float32)), np.tile(order[:, :16], (6, 1)))
+
+
+def test_deep_distances_that_have_no_tiles_are_stored_in_blocks():
+    text = "N[i,r] := argsort[j](sum[d](abs(x[i,d] - x[j,d])))[r] (r in 0:10)"
+    plan = ricci.explain(text, {"x": np.zeros((8192, 128), np.float32)}, device="cuda")
+    assert "selection" in plan and "float32, shape [8192, 8192]" not in plan
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
 def test_least_few_of_all_pairs_break_ties_by_position(device, dtype):
     """Tiles are visited out of order. Each row has two values, and the rarer is too rare to fill the list."""

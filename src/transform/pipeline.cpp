@@ -45,7 +45,7 @@ constexpr Pass pass_table[] = {
     {"invert_scatters", &Traits::optimises, plain<invert_scatters>},
     {"reshape_recurrences", &Traits::optimises, plain<reshape_recurrences>},
     {"fuse_sorts", &Traits::optimises, plain<fuse_sorts>},
-    {"lower_sorts", &Traits::optimises, plain<lower_sorts>},
+    {"lower_sorts", &Traits::optimises, with_traits<lower_sorts>},
     {"tile_products", &Traits::optimises, with_traits<tile_products>},
     {"join_tiled_kernels", &Traits::optimises, with_traits<join_tiled_kernels>},
     {"bound_masks_by_blocks", &Traits::optimises, plain<bound_masks_by_blocks>},

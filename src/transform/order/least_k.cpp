@@ -12,10 +12,8 @@ namespace {
 class LeastK {
  public:
   /// With `reversed`, the first points are the row's last.
-  LeastK(ir::Graph& graph, ExprSpan keys, ir::Type position, std::size_t k, bool reversed)
-      : graph_(graph), k_(k), reversed_(reversed) {
-    for (const Expr key : keys) vacant_.push_back(last_value(key->type));
-    vacant_.push_back(last_value(position));
+  LeastK(ir::Graph& graph, ExprSpan point, std::size_t k, bool reversed) : graph_(graph), k_(k), reversed_(reversed) {
+    for (const Expr part : point) vacant_.push_back(last_value(part->type));
   }
 
   ir::Monoid monoid() const {
@@ -151,6 +149,23 @@ class LeastK {
   Exprs vacant_;
 };
 
+bool wants_greatest(const ir::Kernel& kernel) {
+  const auto& sort = std::get<ir::Sort>(kernel.sink);
+  return ranks_from_an_end(kernel) != sort.first + sort.count;
+}
+
+// A point's keys, and then its position.
+Exprs point_of(ir::Graph& graph, const ir::Kernel& kernel) {
+  const bool is_short = ir::volume(folded_extents(kernel)) < std::int64_t{1} << 31;
+  Exprs point = std::get<ir::Sort>(kernel.sink).keys;
+  point.push_back(graph.cast(position_in_row(graph, kernel), is_short ? ir::Type::int32 : ir::Type::int64));
+  return point;
+}
+
+LeastK least_k_of(ir::Graph& graph, const ir::Kernel& kernel) {
+  return {graph, point_of(graph, kernel), static_cast<std::size_t>(ranks_from_an_end(kernel)), wants_greatest(kernel)};
+}
+
 }  // namespace
 
 std::int64_t ranks_from_an_end(const ir::Kernel& kernel) {
@@ -158,16 +173,20 @@ std::int64_t ranks_from_an_end(const ir::Kernel& kernel) {
   return std::min(sort.first + sort.count, ir::volume(folded_extents(kernel)) - sort.first);
 }
 
+ir::Kernel least_k_fold(ir::Graph& graph, const ir::Kernel& kernel) {
+  const LeastK least = least_k_of(graph, kernel);
+  return {kernel.domain, ir::Reduce{folded_axes(kernel), least.monoid(), least.lift(point_of(graph, kernel)), {}}};
+}
+
 ir::Kernel as_least_k(ir::Graph& graph, const ir::Kernel& kernel) {
   const auto& sort = std::get<ir::Sort>(kernel.sink);
   const Extents extents = folded_extents(kernel);
-  const std::int64_t length = ir::volume(extents), k = ranks_from_an_end(kernel);
-  const bool reversed = k != sort.first + sort.count;
-  const ir::Type position = length < std::int64_t{1} << 31 ? ir::Type::int32 : ir::Type::int64;
-  const LeastK least(graph, sort.keys, position, static_cast<std::size_t>(k), reversed);
+  const std::int64_t length = ir::volume(extents);
+  const bool reversed = wants_greatest(kernel);
+  const LeastK least = least_k_of(graph, kernel);
 
-  Exprs point = sort.keys, indices(kernel.domain.size() - sort.folded), sizes;
-  point.push_back(graph.cast(position_in_row(graph, kernel), position));
+  const Exprs point = point_of(graph, kernel);
+  Exprs indices(kernel.domain.size() - sort.folded), sizes;
   for (const Expr index : graph.indices(1, extents)) indices.push_back(index);
   for (const std::int64_t extent : extents) sizes.push_back(graph.size(extent));
   const Expr total = graph.fold(least.monoid(), sizes, least.lift(ir::substitute(graph, point, {0, indices})));

@@ -4,6 +4,8 @@
 
 #include "ir/cost.hpp"
 #include "schedule/sort_entries.hpp"
+#include "transform/chain/chain.hpp"
+#include "transform/chain/definitions.hpp"
 #include "transform/order/order.hpp"
 #include "transform/passes.hpp"
 
@@ -19,6 +21,13 @@ constexpr std::int64_t most_least_k = 32, least_rows_for_least_k = 256;
 constexpr std::int64_t all_pairs_reuse = 8;
 // A fold of fewer terms is written out wherever it stands.
 constexpr double long_key_fold = 8;
+// Past this, the operands of a fold do not stay in registers beside the least k, and only tiles share their loads.
+constexpr double deep_key_fold = 65;
+
+bool hold_fold_of(ExprSpan values, double terms) {
+  return std::ranges::any_of(ir::postorder(values, holds_fold),
+                             [&](Expr node) { return node->op == ir::Op::fold && ir::trip_count(node) >= terms; });
+}
 
 // The greatest array that the keys come from, through any temporaries that plain Writes define.
 std::int64_t greatest_source(const ir::Program& program, ExprSpan keys, std::span<const ir::Kernel> earlier) {
@@ -45,19 +54,57 @@ bool has_wide_keys(const ir::Sort& sort) {
   return bits > schedule::most_entry_bits;
 }
 
-void lower_sort(const Builder& out, ir::Kernel kernel, std::span<const ir::Kernel> earlier) {
+bool suits_least_k(const ir::Program& program, std::size_t position, const schedule::Traits& traits) {
+  const ir::Kernel& kernel = program.kernels[position];
+  const auto* const sort = std::get_if<ir::Sort>(&kernel.sink);
+  if (sort == nullptr || sort->less != nullptr || !has_effect(kernel)) return false;
+  const std::int64_t k = ranks_from_an_end(kernel);
+  if (k * std::ssize(sort->keys) > most_least_k || k > ir::volume(folded_extents(kernel)) / 8 ||
+      ir::volume(row_extents(kernel)) < least_rows_for_least_k) {
+    return false;
+  }
+  ir::Kernel fold = least_k_fold(*program.graph, kernel);
+  for (std::size_t earlier = position; earlier-- > 0;) {
+    if (!chain::defines_products(program, earlier)) continue;
+    chain::Definitions definitions;
+    chain::add_definitions(definitions, program.kernels[earlier]);
+    chain::read_through(*program.graph, fold, definitions);
+  }
+  if (traits.tiles && chain::can_tile(program, fold, traits)) return true;
+  const std::int64_t source = greatest_source(program, sort->keys, std::span(program.kernels).first(position));
+  // The least one has the schedules of an argmin.
+  return source <= ir::volume(kernel.domain) / all_pairs_reuse &&
+         (k == 1 || !hold_fold_of(sink_term(fold), deep_key_fold));
+}
+
+// A float of 16 bits, or the code of one, as a code of 16 bits, which halves the passes of a radix sort.
+Expr shortened_key(ir::Graph& graph, Expr key) {
+  for (const Expr node : ir::postorder({&key, 1})) {
+    if (node->op != ir::Op::cast || node->type != ir::Type::float32) continue;
+    const Expr half = node->operands[0];
+    if (!is_float(half->type) || size_of(half->type) != 2) continue;
+    const bool descends = key == graph.negation(key_code(graph, node));
+    if (key != node && !descends && key != key_code(graph, node)) continue;
+    const auto number = [&](ir::Bits bits) { return graph.constant(ir::Type::uint32, bits); };
+    const Expr bits = graph.cast(graph.bitcast(half, ir::Type::uint16), ir::Type::uint32), sign = number(0x8000);
+    const Expr of_number = graph.where(graph.lt(bits, sign), graph.add(bits, sign), graph.sub(number(0x10000), bits));
+    const Expr code = graph.cast(graph.where(graph.eq(node, node), of_number, number(0xffff)), ir::Type::uint16);
+    return descends ? graph.negation(code) : code;
+  }
+  return key;
+}
+
+void lower_sort(const Builder& out, ir::Kernel kernel, bool keeps_least) {
   auto& sort = std::get<ir::Sort>(kernel.sink);
   const std::int64_t rows = ir::volume(row_extents(kernel)), length = ir::volume(folded_extents(kernel));
   if (sort.less != nullptr || has_wide_keys(sort)) return add_merge_sort(out, kernel);
   if (length == 1 || (length <= longest_network && rows * length >= least_network_points)) {
     if (std::optional<ir::Kernel> network = as_network(out.graph, kernel)) return out.add(std::move(*network));
   }
-  const std::int64_t k = ranks_from_an_end(kernel);
-  if (k * std::ssize(sort.keys) <= most_least_k && k <= length / 8 && rows >= least_rows_for_least_k &&
-      greatest_source(out.program, sort.keys, earlier) <= ir::volume(kernel.domain) / all_pairs_reuse) {
-    return out.add(as_least_k(out.graph, kernel));
-  }
+  if (keeps_least) return out.add(as_least_k(out.graph, kernel));
+  const bool are_assigned = assigns_keys(kernel);
   for (Expr& key : sort.keys) {
+    if (!are_assigned) key = shortened_key(out.graph, key);
     if (hold_long_fold({&key, 1})) key = out.store({&key, 1}, kernel.domain).front();
   }
   out.add(std::move(kernel));
@@ -65,23 +112,20 @@ void lower_sort(const Builder& out, ir::Kernel kernel, std::span<const ir::Kerne
 
 }  // namespace
 
-bool hold_long_fold(ExprSpan values) {
-  return std::ranges::any_of(ir::postorder(values, holds_fold), [](Expr node) {
-    return node->op == ir::Op::fold && ir::trip_count(node) >= long_key_fold;
-  });
-}
+bool hold_long_fold(ExprSpan values) { return hold_fold_of(values, long_key_fold); }
 
 }  // namespace order
 
-void lower_sorts(ir::Program& program) {
+void lower_sorts(ir::Program& program, const schedule::Traits& traits) {
   const auto is_sort = [](const ir::Kernel& kernel) { return std::holds_alternative<ir::Sort>(kernel.sink); };
   if (std::ranges::none_of(program.kernels, is_sort)) return;
-  const std::vector<ir::Kernel> given = program.kernels;
+  std::vector<bool> suited(program.kernels.size());
+  for (std::size_t k = 0; k < suited.size(); ++k) suited[k] = order::suits_least_k(program, k, traits);
   std::size_t number = 0;
   replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) {
-    const std::span<const ir::Kernel> earlier = std::span(given).first(number++);
+    const bool keeps_least = suited[number++];
     if (!is_sort(kernel)) return out.push_back(std::move(kernel));
-    if (has_effect(kernel)) order::lower_sort(builder::Builder(program, out), std::move(kernel), earlier);
+    if (has_effect(kernel)) order::lower_sort(builder::Builder(program, out), std::move(kernel), keeps_least);
   });
 }
 
