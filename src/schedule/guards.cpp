@@ -5,7 +5,8 @@
 
 namespace ricci::schedule {
 
-// Its `combine` is one choice between whole states.
+// Its `combine` is one choice between whole states. No traced monoid passes, since one counts as commutative only if it
+// is made of primitives.
 bool is_guarded(const ir::Monoid& monoid) {
   if (!monoid.traits.exact || !monoid.traits.commutative || monoid.size() < 2) return false;
   const ir::ExprSpan parts = monoid.combine->operands;
