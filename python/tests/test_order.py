@@ -7,8 +7,7 @@ import ricci
 
 
 def run(device, text, outputs=None, **arrays):
-    results = ricci.Kernel(text, outputs=outputs)({
-name: ricci.asarray(x, device=device) for name, x in arrays.items()})
+    results = ricci.Kernel(text, outputs=outputs)({name: ricci.asarray(x, device=device) for name, x in arrays.items()})
     return results.to("cpu").numpy() if outputs is None else [one.to("cpu").numpy() for one in results]
 
 
