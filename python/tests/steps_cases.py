@@ -117,6 +117,28 @@ def gated_cell(x, U, W):
     return h
 
 
+CASES["wide_gated_cell"] = (
+    CASES["gated_cell"][0],
+    {"x": (2, 4, 70), "U": (70, 70), "W": (70, 70)},
+    CASES["gated_cell"][2],
+)
+
+
+@case(
+    """h[b,i] := x[b,0,i]
+    for t in 1:size(x,1)
+      h[b,i] = sin(x[b,t,i] + sum[j](W[i,j] * h[b,j]) / 20) + argmax[j](W[i,j] * h[b,j]) / 99
+    end""",
+    x=(3, 4, 190),
+    W=(190, 190),
+)
+def rows_of_a_matrix(x, W):
+    h = x[:, 0]
+    for t in range(1, x.shape[1]):
+        h = np.sin(x[:, t] + h @ W.T / 20) + (W * h[:, None]).argmax(2) / 99
+    return h
+
+
 SELECTIVE = """h[b,t,d,n] := s[b,t,d] * x[b,t,d] * B[b,t,n]
 h[b,t,d,n] += exp(-abs(s[b,t,d] * A[d,n])) * h[b,t-1,d,n] (t in 1:size(x,1) serial)
 y[b,t,d] := h[b,t,d,n] * C[b,t,n]"""

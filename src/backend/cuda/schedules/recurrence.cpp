@@ -4,11 +4,12 @@
 #include "backend/cuda/schedules/recurrence.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 #include <utility>
 
 #include "backend/cuda/codegen/statements.hpp"
+#include "backend/cuda/schedules/recurrence_folds.hpp"
+#include "backend/cuda/schedules/recurrence_teams.hpp"
 #include "backend/cuda/schedules/schedule.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
@@ -21,85 +22,15 @@ namespace {
 
 using schedule::Recurrence;
 
-struct Teams {
-  int lanes = 1;      // the threads of a team
-  int per_block = 1;  // teams
-  /// For loads that are in flight.
-  int spare_registers = 0;
-
-  int threads() const { return lanes * per_block; }
-};
-
-double operations_at_point(const ir::Kernel& stage) { return ir::operation_count(ir::roots(stage)); }
-
-double operations_in(const ir::Item& item) {
-  double in_step = 0;
-  for (const ir::Item& inner : item.body) in_step += operations_in(inner);
-  return item.is_loop() ? in_step * static_cast<double>(item.count) : ir::operations(item.kernel);
-}
-
-std::int64_t team_bytes(const Recurrence& recurrence) {
-  std::int64_t bytes = 0;
-  for (const ir::Buffer* buffer : recurrence.on_chip) bytes += round_up(buffer->shape[0] * size_of(buffer->type), 8);
-  return bytes;
-}
-
-int lanes_for_team(const Recurrence& recurrence, const Chip& chip) {
-  std::int64_t widest = 1;
-  double operations = 0;
-  recurrence.each_stage([&](const ir::Kernel& stage, double) {
-    widest = std::max(widest, recurrence.points_of(stage));
-    operations += static_cast<double>(recurrence.points_of(stage)) * operations_at_point(stage);
-  });
-  const std::int64_t teams = ir::volume(recurrence.batch);
-  const bool fits_thread = widest <= recurrence_thread_points && operations <= recurrence_thread_operations &&
-                           recurrence.bytes_on_chip() <= recurrence_thread_bytes;
-  if (widest == 1 || (fits_thread && (widest <= recurrence_lane_points || teams >= recurrence_threads_enough)))
-    return 1;
-  if (widest <= chip.warp_size) return power_of_2(widest, chip.warp_size);
-  // Many teams fill the GPU with fewer threads each, whose barriers and addresses cost less.
-  const std::int64_t wanted =
-      std::clamp<std::int64_t>(std::int64_t{chip.threads_per_multiprocessor} * chip.multiprocessors / teams,
-                               chip.warp_size, chip.most_block_threads);
-  const std::int64_t each = std::min<std::int64_t>(ceil_div(widest, wanted), recurrence_lane_points);
-  return static_cast<int>(
-      std::min<std::int64_t>(round_up(ceil_div(widest, each), chip.warp_size), chip.most_block_threads));
-}
-
-std::optional<Teams> tune_teams(const Recurrence& recurrence, const ir::Program& program, const ir::Loop& loop,
-                                const Chip& chip) {
-  Teams teams{lanes_for_team(recurrence, chip)};
-  if (teams.lanes <= chip.warp_size) teams.per_block = recurrence_block_threads / teams.lanes;
-  while (teams.lanes > 1 && teams.per_block > 1 && teams.per_block * team_bytes(recurrence) > recurrence_shared_bytes)
-    teams.per_block /= 2;
-  const auto batch = static_cast<double>(ir::volume(recurrence.batch));
-  const double threads =
-      std::ceil(batch / teams.per_block / chip.multiprocessors) * std::max(teams.threads(), chip.warp_size);
-  teams.spare_registers =
-      static_cast<int>(std::clamp(recurrence_words_in_flight / threads, 4.0, recurrence_most_words_ahead));
-
-  double together = 0, apart = 0;
-  recurrence.each_stage([&](const ir::Kernel& stage, double runs) {
-    const double each =
-        static_cast<double>(ceil_div(recurrence.points_of(stage), teams.lanes)) * operations_at_point(stage);
-    together += runs * each * std::max(recurrence_operation_cycles, threads / recurrence_operations_in_cycle);
-  });
-  // Otherwise each step launches its kernels and its inner loops, which then have the whole GPU.
-  for (const ir::Item& item : ir::item_of(program, loop).body) {
-    const double cycles = operations_in(item) / recurrence_operations_in_cycle / chip.multiprocessors;
-    const double latency = static_cast<double>(item.count) * recurrence_step_cycles;
-    apart += static_cast<double>(loop.count) * (recurrence_launch_cycles + latency + cycles);
-  }
-  if (unprofitable(together > recurrence_slowdown_allowed * apart,
-                   "a step has too much work for the blocks that could share it"))
-    return std::nullopt;
-  return teams;
-}
-
 class RecurrenceWriter {
  public:
-  RecurrenceWriter(const ir::Program& program, const Recurrence& recurrence, const Teams& teams)
-      : recurrence_(recurrence), teams_(teams), graph_(*recurrence.graph), generator_(program, graph_, {}, 1) {
+  RecurrenceWriter(const ir::Program& program, const Recurrence& recurrence, const Teams& teams,
+                   std::size_t first_total)
+      : recurrence_(recurrence),
+        teams_(teams),
+        first_total_(first_total),
+        graph_(*recurrence.graph),
+        generator_(program, graph_, {}, 1) {
     place_ = {generator_.coordinate("point", ir::volume(recurrence.batch)), generator_.coordinate("lane", teams.lanes)};
     ir::Expr rest = place_[0].value();
     outer_.resize(recurrence.batch.size());
@@ -186,11 +117,9 @@ class RecurrenceWriter {
     generator_.run_time_number(count.substr(2), loop.count);
     place_.push_back(generator_.coordinate(t, loop.count));
     outer_.push_back(place_.back().value());
-    // Barriers keep the compiler from moving a team's loads out of the loop.
-    const bool keeps_fixed = teams_.lanes > 1 && teams_.spare_registers >= recurrence_words_for_fixed;
     Ahead early{outer_.size() - 1,
                 {"ahead", std::max(teams_.spare_registers, recurrence_least_words_ahead)},
-                {"fixed", keeps_fixed ? recurrence_fixed_words : 0}};
+                {"fixed", teams_.fixed_words}};
     const Loaded& ahead = early.streamed;
     const bool is_innermost = std::ranges::none_of(loop.body, &ir::Item::is_loop);
     operations_ = 0;
@@ -252,7 +181,10 @@ class RecurrenceWriter {
       const bool is_light = ir::operation_count({&fold, 1}) <= recurrence_unrolled_operations;
       return is_light && fold->op == ir::Op::fold ? graph_.tuple(ir::unroll(graph_, fold)) : fold;
     });
-    for (ir::Assignment& one : *ir::assignments(stage)) guard(one, std::exchange(one.mask, nullptr));
+    // Where one of the lanes that share a fold stores its total, all must still compute it.
+    for (ir::Assignment& one : *ir::assignments(stage)) {
+      if (one.buffer->slot < first_total_) guard(one, std::exchange(one.mask, nullptr));
+    }
     return stage;
   }
 
@@ -358,6 +290,8 @@ class RecurrenceWriter {
 
   const Recurrence& recurrence_;
   const Teams teams_;
+  /// The slots from here on hold the totals of shared folds.
+  const std::size_t first_total_;
   ir::Graph& graph_;
   Generator generator_;
   /// The point of the batch, the lane, and the counts of the loops that are open.
@@ -372,10 +306,18 @@ class RecurrenceWriter {
 }  // namespace
 
 std::optional<LaunchPlan> plan_recurrence(const ir::Program& program, const ir::Loop& loop, const Chip& chip) {
-  const std::optional<Recurrence> recurrence =
-      schedule::find_recurrence(program, loop, {recurrence_shared_bytes - 1024, recurrence_threads_enough, false});
-  const std::optional<Teams> teams = recurrence ? tune_teams(*recurrence, program, loop, chip) : std::nullopt;
-  return teams ? std::optional(RecurrenceWriter(program, *recurrence, *teams).write()) : std::nullopt;
+  constexpr std::int64_t most_bytes = recurrence_shared_bytes - 1024;
+  std::optional<Recurrence> recurrence =
+      schedule::find_recurrence(program, loop, {most_bytes, recurrence_threads_enough, false});
+  if (!recurrence) return std::nullopt;
+  const Teams teams = tune_teams(*recurrence, chip);
+  const std::size_t first_total = recurrence->first_on_chip + recurrence->on_chip.size();
+  share_folds(*recurrence, {teams.lanes, std::min(teams.threads(), chip.warp_size), teams.fixed_words,
+                            most_bytes / teams.per_block});
+  if (unprofitable(is_faster_apart(*recurrence, teams, ir::item_of(program, loop), chip),
+                   "a step has too much work for the blocks that could share it"))
+    return std::nullopt;
+  return RecurrenceWriter(program, *recurrence, teams, first_total).write();
 }
 
 }  // namespace ricci::backend::cuda

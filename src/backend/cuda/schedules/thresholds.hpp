@@ -234,6 +234,8 @@ inline constexpr double blocked_scan_operations = 4800;
 inline constexpr std::int64_t long_scan = 1 << 21;
 /// Rows are cut into tiles if each is more than this many segments, and there are more resident threads for each.
 inline constexpr int short_scan_segments = 4, scan_threads_for_row = 64;
+/// However many rows a scanned recurrence has, each gets these, since its length is not looked at.
+inline constexpr int least_lanes_for_steps = 8;
 /// Splitting a row reads it twice. That pays if it has more segments, and rows fill less than this part of the GPU.
 inline constexpr int unsplit_scan_segments = 16, unsplit_scan_fill = 4;
 
@@ -334,13 +336,21 @@ inline constexpr int recurrence_block_threads = 64;
 inline constexpr double recurrence_words_in_flight = 12 << 10, recurrence_most_words_ahead = 72,
                         recurrence_most_steps_ahead = 32;
 inline constexpr int recurrence_least_words_ahead = 16;
-/// With so many registers to spare, a team's threads also hold what they read at every step, such as a row of a matrix.
-inline constexpr int recurrence_words_for_fixed = 48, recurrence_fixed_words = 64;
+/// Registers that are left over hold what a team's threads read at every step, such as a row of a matrix.
+inline constexpr double recurrence_registers = 64 << 10, recurrence_thread_registers = 255,
+                        recurrence_working_registers = 32, recurrence_fixed_words = 128;
+/// Idle lanes share folds that repay another barrier. A team grows for that only while each lane keeps
+/// far more to do.
+inline constexpr double recurrence_least_shared_operations = 48, recurrence_operations_for_lane = 400;
+/// Lanes that share a fold so as to read a matrix along its rows each take at least so many terms.
+inline constexpr std::int64_t recurrence_terms_for_lane = 8;
 /// Bounds on the code that is written out, for a chunk of steps and for a fold.
 inline constexpr double recurrence_unrolled_operations = 2000, recurrence_unrolled_terms = 64;
 /// Rough costs, by which one launch is weighed against a launch for each kernel of each step.
 inline constexpr double recurrence_operation_cycles = 2, recurrence_operations_in_cycle = 128,
                         recurrence_launch_cycles = 5000;
+/// A larger matrix does not stay in a multiprocessor's own cache, and comes from the second at this rate.
+inline constexpr double recurrence_cached_bytes = 200 << 10, recurrence_bytes_in_cycle = 32;
 inline constexpr double recurrence_step_cycles = 200, recurrence_slowdown_allowed = 1.25;
 
 }  // namespace ricci::backend::cuda
