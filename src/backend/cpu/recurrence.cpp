@@ -16,6 +16,7 @@
 #include "backend/cpu/native/jit.hpp"
 #include "backend/cpu/schedules/boxes.hpp"
 #include "backend/cpu/schedules/prepare.hpp"
+#include "backend/cpu/wavefront.hpp"
 #include "base/fork.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
@@ -278,7 +279,7 @@ class RecurrenceExecutable final : public Executable {
           along_batch || (stage.domain.size() > recurrence_.first_own_axis() &&
                           (stage.domain.back() * 4 > owner_.vectors_.lanes || !ir::contains(stage, ir::Op::fold)));
       style_folds(stage, in_lanes);
-      // One more index is the place within the tile.
+      // One more index is the place within the tile, or else the first point of the vector.
       frame_.site.indices.resize(stage.domain.size() + 1, number(0));
       const std::size_t end = stage.domain.size() - (in_lanes && !along_batch ? 1 : 0);
       frame_.low.assign(stage.domain.size() + 1, number(0));
@@ -290,6 +291,9 @@ class RecurrenceExecutable final : public Executable {
       frame_.each_point(recurrence_.first_own_axis(), end, [&] {
         if (!in_lanes) return assigner.assign(frame_, frame_.site);
         frame_.each_vector(end, owner_.vectors_.lanes, vectors, [&](std::vector<Site>& sites) {
+          for (Site& site : sites) {
+            if (!along_batch) site.indices.back() = Lanes(site.indices[end].base(), site.indices[end].step(), 1);
+          }
           const std::vector<Values> results = evaluate(frame_.environment, assigner.listing(), sites);
           for (std::size_t k = 0; k < sites.size(); ++k) assigner.store(frame_, results[k], sites[k].mask);
         });
@@ -331,6 +335,7 @@ class RecurrenceExecutable final : public Executable {
   // In a tile, the points' states are interleaved, and the last index of the batch gives where the tile starts.
   void prepare_stage(ir::Kernel& stage) const {
     ir::Graph& graph = *recurrence_.graph;
+    if (vectors_.tile == 0) test_whole_vectors(recurrence_, stage, vectors_.lanes);
     schedule::Nest nest{recurrence_.graph, std::move(stage)};
     prepare_for_scheduling(nest);
     stage = std::move(nest.kernel);
