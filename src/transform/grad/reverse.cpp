@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/cost.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/arms.hpp"
@@ -18,6 +19,9 @@ namespace ricci::transform {
 namespace {
 
 using namespace grad;
+
+// A shorter fold takes no longer to compute again than to write and read.
+constexpr double fewest_taped_terms = 16;
 
 /// The adjoint of one slot.
 struct Account {
@@ -80,7 +84,7 @@ class ReverseMode {
       Builder before(program_, saving[k]);
       before.statements = out.statements = run.kernels[k].statements;
       undo(before, out, run.kernels[k], first + k, run.steps);
-      pull_back(run.steps ? nullptr : &before, out, run.kernels[k], first + k);
+      pull_back(before, out, run.kernels[k], first + k, run.steps);
       if (run.steps) settle_all(out);
     }
     auto saves = saving.begin();
@@ -149,21 +153,27 @@ class ReverseMode {
     }
   }
 
+  /// Writes a value to a new tape, at every point and step, and gives the load.
+  Expr record(const Builder& before, const Extents& domain, Expr value, Expr mask, const std::optional<Steps>& steps) {
+    Extents shape = domain;
+    Exprs place = graph_.indices(0, domain);
+    for (std::size_t depth = steps ? steps->counts.size() : 0; depth-- > 0;) {
+      shape.insert(shape.begin(), steps->counts[depth]);
+      place.insert(place.begin(), graph_.step(steps->counts[depth], depth));
+    }
+    const ir::Buffer* const tape = program_.buffer(program_.add_temporary(ir::dtype_of(value->type), shape));
+    before.add({domain, ir::Write{{{tape, place, value, mask}}}});
+    return graph_.load(tape, place);
+  }
+
   void undo(const Builder& before, const Builder& out, const ir::Kernel& kernel, std::size_t number,
             const std::optional<Steps>& steps) {
     const auto save = [&](const Extents& domain, const ir::Assignment& written, bool repeats) {
       const auto read = first_read_.find(written.buffer->slot);
       if (read == first_read_.end() || read->second > number) return;
-      Extents shape = domain;
-      Exprs place = graph_.indices(0, domain);
-      for (std::size_t depth = steps ? steps->counts.size() : 0; depth-- > 0;) {
-        shape.insert(shape.begin(), steps->counts[depth]);
-        place.insert(place.begin(), graph_.step(steps->counts[depth], depth));
-      }
-      const ir::Buffer* const tape = program_.buffer(program_.add_temporary(ir::dtype_of(written.buffer->type), shape));
-      before.add({domain, ir::Write{{{tape, place, graph_.load(written.buffer, written.subscripts), written.mask}}}});
+      const Expr saved = record(before, domain, graph_.load(written.buffer, written.subscripts), written.mask, steps);
       settle_all(out);
-      const ir::Assignment restoring{written.buffer, written.subscripts, graph_.load(tape, place), written.mask};
+      const ir::Assignment restoring{written.buffer, written.subscripts, saved, written.mask};
       repeats ? assign_repeatedly(out, domain, restoring) : out.add({domain, ir::Write{{restoring}}});
       undone.insert(written.buffer->slot);
     };
@@ -230,8 +240,9 @@ class ReverseMode {
     }
   }
 
-  /// `before` takes kernels to run just before this one, if it may have any.
-  void pull_back(const Builder* before, const Builder& out, ir::Kernel& kernel, std::size_t number) {
+  /// `before` takes kernels to run just before this one.
+  void pull_back(const Builder& before, const Builder& out, ir::Kernel& kernel, std::size_t number,
+                 const std::optional<Steps>& steps) {
     const std::vector<ir::Assignment> writes = writes_of(graph_, kernel);
     const auto had_value = [&](const ir::Assignment& written) {
       return activity_.before(number, written.buffer->slot);
@@ -264,13 +275,20 @@ class ReverseMode {
       if (!activity_.before(number, leaf->buffer->slot)) return std::nullopt;
       return std::pair(leaf->buffer->slot, part_of(*leaf->buffer));
     };
-    // A fold that the kernel itself computes is stored on the way forward, so that it is computed once.
+    // A fold that the kernel itself computes is stored on the way forward, so that it is computed once. In a loop it
+    // goes on the tape, if it is long and has no more totals than the kernel has points.
     const Exprs own = ir::postorder(values, [](Expr node) { return node->contains(ir::Op::fold); });
     std::unordered_map<Expr, Expr> shared;
     const auto store_fold = [&](Expr fold, const Extents& domain) {
-      if (before == nullptr || std::find(own.begin(), own.end(), fold) == own.end())
+      const bool is_worth_a_tape =
+          domain == kernel.domain && ir::is_plain_write(kernel) && ir::trip_count(fold) >= fewest_taped_terms;
+      if ((steps && !is_worth_a_tape) || std::find(own.begin(), own.end(), fold) == own.end())
         return out.store(graph_.parts(fold), domain);
-      return graph_.parts(shared[fold] = graph_.tuple(before->store(graph_.parts(fold), domain)));
+      Exprs totals = before.store(graph_.parts(fold), domain);
+      shared[fold] = graph_.tuple(totals);
+      for (Expr& total : totals)
+        total = steps ? record(before, restricted(domain, fold->axes), total, nullptr, steps) : total;
+      return totals;
     };
     Pullback pullback(out, slopes_, budget_, owner, store_fold);
     enter_sink(out, pullback.masks, kernel, values, adjoints);
@@ -278,7 +296,7 @@ class ReverseMode {
                                     [](const ir::Assignment& written) { return written.mask == nullptr; });
     pullback.run(kernel.domain, values, adjoints, always);
 
-    readers.note(kernel, pullback.contributions, lies_in_arms, before == nullptr);
+    readers.note(kernel, pullback.contributions, lies_in_arms, steps.has_value());
     post(kernel, std::move(pullback.contributions));
     if (overwrites) settle_all(out);
     if (!shared.empty())
