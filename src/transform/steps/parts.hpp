@@ -24,6 +24,7 @@ void roll_histories(ir::Program& program, Items& items, std::size_t& at, bool fo
 void merge_kernels(ir::Program& program, Items& items);
 /// Lets a large stencil's interior merge with the kernel that fills its edges.
 void widen_interiors(ir::Program& program, Items& items);
+void transpose_matrices(ir::Program& program, Items& items);
 void add_checkpoints(ir::Program& program, Items& items);
 void distribute_loops(ir::Program& program, Items& items);
 

@@ -1,8 +1,12 @@
 #include "transform/steps/steps.hpp"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
+#include "ir/cost.hpp"
+#include "ir/queries.hpp"
+#include "ir/rewrite.hpp"
 #include "transform/passes.hpp"
 #include "transform/steps/parts.hpp"
 
@@ -29,6 +33,7 @@ void tidy_steps(ir::Program& program, Items& items) {
 
 void reshape(ir::Program& program, bool for_gradient) {
   if (program.loops.empty() || program.kernels.size() > most_kernels_to_reshape) return;
+  unroll_lags(program);
   drop_guarded_checks(program);
   drop_temporaries(program);
   Items items = ir::items_of(program);
@@ -45,11 +50,31 @@ void reshape(ir::Program& program, bool for_gradient) {
     add_checkpoints(program, items);
     distribute_loops(program, items);
     tidy_steps(program, items);
+    transpose_matrices(program, items);
   }
   ir::set_items(program, std::move(items));
 }
 
 }  // namespace
+
+void unroll_lags(ir::Program& program) {
+  ir::Graph& graph = *program.graph;
+  for (ir::Kernel& kernel : program.kernels) {
+    if (!ir::contains(kernel, ir::Op::step) || !ir::contains(kernel, ir::Op::fold)) continue;
+    const auto written = ir::buffers_written(kernel);
+    ir::rewrite(graph, kernel, [&](Expr node, ExprSpan operands) -> Expr {
+      if (node->op != ir::Op::fold || !ir::has_fixed_extents(node) || ir::trip_count(node) > widest_window)
+        return nullptr;
+      const auto is_lagged = [&](Expr at) { return at->contains(ir::Op::step) && at->uses_level(node->level); };
+      const auto reads_lags = [&](Expr load) {
+        return load->op == ir::Op::load && std::ranges::count(written, load->buffer) != 0 &&
+               std::ranges::any_of(load->subscripts(), is_lagged);
+      };
+      if (std::ranges::none_of(ir::postorder(node->operands.first(1)), reads_lags)) return nullptr;
+      return graph.tuple(ir::unroll(graph, graph.rebuild(node, operands)));
+    });
+  }
+}
 
 void reshape_recurrences(ir::Program& program) { reshape(program, false); }
 
