@@ -29,11 +29,11 @@ using ir::Exprs;
 // The scans cost each term about this many operations, mostly in memory. Windows must also overlap this many deep.
 constexpr double operations_of_scans = 256, least_overlap = 16;
 
-/// The window of a fold's `axis` starts `pace` terms later for each step of the index `slider`.
+/// The window of a fold's `axis` starts `pace` terms later for every `dilation` steps of the index `slider`.
 struct Sliding {
   std::size_t axis;
   Expr slider;
-  std::int64_t pace;
+  std::int64_t pace, dilation = 1;
 };
 
 std::vector<Sliding> ways_to_slide(ir::Graph& graph, Expr fold) {
@@ -51,9 +51,13 @@ std::vector<Sliding> ways_to_slide(ir::Graph& graph, Expr fold) {
         const auto is_same = [&, slider = atom](const Sliding& way) {
           return way.axis == axis && way.slider == slider;
         };
-        if (step != 0 && coefficient % step == 0 && atom->op == ir::Op::index && atom->level < fold->level &&
-            std::ranges::none_of(ways, is_same))
+        if (step == 0 || atom->op != ir::Op::index || atom->level >= fold->level || std::ranges::any_of(ways, is_same))
+          continue;
+        if (coefficient % step == 0) {
           ways.push_back({axis, atom, coefficient / step});
+        } else if (step % coefficient == 0) {
+          ways.push_back({axis, atom, step / coefficient > 0 ? 1 : -1, std::abs(step / coefficient)});
+        }
       }
     }
   }
@@ -206,6 +210,34 @@ class WindowScans {
   Extents shape_;
 };
 
+// A dilated window, as in `x[i+3a]`, is a plain one over each remainder of its slider. Those may differ in length.
+Expr scan_by_remainders(const builder::Builder& out, Expr fold, const Sliding& way) {
+  ir::Graph& graph = out.graph;
+  const std::int64_t windows = way.slider->integer(), width = fold->extents()[way.axis]->integer();
+  constexpr std::size_t spare_axis = 62;
+  const auto is_spare = [](Expr index) { return index->position >= spare_axis; };
+  if (std::ranges::any_of(ir::free_indices({&fold, 1}, fold->level), is_spare) || way.dilation >= windows ||
+      width > INT64_MAX / 4 / way.dilation || windows > INT64_MAX / 4)
+    return nullptr;
+  const Expr dilation = graph.size(way.dilation);
+  const Exprs parts{graph.index(way.slider->level, spare_axis, way.dilation),
+                    graph.index(way.slider->level, spare_axis + 1, (windows - 1) / way.dilation + 1)};
+  const Expr own = graph.mul(ir::indices_of(graph, fold)[way.axis], dilation);
+  const Expr position = graph.add(own, way.pace > 0 ? way.slider : graph.sub(graph.size(windows - 1), way.slider));
+  const Exprs whole{graph.add(graph.mul(parts[1], dilation), parts[0])}, slider{way.slider};
+  const Expr exists = builder::in_range(graph, ir::replace_indices(graph, {position}, slider, whole)[0],
+                                        windows + (width - 1) * way.dilation);
+  const Exprs term = ir::replace_indices(graph, graph.parts(fold->operands[0]), slider, whole);
+  const Expr plain = graph.fold(ir::monoid_of(fold), fold->extents(),
+                                graph.parts(graph.if_(exists, graph.tuple(term), ir::monoid_of(fold).identity)));
+  const Expr value =
+      plain->op == ir::Op::fold ? WindowScans(out.program, plain, {way.axis, parts[1], way.pace}).run(out) : nullptr;
+  if (value == nullptr) return nullptr;
+  const Exprs from_slider{graph.prim(ir::Prim::rem, {way.slider, dilation}),
+                          graph.prim(ir::Prim::div, {way.slider, dilation})};
+  return ir::replace_indices(graph, {value}, parts, from_slider)[0];
+}
+
 // Its terms must be safe to evaluate at all values of the indices around it.
 bool may_be_scanned(const ir::Kernel& kernel, Expr fold) {
   const std::uint64_t captured =
@@ -232,7 +264,9 @@ void scan_windows_of(ir::Program& program, ir::Kernel kernel, std::vector<ir::Ke
         return holds_fold(node);
       for (const Sliding& way : ways_to_slide(graph, fold)) {
         if (!is_long(fold->extents()[way.axis]) || !may_be_scanned(kernel, node)) continue;
-        if (const Expr value = WindowScans(program, fold, way).run(builder::Builder(program, added))) {
+        const builder::Builder out(program, added);
+        if (const Expr value =
+                way.dilation > 1 ? scan_by_remainders(out, fold, way) : WindowScans(program, fold, way).run(out)) {
           scanned[node] = value;
           return false;
         }
