@@ -1,36 +1,49 @@
 // The Splitter's part for the sinks that order their points: scans, and those that every rank runs whole.
+#include <algorithm>
+
 #include "base/fail.hpp"
+#include "ir/linear_steps.hpp"
 #include "ir/rewrite.hpp"
 #include "reach.hpp"
 #include "splitter.hpp"
+#include "transform/scans/linearity.hpp"
 
 namespace ricci::mpi {
 
 using ir::Expr;
 using ir::Exprs;
 
-// Each rank scans its share into an array of prefixes, from which a Write makes the assignments.
+// Each rank scans its share into an array of states, from which a Write makes the assignments. One rank takes all the
+// steps of a recurrence, since totals would not show where its infinities fall.
 void Splitter::scan(const ir::Kernel& kernel) {
   const auto& sink = std::get<ir::Scan>(kernel.sink);
   const std::size_t rows = kernel.domain.size() - sink.folded;
-  const Exprs indices = graph_.indices(0, kernel.domain);
-  const auto keeps_order = [&](Expr index) { return is_kernel_index(index) && index->position <= rows; };
-  const Split split = choose(store_.split_loads(sink.term), keeps_order)
-                          .value_or(Split{indices[0], even_cuts(kernel.domain[0], group_.size())});
+  const Exprs indices = graph_.indices(0, kernel.domain), step = transform::spelt_step(sink);
+  const bool is_whole = ir::composes_float_steps(sink.monoid);
+  const auto keeps_order = [&](Expr index) {
+    return is_kernel_index(index) && index->position < rows + (is_whole ? 0 : 1);
+  };
+  Shape cuts = even_cuts(kernel.domain[0], group_.size());
+  if (rows == 0 && is_whole) std::fill(cuts.begin() + 1, cuts.end(), kernel.domain[0]);
+  const Split split = choose(store_.split_loads(sink.term), keeps_order).value_or(Split{indices[0], cuts});
   const std::size_t axis = split.index->position;
   const Share own = share_of(split.cuts, group_.rank());
 
-  const Buffers prefixes = new_buffers(sink.monoid.identity->parts, kernel.domain);
-  for (const ir::Buffer* part : prefixes) store_.allocate(part->slot, Partition{axis, split.cuts});
-  Exprs before = graph_.parameters(0, sink.monoid.identity->parts);
-  if (axis == rows) before = ir::combine(graph_, sink.monoid, earlier_ranks_total(kernel, own), before);
+  const Exprs kept = step.empty() ? graph_.parameters(0, sink.monoid.identity->parts) : step;
+  const Buffers states = new_buffers(graph_.tuple(kept)->parts, kernel.domain);
+  for (const ir::Buffer* part : states) store_.allocate(part->slot, Partition{axis, split.cuts});
+  const Exprs values =
+      axis == rows && !is_whole ? ir::combine(graph_, sink.monoid, earlier_ranks_total(kernel, own), kept) : kept;
   const ir::Kernel local{kernel.domain,
-                         ir::Scan{sink.folded, sink.monoid, sink.term, *ir::assignments(assign(prefixes, before))}};
+                         ir::Scan{sink.folded, sink.monoid, sink.term, *ir::assignments(assign(states, values))}};
   store_.run(own.size() > 0 ? Kernels{narrowed(local, axis, own)} : Kernels());
 
+  const Exprs stored = loads_of(states);
   ir::Kernel write{kernel.domain, ir::Write{sink.assignments}};
-  const ir::Binding stored{0, {}, loads_of(prefixes)};
-  for (Expr* root : ir::roots(write)) *root = ir::substitute(graph_, *root, stored);
+  ir::rewrite(graph_, write, [&](Expr node, ir::ExprSpan) -> Expr {
+    const auto part = std::ranges::find(kept, node);
+    return part != kept.end() ? stored[static_cast<std::size_t>(part - kept.begin())] : nullptr;
+  });
   run_kernel(std::move(write));
 }
 

@@ -30,6 +30,20 @@ TEST(Gradient, OfTheNotation) {
   check_gradients(ri::Kernel("c[i,j] := cumsum[j](x[i,j] * w[j]); s := c[i,j]^2"), numbers({23, 3}), w);
 }
 
+TEST(Gradient, OfAScannedRecurrence) {
+  const ri::Array w = numbers({3}, ri::float64, 1);
+  check_gradients(ri::Kernel("c[i] := cumprod[i](sin(x[i] + w[0])); s := c[i]"), numbers({23}), w);
+  const std::string ending = " (t in 1:size(x,0) serial); s := h[t,j]^2";
+  check_gradients(ri::Kernel("h[t,j] := x[t,j]; h[t,j] = sin(w[j]) * (h[t-1,j] + x[t,j])" + ending), numbers({23, 3}),
+                  w);
+  check_gradients(ri::Kernel("h[t] := x[t]; h[t] += sin(w[0]) * h[t-1] (t in 1:size(x,0) serial); s := h[t]^2"),
+                  numbers({23}), w);
+  // Multiplied out, the infinite gain at step 11 would meet a term of 0.
+  check_gradients(ri::Kernel("h[t] := 1 + x[t]^2; h[t] = (t == 11 ? Inf : 0.5) * (h[t-1] + (t == 11 ? 0 : w[0]^2)) "
+                             "(t in 1:size(x,0) serial); s := h[end]"),
+                  numbers({23}), w);
+}
+
 TEST(Gradient, OfFolds) {
   const auto square = ri::map([](auto v) { return v * v; });
   const auto weighted = [](const ri::Array& x, const ri::Array& w) {

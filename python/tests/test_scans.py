@@ -130,6 +130,66 @@ def test_spelling_changes_nothing(on, spelling):
 DECAY = FROM_U + "h[b,t] += a[b,t] * h[b,t-1]" + SERIAL
 
 
+def filtered(x, c, first):
+    y = x.copy()
+    for t in range(first, x.shape[1]):
+        y[:, t] += sum(c[k] * y[:, t - 1 - k] for k in range(min(t, len(c))))
+    return y
+
+
+def oscillated(x, c):
+    p, v, y = x[:, 0], x[:, 1], x.copy()
+    for t in reversed(range(x.shape[1])):
+        v = c[0] * v - c[1] * p + x[:, t]
+        p = y[:, t] = np.where(t % 97 == 0, 0, p + c[2] * v)
+    return y
+
+
+FROM_X = "y[b,t] := x[b,t]; "
+SECOND_ORDER = FROM_X + "y[b,t] += c[0] * y[b,t-1] + c[1] * y[b,t-2] (t in 2:size(x,1) serial)"
+MIXED = {
+    SECOND_ORDER: lambda x, c: filtered(x, c[:2], 2),
+    FROM_X + "y[b,t] += c[k] * y[b,t-1-k] (t in 3:size(x,1) serial)": lambda x, c: filtered(x, c, 3),
+    FROM_X + "y[b,t] += t > k ? c[k] * y[b,t-1-k] : 0 (t in 1:size(x,1) serial)": lambda x, c: filtered(x, c, 1),
+    FROM_X
+    + """p[b] := x[b,0]; v[b] := x[b,1]
+    for t in axes(x,1) reverse
+      v[b] = c[0] * v[b] - c[1] * p[b] + x[b,t]
+      p[b] = t % 97 == 0 ? 0 : p[b] + c[2] * v[b]
+      y[b,t] = p[b]
+    end
+    z[b,t] := y[b,t]""": oscillated,
+}
+
+
+@pytest.mark.parametrize("text", MIXED, ids=["second order", "a sum of lags", "guarded lags", "two states"])
+def test_a_few_values_that_depend_on_each_other(on, text):
+    arguments = {"x": np.random.default_rng(22).normal(size=(3, 301)), "c": np.array([0.6, 0.2, 0.1])}
+    assert is_scanned(text, arguments)
+    np.testing.assert_allclose(on.run(text, arguments), MIXED[text](**arguments), atol=1e-11)
+    check_derivatives(on, text, arguments, MIXED[text], 23)
+    arguments["x"][0, 150], arguments["x"][1, 200] = np.nan, np.inf
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(on.run(text, arguments), MIXED[text](**arguments), atol=1e-11)
+
+
+def test_adjoints_that_meet_are_added_before_an_infinite_gain(on):
+    text = """h[t] := u[t]; g[t] := u[t]
+    for t in 1:size(u,0); h[t] = a[t] * h[t-1] + g[t-1]; g[t] = h[t] - g[t-1] / 2; end
+    s := 2h[end] - g[end]"""
+    arguments = {"u": np.ones(20), "a": np.r_[np.ones(19), np.inf]}
+    assert is_scanned(text, arguments)
+    # The last h has the adjoint 2 - 1, so the one before it has Inf, and not 2 Inf - Inf.
+    assert on.gradients(text, arguments, np.ones(()), "a")["a"][18] == np.inf
+
+
+def test_products_of_matrices_may_leave_the_floats(on):
+    x = np.zeros((1, 9000), np.float32)
+    x[0, -3] = 1
+    c = np.array([3, 1], np.float32)
+    np.testing.assert_array_equal(on.run(SECOND_ORDER, {"x": x, "c": c}), filtered(x, c, 2))
+
+
 def test_many_points_along_time(on):
     rng = np.random.default_rng(16)
     arguments = {"u": rng.normal(size=(37, 301)), "a": rng.uniform(-1, 1, (37, 301))}
@@ -219,6 +279,64 @@ def test_infinities_in_gradients_fall_as_in_the_steps(on):
     found = on.gradients(DECAY, {"u": u, "a": a}, cotangent, "ua")
     np.testing.assert_allclose(found["u"], adjoint, rtol=1e-9)
     np.testing.assert_allclose(found["a"][:, 1:], of_gains, rtol=1e-9)
+
+
+BRACKETED = FROM_U + "h[b,t] = a[b,t] * (h[b,t-1] + u[b,t])" + SERIAL
+
+
+def bracketed(h, u, a):
+    return a * (h + u)
+
+
+def with_infinite_gain(u):
+    """Multiplied out, the step at 70 adds opposite infinities, and the one at 150 multiplies infinity by 0."""
+    u, a = np.full((2, 200), u), np.full((2, 200), 0.5)
+    u[0, 70], u[1, 150] = -0.1, 0
+    a[0, 70] = a[1, 150] = np.inf
+    return u, a
+
+
+@pytest.mark.parametrize("part", ["real", "imag"])
+def test_a_complex_step_keeps_its_bracket(on, part):
+    u, a = with_infinite_gain(1 + 1j)
+    a = a + 0.01j
+    with np.errstate(all="ignore"):
+        want = getattr(stepped(bracketed, u, a), part)
+    assert np.isinf(want).any(1).all()
+    text = BRACKETED + f"; y[b,t] := {part}(h[b,t])"
+    assert is_scanned(text, {"u": u, "a": a})
+    np.testing.assert_allclose(on.run(text, {"u": u, "a": a}), want, rtol=1e-9)
+
+
+def test_a_step_keeps_its_bracket_under_differentiation(on):
+    u, a = with_infinite_gain(1.0)
+    ones = np.ones_like(u)
+    with np.errstate(all="ignore"):
+        h = stepped(bracketed, u, a)
+        adjoint = stepped(decay, ones, np.roll(a, -1, 1), backwards=True)
+        of_gains = adjoint[:, 1:] * (h[:, :-1] + u[:, 1:])
+    assert not np.isnan([h[:, 1:], of_gains]).any()
+    seed = ricci.asarray(ones).to(on.device)
+    value, found = ricci.value_and_grad(BRACKETED, on.moved({"u": u, "a": a}), ["a"], cotangent=seed)
+    np.testing.assert_allclose(np.asarray(value.to("cpu")), h, rtol=1e-9)
+    np.testing.assert_allclose(np.asarray(found["a"].to("cpu"))[:, 1:], of_gains, rtol=1e-9)
+    # h is linear in u, so it is its own tangent along u.
+    np.testing.assert_allclose(on.tangent(BRACKETED, {"u": u, "a": a}, {"u": u}), h, rtol=1e-9)
+
+
+def test_spellings_that_multiply_out_alike_keep_their_own_infinities(on):
+    u, a = with_infinite_gain(1.0)
+    spread = "; g[b,t] := u[b,t]; g[b,t] = a[b,t] * g[b,t-1] + u[b,t] * a[b,t]" + SERIAL
+    found = on.run(ricci.Kernel(BRACKETED + spread, outputs=["h", "g"]), {"u": u, "a": a})
+    with np.errstate(all="ignore"):
+        want = stepped(bracketed, u, a), stepped(lambda g, u, a: a * g + u * a, u, a)
+    np.testing.assert_allclose(found, want, rtol=1e-9)
+
+
+def test_the_last_step_has_no_later_gain(on):
+    text = FROM_U + "h[b,t] += a[b] * h[b,t-1]" + SERIAL
+    found = on.gradients(text, {"u": np.ones((1, 20)), "a": np.array([np.inf])}, np.ones((1, 20)), "u")
+    assert found["u"][0].tolist() == [np.inf] * 19 + [1]
 
 
 def test_a_steady_gain_loses_no_accuracy(on):
@@ -393,6 +511,13 @@ def test_long_windows(on, reducer):
         check_derivatives(on, text, {"x": x}, plain, 10)
 
 
+def test_a_dilated_window_has_derivatives(on):
+    text = "y[b,i] := max[a](x[b,i+3a]) (a in 0:300)"
+    arguments = {"x": np.random.default_rng(24).normal(size=(2, 1801))}
+    assert is_scanned(text, arguments)
+    check_derivatives(on, text, arguments, lambda x: sliding_window_view(x, 898, 1)[..., ::3].max(2), 25)
+
+
 def test_windows_of_other_forms(on):
     rng = np.random.default_rng(11)
     x, ties, image = rng.normal(size=2000), rng.integers(0, 200, 2000), rng.normal(size=(500, 450))
@@ -400,6 +525,8 @@ def test_windows_of_other_forms(on):
     box = sliding_window_view(sliding_window_view(image, 200, 0).max(-1), 300, 1).max(-1)
     for text, given, want in [
         ("y[i] := x[3i+a]^2 (a in 0:400)", x, (windows**2).sum(1)[::3]),
+        ("y[i] := x[i+3a] (a in 0:250)", x, sliding_window_view(x, 748)[:, ::3].sum(1)),
+        ("y[i] := argmin[a](x[i-2a+798]) (a in 0:400)", ties, sliding_window_view(ties, 799)[:, ::-2].argmin(1)),
         ("y[i] := x[pad(i-a,399,0)] (a in 0:400)", x, sliding_window_view(np.r_[np.zeros(399), x], 400).sum(1)),
         ("y[i] := x[mod(i+a)] (a in 0:400, i in axes(x,0))", x, sliding_window_view(np.r_[x, x[:399]], 400).sum(1)),
         ("y[i] := argmax[a](x[i+a]) (a in -5:395)", ties, sliding_window_view(ties, 400).argmax(1) - 5),

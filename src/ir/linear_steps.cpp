@@ -1,8 +1,31 @@
 #include "ir/linear_steps.hpp"
 
+#include <algorithm>
+
 #include "ir/rewrite.hpp"
 
 namespace ricci::ir {
+namespace {
+
+// Such a gain of floats cannot overflow.
+bool has_exponent(const Monoid& monoid) {
+  return is_float(monoid.identity->parts[0]) && std::ranges::count(monoid.identity->parts, Type::int32) != 0;
+}
+
+// A matrix of `rows` × `rows` times a vector, or times another such matrix.
+Exprs matrix_times(Graph& graph, ExprSpan matrix, ExprSpan right, std::size_t rows) {
+  const std::size_t columns = right.size() / rows;
+  Exprs product(right.size());
+  for (std::size_t at = 0; at < product.size(); ++at) {
+    for (std::size_t k = 0; k < rows; ++k) {
+      const Expr term = graph.mul(matrix[at / columns * rows + k], right[k * columns + at % columns]);
+      product[at] = k == 0 ? term : graph.add(product[at], term);
+    }
+  }
+  return product;
+}
+
+}  // namespace
 
 ScannedSteps with_restarts(Graph& graph, ScannedSteps steps, Expr restarts) {
   if (restarts == nullptr || restarts == graph.boolean(false)) return steps;
@@ -15,11 +38,25 @@ bool composes_float_steps(const Monoid& monoid) {
   return monoid.traits.reducer == Reducer::affine && is_float(monoid.identity->parts[0]);
 }
 
-std::size_t parts_of_state(const Monoid& monoid) { return monoid.size() < 4 ? 1 : 2; }
+bool scans_steps(const Kernel& kernel) {
+  const auto* const scan = std::get_if<Scan>(&kernel.sink);
+  return scan != nullptr && scan->monoid.traits.reducer == Reducer::affine;
+}
+
+std::size_t parts_of_state(const Monoid& monoid) {
+  std::size_t parts = monoid.size() < 4 ? 1 : 2;
+  while ((parts + 1) * (parts + 2) <= monoid.size()) ++parts;
+  return parts;
+}
+
+bool has_matrix_gain(const Monoid& monoid) {
+  return monoid.traits.reducer == Reducer::affine && monoid.size() >= 6 && !has_exponent(monoid);
+}
 
 bool multiplies_gains(const Monoid& monoid) {
   const ExprSpan identity = monoid.identity->operands;
   if (monoid.traits.reducer == Reducer::product) return is_float(identity[0]->type);
+  if (has_exponent(monoid)) return false;
   // A plain sum has no gain, and the other semirings start from an infinity.
   return composes_float_steps(monoid) && identity.size() > 1 && is_float(identity[1]->type) && identity[0]->bits == 0;
 }
@@ -69,16 +106,18 @@ ScannedSteps over_ring(Graph& graph, const LinearStep& step) {
 
   Exprs term = step.offset, identity(parts, graph.integer(0, type));
   term.insert(term.end(), step.gain.begin(), step.gain.end());
-  identity.resize(2 * parts, graph.integer(0, of_gain));
-  identity[parts] = graph.integer(1, of_gain);
+  const std::size_t gains = step.gain.size();
+  for (std::size_t k = 0; k < gains; ++k) identity.push_back(graph.integer(k % (parts + 1) == 0 ? 1 : 0, of_gain));
   const Expr empty = graph.tuple(identity);
-  const Exprs left = graph.parameters(1, empty->parts), right = graph.parameters(1, empty->parts, 2 * parts);
+  const Exprs left = graph.parameters(1, empty->parts), right = graph.parameters(1, empty->parts, parts + gains);
+  const auto product = [&](ExprSpan earlier, ExprSpan gain) {
+    return gains > parts ? matrix_times(graph, gain, earlier, parts) : times(graph, earlier, gain);
+  };
   Exprs gain;
-  for (const Expr part : ExprSpan(right).last(parts)) gain.push_back(graph.cast(part, type));
-  Exprs composed = times(graph, ExprSpan(left).first(parts), gain);
+  for (const Expr part : ExprSpan(right).last(gains)) gain.push_back(graph.cast(part, type));
+  Exprs composed = product(ExprSpan(left).first(parts), gain);
   for (std::size_t k = 0; k < parts; ++k) composed[k] = graph.add(composed[k], right[k]);
-  for (const Expr part : times(graph, ExprSpan(left).last(parts), ExprSpan(right).last(parts)))
-    composed.push_back(part);
+  for (const Expr part : product(ExprSpan(left).last(gains), ExprSpan(right).last(gains))) composed.push_back(part);
   const Expr operation = graph.tuple(composed);
   return with_restarts(graph, {{{Reducer::affine, false, !is_float(type)}, 1, empty, operation, operation}, term},
                        step.restarts);

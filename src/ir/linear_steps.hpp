@@ -6,7 +6,8 @@
 
 namespace ricci::ir {
 
-/// h ↦ gain × h + offset. Each has one part, or two for complex numbers.
+/// h ↦ gain × h + offset. Each has one part, or two for complex numbers; or h has n parts, and the gain is a matrix
+/// of n × n in rows.
 struct LinearStep {
   Exprs gain, offset;
   /// Null, or where the step is h ↦ offset. Unlike a gain of 0, that lets no NaN through.
@@ -32,8 +33,14 @@ ScannedSteps with_restarts(Graph& graph, ScannedSteps steps, Expr restarts);
 /// Whether it is `Reducer::affine` with a state of floats. The scan of a recurrence is so marked over any semiring.
 bool composes_float_steps(const Monoid& monoid);
 
+/// Whether it is a scan of `Reducer::affine`. Its length is a number of steps, which must not decide its code.
+bool scans_steps(const Kernel& kernel);
+
 /// How many of such a monoid's parts hold h.
 std::size_t parts_of_state(const Monoid& monoid);
+
+/// Whether its gain is a matrix.
+bool has_matrix_gain(const Monoid& monoid);
 
 /// Whether it is a product of floats, or holds one of gains. Regrouped, that may overflow though no state does.
 bool multiplies_gains(const Monoid& monoid);

@@ -81,7 +81,7 @@ TEST_P(Fusion, ARowMaySpanSeveralAxes) {
 
 TEST_P(Fusion, ARecurrenceComputesWhatItReadsOnce) {
   // One kernel reads the first slice, and one takes all the steps.
-  expect_kernels(2, "E[t,j] := exp(B[t,j]); A[t,j] += A[t-1,j] / E[t,j] (t in 1:70 serial)");
+  expect_kernels(2, "E[t,j] := exp(B[t,j]); A[t,j] += sin(A[t-1,j]) / E[t,j] (t in 1:70 serial)");
   expect_same_results(ri::Kernel("E[t,j] := exp(A[t,j]); A[t,j] += A[t-1,j] / E[t-1,j] (t in 1:70 serial)"));
 }
 

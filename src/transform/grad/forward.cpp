@@ -5,11 +5,12 @@
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "ir/zeros.hpp"
-#include "transform/grad/scans.hpp"
+#include "transform/grad/recurrences.hpp"
 #include "transform/grad/scatters.hpp"
 #include "transform/grad/slopes.hpp"
 #include "transform/grad/sorts.hpp"
 #include "transform/passes.hpp"
+#include "transform/scans/linearity.hpp"
 
 namespace ricci::transform {
 namespace {
@@ -42,6 +43,8 @@ class ForwardMode {
     out.statements = kernel.statements;
     bool moves = false;
     for (const ir::Buffer* buffer : ir::buffers_written(kernel)) moves = moves || activity_.ever(buffer->slot);
+    const auto* const steps = std::get_if<ir::Scan>(&kernel.sink);
+    if (moves && steps != nullptr && !spelt_step(*steps).empty()) return add_steps(out, kernel, *steps);
     if (moves) {
       ir::match(
           kernel, [&](ir::Write& write) { out.add({kernel.domain, twin(out, write)}); },
@@ -154,6 +157,14 @@ class ForwardMode {
     }
     scatter.monoid = ir::with_tangents(program_, scatter.monoid, [&](Expr leaf) { return seed(out, leaf); });
     if (traits.reducer == ir::Reducer::sum) scatter.monoid.traits = traits;
+  }
+
+  // Here the twin comes last, since it reads the states.
+  void add_steps(const Builder& out, const ir::Kernel& kernel, const ir::Scan& scan) {
+    const std::uint32_t into = tangent_slot(out, scan.assignments[0].buffer->slot);
+    out.add(kernel);
+    out.add({kernel.domain,
+             tangent_steps(out, kernel.domain, scan, into, [&](ExprSpan values) { return tangents_of(out, values); })});
   }
 
   // As a linear recurrence, whose gains are kept from overflowing and whose ties fall as in reverse mode.

@@ -4,53 +4,11 @@
 
 #include "ir/cycles.hpp"
 #include "ir/linear_steps.hpp"
-#include "ir/tangent.hpp"
 
 namespace ricci::transform::grad {
 namespace {
 
 using Unknowns = std::vector<std::size_t>;
-
-/// A gain that is 0 in some arms of a choice. There it passes on no NaN, which a product with 0 would.
-struct ArmedGain {
-  /// It counts only where `vanishes` does not hold. Null if that always does.
-  Expr value, vanishes;
-};
-
-ArmedGain by_arms(ir::Graph& graph, Expr gain, int depth = 0) {
-  constexpr int deepest = 6;
-  if (gain == nullptr || gain == graph.real(0, gain->type)) return {nullptr, graph.boolean(true)};
-  const Expr choice = gain->op == ir::Op::get ? gain->operands[0] : gain;
-  if ((choice->op != ir::Op::where && choice->op != ir::Op::if_) || depth == deepest)
-    return {gain, graph.boolean(false)};
-  const auto arm = [&](std::size_t k) {
-    return by_arms(graph, choice == gain ? choice->operands[k] : graph.get(choice->operands[k], gain->position),
-                   depth + 1);
-  };
-  const ArmedGain a = arm(1), b = arm(2);
-  const Expr only = a.value == nullptr || a.value == b.value ? b.value : b.value == nullptr ? a.value : gain;
-  return {only == nullptr || only->speculatable ? only : gain, graph.if_(choice->operands[0], a.vanishes, b.vanishes)};
-}
-
-// Maps x ↦ v + Mx on `n` numbers, held as v and then the rows of M. The left is applied first.
-ir::Monoid matrix_maps(ir::Graph& graph, std::size_t n, ir::Type type) {
-  const std::vector<ir::Type> types(n + n * n, type);
-  const Exprs left = graph.parameters(1, types), right = graph.parameters(1, types, types.size());
-  const auto at = [n](std::size_t row, std::size_t column) { return n + row * n + column; };
-  Exprs identity(types.size(), graph.real(0, type)), composed(types.size());
-  for (std::size_t row = 0; row < n; ++row) {
-    identity[at(row, row)] = graph.real(1, type);
-    composed[row] = right[row];
-    for (std::size_t k = 0; k < n; ++k) {
-      composed[row] = graph.add(composed[row], graph.mul(right[at(row, k)], left[k]));
-      for (std::size_t column = 0; column < n; ++column) {
-        Expr& entry = composed[at(row, column)];
-        entry = ir::add_tangents(graph, entry, graph.mul(right[at(row, k)], left[at(k, column)]));
-      }
-    }
-  }
-  return {{}, 1, graph.tuple(identity), graph.tuple(composed), graph.tuple(composed)};
-}
 
 ir::ScannedSteps steps_of_block(ir::Graph& graph, std::span<const Exprs> gains, const Unknowns& block, Exprs offsets) {
   ir::Type type = ir::Type::float32;
@@ -73,11 +31,28 @@ ir::ScannedSteps steps_of_block(ir::Graph& graph, std::span<const Exprs> gains, 
   if (block.size() == 1) return ir::over_ring(graph, {matrix, offsets, flag});
   if (block.size() == 2 && matrix[0] == matrix[3] && matrix[1] == graph.prim(ir::Prim::neg, {matrix[2]}))
     return ir::over_ring(graph, {{matrix[0], matrix[2]}, offsets, flag});
-  offsets.insert(offsets.end(), matrix.begin(), matrix.end());
-  return ir::with_restarts(graph, {matrix_maps(graph, block.size(), type), offsets}, flag);
+  // Such a state may be too long to keep in float64.
+  ir::ScannedSteps steps = ir::over_ring(graph, {matrix, offsets, flag});
+  steps.monoid.traits = {};
+  return steps;
 }
 
 }  // namespace
+
+ArmedGain by_arms(ir::Graph& graph, Expr gain, int depth) {
+  constexpr int deepest = 6;
+  if (gain == nullptr || gain == graph.real(0, gain->type)) return {nullptr, graph.boolean(true)};
+  const Expr choice = gain->op == ir::Op::get ? gain->operands[0] : gain;
+  if ((choice->op != ir::Op::where && choice->op != ir::Op::if_) || depth == deepest)
+    return {gain, graph.boolean(false)};
+  const auto arm = [&](std::size_t k) {
+    return by_arms(graph, choice == gain ? choice->operands[k] : graph.get(choice->operands[k], gain->position),
+                   depth + 1);
+  };
+  const ArmedGain a = arm(1), b = arm(2);
+  const Expr only = a.value == nullptr || a.value == b.value ? b.value : b.value == nullptr ? a.value : gain;
+  return {only == nullptr || only->speculatable ? only : gain, graph.if_(choice->operands[0], a.vanishes, b.vanishes)};
+}
 
 Exprs solve_recurrence(const Builder& out, const Extents& domain, std::size_t folded, std::span<const Exprs> gains,
                        ExprSpan offsets, Direction direction) {

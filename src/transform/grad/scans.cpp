@@ -8,6 +8,7 @@
 #include "ir/rewrite.hpp"
 #include "ir/tangent.hpp"
 #include "transform/grad/linear_systems.hpp"
+#include "transform/grad/recurrences.hpp"
 #include "transform/grad/reducers.hpp"
 #include "transform/scans/linearity.hpp"
 #include "transform/scans/passes.hpp"
@@ -27,46 +28,6 @@ Extents strides_along(const Extents& domain, Expr load) {
     if (strides[axis] == 0 && domain[axis] > 1) return {};
   }
   return strides;
-}
-
-/// Loads of new temporaries with an element for each point, which lie in memory as those that `models` read do.
-Exprs allocate_like(const Builder& out, const Extents& domain, std::span<const ir::Type> types, ExprSpan models) {
-  ir::Graph& graph = out.graph;
-  Extents strides;
-  for (const Expr node : ir::postorder(models)) {
-    if (node->op == ir::Op::load && strides.empty()) strides = strides_along(domain, node);
-  }
-  strides.resize(domain.size());
-  std::vector<std::size_t> axes(domain.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::stable_sort(axes, std::greater(), [&](std::size_t axis) { return std::abs(strides[axis]); });
-  Shape shape;
-  Exprs subscripts, loads;
-  for (const std::size_t axis : axes) {
-    shape.push_back(domain[axis]);
-    const Expr index = graph.index(0, axis, domain[axis]);
-    subscripts.push_back(strides[axis] < 0 ? graph.sub(graph.size(domain[axis] - 1), index) : index);
-  }
-  for (const ir::Type type : types)
-    loads.push_back(graph.load(out.program.buffer(out.program.add_temporary(ir::dtype_of(type), shape)), subscripts));
-  return loads;
-}
-
-/// Adds the Scan that leaves its states where `loads` read them.
-void add_scan(const Builder& out, const Extents& domain, ir::Scan scan, ExprSpan loads, Direction direction) {
-  ir::Graph& graph = out.graph;
-  for (std::size_t k = 0; k < loads.size(); ++k) {
-    const ExprSpan subscripts = loads[k]->subscripts();
-    scan.assignments.push_back(
-        {loads[k]->buffer, {subscripts.begin(), subscripts.end()}, graph.parameter(0, k, loads[k]->type)});
-  }
-  Exprs indices = graph.indices(0, domain);
-  for (std::size_t axis = domain.size() - scan.folded; axis < domain.size() && direction == Direction::backwards;
-       ++axis)
-    indices[axis] = graph.sub(graph.size(domain[axis] - 1), indices[axis]);
-  ir::Kernel kernel{domain, std::move(scan)};
-  ir::substitute_indices(graph, kernel, indices);
-  out.add(std::move(kernel));
 }
 
 bool only_stores_states(const ir::Program& program, const ir::Scan& scan) {
@@ -91,24 +52,6 @@ Exprs with_first_term_winning(ir::Graph& graph, const Extents& domain, const ir:
   });
 }
 
-/// Each assignment of a scanned recurrence gives a part of the state after its step. Taken from the state that the next
-/// step met, it has one adjoint, as in the steps. Two that were added later could be opposite infinities.
-void read_next_states(const Builder& out, const Extents& domain, ir::Scan scan) {
-  ir::Graph& graph = out.graph;
-  Exprs indices = graph.indices(0, domain);
-  const Expr has_next = graph.lt(indices.back(), graph.size(domain.back() - 1));
-  for (std::size_t k = 0; k < scan.term.size(); ++k)
-    scan.term[k] = choose(graph, has_next, scan.term[k], scan.monoid.identity->operands[k]);
-  const Exprs met = store_scan(out, domain, scan.folded, scan.monoid, scan.term, Direction::forwards);
-  ir::substitute_states(graph, scan, met);
-  indices.back() = graph.add(indices.back(), graph.integer(1));
-  for (std::size_t k = 0; k < scan.assignments.size(); ++k) {
-    Expr& value = scan.assignments[k].value;
-    value = graph.if_(has_next, ir::substitute(graph, met[k], {0, indices}), value);
-  }
-  out.add({domain, ir::Write{std::move(scan.assignments)}});
-}
-
 /// The state after each point, and how its parts move with those of the state before.
 struct Linearised {
   Linearised(const Builder& out, const Extents& domain, const ir::Scan& scan) {
@@ -129,14 +72,53 @@ struct Linearised {
 
 }  // namespace
 
+std::pair<Shape, Exprs> placed_like(ir::Graph& graph, const Extents& domain, ExprSpan models) {
+  Extents strides;
+  for (const Expr node : ir::postorder(models)) {
+    if (node->op == ir::Op::load && strides.empty()) strides = strides_along(domain, node);
+  }
+  strides.resize(domain.size());
+  std::vector<std::size_t> axes(domain.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::stable_sort(axes, std::greater(), [&](std::size_t axis) { return std::abs(strides[axis]); });
+  Shape shape;
+  Exprs subscripts;
+  for (const std::size_t axis : axes) {
+    shape.push_back(domain[axis]);
+    const Expr index = graph.index(0, axis, domain[axis]);
+    subscripts.push_back(strides[axis] < 0 ? graph.sub(graph.size(domain[axis] - 1), index) : index);
+  }
+  return {shape, subscripts};
+}
+
+void add_scan(const Builder& out, const Extents& domain, ir::Scan scan, Direction direction) {
+  ir::Graph& graph = out.graph;
+  Exprs indices = graph.indices(0, domain);
+  for (std::size_t axis = domain.size() - scan.folded; axis < domain.size() && direction == Direction::backwards;
+       ++axis)
+    indices[axis] = graph.sub(graph.size(domain[axis] - 1), indices[axis]);
+  ir::Kernel kernel{domain, std::move(scan)};
+  ir::substitute_indices(graph, kernel, indices);
+  out.add(std::move(kernel));
+}
+
 Exprs store_scan(const Builder& out, const Extents& domain, std::size_t folded, const ir::Monoid& monoid, ExprSpan term,
                  Direction direction) {
-  const Exprs loads = allocate_like(out, domain, monoid.identity->parts, term);
-  add_scan(out, domain, {folded, ir::at_level(out.graph, monoid, 1), {term.begin(), term.end()}, {}}, loads, direction);
+  ir::Graph& graph = out.graph;
+  const auto [shape, subscripts] = placed_like(graph, domain, term);
+  ir::Scan scan{folded, ir::at_level(graph, monoid, 1), {term.begin(), term.end()}, {}};
+  Exprs loads;
+  for (const Expr part : graph.parameters(0, monoid.identity->parts)) {
+    const ir::Buffer* const states = out.program.buffer(out.program.add_temporary(ir::dtype_of(part->type), shape));
+    scan.assignments.push_back({states, subscripts, part});
+    loads.push_back(graph.load(states, subscripts));
+  }
+  add_scan(out, domain, std::move(scan), direction);
   return loads;
 }
 
 ScanStep reverse_scan(const Builder& out, const Extents& domain, const ir::Scan& scan, const Adjoints& of_assignments) {
+  if (!spelt_step(scan).empty()) return reverse_steps(out, domain, scan, of_assignments);
   Linearised step(out, domain, scan);
   Exprs cotangents(step.state.size());
   for (std::size_t k = 0; k < of_assignments.size(); ++k) {
@@ -179,8 +161,7 @@ void prepare_scans(ir::Program& program, const Traits& traits) {
     auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
     if (scan == nullptr || only_stores_states(program, *scan)) return kernels.push_back(std::move(kernel));
     const Builder out(program, kernels);
-    if (ir::composes_float_steps(scan->monoid) && scan->assignments[0].value->op != ir::Op::parameter)
-      return read_next_states(out, kernel.domain, std::move(*scan));
+    if (!spelt_step(*scan).empty()) return add_with_own_states(out, kernel.domain, std::move(*scan));
     const Exprs before = store_scan(out, kernel.domain, scan->folded, scan->monoid, scan->term, Direction::forwards);
     ir::substitute_states(out.graph, *scan, before);
     for (ir::Assignment& one : scan->assignments)

@@ -8,6 +8,12 @@ namespace ricci::transform::grad {
 
 enum class Direction : std::uint8_t { forwards, backwards };
 
+/// The shape and the subscripts of an array with an element for each point, which lies in memory as those that `models`
+/// read do.
+std::pair<Shape, Exprs> placed_like(ir::Graph& graph, const Extents& domain, ExprSpan models);
+
+void add_scan(const Builder& out, const Extents& domain, ir::Scan scan, Direction direction);
+
 /// Stores, at each point, the fold of the terms that a scan of the last `folded` axes meets before it. Gives the loads.
 Exprs store_scan(const Builder& out, const Extents& domain, std::size_t folded, const ir::Monoid& monoid, ExprSpan term,
                  Direction direction);

@@ -107,7 +107,11 @@ void widen(ir::Graph& graph, ir::Scan& scan) {
   Exprs composed = states != 0 ? gains.applied(gain_in(right), ExprSpan(left).first(states)) : Exprs();
   for (std::size_t k = 0; k < states; ++k) composed[k] = graph.add(composed[k], right[k]);
   for (const Expr part : gains.product(gain_in(left), gain_in(right))) composed.push_back(part);
-  const ir::Monoid wide{{}, 1, empty, graph.tuple(composed), graph.tuple(composed)};
+  const ir::Monoid wide{{states != 0 ? ir::Reducer::affine : ir::Reducer::custom},
+                        1,
+                        empty,
+                        graph.tuple(composed),
+                        graph.tuple(composed)};
 
   Exprs term, before = graph.parameters(0, empty->parts);
   for (std::size_t k = 0; k < states; ++k) term.push_back(graph.cast(scan.term[k], Type::float64));
@@ -126,14 +130,30 @@ void widen(ir::Graph& graph, ir::Scan& scan) {
   scan.term = term;
 }
 
+// One exponent would not suit all the entries of a matrix. Where float64 is not enough, its row is retraced.
+void widen_matrix(ir::Graph& graph, ir::Scan& scan) {
+  Exprs term = scan.term;
+  for (Expr& part : term) part = graph.cast(part, Type::float64);
+  const auto gains = term.begin() + static_cast<std::ptrdiff_t>(parts_of_state(scan.monoid));
+  const ir::Monoid wide = over_ring(graph, {{gains, term.end()}, {term.begin(), gains}}).monoid;
+  Exprs before = graph.parameters(0, wide.identity->parts);
+  for (std::size_t k = 0; k < before.size(); ++k) before[k] = graph.cast(before[k], scan.term[k]->type);
+  substitute_states(graph, scan, before);
+  scan.monoid = wide;
+  scan.term = term;
+}
+
 }  // namespace
 
 void widen_gains(ir::Program& program, const Traits& traits) {
   for (ir::Kernel& kernel : program.kernels) {
     auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
     if (scan == nullptr || !multiplies_gains(scan->monoid)) continue;
-    if (!traits.scans_in_turn || ir::operation_count(roots(std::as_const(kernel))) > most_operations_in_turn)
+    if (has_matrix_gain(scan->monoid)) {
+      widen_matrix(*program.graph, *scan);
+    } else if (!traits.scans_in_turn || ir::operation_count(roots(std::as_const(kernel))) > most_operations_in_turn) {
       widen(*program.graph, *scan);
+    }
   }
 }
 

@@ -49,13 +49,18 @@ class LinearReader {
     if (is_float(type_) && sum_ == nullptr) gain_type_ = ir::Type::float64;
   }
 
-  std::optional<ir::ScannedSteps> run(Expr starts, ir::ExprSpan first) {
+  std::optional<ir::ScannedSteps> run(Expr starts, ir::ExprSpan first, std::size_t most_parts) {
     if (sum_ != nullptr && (!is_float(type_) || next_.size() > 1)) return {};
     for (const Expr node : order_) {
       if (node->type == ir::Type::tuple) continue;
       std::optional<LinearValue> value = read(node);
       if (!value) return {};
       values_.emplace(node, std::move(*value));
+    }
+    const bool is_complex = next_.size() == 2 && multiplies_as_complex(of(next_[0]).gains, of(next_[1]).gains);
+    if (next_.size() > 1 && !is_complex) {
+      if (next_.size() > most_parts) return {};
+      return over_ring(graph_, by_matrix(starts, first));
     }
     ir::LinearStep step{{}, {}, of(next_[0]).forgets};
     for (std::size_t k = 0; k < next_.size(); ++k) {
@@ -66,7 +71,6 @@ class LinearReader {
       step.offset.push_back(choose(graph_, starts, first[k], or_zero(value.offset, type_)));
     }
     step.restarts = choose(graph_, starts, graph_.boolean(false), step.restarts);
-    if (next_.size() == 2 && !multiplies_as_complex(of(next_[0]).gains, of(next_[1]).gains)) return {};
     if (sum_ == nullptr) return over_ring(graph_, step);
     // Of equal terms the first gets the gradient, so they keep their sides.
     const bool state_is_first = moves(tropical_terms(sum_)->first);
@@ -76,6 +80,19 @@ class LinearReader {
 
  private:
   bool moves(Expr node) const { return moving_.contains(node); }
+
+  ir::LinearStep by_matrix(Expr starts, ir::ExprSpan first) const {
+    ir::LinearStep step;
+    for (std::size_t row = 0; row < next_.size(); ++row) {
+      const LinearValue value = of(next_[row]);
+      for (const Expr gain : value.gains) {
+        const bool is_fixed = gain == nullptr || gain == one();
+        step.gain.push_back(is_fixed ? or_zero(gain, gain_type_) : choose(graph_, starts, one(), gain));
+      }
+      step.offset.push_back(choose(graph_, starts, first[row], or_zero(value.offset, type_)));
+    }
+    return step;
+  }
 
   bool multiplies_as_complex(const Exprs& real, const Exprs& imaginary) const {
     const auto opposite = [&](const auto& self, Expr a, Expr b) -> bool {
@@ -194,13 +211,35 @@ class LinearReader {
 
 }  // namespace
 
+Exprs spelt_step(const ir::Scan& scan) {
+  if (!ir::composes_float_steps(scan.monoid) || scan.assignments.empty() ||
+      scan.assignments[0].value->op == Op::parameter)
+    return {};
+  Exprs step;
+  for (std::size_t part = 0; part < ir::parts_of_state(scan.monoid); ++part)
+    step.push_back(scan.assignments.at(part).value);
+  return step;
+}
+
+const ir::Buffer* add_states(ir::Program& program, ir::Type type, std::size_t parts, Shape shape) {
+  if (parts > 1) shape.insert(shape.begin(), static_cast<std::int64_t>(parts));
+  return program.buffer(program.add_temporary(ir::dtype_of(type), shape));
+}
+
+Exprs at_part(ir::Graph& graph, Exprs subscripts, std::size_t part, std::size_t parts) {
+  if (parts > 1) subscripts.insert(subscripts.begin(), graph.integer(static_cast<std::int64_t>(part)));
+  return subscripts;
+}
+
 Expr choose(ir::Graph& graph, Expr condition, Expr a, Expr b) {
   return a->speculatable && b->speculatable ? graph.where(condition, a, b) : graph.if_(condition, a, b);
 }
 
-std::optional<ir::ScannedSteps> as_scan(ir::Graph& graph, ir::ExprSpan next, Expr starts, ir::ExprSpan first) {
-  if (next.size() > 2 || next.front()->type != next.back()->type || is_half(next[0]->type)) return {};
-  std::optional<ir::ScannedSteps> steps = LinearReader(graph, next).run(starts, first);
+std::optional<ir::ScannedSteps> as_scan(ir::Graph& graph, ir::ExprSpan next, Expr starts, ir::ExprSpan first,
+                                        std::size_t most_parts) {
+  if (std::ranges::any_of(next, [&](Expr part) { return part->type != next[0]->type; }) || is_half(next[0]->type))
+    return {};
+  std::optional<ir::ScannedSteps> steps = LinearReader(graph, next).run(starts, first, most_parts);
   // Even a plain sum stands for steps here, whose order decides what becomes of an overflow.
   if (steps && is_float(next[0]->type)) steps->monoid.traits = {ir::Reducer::affine};
   return steps;

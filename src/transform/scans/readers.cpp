@@ -71,6 +71,13 @@ std::optional<Pairing> pair_points(ir::Graph& graph, const ir::Kernel& reader, E
   return pairing;
 }
 
+// The parts of a state share an array, and differ in a constant subscript.
+bool may_write(const ir::Assignment& one, Expr load) {
+  return one.buffer == load->buffer && std::ranges::equal(one.subscripts, load->subscripts(), [](Expr a, Expr b) {
+           return a->range.low <= b->range.high && b->range.low <= a->range.high;
+         });
+}
+
 class ReaderFusion {
  public:
   explicit ReaderFusion(ir::Program& program)
@@ -116,8 +123,9 @@ class ReaderFusion {
     std::unordered_map<Expr, Expr> values;
     for (const Expr load : nodes) {
       if (load->op != ir::Op::load || !overlap(program_, {load->buffer}, buffers_written(scan))) continue;
-      const auto result = std::ranges::find(results, load->buffer, &ir::Assignment::buffer);
-      if (result == results.end() || !is_only_writer(scan, *result)) return {};
+      const auto may_give = [&](const ir::Assignment& one) { return may_write(one, load); };
+      const auto result = std::ranges::find_if(results, may_give);
+      if (std::ranges::count_if(results, may_give) != 1 || !is_only_writer(scan, *result)) return {};
       const std::optional<Pairing> own = pair_points(graph_, reader, load, *result);
       // A load in an arm may stray from the elements that there are, and its point would then be lost.
       if (!own || !load->proven || (pairing && (own->indices != pairing->indices || own->mask != pairing->mask)))
@@ -150,7 +158,6 @@ class ReaderFusion {
   bool is_only_writer(const ir::Kernel& scan, const ir::Assignment& result) const {
     const Buffers written = buffers_written(scan);
     return program_.slots[result.buffer->slot].role != ir::Slot::Role::input &&
-           std::ranges::count(*assignments(scan), result.buffer, &ir::Assignment::buffer) == 1 &&
            writers_[result.buffer->slot] == std::ranges::count(written, result.buffer->slot, &ir::Buffer::slot);
   }
 

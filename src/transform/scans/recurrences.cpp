@@ -1,7 +1,9 @@
 // A recurrence with few points leaves most of a device idle. If each value that one step hands to the next is linear
-// in its own past, the loop becomes a Scan for each of those, and a kernel over all steps for everything else.
+// in its own past, or in that of a few others, the loop becomes a Scan for each of those, and a kernel over all steps
+// for everything else.
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 #include <utility>
 
 #include "ir/callee.hpp"
@@ -13,6 +15,7 @@
 #include "transform/scans/linearity.hpp"
 #include "transform/scans/passes.hpp"
 #include "transform/scans/versions.hpp"
+#include "transform/steps/steps.hpp"
 
 namespace ricci::transform {
 namespace {
@@ -21,9 +24,13 @@ using builder::Extents;
 using ir::Expr;
 using ir::Exprs;
 using Cycle = std::vector<std::size_t>;
+/// A part of a scan's state: a version, as it was so many steps before.
+using Carried = std::pair<std::size_t, std::int64_t>;
 
-// A shorter loop is over before a scan has gained anything.
-constexpr std::int64_t fewest_scanned_steps = 128;
+// A scan gains nothing on a short loop. But it costs little there, and a longer run then has nothing to compile.
+constexpr std::int64_t fewest_scanned_steps = 8, fewest_steps_along_time = 64;
+// A larger matrix of gains would not stay in registers.
+constexpr std::size_t most_mixed_parts = 4;
 
 class LoopScanner {
  public:
@@ -56,7 +63,7 @@ class LoopScanner {
         std::ranges::any_of(versions_.targets, is_large))
       return false;
     for (const Cycle& cycle : cycles) {
-      if (is_cycle(cycle) && !add_scan(cycle)) return false;
+      if (is_cycle(cycle) && !add_scan(cycle, traits)) return false;
       for (const std::size_t version : cycle) {
         if (series_[version].buffer == nullptr) add_write(version);
       }
@@ -64,19 +71,22 @@ class LoopScanner {
     return true;
   }
 
-  /// Leaves in each array what the loop would have. One that is replaced whole needs no copy, if the kernels so far,
-  /// `earlier` among them, use another slot for its old contents.
+  /// Leaves in each array what the loop would have. The kernels so far, `earlier` among them, use another slot for a
+  /// history's old contents, so that the scan itself can write the new.
   void finish(std::span<builder::Run> earlier) {
     for (const LoopTarget& target : versions_.targets) {
       const Series& series = series_[target.last];
       const std::uint32_t slot = target.buffer->slot;
-      if (series.buffer->shape == target.buffer->shape && program_.slots[slot].role != ir::Slot::Role::input &&
-          !is_complex(out_.dtype(slot))) {
-        const std::uint32_t old = out_.buffer_like(*target.buffer)->slot;
-        for (builder::Run& run : earlier) rename_slot(graph_, run.kernels, slot, old);
-        rename_slot(graph_, kernels, slot, old);
-        rename_slot(graph_, kernels, series.buffer->slot, slot);
-      } else if (target.time_axis) {
+      const bool is_own = program_.slots[slot].role != ir::Slot::Role::input && !is_complex(out_.dtype(slot));
+      const bool is_whole = series.parts == 1 && series.buffer->shape == target.buffer->shape;
+      if (is_own && (is_whole || target.time_axis)) {
+        const ir::Buffer* const old = out_.buffer_like(*target.buffer);
+        for (builder::Run& run : earlier) rename_slot(graph_, run.kernels, slot, old->slot);
+        rename_slot(graph_, kernels, slot, old->slot);
+        is_whole ? rename_slot(graph_, kernels, series.buffer->slot, slot) : copy_borders(target, old);
+        if (is_whole) continue;
+      }
+      if (target.time_axis) {
         Extents domain = target.buffer->shape;
         domain[*target.time_axis] = steps_;
         const Exprs indices = graph_.indices(0, domain), place = target.without_time(indices);
@@ -101,12 +111,14 @@ class LoopScanner {
     std::int64_t direction = 1;
     /// 1 if it also holds the value before the first step, as step -1.
     std::int64_t lead = 0;
+    /// Its place among those that share the buffer.
+    std::size_t part = 0, parts = 1;
 
     Exprs subscripts(ir::Graph& graph, Exprs place, Expr step) const {
-      ir::Linear time{direction > 0 ? lead : buffer->shape[time_axis] - 1 - lead, {}};
+      ir::Linear time{direction > 0 ? lead : buffer->shape[time_axis + (parts > 1 ? 1 : 0)] - 1 - lead, {}};
       time.add(ir::linear_form(step), direction);
       place.insert(place.begin() + static_cast<std::ptrdiff_t>(time_axis), build(graph, time));
-      return place;
+      return at_part(graph, std::move(place), part, parts);
     }
     Expr at(ir::Graph& graph, const Exprs& place, Expr step) const {
       return graph.load(buffer, subscripts(graph, place, step));
@@ -116,16 +128,17 @@ class LoopScanner {
   const LoopTarget& target_of(std::size_t version) const { return versions_.targets[versions_.all[version].target]; }
 
   // Then steps would gather each point's element from another cache line, while a scan reads whole vectors. That pays
-  // however many points there are, if the history is kept anyway and the operation is light.
+  // however many points there are, if the history is kept anyway, its rows are long and the operation is light.
   bool lies_along_time(const Cycle& cycle) const {
-    return std::ranges::all_of(cycle, [&](std::size_t version) {
-      const LoopTarget& target = target_of(version);
-      const Exprs nodes = ir::postorder({&versions_.all[version].value, 1});
-      return target.time_axis && std::abs(target.buffer->strides[*target.time_axis]) == 1 &&
-             program_.slots[target.buffer->slot].role != ir::Slot::Role::temporary &&
-             std::ranges::none_of(
-                 nodes, [](Expr node) { return node->op == ir::Op::call && node->callee->name() == "logaddexp"; });
-    });
+    return steps_ >= fewest_steps_along_time && std::ranges::all_of(cycle, [&](std::size_t version) {
+             const LoopTarget& target = target_of(version);
+             const Exprs nodes = ir::postorder({&versions_.all[version].value, 1});
+             return target.time_axis && std::abs(target.buffer->strides[*target.time_axis]) == 1 &&
+                    program_.slots[target.buffer->slot].role != ir::Slot::Role::temporary &&
+                    std::ranges::none_of(nodes, [](Expr node) {
+                      return node->op == ir::Op::call && node->callee->name() == "logaddexp";
+                    });
+           });
   }
 
   Expr step_at(std::int64_t direction, Expr index) const {
@@ -139,9 +152,23 @@ class LoopScanner {
     return place;
   }
 
-  const Series& allocate(std::size_t version, std::int64_t lead) {
+  // The slices before the first step and after the last keep their old contents.
+  void copy_borders(const LoopTarget& target, const ir::Buffer* old) {
+    const std::size_t axis = *target.time_axis;
+    const std::int64_t low = target.direction > 0 ? target.start : target.start - (steps_ - 1);
+    for (const auto& [first, end] : {std::pair(std::int64_t{0}, low), std::pair(low + steps_, old->shape[axis])}) {
+      if (first >= end) continue;
+      Extents domain = old->shape;
+      domain[axis] = end - first;
+      Exprs place = graph_.indices(0, domain);
+      place[axis] = graph_.add(place[axis], graph_.size(first));
+      out_.add({domain, ir::Write{{{target.buffer, place, graph_.load(old, place)}}}});
+    }
+  }
+
+  const Series& allocate(std::size_t version, std::int64_t lead, std::size_t parts = 1) {
     const LoopTarget& target = target_of(version);
-    Series& series = series_[version] = {nullptr, target.time_axis.value_or(0), target.direction, lead};
+    Series& series = series_[version] = {nullptr, target.time_axis.value_or(0), target.direction, lead, 0, parts};
     for (const Expr load : ir::postorder({&versions_.all[version].value, 1})) {
       for (std::size_t axis = 0; !target.time_axis && load->op == ir::Op::load && axis < load->subscripts().size();
            ++axis) {
@@ -153,7 +180,7 @@ class LoopScanner {
     }
     Shape shape = target.shape;
     shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(series.time_axis), steps_ + lead);
-    series.buffer = program_.buffer(program_.add_temporary(ir::dtype_of(target.buffer->type), shape));
+    series.buffer = add_states(program_, target.buffer->type, parts, shape);
     return series;
   }
 
@@ -198,10 +225,10 @@ class LoopScanner {
                           at_step({&moved, 1}, step_at(series.direction, indices[series.time_axis]))[0]}}}});
   }
 
-  // The versions of a cycle that the next step reads. None unless each point reads only its own last step.
-  Cycle carried_by(const Cycle& cycle) const {
+  // The versions of a cycle that later steps read. None unless each point reads only its own last few steps.
+  std::vector<Carried> carried_by(const Cycle& cycle) const {
     const Extents& shape = target_of(cycle[0]).shape;
-    Cycle carried;
+    std::set<Carried> carried;
     for (const std::size_t version : cycle) {
       if (target_of(version).shape != shape) return {};
       for (const VersionRead& read : versions_.all[version].reads) {
@@ -211,49 +238,70 @@ class LoopScanner {
           if (place[axis] != graph_.index(0, axis, shape[axis]) && (shape[axis] > 1 || !place[axis]->speculatable))
             return {};
         }
-        if (read.lag > 1) return {};
-        if (read.lag == 1 && std::ranges::count(carried, read.version) == 0) carried.push_back(read.version);
+        if (std::cmp_greater(read.lag, most_mixed_parts)) return {};
+        for (std::int64_t lag = 1; lag <= read.lag; ++lag) carried.emplace(read.version, lag);
       }
     }
-    std::ranges::sort(carried);
-    return carried;
+    return {carried.begin(), carried.end()};
   }
 
-  bool add_scan(const Cycle& cycle) {
-    const Cycle carried = carried_by(cycle);
+  // Whether the array has a slice for what a part holds before the first step. If not, no read of it is ever reached.
+  bool has_past(const Carried& part) const {
+    const LoopTarget& target = target_of(part.first);
+    const std::int64_t before = target.start - target.direction * part.second;
+    return !target.time_axis || (before >= 0 && before < target.buffer->shape[*target.time_axis]);
+  }
+
+  // Composing two matrices takes the cube of their side, so they pay for fewer points: eight times as many if steps
+  // would gather them.
+  std::size_t most_parts_for(const Cycle& cycle, const Traits& traits) const {
+    const std::int64_t points = ir::volume(target_of(cycle[0]).shape) / (lies_along_time(cycle) ? 8 : 1);
+    const std::int64_t most_operations = traits.most_scanned_points / std::max<std::int64_t>(points, 1);
+    std::size_t parts = most_mixed_parts;
+    while (parts > 1 && std::cmp_greater(parts * parts * parts, most_operations)) --parts;
+    return parts;
+  }
+
+  bool add_scan(const Cycle& cycle, const Traits& traits) {
+    const std::vector<Carried> carried = carried_by(cycle);
     if (carried.empty()) return false;
+    const auto state_of = [&](std::size_t version, std::int64_t lag) {
+      const auto part = std::ranges::find(carried, Carried(version, lag)) - carried.begin();
+      return graph_.parameter(0, static_cast<std::size_t>(part), target_of(version).buffer->type);
+    };
     Exprs inlined(versions_.all.size());
     for (const std::size_t version : cycle) {
       inlined[version] = from_series(version, [&](const VersionRead& read) {
-        const auto part = static_cast<std::size_t>(std::ranges::find(carried, read.version) - carried.begin());
-        return read.lag == 0 ? inlined[read.version] : graph_.parameter(0, part, read.load->type);
+        return read.lag == 0 ? inlined[read.version] : state_of(read.version, read.lag);
       });
     }
-    // The old contents come first, unless the first step's reads lie outside the array and so are never reached.
-    const auto has_past = [&](std::size_t version) {
-      const LoopTarget& target = target_of(version);
-      const std::int64_t before = target.start - target.direction;
-      return !target.time_axis || (before >= 0 && before < target.buffer->shape[*target.time_axis]);
-    };
+    // The old contents come first.
     const std::int64_t lead = has_past(carried[0]) ? 1 : 0;
-    if (has_past(carried.back()) != has_past(carried[0])) return false;
+    if (std::ranges::any_of(carried,
+                            [&](const Carried& part) { return part.second == 1 && has_past(part) != (lead == 1); }))
+      return false;
     Extents domain = target_of(cycle[0]).shape;
     const Exprs place = graph_.indices(0, domain);
     domain.push_back(steps_ + lead);
     const Expr step = graph_.sub(graph_.indices(0, domain).back(), graph_.integer(lead));
     const Expr starts = graph_.lt(step, graph_.integer(0));
     Exprs next, first;
-    for (const std::size_t version : carried) {
+    for (const Carried& part : carried) {
+      const auto [version, lag] = part;
       const LoopTarget& target = target_of(version);
-      next.push_back(inlined[version]);
-      first.push_back(graph_.load(target.buffer, target.time_axis ? in_history(target, place, step) : place));
+      next.push_back(lag == 1 ? inlined[version] : state_of(version, lag - 1));
+      const Expr earlier = graph_.sub(step, graph_.integer(lag - 1));
+      const Exprs past = target.time_axis ? in_history(target, place, earlier) : place;
+      first.push_back(has_past(part) ? graph_.load(target.buffer, past) : graph_.integer(0, target.buffer->type));
     }
     next = at_step(next, step);
-    const std::optional<ir::ScannedSteps> steps = as_scan(graph_, next, starts, first);
+    const std::optional<ir::ScannedSteps> steps = as_scan(graph_, next, starts, first, most_parts_for(cycle, traits));
     if (!steps) return false;
     ir::Scan scan{1, steps->monoid, steps->term, {}};
+    Series series = allocate(carried[0].first, lead, carried.size());
     for (std::size_t k = 0; k < carried.size(); ++k) {
-      const Series& series = allocate(carried[k], lead);
+      series.part = k;
+      if (carried[k].second == 1) series_[carried[k].first] = series;
       scan.assignments.push_back(
           {series.buffer, series.subscripts(graph_, place, step), choose(graph_, starts, first[k], next[k])});
     }
@@ -286,6 +334,7 @@ void scan_recurrences(ir::Program& program, const Traits& traits) {
     if (steps < fewest_scanned_steps) continue;
     // As in `t > 0 ? h[t-1] : 0`, a check would hide which step is read.
     program.kernels = run.kernels;
+    unroll_lags(program);
     drop_guarded_checks(program);
     const std::vector<ir::Kernel> unchecked = std::exchange(program.kernels, {});
     std::optional<Versions> versions = find_versions(program, unchecked, steps);

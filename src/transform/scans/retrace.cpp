@@ -3,12 +3,12 @@
 // leave the finite numbers, and a second kernel takes those step by step.
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
 #include <utility>
 
 #include "ir/linear_steps.hpp"
 #include "ir/order.hpp"
 #include "ir/rewrite.hpp"
+#include "transform/scans/linearity.hpp"
 #include "transform/scans/passes.hpp"
 
 namespace ricci::transform {
@@ -20,15 +20,16 @@ using ir::ExprSpan;
 
 class Retracer {
  public:
-  /// `step` gives a real state from the one before, as the program spelt it. If it is null, the monoid does.
-  Retracer(ir::Program& program, const ir::Kernel& kernel, Expr step)
+  /// `step` gives the state from the one before, as the program spelt it. If it is empty, the monoid does.
+  Retracer(ir::Program& program, const ir::Kernel& kernel, const Exprs& step)
       : graph_(*program.graph),
         kernel_(kernel),
         scan_(std::get<ir::Scan>(kernel.sink)),
         rows_(ir::row_extents(kernel)),
         before_(graph_.parameters(0, scan_.monoid.identity->parts)),
-        after_(ir::append(graph_, scan_.monoid, before_, scan_.term)) {
-    if (step != nullptr) after_[0] = step;
+        composed_(ir::append(graph_, scan_.monoid, before_, scan_.term)),
+        after_(composed_) {
+    std::ranges::copy(step, after_.begin());
     Shape shape(rows_);
     shape.insert(shape.begin(), causes);
     notes_ = program.buffer(program.add_temporary(ir::dtype_of(ir::Type::int32), shape));
@@ -44,15 +45,14 @@ class Retracer {
     const std::size_t parts = ir::parts_of_state(scan_.monoid);
     Expr strays = graph_.boolean(false);
     for (std::size_t k = 0; k < parts; ++k) {
-      const Expr infinity = graph_.real(HUGE_VAL, after_[k]->type), zero = scan_.monoid.identity->operands[k];
-      // The zero of a maximum is an infinity that composes like any number.
-      const Expr size = zero->bits == 0    ? graph_.prim(ir::Prim::abs, {after_[k]})
-                        : zero == infinity ? graph_.prim(ir::Prim::neg, {after_[k]})
-                                           : after_[k];
-      strays = graph_.either(strays, graph_.negation(graph_.lt(size, infinity)));
+      const Expr zero = scan_.monoid.identity->operands[k];
+      strays = graph_.either(strays, graph_.either(is_astray(after_[k], zero), is_astray(composed_[k], zero)));
     }
     const Expr in_state = has_nan(ExprSpan(before_).first(parts));
-    const Expr is_given = graph_.both(has_nan(scan_.term), has_nan(ExprSpan(after_).first(parts)));
+    // The zeros of a matrix would spread a NaN sooner than the steps do.
+    const Expr is_given = ir::has_matrix_gain(scan_.monoid)
+                              ? graph_.boolean(false)
+                              : graph_.both(has_nan(scan_.term), has_nan(ExprSpan(after_).first(parts)));
     const Expr cause = graph_.where(in_state, graph_.integer(nan_state),
                                     graph_.where(is_given, graph_.integer(nan_term), graph_.integer(infinite)));
     const Expr mark = graph_.integer(1, notes_->type);
@@ -95,6 +95,17 @@ class Retracer {
   /// Why a step leaves a state that is not finite.
   static constexpr std::int64_t nan_term = 0, nan_state = 1, infinite = 2, causes = 3;
 
+  // The zero of a maximum is an infinity that composes like any number.
+  Expr is_astray(Expr state, Expr zero) const {
+    const Expr infinity = graph_.real(HUGE_VAL, state->type);
+    const Expr size = zero->bits == 0    ? graph_.prim(ir::Prim::abs, {state})
+                      : zero == infinity ? graph_.prim(ir::Prim::neg, {state})
+                                         : state;
+    // A matrix's products have no exponent of their own, and one that underflows could lose a far larger state.
+    const bool may_be_lost = ir::has_matrix_gain(scan_.monoid) && state->type == ir::Type::float64;
+    return graph_.negation(graph_.lt(size, may_be_lost ? graph_.real(0x1p100, state->type) : infinity));
+  }
+
   Exprs note(Expr cause) const {
     Exprs place = graph_.indices(0, rows_);
     place.insert(place.begin(), cause);
@@ -117,11 +128,12 @@ class Retracer {
   const ir::Kernel& kernel_;
   const ir::Scan& scan_;
   const std::vector<std::int64_t> rows_;
-  Exprs before_, after_;
+  /// The state that a point meets, and the one that it leaves by the monoid and by the step.
+  Exprs before_, composed_, after_;
   const ir::Buffer* notes_ = nullptr;
 };
 
-bool scans_steps(const ir::Kernel& kernel) {
+bool may_stray(const ir::Kernel& kernel) {
   const auto* const scan = std::get_if<ir::Scan>(&kernel.sink);
   return scan != nullptr && ir::composes_float_steps(scan->monoid) && has_effect(kernel);
 }
@@ -131,24 +143,28 @@ bool scans_steps(const ir::Kernel& kernel) {
 // `a * (h + u)` is no longer `a * h + a * u` if `a` is infinite, so each step is kept as its scan first assigns it. The
 // scan's readers must then move in, since nothing can move into a second kernel.
 void retrace_infinities(ir::Program& program, const Traits& traits) {
-  if (std::ranges::none_of(program.kernels, scans_steps)) return;
+  if (std::ranges::none_of(program.kernels, may_stray)) return;
   const auto name_of = [&](const ir::Kernel& kernel) {
     const auto& scan = std::get<ir::Scan>(kernel.sink);
     return program.graph->tuple(
         ir::append(*program.graph, scan.monoid, program.graph->parameters(0, scan.monoid.identity->parts), scan.term));
   };
-  std::unordered_map<Expr, Expr> steps;
+  std::vector<std::pair<Expr, Exprs>> steps;
   for (const ir::Kernel& kernel : program.kernels) {
-    if (!scans_steps(kernel) || ir::parts_of_state(*sink_monoid(kernel)) > 1) continue;
-    // Other scans store the states that they meet: bare for a derivative, and whole for one rank's share of a row.
-    const Expr value = assignments(kernel)->front().value;
-    if (value->op != ir::Op::parameter && assignments(kernel)->size() < sink_monoid(kernel)->size())
-      steps.emplace(name_of(kernel), value);
+    if (may_stray(kernel)) steps.emplace_back(name_of(kernel), spelt_step(std::get<ir::Scan>(kernel.sink)));
   }
+  // Two spellings may multiply out alike. A scan's own is the one that its readers have taken in.
+  const auto step_of = [&](const ir::Kernel& kernel) {
+    const Exprs nodes = ir::postorder(roots(kernel));
+    for (const auto& [name, step] : steps) {
+      if (name == name_of(kernel) && std::ranges::find_first_of(step, nodes) != step.end()) return step;
+    }
+    return Exprs();
+  };
   fuse_scan_readers(program);
   replace_kernels(program, [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) {
-    if (!scans_steps(kernel)) return out.push_back(std::move(kernel));
-    const Retracer retracer(program, kernel, steps[name_of(kernel)]);
+    if (!may_stray(kernel)) return out.push_back(std::move(kernel));
+    const Retracer retracer(program, kernel, step_of(kernel));
     out.insert(out.end(), {retracer.clearing(), retracer.noting(traits.scans_in_turn), retracer.stepping()});
   });
 }

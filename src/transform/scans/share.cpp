@@ -5,6 +5,7 @@
 
 #include "ir/rewrite.hpp"
 #include "transform/fuse/footprint.hpp"
+#include "transform/scans/linearity.hpp"
 #include "transform/scans/passes.hpp"
 
 namespace ricci::transform {
@@ -14,7 +15,7 @@ bool are_same_scan(const ir::Kernel& a, const ir::Kernel& b) {
   const auto *const first = std::get_if<ir::Scan>(&a.sink), *const second = std::get_if<ir::Scan>(&b.sink);
   return first != nullptr && second != nullptr && a.domain == b.domain && first->folded == second->folded &&
          first->term == second->term && first->monoid.identity == second->monoid.identity &&
-         first->monoid.append == second->monoid.append;
+         first->monoid.append == second->monoid.append && spelt_step(*first) == spelt_step(*second);
 }
 
 void merge_scans(ir::Program& program, ir::Kernel& first, ir::Kernel& second, std::span<const int> writers) {
