@@ -158,32 +158,50 @@ def test_another_number_of_steps_compiles_nothing(device, name):
     text, shapes, _ = CASES[name]
     kernel, counts = ricci.Kernel(text), []
     for steps in (101, 157, 1000):
-        # A GPU scans a linear recurrence with few points, and a scan's schedule depends on its length.
-        batch = 150 if name == "linear" else None
-        longer = {
-            key: (batch or shape[0], steps, shape[2]) if len(shape) == 3 else shape for key, shape in shapes.items()
-        }
+        longer = {key: (shape[0], steps, shape[2]) if len(shape) == 3 else shape for key, shape in shapes.items()}
         kernel(**on(device, draw(np.random.default_rng(0), longer)))
         counts.append([ricci.cache_info()[key] for key in ("compiled", "loaded_from_disk")])
     assert counts[0] == counts[1] == counts[2]
 
 
-def compiles_for(device, kernel, *calls):
-    """How many kernels each call after the first needs anew."""
-    counts = []
-    for shapes in calls:
-        kernel.compile(on(device, {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}))
-        counts.append(ricci.cache_info()["compiled"] + ricci.cache_info()["loaded_from_disk"])
+def new_kernels(target, text, shapes_for, lengths, gradient_of=None):
+    """How many kernels each length after the first has that no earlier one had. No GPU is needed to plan for one."""
+    kernel, seen, counts = ricci.Kernel(text), set(), []
+    kernel = kernel.vjp_kernel(list(shapes_for(1))) if gradient_of else kernel
+    for n in lengths:
+        arguments = {name: np.empty(shape, np.float32) for name, shape in shapes_for(n).items()}
+        arguments |= {kernel.inputs[-1]: arguments[gradient_of]} if gradient_of else {}
+        codes = re.split(r"code of kernel \d+:", str(kernel.explain(arguments, device=target, code=True)))[1:]
+        assert codes
+        seen |= set(map(str.strip, codes))
+        counts.append(len(seen))
     return np.diff(counts).tolist()
 
 
-def test_other_lengths_of_scans_and_of_checkpointed_runs_share_their_code():
-    scanned = ricci.Kernel("h[b,t] := u[b,t]; h[b,t] += a[b,t] * h[b,t-1] (t in 1:size(u,1) serial)")
-    assert compiles_for("cpu", scanned, *({"u": (3, n), "a": (3, n)} for n in (200, 1001, 5000))) == [0, 0]
-    gradient = ricci.Kernel(SELECTIVE).vjp_kernel(["B"])
-    calls = (selective_shapes(2, n, 128, 16) | {"d_y": (2, n, 128)} for n in range(300, 309))
-    # Two sizes that happen to be equal share an argument, which gives a kernel a second form.
-    assert sum(compiles_for("cpu", gradient, *calls)) <= 2
+SCANNED = {
+    "one row": ("h[t] := u[t]; h[t] += a[t] * h[t-1] (t in 1:size(u,0) serial)", lambda n: (n,)),
+    "rows": ("h[b,t] := u[b,t]; h[b,t] += a[b,t] * h[b,t-1] (t in 1:size(u,1) serial)", lambda n: (3, n)),
+    "many rows": ("h[b,t] := u[b,t]; h[b,t] += a[b,t] * h[b,t-1] (t in 1:size(u,1) serial)", lambda n: (1300, n)),
+    "columns": ("h[t,b] := u[t,b]; h[t,b] += a[t,b] * h[t-1,b] (t in 1:size(u,0) serial)", lambda n: (n, 3)),
+    "maximum": ("h[b,t] := u[b,t]; (max) h[b,t] ^= a[b,t] + h[b,t-1] (t in 1:size(u,1) serial)", lambda n: (3, n)),
+    "second order": ("h[t] := u[t]; h[t] += a[t] * h[t-1] - h[t-2] (t in 2:size(u,0) serial)", lambda n: (n,)),
+}
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", SCANNED)
+def test_other_lengths_of_a_scan_share_its_code(target, name):
+    text, shape = SCANNED[name]
+    lengths = 1000, 1001, 1002, 70, 257, 20003
+    # The second order's gradient ends in an ordinary kernel, whose loads depend on how its arrays are aligned.
+    for gradient_of in [None] if name == "second order" else [None, "u"]:
+        assert not any(new_kernels(target, text, lambda n: {"u": shape(n), "a": shape(n)}, lengths, gradient_of))
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_other_lengths_of_a_checkpointed_run_share_its_code(target):
+    lengths = 1000, 1001, 1002, 777, 2047, 5000
+    assert not any(new_kernels(target, SELECTIVE, lambda n: selective_shapes(2, n, 256, 16), lengths, "x"))
 
 
 def test_locals_last_for_one_step(device):

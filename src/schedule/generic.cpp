@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/linear_steps.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/patterns/bins.hpp"
 
@@ -95,6 +96,8 @@ void Generic::pack(std::byte* const* slots, const ir::Bits* scalars, const std::
 }
 
 std::int64_t worthwhile_constant(const ir::Kernel& nest_kernel) {
+  // Enough for a few rows and for the stride of a complex part, and less than any number of steps that is scanned.
+  if (ir::scans_steps(nest_kernel)) return 4;
   constexpr double much_work = 1 << 15;
   double inner_trips = 1;
   for (const auto& [node, count] : ir::evaluation_counts(roots(nest_kernel)))

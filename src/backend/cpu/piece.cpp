@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "ir/linear_steps.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "schedule/patterns/bins.hpp"
@@ -71,7 +72,9 @@ Piece::Piece(const ir::Program& program, schedule::Nest nest, const std::vector<
   }
   for (std::size_t axis = 0; axis < domain.size(); ++axis) {
     const auto spans = [&](const Boxes& boxes) { return boxes.chunk()[axis] >= domain[axis]; };
+    // How rows are dealt to tasks depends on the number of steps.
     blueprint_.whole.push_back(generic.kernel.domain[axis] >= 0 &&
+                               (axis == schedule.column || !ir::scans_steps(nest.kernel)) &&
                                std::all_of(regions_.begin(), regions_.end(), spans));
   }
   for (const schedule::Generic::Pointer& pointer : generic.pointers) {

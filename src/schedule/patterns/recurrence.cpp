@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ir/linear.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/work.hpp"
@@ -419,6 +420,8 @@ class RecurrenceBuilder {
       Expr offset = graph_.size(below);
       for (std::size_t axis = 0; axis < strides.size(); ++axis) {
         Expr at = one.subscripts[axis];
+        // Numbers that happen to be equal share an argument, so a segment's start is gathered into as few as can be.
+        if (at->contains(Op::step) && !at->contains(Op::check)) at = ir::build(graph_, ir::linear_form(at));
         if (is_on_chip) at = with_fixed_numbers(at);
         const bool is_fixed = std::abs(strides[axis]) < least_outer;
         // A subscript that moves nothing must still be checked.

@@ -5,6 +5,7 @@
 #include "backend/cpu/schedules/gains.hpp"
 #include "backend/cpu/schedules/prepare.hpp"
 #include "backend/cpu/schedules/schedules.hpp"
+#include "ir/linear_steps.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/segments.hpp"
 #include "schedule/choice.hpp"
@@ -37,6 +38,17 @@ Axis choose_lanes(Draft& draft) {
   // Edges are all tests and masks, which overlap badly.
   draft.schedule.cycles = std::max(lowest / (draft.request.edges ? 1 : 3), bytes / 16);
   return best;
+}
+
+// As for a long run, so that every number of steps gets the same code.
+Axis choose_lanes_for_steps(Draft& draft) {
+  ir::Kernel longer = draft.model.kernel;
+  longer.domain.back() = 1 << 12;
+  const CostModel model(longer, draft.request.isa);
+  Draft trial(model, draft.request);
+  const Axis axis = choose_lanes(trial);
+  draft.schedule.cycles = trial.schedule.cycles;
+  return axis;
 }
 
 // A processor gathers no faster than it loads one by one, and a short row would also waste lanes.
@@ -93,8 +105,11 @@ void split_folds(Draft& draft) {
   }
   const double state_bytes = model.points / model.terms * 8 * static_cast<double>(sink_monoid(model.kernel)->size());
   const double cycles = schedule.cycles * model.points;
-  const double splits = std::min({tasks_for(cycles) / boxes, model.terms / (draft.column ? least_terms_in_a_split : 1),
-                                  split_state_budget / (state_bytes + 128 * boxes)});
+  const bool any_length = ir::scans_steps(model.kernel);
+  const double splits =
+      std::max(any_length ? 2.0 : 0.0,
+               std::min({tasks_for(cycles) / boxes, model.terms / (draft.column ? least_terms_in_a_split : 1),
+                         split_state_budget / (state_bytes + 128 * boxes)}));
   schedule.splits = (boxes < draft.enough_tasks || cycles / boxes > longest_unsplit_cycles) && splits >= 2 &&
                     draft.may_split && !draft.request.edges && !monoid_varies(model.kernel);
   schedule.keeps_state = schedule.keeps_state || schedule.splits;
@@ -119,8 +134,8 @@ void split_folds(Draft& draft) {
   }
   schedule.sink_style.blocked =
       !schedule.resumes && (schedule.splits || !std::holds_alternative<ir::Scan>(model.kernel.sink)) &&
-      in_a_row / style.lanes / style.accumulators >
-          (schedule.rows * schedule.vectors >= 8 ? most_unblocked_tile_terms : most_unblocked_terms);
+      (any_length || in_a_row / style.lanes / style.accumulators >
+                         (schedule.rows * schedule.vectors >= 8 ? most_unblocked_tile_terms : most_unblocked_terms));
 }
 
 // As tall as leaves several boxes for each core. Where outputs are cut has no effect on their values.
@@ -185,6 +200,7 @@ void tune_scan(Draft& draft) {
   Schedule& schedule = draft.schedule;
   draft.enough_tasks = enough_scan_tasks;
   schedule.streams = !draft.column && draft.outgrows_cache(draft.folded.back(), schedule.sink_style.lanes);
+  if (ir::scans_steps(draft.model.kernel)) schedule.lookahead = prefetch_past_stores.bytes;
   schedule.keeps_state = draft.column.has_value();
   if (draft.column) schedule.least[*draft.column] = schedule.most[*draft.column] = scan_strip_columns;
 }
@@ -281,9 +297,10 @@ Schedule choose_schedule(schedule::Nest& nest, const Request& request) {
   const CostModel model(nest.kernel, request.isa);
   Draft draft(model, request);
   Schedule& schedule = draft.schedule;
-  const Axis axis = choose_lanes(draft);
+  const bool any_length = ir::scans_steps(nest.kernel);
+  const Axis axis = any_length ? choose_lanes_for_steps(draft) : choose_lanes(draft);
   if (axis && *axis >= model.outputs) {
-    schedule.sink_style.lanes = model.lanes_for(model.domain[*axis]);
+    schedule.sink_style.lanes = any_length ? model.lanes : model.lanes_for(model.domain[*axis]);
     draft.move_folded(*axis);
   } else if (axis) {
     draft.column = axis;

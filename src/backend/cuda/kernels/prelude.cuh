@@ -254,10 +254,16 @@ struct Pack {
   T items[count];
 };
 
+// Whether the packs that fill such records, or that they fill, may start anywhere.
+template <class Record>
+constexpr bool may_be_misaligned = false;
+
 template <int count, class T, class Record>
 INLINE void load_pack(const T* from, Record* records, T Record::* field) {
   if constexpr (count == 1) {
     records->*field = *from;
+  } else if (may_be_misaligned<Record> && u64(from) % alignof(Words<count * sizeof(T)>) != 0) {
+    UNROLL for (int k = 0; k < count; ++k) records[k].*field = from[k];
   } else {
     const auto words = *reinterpret_cast<const Words<count * sizeof(T)>*>(from);
     const auto pack = bit_cast<Pack<T, count>>(words);
@@ -269,6 +275,8 @@ template <int count, class T, class Record>
 INLINE void store_pack(T* to, const Record* records, T Record::* field) {
   if constexpr (count == 1) {
     *to = records->*field;
+  } else if (may_be_misaligned<Record> && u64(to) % alignof(Words<count * sizeof(T)>) != 0) {
+    UNROLL for (int k = 0; k < count; ++k) to[k] = records[k].*field;
   } else {
     Pack<T, count> pack;
     UNROLL for (int k = 0; k < count; ++k) pack.items[k] = records[k].*field;

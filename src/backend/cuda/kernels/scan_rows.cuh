@@ -4,7 +4,7 @@
 
 #ifdef NEEDS
 constexpr int threads = 256;
-constexpr int split = 1;  // whether `a.splits` is more than 1
+constexpr int split = 1;  // whether `a.splits` may be more than 1
 Index Args::rows;
 Index Args::splits;
 Index Args::run;  // packs

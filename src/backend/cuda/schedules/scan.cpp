@@ -1,6 +1,7 @@
 // Scans, and Select, which is a scan of counts.
 #include "backend/cuda/schedules/schedules.hpp"
 #include "backend/cuda/schedules/streams.hpp"
+#include "ir/linear_steps.hpp"
 
 namespace ricci::backend::cuda {
 namespace {
@@ -22,7 +23,8 @@ Streams::Work match_scan(const Problem& problem) {
           .row_axes = problem.kept,
           .values = scan.term,
           .assignments = scan.assignments,
-          .extra_operations = scan_appends * schedule::operation_count({&scan.monoid.append, 1})};
+          .extra_operations = scan_appends * schedule::operation_count({&scan.monoid.append, 1}),
+          .any_alignment = scans_steps(problem.kernel)};
 }
 
 struct ScanTuning {
@@ -36,15 +38,18 @@ struct ScanTuning {
   int ahead = 0;
   /// Otherwise each row is `splits` runs of this many packs.
   std::int64_t run = 0, splits = 1;
+  /// Whether the runs' carries are found first, as they may be for one run too.
+  bool split = false;
 };
 
+// The code for a recurrence is chosen as if its rows were long, so that it serves any number of steps.
 ScanTuning tune_scan(const Problem& problem, Streams::Work work) {
   const std::int64_t rows = problem.points(problem.kept), resident = problem.resident_threads();
   const std::int64_t state_bytes = record_bytes(std::get<Scan>(problem.kernel.sink).monoid.identity->operands);
-  const bool along = runs_along_folded(problem);
+  const bool along = runs_along_folded(problem), any_length = scans_steps(problem.kernel);
   if (!along) work.widest = 1;
   const Streams streams(problem, work);
-  const int scale = along && streams.packs >= long_scan ? 2 : 1, warp = problem.chip.warp_size;
+  const int scale = along && !any_length && streams.packs >= long_scan ? 2 : 1, warp = problem.chip.warp_size;
   const int packs = rows > 1 && streams.width == 1 ? scan_single_packs : scan_packs;
   int unroll = streams.unroll_for(std::int64_t{scale} * scan_batch_bytes,
                                   scale * power_of_2(packs, scan_state_bytes / state_bytes));
@@ -53,33 +58,39 @@ ScanTuning tune_scan(const Problem& problem, Streams::Work work) {
     unroll = power_of_2(blocked_scan_points / streams.width,
                         static_cast<std::int64_t>(blocked_scan_operations / (streams.operations() * streams.width)));
   int lanes = warp;
-  if (rows > 1) {
+  if (rows > 1 && any_length) {
+    lanes = along ? std::max(power_of_2(resident / rows, warp), least_lanes_for_steps) : 1;
+  } else if (rows > 1) {
     lanes = along ? power_of_2(streams.packs, warp) : 1;
     unroll = power_of_2(ceil_div(streams.packs, lanes), unroll);
   }
   ScanTuning tuning{streams, lanes, unroll, blocked};
   const std::int64_t segments = std::max<std::int64_t>(ceil_div(streams.packs, std::int64_t{lanes} * unroll), 1);
-  if (rows == 1 || (along && segments > short_scan_segments && scan_threads_for_row * rows < resident)) {
+  const bool has_few_long_rows = any_length ? scan_threads * rows < resident
+                                            : segments > short_scan_segments && scan_threads_for_row * rows < resident;
+  if (rows == 1 || (along && has_few_long_rows)) {
     tuning.tiles = ceil_div(segments, scan_threads / warp);
     tuning.ahead = problem.chip.multiprocessors / scale;
     tuning.residents = scale > 1 && state_bytes == 8 ? 2 : 0;
     return tuning;
   }
-  const bool splits = unsplit_scan_fill * rows * lanes < resident && segments > unsplit_scan_segments;
+  const bool splits = unsplit_scan_fill * rows * lanes < resident && (any_length || segments > unsplit_scan_segments);
   const std::int64_t wanted =
       std::min({resident / rows / lanes, segments / 2, most_scratch_bytes / state_bytes / rows});
   const std::int64_t run = ceil_div(segments, splits ? std::max<std::int64_t>(wanted, 1) : 1);
   tuning.run = run * lanes * unroll;
   tuning.splits = ceil_div(segments, run);
+  tuning.split = any_length ? splits : tuning.splits > 1;
   tuning.residents = lanes > 1 ? 0 : 2;
   return tuning;
 }
 
 LaunchPlan emit_scan(const Problem& problem, const Streams::Work& /*work*/, ScanTuning tuning) {
-  auto& [streams, lanes, unroll, blocked, residents, tiles, ahead, run, splits] = tuning;
+  auto& [streams, lanes, unroll, blocked, residents, tiles, ahead, run, splits, split] = tuning;
   const auto& scan = std::get<Scan>(problem.kernel.sink);
   const std::int64_t rows = problem.points(problem.kept), state_bytes = record_bytes(scan.monoid.identity->operands);
-  Generator generator = problem.generator();
+  Generator generator(problem.program, problem.graph, problem.kernel.domain,
+                      scans_steps(problem.kernel) ? 1 : problem.largest_constant);
   const Variable total = generator.total(scan.monoid.identity->parts);
   define_state(generator, problem.graph, scan.monoid);
   generator.constant("threads", scan_threads);
@@ -94,13 +105,13 @@ LaunchPlan emit_scan(const Problem& problem, const Streams::Work& /*work*/, Scan
     generator.launch({"scan_tiles", scan_threads, residents}, rows * tiles);
     return generator.finish("scan in one pass with look-back, in " + streams.describe(unroll));
   }
-  generator.constant("split", splits > 1);
+  generator.constant("split", split);
   generator.number("rows", rows);
   generator.number("splits", splits);
   generator.number("run", run);
   generator.include("scan_rows");
   const std::int64_t blocks = ceil_div(rows * splits, scan_threads / lanes);
-  if (splits > 1) {
+  if (split) {
     generator.scratch(rows * splits * state_bytes);
     generator.launch({"total_runs", scan_threads}, blocks);
     generator.launch({"scan_totals", scan_threads}, ceil_div(rows, scan_threads / problem.chip.warp_size));

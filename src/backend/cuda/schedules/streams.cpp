@@ -59,6 +59,7 @@ bool Streams::has_whole_packs(const Access& access, int lanes) const {
   if (flat) return is_dense(access);
   const std::size_t last = work_.packed_axes.back();
   if ((access.irregular >> last & 1U) != 0 || std::abs(access.strides[last]) != 1) return false;
+  if (work_.any_alignment) return true;
   return std::all_of(access.offset.terms.begin(), access.offset.terms.end(), [&](const Linear::Term& term) {
     return (term.atom->axes >> last & 1U) != 0 || term.coefficient % lanes == 0;
   });
@@ -94,7 +95,7 @@ bool Streams::is_packable(const Access& access) const {
     return false;
   Access lowest = access;
   lowest.offset.constant -= backward ? width - 1 : 0;
-  return starts_aligned(problem_, lowest, width * element_bytes(access));
+  return work_.any_alignment || starts_aligned(problem_, lowest, width * element_bytes(access));
 }
 
 bool Streams::runs_backward(const std::vector<Access>& accesses) const {
@@ -152,6 +153,7 @@ void Streams::define(Generator& generator, int unroll, std::int64_t sure) {
   Exprs values;
   for (const Access& access : loads_) values.push_back(access.node);
   inputs_ = stage(generator, "Inputs", "in", values);
+  if (work_.any_alignment) generator.declare("template <>\nconstexpr bool may_be_misaligned<Inputs> = true;\n");
   generator.function(Returns::record("Inputs"), "read_inputs", point_, {values});
   values.resize(packed);
   generator.pack_function(runs_backward(loads_) ? PackMove::load_backward : PackMove::load, "load_packs", point_,
@@ -184,6 +186,7 @@ void Streams::define_assign(Generator& generator, const Variables& more, Expr ef
     }
   }
   generator.record("Outputs", "out", types_of(assign.results));
+  if (work_.any_alignment) generator.declare("template <>\nconstexpr bool may_be_misaligned<Outputs> = true;\n");
   define_function(generator, Returns::record("Outputs"), "assign", assign, more);
   generator.pack_function(runs_backward(stores_) ? PackMove::store_backward : PackMove::store, "store_packs", point_,
                           stores);

@@ -16,6 +16,9 @@ class Streams {
     bool has_tail = true;
     /// The operations at each point besides those of `values` and `assignments`.
     double extra_operations = 0;
+    /// Whether rows may start anywhere. Each pack's address is then tested, so that all lengths of row share one
+    /// kernel.
+    bool any_alignment = false;
   };
 
   /// The width depends on types and strides alone. Alignment decides only how a pack is moved, never how terms group.
