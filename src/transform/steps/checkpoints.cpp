@@ -12,7 +12,7 @@
 namespace ricci::transform::steps {
 namespace {
 
-// A tape is left whole if it is this small, or no larger than the arguments and results together.
+// A tape is left whole if it is this small, or no larger than twice the arguments and results together.
 constexpr double small_tape_bytes = 4 << 20;
 // A segment's tape is at least this large, so that launching it costs little.
 constexpr double least_segment_bytes = 1 << 20;
@@ -37,7 +37,7 @@ class Checkpointer {
     double given_bytes = 0;
     for (std::uint32_t slot = 0; slot < program_.slots.size(); ++slot)
       given_bytes += program_.slots[slot].role != ir::Slot::Role::temporary ? bytes_in(slot) : 0;
-    const double harmless_bytes = std::max(small_tape_bytes, given_bytes);
+    const double harmless_bytes = std::max(small_tape_bytes, 2 * given_bytes);
     if (tape_bytes <= harmless_bytes) return false;
 
     find_replay();
