@@ -152,6 +152,8 @@ def test_a_traced_python_number_stays_weak():
     [
         lambda x, n: ricci.eval("y[i] := x[i] + n", x=x, n=n),
         lambda x, n: ricci.eval("x[i] += n", x=x, n=n),
+        lambda x, n: ricci.eval("x[i] += n (j in 0:1)", x=x, n=n),
+        lambda x, n: ricci.eval("(max) m := x[i] init=n; y[i] := m + x[i]", x=x, n=n),
         lambda x, n: ricci.eval("y[i] := f(x[i], n)", x=x, n=n, f=lambda a, b: a + b),
         lambda x, n: ricci.map(lambda v: v + n, x),
         lambda x, n: ricci.map(lambda a, b: a + b, x, n),

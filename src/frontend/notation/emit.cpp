@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "array/access.hpp"
+#include "frontend/trace/exceptions.hpp"
 #include "frontend/trace/memory.hpp"
 #include "frontend/trace/numbers.hpp"
 
@@ -251,8 +252,19 @@ void Emitter::write() {
   Reducing how = reducing();
   how.over_indices = !reduced_.empty();
   const Value total = evaluator_.reduce(how, statement_.right, reduced_);
-  if (statement_.init) evaluator_.fitted(*how.init, trace::type_of(total), statement_.init->place);
-  const Value result = finished(reduced_.empty() && how.is_plain() ? fitted_to_target(total) : total);
+  const bool is_one_term = reduced_.empty() && how.is_plain();
+  Value result = finished(is_one_term ? fitted_to_target(total) : total);
+  // The host checks its own numbers, but one that is loaded is checked only if the result depends on the check.
+  const auto keep_check = [&](const Value& number, const Value& checked) {
+    if (symbols_.loads_integers() && number.is_weak() && is_integer(number.dtype()))
+      result = trace::guarded(result, trace::condition_of(checked == number));
+  };
+  if (statement_.init)
+    keep_check(*how.init, evaluator_.fitted(*how.init, trace::type_of(total), statement_.init->place));
+  if (!is_one_term && symbols_.loads_integers() && !varies(statement_.right)) {
+    const Value number = evaluator_.value(statement_.right);
+    keep_check(number, fitted_to_target(number));
+  }
   // Combining with nothing changes nothing, even for a reducer that has no identity.
   const bool may_change_nothing = how.updates && !how.init && statement_.finalisers.empty();
   ir::Expr mask = points.mask;
