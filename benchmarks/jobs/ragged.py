@@ -1,14 +1,17 @@
-"""Ranges that depend on indices: sparse products, attention over a graph, and a triangle of pairs."""
+"""Ranges that depend on indices: sparse products, attention over a graph or packed sequences, and a triangle of pairs."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from harness import DEVICE, Tensors
+from torch.nn.attention.varlen import varlen_attn
 
-from jobs.common import and_gradient, both, job, normal, size
+from jobs.common import HALF, and_gradient, both, job, normal, on_cpu, on_gpu, size
 
 ROW = "(k in ptr[i]:ptr[i+1])"
+LONGEST, HEADS, WIDTH = size((1024, 4, 64), (4096, 16, 128))
 
 
 def graph(rows: int, *features: int) -> Tensors:
@@ -42,6 +45,24 @@ def graph_attention(
     return torch.zeros_like(x).index_add(0, row, weight[:, None] * x[col]) / total[:, None]
 
 
+def sequences() -> Tensors:
+    """Sequences of any length up to the longest, end to end. `start` repeats `ptr` for each token."""
+    lengths = torch.randint(1, LONGEST + 1, (size(8, 32),), device=DEVICE)
+    ptr = F.pad(lengths.cumsum(0), (1, 0)).int()
+    start = ptr[:-1].repeat_interleave(lengths)
+    return {"ptr": ptr, "start": start} | {name: normal(len(start), HEADS, WIDTH, dtype=HALF) for name in "QKV"}
+
+
+def packed_flash(ptr: torch.Tensor, _: torch.Tensor, Q: torch.Tensor, K: torch.Tensor, V: torch.Tensor) -> Any:
+    return varlen_attn(Q, K, V, ptr, ptr, LONGEST, LONGEST, window_size=(-1, 0))
+
+
+def each_sequence(ptr: torch.Tensor, _: torch.Tensor, *QKV: torch.Tensor) -> torch.Tensor:
+    parts = (x.transpose(0, 1)[None].split(ptr.diff().tolist(), 2) for x in QKV)
+    results = [F.scaled_dot_product_attention(*one, is_causal=True) for one in zip(*parts, strict=True)]
+    return torch.cat(results, 2)[0].transpose(0, 1)
+
+
 RAGGED = [
     job("spmv", f"y[i] := v[k] * x[col[k]] {ROW}", lambda: graph(size(1 << 18, 1 << 22)), {"torch": sparse_product}),
     job(
@@ -57,6 +78,12 @@ RAGGED = [
             lambda: graph(size(1 << 14, 1 << 20), 32),
             both(graph_attention),
         )
+    ),
+    job(
+        "attention-packed",
+        f"O[i,h,e] := softmax[j](sum[d](Q[i,h,d] * K[j,h,d]) * {WIDTH**-0.5}) * V[j,h,e] (j in start[i]:i+1)",
+        sequences,
+        on_gpu(flash=packed_flash) | on_cpu(flash=each_sequence),
     ),
     job(
         "triangle",

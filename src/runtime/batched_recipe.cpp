@@ -6,6 +6,7 @@
 #include "base/count_bytes.hpp"
 #include "base/fail.hpp"
 #include "base/nearest.hpp"
+#include "ir/probes.hpp"
 #include "runtime/kernel_state.hpp"
 #include "runtime/stand_ins.hpp"
 #include "transform/batch.hpp"
@@ -48,17 +49,16 @@ class BatchedRecipe final : public Recipe {
       arguments[k].arrays = arrays.data();
     }
     const auto ask = [&](FunctionRef<ir::Computation()> make_probe) {
-      return oracle([&] { return same_for_all_members(make_probe(), request); });
+      return oracle([&] {
+        ir::Computation probe = make_probe();
+        if (!ir::asks_for_room(probe.program)) return same_for_all_members(std::move(probe), request);
+        batch(probe, request, size);
+        ir::answer_for_whole_batch(probe.program);
+        return probe;
+      });
     };
     ir::Computation computation = member_->make({request.names, arguments, request.device, request.aliased}, ask);
-
-    transform::BatchedInputs inputs;
-    for (const ir::Computation::Input& input : computation.inputs) {
-      if (!is_batched(request, input.source.argument)) continue;
-      inputs[input.slot] = detail::ArrayAccess::shared_layout(input.source.find(request.arguments));
-      computation.program.inputs[input.position] = detail::stand_in(inputs[input.slot]);
-    }
-    transform::batch(computation.program, inputs, size);
+    batch(computation, request, size);
     computation.bytes = 0;
     for (const ir::Slot& slot : computation.program.slots) {
       if (slot.role != ir::Slot::Role::temporary)
@@ -70,6 +70,16 @@ class BatchedRecipe final : public Recipe {
   }
 
  private:
+  void batch(ir::Computation& computation, const ir::Request& request, std::int64_t size) const {
+    transform::BatchedInputs inputs;
+    for (const ir::Computation::Input& input : computation.inputs) {
+      if (!is_batched(request, input.source.argument)) continue;
+      inputs[input.slot] = detail::ArrayAccess::shared_layout(input.source.find(request.arguments));
+      computation.program.inputs[input.position] = detail::stand_in(inputs[input.slot]);
+    }
+    transform::batch(computation.program, inputs, size);
+  }
+
   bool is_batched(const ir::Request& request, std::size_t argument) const {
     return std::ranges::count(batched_, request.names[argument]) != 0;
   }

@@ -6,6 +6,7 @@
 #include "frontend/trace/exceptions.hpp"
 #include "frontend/trace/memory.hpp"
 #include "frontend/trace/numbers.hpp"
+#include "ir/probes.hpp"
 
 namespace ricci::notation {
 
@@ -319,19 +320,16 @@ std::string Emitter::describe() const {
 void emit_probe(const Analysis& analysis, const Question& question) {
   trace::Context& context = trace::Context::current();
   ir::Graph& graph = context.graph;
+  if (question.value != nullptr) return ir::answer_with_room(context.program, question.value);
   Evaluator evaluator(analysis);
-  ir::Exprs pair(2, question.value);
-  if (question.value == nullptr) {
-    const Loops loops(evaluator, analysis.with_dependencies(analysis.indices_of(question)));
-    const auto monoid = [&](ir::Prim prim) {
-      return ir::primitive_monoid(graph, prim, std::array{ir::Type::int64}, loops.level());
-    };
-    pair = loops.fold(ir::product_monoid(graph, monoid(ir::Prim::min), monoid(ir::Prim::max), loops.level()),
-                      ir::Exprs(2, evaluator.integer(question)));
-  }
-  const ir::Buffer* answer = context.program.buffer(context.program.add_output(int64, {2}));
-  context.program.kernels.push_back(
-      {{}, ir::Write{{{answer, {graph.integer(0)}, pair[0]}, {answer, {graph.integer(1)}, pair[1]}}}});
+  const Loops loops(evaluator, analysis.with_dependencies(analysis.indices_of(question)));
+  const auto monoid = [&](ir::Prim prim) {
+    return ir::primitive_monoid(graph, prim, std::array{ir::Type::int64}, loops.level());
+  };
+  const ir::Exprs pair =
+      loops.fold(ir::product_monoid(graph, monoid(ir::Prim::min), monoid(ir::Prim::max), loops.level()),
+                 ir::Exprs(2, evaluator.integer(question)));
+  ir::answer_with_extremes(context.program, pair[0], pair[1]);
 }
 
 Array emit_copy(Symbols& symbols, const Array& array, Storage storage) {
