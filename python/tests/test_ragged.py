@@ -125,6 +125,10 @@ PROGRAMS = {
         f"y[i,f] := softmax[k](sum[d](X[i,d] * X[c[k],d]) + v[k]) * X[c[k],f] {ROW}",
         by_features(lambda a, i, k: softmax(a["X"][a["c"][k]] @ a["X"][i] + a["v"][k]) @ a["X"][a["c"][k]]),
     ),
+    "softmax within a range": (
+        "y[i] := softmax[m](x[i] * v[k] * v[m]) * v[m] (m in lo[i]:hi[i], k in lo[i]:hi[i])",
+        by_row(lambda a, i, k: sum(softmax(a["x"][i] * one * a["v"][k]) @ a["v"][k] for one in a["v"][k])),
+    ),
     "on the left": (
         f"w[k] := softmax[k](v[k]) * x[i] {ROW}",
         scattered(zeros_like("v"), lambda a, i, k: k, lambda a, i, k: softmax(a["v"][k]) * a["x"][i]),
@@ -213,6 +217,23 @@ def test_features_of_any_width(device, name, features):
     same(run(device, text, **arguments), oracle(arguments))
     single = {name: a.astype(np.float32) if a.dtype.kind == "f" else a for name, a in arguments.items()}
     same(run(device, text, **single), oracle(arguments), 1e-4)
+
+
+@pytest.mark.parametrize("layout", ["skewed", "overlapping"])
+def test_attention_with_heads_under_autograd(device, layout):
+    torch = pytest.importorskip("torch")
+    text = f"y[i,h,f] := Q[i,h,f] + sum[k](softmax[k](sum[d](Q[i,h,d] * K[c[k],h,d]) + v[k]) * V[c[k],h,f]) {ROW}"
+    a, rng = graph(4, 400, 5000, layout), np.random.default_rng(5)
+    a |= {name: rng.normal(size=(400, 2, 8)) for name in "QKV"}
+    given = {name: torch.tensor(a[name], device=device) for name in ricci.Kernel(text).inputs}
+    Q, K, V, v = floats = [given[name].requires_grad_() for name in "QKVv"]
+    k = torch.tensor(np.concatenate(ranges(a)), device=device)
+    i, j = torch.repeat_interleave((given["hi"] - given["lo"]).clamp(min=0)), given["c"][k]
+    weights = ((Q[i] * K[j]).sum(2, keepdim=True) + v[k, None, None]).exp()
+    want = Q.index_add(0, i, weights / weights.new_zeros(400, 2, 1).index_add(0, i, weights)[i] * V[j])
+    got, seed = ricci.eval(text, given), torch.tensor(rng.normal(size=(400, 2, 8)), device=device)
+    for ours, theirs in zip(*([y.detach(), *torch.autograd.grad(y, floats, seed)] for y in (got, want)), strict=True):
+        same(ours.cpu().numpy(), theirs.cpu().numpy(), 1e-9)
 
 
 @pytest.mark.parametrize("name", ["sum", "max", "variance", "features", "attention"])

@@ -160,6 +160,16 @@ def test_a_batch_of_offsets():
     assert sums.tolist() == [[1, 6], [7, 0]]
 
 
+@pytest.mark.parametrize(("name", "function"), [("cumsum", np.cumsum), ("sort", np.sort)])
+def test_a_batch_of_offsets_whose_points_are_counted(device, name, function):
+    rng, text = np.random.default_rng(0), f"w[k] := {name}[k](v[k]) {CSR}"
+    v, p = rng.normal(size=3000), np.sort(rng.integers(0, 3000, (3, 101))) // np.array([[9], [1], [3]])
+    got = host(ricci.Kernel(text).vmap_kernel(["p"])(placed(device, text, {"v": v, "p": p})))
+    for member, cuts in zip(got, p, strict=True):
+        parts = np.split(v, cuts)
+        same(member, np.concatenate([0 * parts[0], *map(function, parts[1:-1]), 0 * parts[-1]]))
+
+
 def test_an_inner_fold_of_varying_length(device):
     offsets, values = np.array([0, 3, 3, 90_000, 90_007]), np.arange(90_007.0)
     p, v, y = (ricci.asarray(a).to(device) for a in (offsets, values, np.ones(4)))

@@ -2,6 +2,7 @@
 // gradients together, so they agree on the residuals.
 #include "transform/halves.hpp"
 #include "runtime/devices.hpp"
+#include "transform/ragged/passes.hpp"
 #include "transform/sums/passes.hpp"
 
 #include <algorithm>
@@ -39,6 +40,7 @@ class HalfRecipe : public Recipe {
     }
     for (std::size_t k = 0; k < seeds().size(); ++k) whole.values.insert(whole.computation.results[k].slot);
     // These may let the gradient use a result of the forward half.
+    transform::reuse_ragged_sums(whole.computation.program);
     transform::invert_scatters(whole.computation.program);
     transform::tile_products(whole.computation.program, backend_of(request.device).traits(request.device));
     return whole;

@@ -4,6 +4,7 @@
 
 #include "array/access.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/segments.hpp"
 #include "ir/work.hpp"
 #include "transform/grad/grad.hpp"
 #include "transform/sums/passes.hpp"
@@ -138,12 +139,14 @@ ir::Program Halves::backward(std::span<const Array> given) const {
 
 bool Halves::pay(const Traits& traits) const {
   if (residuals_.empty()) return false;
-  // A pass over all pairs always costs more than its totals, which a count of a tiled kernel's operations would hide.
+  // A pass over all pairs, or over ragged rows, always costs more than its totals. Counts of operations would hide
+  // that: they know neither tiles nor how few points a gradient's box holds.
   const Slots saved(residuals_.begin(), residuals_.end());
-  const auto saves_tiles = [&](const ir::Kernel& kernel) {
-    return is_tiled(kernel) && touches(buffers_written(kernel), saved);
+  const auto saves_pass = [&](const ir::Kernel& kernel) {
+    return (is_tiled(kernel) || std::ranges::any_of(postorder(roots(kernel), holds_fold), ir::is_ragged)) &&
+           touches(buffers_written(kernel), saved);
   };
-  if (std::ranges::any_of(program_.kernels, saves_tiles)) return true;
+  if (std::ranges::any_of(program_.kernels, saves_pass)) return true;
   std::vector<Array> stand_ins;
   for (const std::uint32_t slot : residuals_)
     stand_ins.push_back(detail::ArrayAccess::make(program_.slots[slot].layout, nullptr, nullptr));

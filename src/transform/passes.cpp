@@ -22,6 +22,20 @@ std::set<std::uint32_t> check_sites(ir::ExprSpan nodes) {
   return sites;
 }
 
+// One that can fail stays, unless the others are sure to evaluate whatever can fail in it.
+void remove_dead_assignments(std::vector<ir::Assignment>& all, const std::vector<bool>& needed) {
+  const auto is_needed = [&](const ir::Assignment& one) { return needed[one.buffer->slot]; };
+  if (std::ranges::all_of(all, is_needed)) return;
+  ir::Write live;
+  std::ranges::copy_if(all, std::back_inserter(live.assignments), is_needed);
+  const ir::Exprs sure = unconditional_nodes({{}, std::move(live)});
+  const std::set<Expr> evaluated(sure.begin(), sure.end());
+  const auto may_fail = [&](Expr node) { return node->contains(Op::check) && !evaluated.contains(node); };
+  std::erase_if(all, [&](const ir::Assignment& one) {
+    return !is_needed(one) && check_sites(ir::postorder(ir::roots_of({&one, 1}), may_fail)).empty();
+  });
+}
+
 // A kernel of a loop may be needed by one that comes before it, in the next step.
 void note_what_steps_need(const ir::Program& program, const ir::Loop& loop, std::vector<bool>& needed) {
   std::vector<bool> seen(loop.last - loop.first);
@@ -83,9 +97,7 @@ void remove_dead_kernels(ir::Program& program, bool trusts_later_checks) {
     if (trusts_later_checks && !checking.empty()) trusted_sites.merge(check_sites(unconditional_nodes(kernel)));
     if ((std::holds_alternative<ir::Write>(kernel.sink) || std::holds_alternative<ir::Scan>(kernel.sink)) &&
         loop == nullptr) {
-      std::erase_if(*assignments(kernel), [&](const ir::Assignment& one) {
-        return !needed[one.buffer->slot] && !contains({{}, ir::Write{{one}}}, Op::check);
-      });
+      remove_dead_assignments(*assignments(kernel), needed);
     }
     for (const ir::Buffer* buffer : buffers_read(kernel)) needed[buffer->slot] = true;
     if (reads_targets(kernel)) {

@@ -39,6 +39,7 @@ constexpr bool Traits::* always = nullptr;
 
 constexpr Pass pass_table[] = {
     {"prepare_products", &Traits::optimises, plain<chain::prepare_products>},
+    {"reuse_ragged_sums", &Traits::optimises, plain<reuse_ragged_sums>},
     {"narrow_to_ranges", always, with_traits<narrow_to_ranges>},
     {"hoist_vectors", &Traits::optimises, plain<hoist_vectors>},
     {"scan_recurrences", &Traits::optimises, with_traits<scan_recurrences>},

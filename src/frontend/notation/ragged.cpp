@@ -131,6 +131,18 @@ ir::CheckSite leaves_axis(const IndexRange& index, const Subscript& use, bool at
 
 void find_given_ranges(Analysis& analysis) { RangeFinder(analysis).run(); }
 
+IndexIds with_vector_indices_last(const Analysis& analysis, IndexIds ids) {
+  IndexIds along;
+  const auto visit = [&](const auto& self, const Node& node) -> void {
+    if (node.is(Node::Kind::pick) && node.children.size() == 1)
+      std::ranges::copy(analysis.binders_of(node.children[0]), std::back_inserter(along));
+    for (const Node& child : node.children) self(self, child);
+  };
+  for (const Node* part : analysis.statement.parts()) visit(visit, *part);
+  std::ranges::stable_sort(ids, {}, [&](std::size_t id) { return analysis.indices[id].is_ragged && holds(along, id); });
+  return ids;
+}
+
 void confine(IndexRange& index, const Subscript& use) {
   using Limits = std::numeric_limits<std::int64_t>;
   const std::int64_t scale = use.affine->indices[0].coefficient;

@@ -8,6 +8,10 @@ namespace ricci::notation {
 /// Gives each index the range that the text gives it, if any, and notes which are ragged. A cycle is an error.
 void find_given_ranges(Analysis& analysis);
 
+/// The same indices, with last those ragged ones that a vector operator in the statement runs along. The operator's
+/// total is then found outside their loops.
+IndexIds with_vector_indices_last(const Analysis& analysis, IndexIds ids);
+
 /// Keeps a ragged index to the values that a subscript in it alone allows.
 void confine(IndexRange& index, const Subscript& use);
 

@@ -4,6 +4,7 @@
 
 #include "frontend/notation/evaluator.hpp"
 #include "frontend/notation/median.hpp"
+#include "frontend/notation/ragged.hpp"
 #include "frontend/trace/numbers.hpp"
 
 namespace ricci::notation {
@@ -71,7 +72,10 @@ Value Evaluator::fold(const Reducing& reducing, const IndexIds& over, FunctionRe
   const std::int64_t count = only_for_type_ ? ir::volume(analysis_.extents(over)) : analysis_.volume(over);
   const bool is_ragged = analysis_.any_ragged(over), is_empty = count == 0 && !is_ragged;
   if (context_.level >= ir::max_level) at(reducing.place, [] { const trace::Binder too_deep; });
-  const Loops loops(*this, over);
+  const auto ragged_count =
+      std::ranges::count_if(over, [&](std::size_t id) { return analysis_.indices[id].is_ragged; });
+  const bool may_reorder = ragged_count > 1 && reducing.reducer.kind != ReducerKind::custom;
+  const Loops loops(*this, may_reorder ? with_vector_indices_last(analysis_, over) : over);
   const Value each = make_term();
   const Expr rank = gives_position(reducing) ? rank_among(over) : nullptr;
   if (over.empty() && !reducing.init && reducing.reducer.kind == ReducerKind::sum) return each;

@@ -5,6 +5,8 @@
 
 #include "ir/callee.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/segments.hpp"
+#include "ir/stabilised.hpp"
 #include "ir/tangent.hpp"
 #include "ir/zeros.hpp"
 #include "transform/passes.hpp"
@@ -216,7 +218,11 @@ bool Pullback::is_active(Expr root) {
   if (const auto known = active_.find(root); known != active_.end()) return known->second;
   for (const Expr node : ir::postorder({&root, 1}, [&](Expr node) { return !active_.contains(node); })) {
     const bool is_leaf = node->op == Op::load || node->op == Op::argument;
-    const bool carries = (ir::is_float(node->type) || node->type == ir::Type::tuple) && node->op != Op::bitcast;
+    // The peak of a logsumexp counts as fixed. A sum for its adjoint is dropped as unused, but not if it can fail.
+    const bool is_peak = node->op == Op::get && node->position == 0 && ir::is_logsumexp(node->operands[0]) &&
+                         ir::is_ragged(node->operands[0]);
+    const bool carries =
+        (ir::is_float(node->type) || node->type == ir::Type::tuple) && node->op != Op::bitcast && !is_peak;
     active_[node] = carries && (is_leaf ? owner_(node).has_value()
                                         : std::any_of(node->operands.begin(), node->operands.end(),
                                                       [&](Expr operand) { return active_.at(operand); }));

@@ -94,4 +94,24 @@ std::optional<RaggedKernel> find_ragged_axis(ir::Graph& graph, const ir::Kernel&
   return std::nullopt;
 }
 
+bool has_one_bin_for_row(const RaggedKernel& ragged) {
+  const auto* scatter = std::get_if<ir::Scatter>(&ragged.kernel.sink);
+  return scatter != nullptr && scatter->monoid.traits.commutative &&
+         (axes_of(scatter->subscripts) >> ragged.axis & 1U) == 0;
+}
+
+Exprs folds_of_points(const RaggedKernel& ragged) {
+  Exprs folds = standing_folds(ragged.kernel);
+  std::erase_if(folds, [&](Expr fold) { return (fold->axes >> ragged.axis & 1U) == 0; });
+  return folds;
+}
+
+bool has_inner_range_to_share_folds(const RaggedKernel& ragged) {
+  const Expr mask = common_mask(ragged.kernel);
+  const auto is_shared = [&](Expr fold) {
+    return ir::is_ragged(fold) && (mask->axes & ~fold->axes) >> ragged.axis > 1;
+  };
+  return mask != nullptr && std::ranges::any_of(folds_of_points(ragged), is_shared);
+}
+
 }  // namespace ricci::transform::ragged

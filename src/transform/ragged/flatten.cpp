@@ -38,11 +38,7 @@ ir::Kernel masked(ir::Graph& graph, RaggedKernel ragged) {
   return std::move(ragged.kernel);
 }
 
-// Where all the points of a row go to one bin, the row is folded first.
-std::optional<ir::Kernel> with_rows_folded(ir::Graph& graph, const RaggedKernel& ragged) {
-  const auto* given = std::get_if<ir::Scatter>(&ragged.kernel.sink);
-  if (given == nullptr || !given->monoid.traits.commutative || (axes_of(given->subscripts) >> ragged.axis & 1U) != 0)
-    return std::nullopt;
+ir::Kernel with_rows_folded(ir::Graph& graph, const RaggedKernel& ragged) {
   ir::Kernel kernel = masked(graph, ragged);
   auto& scatter = std::get<ir::Scatter>(kernel.sink);
   const std::uint64_t folded = ~axes_of(scatter.subscripts) >> ragged.axis << ragged.axis;
@@ -58,24 +54,6 @@ std::optional<ir::Kernel> with_rows_folded(ir::Graph& graph, const RaggedKernel&
   return kernel;
 }
 
-// The gradient of an array that a term reads twice is two scatters to the same places.
-bool join_sums(ir::Graph& graph, RaggedKernel& into, const RaggedKernel& other) {
-  auto* const a = std::get_if<ir::Scatter>(&into.kernel.sink);
-  const auto* const b = std::get_if<ir::Scatter>(&other.kernel.sink);
-  if (a == nullptr || b == nullptr || into.length != other.length || into.axis != other.axis ||
-      into.kernel.domain != other.kernel.domain || a->targets != b->targets || a->subscripts != b->subscripts ||
-      a->term.size() != 1 || a->monoid.primitive(0) != Prim::add || b->monoid.primitive(0) != Prim::add ||
-      ir::is_half(a->term[0]->type)) {
-    return false;
-  }
-  const bool same_mask = a->mask == b->mask;
-  a->term[0] = same_mask ? graph.add(a->term[0], b->term[0])
-                         : graph.add(guarded(graph, a->mask, a->term[0]), guarded(graph, b->mask, b->term[0]));
-  if (!same_mask) a->mask = a->mask != nullptr && b->mask != nullptr ? graph.either(a->mask, b->mask) : nullptr;
-  into.kernel.statements.insert(other.kernel.statements.begin(), other.kernel.statements.end());
-  return true;
-}
-
 class Flattener {
  public:
   Flattener(ir::Program& program, const Traits& traits, Narrowing narrowing)
@@ -86,28 +64,31 @@ class Flattener {
     std::vector<const ir::Loop*> loops;
     for (const ir::Kernel& kernel : program_.kernels) {
       loops.push_back(program_.loop_around(found.size()));
-      found.push_back(find(kernel));
+      found.push_back(find_axis_to_flatten(graph_, kernel, narrowing_));
     }
     if (std::ranges::none_of(found, &std::optional<RaggedKernel>::has_value)) return;
-    for (std::size_t k = 0; k < found.size(); ++k) {
-      for (std::size_t earlier = k; found[k] && earlier-- > 0 && loops[earlier] == loops[k] && can_pass(k, earlier);) {
-        if (!found[earlier] || !join_sums(graph_, *found[earlier], *found[k])) continue;
-        found[k].reset();
-        program_.kernels[k] = {{}, ir::Write()};
-      }
+    join_sums(found, loops);
+    for (const std::optional<RaggedKernel>& ragged : found) {
+      if (!ragged || has_one_bin_for_row(*ragged)) continue;
+      for (const Expr fold : folds_of_points(*ragged)) stored_folds_.insert(fold);
     }
     std::size_t next = 0;
     replace_kernels(program_, [&](ir::Kernel kernel, std::vector<ir::Kernel>& out) {
-      if (next > 0 && loops[next] != loops[next - 1]) forget([](Expr) { return true; });
+      if (next > 0 && loops[next] != loops[next - 1]) {
+        forget([](Expr) { return true; });
+        fills_.clear();
+      }
       in_loop_ = loops[next] != nullptr;
       const std::vector<const ir::Buffer*> written = buffers_written(kernel);
       std::optional<RaggedKernel>& ragged = found[next++];
       if (ragged) {
-        lower(std::move(*ragged), out);
+        lower(std::move(*ragged), 0, out);
       } else if (!roots(std::as_const(kernel)).empty()) {
         out.push_back(std::move(kernel));
       }
       forget([&](Expr value) { return reads_any(value, written); });
+      std::erase_if(fills_, [&](const auto& fill) { return overlaps_any(*fill.first, written); });
+      if (!ragged && !out.empty()) note_fills(out.back());
     });
   }
 
@@ -117,14 +98,17 @@ class Flattener {
     std::map<std::int64_t, const ir::Buffer*> tables{};
   };
 
-  std::optional<RaggedKernel> find(const ir::Kernel& kernel) const {
-    if (ir::volume(kernel.domain) == 0) return std::nullopt;
-    std::optional<RaggedKernel> ragged = find_ragged_axis(graph_, kernel, 0);
-    if (!ragged || narrowing_ != Narrowing::sparse) return ragged;
-    const Expr index = graph_.index(0, ragged->axis, ragged->kernel.domain[ragged->axis]);
-    const bool may_tile =
-        ragged->kernel.domain.size() > ragged->axis + 1 && is_subscript(index, accesses_of(graph_, ragged->kernel));
-    return may_tile ? std::nullopt : ragged;
+  void join_sums(std::vector<std::optional<RaggedKernel>>& found, const std::vector<const ir::Loop*>& loops) {
+    std::map<std::size_t, std::vector<RaggedKernel>> groups;
+    for (std::size_t k = 0; k < found.size(); ++k) {
+      for (std::size_t earlier = k; found[k] && earlier-- > 0 && loops[earlier] == loops[k] && can_pass(k, earlier);) {
+        if (!found[earlier] || !adds_to_same_places(*found[earlier], *found[k])) continue;
+        groups.try_emplace(earlier, 1, *found[earlier]).first->second.push_back(std::move(*found[k]));
+        found[k].reset();
+        program_.kernels[k] = {{}, ir::Write()};
+      }
+    }
+    for (const auto& [first, group] : groups) found[first] = joined_sums(graph_, group);
   }
 
   bool overlaps_any(const ir::Buffer& buffer, const std::vector<const ir::Buffer*>& others) const {
@@ -157,16 +141,17 @@ class Flattener {
 
   void add(ir::Kernel kernel, std::size_t first_axis, std::vector<ir::Kernel>& out) {
     if (std::optional<RaggedKernel> ragged = find_ragged_axis(graph_, kernel, first_axis))
-      return lower(std::move(*ragged), out);
+      return lower(std::move(*ragged), first_axis, out);
     Builder(program_, out).add(std::move(kernel));
   }
 
-  void lower(RaggedKernel ragged, std::vector<ir::Kernel>& out) {
-    if (std::optional<ir::Kernel> folded = with_rows_folded(graph_, ragged))
-      return add(std::move(*folded), ragged.axis, out);
+  void lower(RaggedKernel ragged, std::size_t first_axis, std::vector<ir::Kernel>& out) {
     const Extents domain = ragged.kernel.domain;
     const std::size_t axis = ragged.axis;
-    store_folds_of_rows(ragged, out);
+    const bool folds_rows = has_one_bin_for_row(ragged) && !has_inner_range_to_share_folds(ragged);
+    const bool shares_folds =
+        std::ranges::any_of(folds_of_points(ragged), [&](Expr fold) { return stored_folds_.contains(fold); });
+    if (!folds_rows || shares_folds || first_axis > 0) store_folds_of_rows(ragged, out);
 
     const Rows rows(domain, (std::uint64_t{1} << axis) - 1);
     const std::int64_t box = ir::volume(std::span(domain).first(axis + 1));
@@ -175,8 +160,9 @@ class Flattener {
                   ir::disjoint_points(accesses_of(graph_, ragged.kernel), 0, axis, ragged.length->axes)});
     // In a step of a recurrence the points are few, however long the arrays are.
     const std::int64_t capacity = in_loop_ && rows.count() == 1 ? least_room : room;
-    if (ir::volume(domain) <= small_box || box / most_waste <= capacity)
-      return add(masked(graph_, ragged), axis + 1, out);
+    const bool keeps_box = ir::volume(domain) <= small_box || box / most_waste <= capacity;
+    if (folds_rows && (keeps_box || !shares_folds)) return add(with_rows_folded(graph_, ragged), axis, out);
+    if (keeps_box) return add(masked(graph_, ragged), axis + 1, out);
 
     copy_what_is_overwritten(ragged, out);
     const Expr length =
@@ -189,12 +175,50 @@ class Flattener {
     const ir::Buffer*& table = known->second.tables[capacity];
     if (table == nullptr) table = segments.tabulate(out, capacity);
 
-    ir::Kernel flat = over_points(ragged, rows, segments, table);
-    const Expr exists = graph_.lt(graph_.index(0, 0, capacity), segments.total());
+    const Exprs images = at_point(ragged, rows, segments, table);
+    ir::Kernel flat = ragged.kernel;
+    flat.domain.erase(flat.domain.begin(), flat.domain.begin() + static_cast<std::ptrdiff_t>(axis));
+    flat.domain[0] = capacity;
+    ir::substitute_indices(graph_, flat, images);
+    Expr exists = exists_if(graph_.boolean(true), segments, capacity);
     point_values_.store_for(Builder(program_, out), flat, exists);
-    restrict_to(graph_, flat, exists);
-    add(std::move(flat), 1, out);
+    if (folds_rows) {
+      add(with_rows_folded(graph_, back_in_rows(std::move(flat), ragged, images, segments)), axis, out);
+    } else {
+      const Exprs old = fill_of_targets(flat);
+      if (const Expr apart = old.empty() ? nullptr : test_that_rows_are_apart({program_, out}, ragged, segments)) {
+        ir::Kernel stores = as_stores(graph_, flat, old);
+        restrict_to(graph_, stores, exists_if(apart, segments, capacity));
+        add(std::move(stores), 1, out);
+        exists = exists_if(graph_.negation(apart), segments, capacity);
+      }
+      restrict_to(graph_, flat, exists);
+      add(std::move(flat), 1, out);
+    }
     loop_over_points(program_, std::move(ragged), segments, capacity, traits_.scatters_atomically, out);
+  }
+
+  Expr exists_if(Expr wanted, const ir::Segments& segments, std::int64_t capacity) const {
+    return graph_.lt(graph_.index(0, 0, capacity), graph_.where(wanted, segments.total(), graph_.integer(0)));
+  }
+
+  // The constant that each target of a scatter holds everywhere; none unless that is known of all.
+  Exprs fill_of_targets(const ir::Kernel& kernel) const {
+    const auto* scatter = std::get_if<ir::Scatter>(&kernel.sink);
+    Exprs values;
+    for (std::size_t k = 0; scatter != nullptr && k < scatter->targets.size(); ++k) {
+      if (!fills_.contains(scatter->targets[k]) || fills_.at(scatter->targets[k])->type != scatter->term[k]->type)
+        return {};
+      values.push_back(fills_.at(scatter->targets[k]));
+    }
+    return values;
+  }
+
+  void note_fills(const ir::Kernel& kernel) {
+    if (!is_plain_write(kernel)) return;
+    for (const ir::Assignment& one : *assignments(kernel)) {
+      if (one.value->is_constant() && ir::covers_buffer(kernel, one)) fills_[one.buffer] = one.value;
+    }
   }
 
   Exprs in_row(const Rows& rows, std::size_t count, Expr row) const {
@@ -204,35 +228,58 @@ class Flattener {
     return indices;
   }
 
-  ir::Kernel over_points(const RaggedKernel& ragged, const Rows& rows, const ir::Segments& segments,
-                         const ir::Buffer* table) const {
-    ir::Kernel kernel = ragged.kernel;
-    const Expr last = graph_.size(kernel.domain[ragged.axis] - 1);
-    kernel.domain.erase(kernel.domain.begin(), kernel.domain.begin() + static_cast<std::ptrdiff_t>(ragged.axis));
-    kernel.domain[0] = table->shape[0];
-    const Exprs own = graph_.indices(0, kernel.domain);
-    const Expr row = segments.row_in(table, own[0]);
+  // A kernel's indices in those of one over its points and then its further axes.
+  Exprs at_point(const RaggedKernel& ragged, const Rows& rows, const ir::Segments& segments,
+                 const ir::Buffer* table) const {
+    const Extents& domain = ragged.kernel.domain;
+    const Expr point = graph_.index(0, 0, table->shape[0]), row = segments.row_in(table, point);
     Exprs images = in_row(rows, ragged.axis, row);
-    const Expr place = graph_.sub(own[0], segments.start(row));
-    images.push_back(graph_.prim(Prim::min, {graph_.prim(Prim::max, {place, graph_.integer(0)}), last}));
-    images.insert(images.end(), own.begin() + 1, own.end());
-    ir::substitute_indices(graph_, kernel, images);
-    return kernel;
+    const Expr place = graph_.prim(Prim::max, {graph_.sub(point, segments.start(row)), graph_.integer(0)});
+    images.push_back(graph_.prim(Prim::min, {place, graph_.size(domain[ragged.axis] - 1)}));
+    for (std::size_t axis = ragged.axis + 1; axis < domain.size(); ++axis)
+      images.push_back(graph_.index(0, axis - ragged.axis, domain[axis]));
+    return images;
   }
 
-  // Or each point of a row would fold the whole row again.
+  // Undoes `at_point`, for a kernel that has come to read stored values. Its rows end where the room for points does.
+  RaggedKernel back_in_rows(ir::Kernel flat, const RaggedKernel& ragged, const Exprs& images,
+                            const ir::Segments& segments) const {
+    const Extents& domain = ragged.kernel.domain;
+    const Exprs own = graph_.indices(0, domain);
+    const Expr start = segments.start(Rows(domain, (std::uint64_t{1} << ragged.axis) - 1).number(graph_));
+    const Expr capacity = graph_.size(flat.domain[0]);
+    const Expr first = graph_.prim(Prim::min, {graph_.prim(Prim::max, {start, graph_.integer(0)}), capacity});
+    std::map<Expr, Expr> back{{graph_.index(0, 0, flat.domain[0]), graph_.add(first, own[ragged.axis])}};
+    for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+      if (!images[axis]->is_constant()) back[images[axis]] = own[axis];
+    }
+    ir::rewrite(graph_, flat, [&](Expr node, ExprSpan) { return back.contains(node) ? back.at(node) : nullptr; });
+    flat.domain = domain;
+    return {std::move(flat), ragged.axis, graph_.prim(Prim::min, {ragged.length, graph_.sub(capacity, first)})};
+  }
+
+  // Or each point of a row would fold the whole row again. A fold may hold those that come before it.
   void store_folds_of_rows(RaggedKernel& ragged, std::vector<ir::Kernel>& out) {
-    const ir::Kernel whole = masked(graph_, ragged);
-    Exprs outermost;
-    ir::postorder(roots(std::as_const(ragged.kernel)), [&](Expr node) {
-      const bool is_of_row = stands_alone(node) && (node->axes >> ragged.axis & 1U) == 0 && fits(whole, node);
-      if (is_of_row) outermost.push_back(node);
+    for (Exprs tried; const Expr fold = next_fold_of_row(ragged, tried);) {
+      tried.push_back(fold);
+      const Expr loads = store_where_needed(Builder(program_, out), masked(graph_, ragged), fold);
+      if (loads == nullptr) continue;
+      const auto from_store = [&](Expr node, ExprSpan) { return node == fold ? loads : nullptr; };
+      ir::rewrite(graph_, ragged.kernel, from_store);
+      ragged.length = ir::rewrite(graph_, {&ragged.length, 1}, from_store).front();
+    }
+  }
+
+  Expr next_fold_of_row(const RaggedKernel& ragged, const Exprs& tried) const {
+    Exprs all = roots(ragged.kernel);
+    all.push_back(ragged.length);
+    Expr first = nullptr;
+    ir::postorder(all, [&](Expr node) {
+      const bool is_of_row = stands_alone(node) && (node->axes >> ragged.axis & 1U) == 0 && fits(ragged.kernel, node);
+      if (is_of_row && std::ranges::count(tried, node) == 0 && (first == nullptr || node->id < first->id)) first = node;
       return holds_fold(node) && !is_of_row;
     });
-    std::map<Expr, Expr> loads;
-    for (const Expr fold : outermost) loads[fold] = store_where_needed(Builder(program_, out), whole, fold);
-    ir::rewrite(graph_, ragged.kernel,
-                [&](Expr node, ExprSpan) { return loads.contains(node) ? loads.at(node) : nullptr; });
+    return first;
   }
 
   bool fits(const ir::Kernel& kernel, Expr fold) const {
@@ -266,11 +313,27 @@ class Flattener {
   Narrowing narrowing_;
   bool in_loop_ = false;
   PointValues point_values_;
+  std::map<const ir::Buffer*, Expr> fills_;
+  /// The folds that some kernel will store for each of its points.
+  std::set<Expr> stored_folds_;
   /// By the number of rows and their length.
   std::map<std::pair<std::int64_t, Expr>, Numbering> numberings_;
 };
 
 }  // namespace
+
+std::optional<RaggedKernel> find_axis_to_flatten(ir::Graph& graph, ir::Kernel kernel, Narrowing narrowing) {
+  if (ir::volume(kernel.domain) == 0) return std::nullopt;
+  // A gradient's mask asks, by folds, whether ranges have points. Once narrowed, those are plain comparisons.
+  if (const Expr mask = common_mask(kernel); mask != nullptr && holds_fold(mask))
+    narrow_folds(graph, kernel, narrowing);
+  std::optional<RaggedKernel> ragged = find_ragged_axis(graph, kernel, 0);
+  if (!ragged || narrowing != Narrowing::sparse) return ragged;
+  const Expr index = graph.index(0, ragged->axis, ragged->kernel.domain[ragged->axis]);
+  const bool may_tile =
+      ragged->kernel.domain.size() > ragged->axis + 1 && is_subscript(index, accesses_of(graph, ragged->kernel));
+  return may_tile ? std::nullopt : ragged;
+}
 
 void flatten_kernels(ir::Program& program, const Traits& traits, Narrowing narrowing) {
   Flattener(program, traits, narrowing).run();

@@ -85,11 +85,7 @@ class FoldNarrower {
 void narrow_program(ir::Program& program, const Traits& traits, Narrowing narrowing) {
   flatten_kernels(program, traits, narrowing);
   for (ir::Kernel& kernel : program.kernels) {
-    const Exprs old = roots(std::as_const(kernel));
-    if (ir::is_tiled(kernel) || std::ranges::none_of(old, holds_fold)) continue;
-    const Exprs changed = narrow_folds(*program.graph, old, narrowing);
-    auto next = changed.begin();
-    for (Expr* root : roots(kernel)) *root = *next++;
+    if (!ir::is_tiled(kernel) && contains(kernel, Op::fold)) narrow_folds(*program.graph, kernel, narrowing);
   }
 }
 
@@ -124,10 +120,18 @@ Exprs narrow_folds(ir::Graph& graph, ExprSpan roots, Narrowing narrowing) {
   });
 }
 
+void narrow_folds(ir::Graph& graph, ir::Kernel& kernel, Narrowing narrowing) {
+  const Exprs changed = narrow_folds(graph, roots(std::as_const(kernel)), narrowing);
+  auto next = changed.begin();
+  for (Expr* root : roots(kernel)) *root = *next++;
+}
+
 }  // namespace ragged
 
 void narrow_to_ranges(ir::Program& program, const Traits& traits) {
-  ragged::narrow_program(program, traits, traits.tiles ? ragged::Narrowing::sparse : ragged::Narrowing::by_data);
+  const ragged::Narrowing narrowing = traits.tiles ? ragged::Narrowing::sparse : ragged::Narrowing::by_data;
+  ragged::unfold_sums(program, narrowing);
+  ragged::narrow_program(program, traits, narrowing);
 }
 
 void narrow_to_masks(ir::Program& program, const Traits& traits) {

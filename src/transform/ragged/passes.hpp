@@ -5,6 +5,8 @@
 
 namespace ricci::transform {
 
+/// Finds a gradient's sum over a range from one that the program has found already.
+void reuse_ragged_sums(ir::Program& program);
 /// Makes time follow the points that masks leave, not the box around them. Every back end needs it. It leaves alone
 /// the masks that `tile_products` may want.
 void narrow_to_ranges(ir::Program& program, const Traits& traits);

@@ -14,6 +14,14 @@ using ir::Op;
 
 // Fewer features repeat a point's work for less than it costs to store.
 constexpr std::int64_t fewest_features = 8;
+// A point may have a value for each of several heads, if they come to no more than this many times any argument.
+constexpr std::int64_t most_growth = 4;
+
+std::int64_t largest_argument(const ir::Program& program) {
+  std::int64_t largest = 1;
+  for (const Array& input : program.inputs) largest = std::max(largest, input.size());
+  return largest;
+}
 
 // The nodes that are safe at every point: whatever could fail in them, the kernel is sure to evaluate.
 std::unordered_set<Expr> safe_nodes(const ir::Kernel& kernel) {
@@ -42,36 +50,45 @@ Expr within_range_of(ir::Graph& graph, Expr load, Expr value) {
 
 // Gathers come first, so that the folds over features are plain. Whatever is made of those comes last.
 void PointValues::store_for(const Builder& out, ir::Kernel& kernel, Expr exists) {
-  const bool has_features = ir::volume(std::span(kernel.domain).subspan(1)) >= fewest_features;
-  if (!has_features && !contains(kernel, Op::fold)) return;
-  store(out, kernel, exists, [](Expr node) { return !holds_fold(node) && !node->speculatable; });
-  store(out, kernel, exists, [](Expr node) { return node->op == Op::get && node->operands[0]->op == Op::fold; });
-  if (has_features)
-    store(out, kernel, exists,
-          [](Expr node) { return is_float(node->type) && ir::operation_count({&node, 1}) > fewest_features; });
+  const auto is_shared = [&](Expr node) {
+    return ir::volume(restricted(kernel.domain, ~node->axes)) >= fewest_features;
+  };
+  if (ir::volume(std::span(kernel.domain).subspan(1)) < fewest_features && !contains(kernel, Op::fold)) return;
+  store(out, kernel, exists, [](Expr node) { return node->axes == 1 && !holds_fold(node) && !node->speculatable; });
+  store(out, kernel, exists, [&](Expr node) {
+    return node->op == Op::get && node->operands[0]->op == Op::fold &&
+           (node->axes == 1 || is_shared(node) || stored_.contains(node));
+  });
+  store(out, kernel, exists, [&](Expr node) {
+    return stored_.contains(node) ||
+           (is_float(node->type) && is_shared(node) && ir::operation_count({&node, 1}) > fewest_features);
+  });
 }
 
 void PointValues::store(const Builder& out, ir::Kernel& kernel, Expr exists, FunctionRef<bool(Expr)> is_chosen) {
   ir::Graph& graph = out.graph;
   const std::unordered_set<Expr> safe = safe_nodes(kernel);
-  Exprs chosen, fresh, values;
+  const std::int64_t most_values = std::max(kernel.domain[0], most_growth * largest_argument(out.program));
+  std::set<Expr> chosen;
+  std::map<std::uint64_t, Exprs> fresh;  // by their axes
   ir::postorder(roots(std::as_const(kernel)), [&](Expr node) {
-    const bool is_of_point = node->axes == 1 && node->free_levels == 1 && node->type < ir::Type::token;
+    const bool is_of_point = (node->axes & 1U) != 0 && node->free_levels == 1 && node->type < ir::Type::token &&
+                             ir::volume(restricted(kernel.domain, node->axes)) <= most_values;
     if (!is_of_point || !safe.contains(node) || !is_chosen(node)) return true;
-    chosen.push_back(node);
+    if (chosen.insert(node).second && !stored_.contains(node)) fresh[node->axes].push_back(node);
     return false;
   });
-  for (const Expr node : chosen) {
-    if (stored_.contains(node)) continue;
-    fresh.push_back(node);
-    const bool is_narrow = node->type == ir::Type::int64 && node->range.within(INT32_MIN, INT32_MAX);
-    const Expr value = is_narrow ? graph.cast(node, ir::Type::int32) : node;
-    values.push_back(value->speculatable ? value : graph.if_(exists, value, graph.integer(0, value->type)));
+  for (const auto& [axes, nodes] : fresh) {
+    Exprs values;
+    for (const Expr node : nodes) {
+      const bool is_narrow = node->type == ir::Type::int64 && node->range.within(INT32_MIN, INT32_MAX);
+      const Expr value = is_narrow ? graph.cast(node, ir::Type::int32) : node;
+      values.push_back(value->speculatable ? value : graph.if_(exists, value, graph.integer(0, value->type)));
+    }
+    const Exprs loads = out.store(values, kernel.domain);
+    for (std::size_t k = 0; k < nodes.size(); ++k) stored_[nodes[k]] = within_range_of(graph, loads[k], nodes[k]);
   }
-  const Exprs loads = fresh.empty() ? Exprs() : out.store(values, kernel.domain);
-  for (std::size_t k = 0; k < fresh.size(); ++k) stored_[fresh[k]] = within_range_of(graph, loads[k], fresh[k]);
-  ir::rewrite(graph, kernel,
-              [&](Expr node, ExprSpan) { return std::ranges::count(chosen, node) != 0 ? stored_.at(node) : nullptr; });
+  ir::rewrite(graph, kernel, [&](Expr node, ExprSpan) { return chosen.contains(node) ? stored_.at(node) : nullptr; });
 }
 
 void PointValues::forget(FunctionRef<bool(Expr)> is_stale) {

@@ -28,6 +28,7 @@ Expr length_of(ir::Graph& graph, const schedule::Support& support);
 
 /// Gives each masked fold under `roots` the range that its mask leaves.
 Exprs narrow_folds(ir::Graph& graph, ExprSpan roots, Narrowing narrowing);
+void narrow_folds(ir::Graph& graph, ir::Kernel& kernel, Narrowing narrowing);
 
 bool has_ragged_fold(const ir::Kernel& kernel);
 /// The folds of a kernel that stand alone, outermost first.
@@ -66,6 +67,23 @@ void restrict_to(ir::Graph& graph, ir::Kernel& kernel, Expr condition);
 /// The first axis from `first_axis` on that the mask cuts short, moved as far out as the sink allows.
 std::optional<RaggedKernel> find_ragged_axis(ir::Graph& graph, const ir::Kernel& kernel, std::size_t first_axis);
 
+/// Whether all the points of a row go to one bin, so that the row can be folded first.
+bool has_one_bin_for_row(const RaggedKernel& ragged);
+/// The folds that stand alone and depend on the ragged axis.
+Exprs folds_of_points(const RaggedKernel& ragged);
+/// Whether, if it were folded by rows, each point of an inner range would run its outer point's ragged folds again.
+bool has_inner_range_to_share_folds(const RaggedKernel& ragged);
+
+bool adds_to_same_places(const RaggedKernel& one, const RaggedKernel& other);
+/// One scatter for several that do.
+RaggedKernel joined_sums(ir::Graph& graph, std::span<const RaggedKernel> sums);
+
+/// Adds a kernel that finds whether no two points of a scatter meet, and gives the load of its answer. Null, with no
+/// kernel, unless each row goes to a run of elements.
+Expr test_that_rows_are_apart(const Builder& out, const RaggedKernel& ragged, const ir::Segments& segments);
+/// A scatter whose points never meet, into targets that hold `old` everywhere, as a Write.
+ir::Kernel as_stores(ir::Graph& graph, const ir::Kernel& kernel, ExprSpan old);
+
 /// Adds kernels that do the work of the points from number `first` on, however many there are. With `atomics` threads
 /// share a scatter's points; without, only those that cannot meet run side by side.
 void loop_over_points(ir::Program& program, RaggedKernel ragged, const ir::Segments& segments, std::int64_t first,
@@ -73,6 +91,10 @@ void loop_over_points(ir::Program& program, RaggedKernel ragged, const ir::Segme
 
 /// Gives a fold whose index sets a range of the kernel's index a mask that bounds its own.
 void mask_transposed_ranges(ir::Program& program);
+/// Turns a Write's masked sum into scatters, if its points have folds that are better stored.
+void unfold_sums(ir::Program& program, Narrowing narrowing);
+/// The ragged axis that `flatten_kernels` would take first.
+std::optional<RaggedKernel> find_axis_to_flatten(ir::Graph& graph, ir::Kernel kernel, Narrowing narrowing);
 void flatten_kernels(ir::Program& program, const Traits& traits, Narrowing narrowing);
 
 }  // namespace ricci::transform::ragged

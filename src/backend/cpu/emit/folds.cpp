@@ -293,8 +293,13 @@ class FoldWriter {
         const auto taken = [&](const Step& step) { return step.accumulator == steps[end].accumulator; };
         if (std::any_of(steps.begin() + first, steps.begin() + end, taken)) break;
         before.push_back(get(code_, accumulators_[steps[end].accumulator]));
+        const Regs term = term_at(places[end]);
+        // Features that are weighed by one score have one peak, and so need one exponential between them.
+        if (monoid_.traits.stabilised && mask == nullptr && style_.accumulators == 1 &&
+            term[0].name == term_at(places[first])[0].name)
+          before.back()[0] = before.front()[0];
         places[end].bind(block.parameters, before.back());
-        places[end].bind(block.parameters, term_at(places[end]), monoid_.size());
+        places[end].bind(block.parameters, term, monoid_.size());
       }
       if (!watch_ && !style_.chains_products) evaluator_.run(block, places.subspan(first, end - first));
       for (std::size_t k = first; k < end; ++k) {

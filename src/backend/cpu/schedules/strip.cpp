@@ -4,8 +4,11 @@
 
 #include "backend/cpu/schedules/primitives.hpp"
 #include "backend/cpu/schedules/schedules.hpp"
+#include "ir/segments.hpp"
 
 namespace ricci::backend::cpu {
+
+constexpr int scored_strip_vectors = 4;
 
 void tune_strip(Draft& draft) {
   if (draft.is_plain()) return;
@@ -13,8 +16,14 @@ void tune_strip(Draft& draft) {
   Schedule& schedule = draft.schedule;
   const std::size_t column = *draft.column;
   const bool has_loops = !draft.folded.empty() || !model.inner_folds.empty();
-  const int wanted =
-      schedule.fuses_rows || !has_loops ? draft.copies(4) : std::min(accumulator_room(draft), draft.copies(8));
+  int wanted = schedule.fuses_rows || !has_loops ? draft.copies(4) : std::min(accumulator_room(draft), draft.copies(8));
+  // The scores of a ragged row are most of its code, and the vectors of a strip share them.
+  const auto has_shared_scores = [&](const InnerFold& fold) {
+    return ir::is_ragged(fold.node) && fold.node->traits.stabilised && (fold.ragged_axes >> column & 1U) == 0 &&
+           (fold.node->operands[0]->operands[0]->axes >> column & 1U) == 0;
+  };
+  if (!model.has_effects() && std::ranges::any_of(model.inner_folds, has_shared_scores))
+    wanted = std::max(wanted, scored_strip_vectors);
   schedule.vectors = power_of_two(draft.extent(column) / schedule.lanes, wanted);
   schedule.interleave = schedule.sink_style.interleave = schedule.inner_style.interleave =
       std::min(schedule.vectors, 4);
