@@ -78,14 +78,19 @@ double typical_trips(Expr fold, std::span<const std::int64_t> domain) {
 Segments::Segments(Program& program, std::vector<Kernel>& out, std::int64_t rows, Expr length)
     : program_(&program), rows_(rows), starts_(program.buffer(program.add_temporary(int64, {rows + 1}))) {
   Graph& graph = *program.graph;
-  const Expr row = graph.index(0, 0, rows + 1), zero = graph.integer(0);
-  // The last point repeats the last row, whose length reaches no start from there.
-  length = substitute(graph, length, {0, {graph.prim(Prim::min, {row, graph.size(rows - 1)})}});
-  out.push_back({{rows + 1},
+  const Expr zero = graph.integer(0);
+  if (rows == 0) {
+    out.push_back({{}, Write{{{starts_, {zero}, zero}}}});
+    return;
+  }
+  // A point past the last row would need its subscripts clamped, which turns contiguous reads into gathers.
+  const Expr row = graph.index(0, 0, rows), count = graph.prim(Prim::max, {length, zero});
+  const Expr before = graph.parameter(0, 0, Type::int64), is_last = graph.eq(row, graph.size(rows - 1));
+  out.push_back({{rows},
                  Scan{1,
                       primitive_monoid(graph, Prim::add, std::array{Type::int64}, 1),
-                      {rows > 0 ? graph.prim(Prim::max, {length, zero}) : zero},
-                      {{starts_, {row}, graph.parameter(0, 0, Type::int64)}}}});
+                      {count},
+                      {{starts_, {row}, before}, {starts_, {graph.size(rows)}, graph.add(before, count), is_last}}}});
 }
 
 Expr Segments::start(Expr row) const { return program_->graph->load(starts_, {&row, 1}); }
