@@ -8,11 +8,13 @@
 #include "backend/cpu/emit/peak_first.hpp"
 #include "backend/cpu/emit/totals.hpp"
 #include "backend/cpu/thresholds.hpp"
+#include "ir/segments.hpp"
 #include "schedule/guards.hpp"
 
 namespace ricci::backend::cpu {
 namespace {
 
+constexpr std::int64_t ragged_lookahead = 1024;
 using State = std::vector<Variable>;
 
 constexpr int trips_in_a_scattered_block = 16;
@@ -204,7 +206,22 @@ class FoldWriter {
     });
   }
 
+  // A short row's gathers fill the queue of loads, so the hardware falls behind on the streams that the rows make up.
+  void prefetch_later_rows(const Reg& first) {
+    const ir::Block& term = fold_.blocks[0];
+    for (const ir::Statement& load : term.statements) {
+      const ir::Statement* sum = load.node->op == ir::Op::load ? statement_of(term, load.operands[0]) : nullptr;
+      if (sum == nullptr || !sum->node->is(Prim::add) || std::ranges::count(sum->operands, term.parameters[0]) != 1) continue;
+      const ir::Register start = sum->operands[sum->operands[0] == term.parameters[0] ? 1 : 0];
+      if (statement_of(term, start) != nullptr || evaluator_.variance.varies(start)) continue;
+      const Pointer& from = evaluator_.environment.pointers[load.node->buffer->slot];
+      const Reg offset = code_.add(points_[0].registers[start].emit(code_), first);
+      prefetch_line(code_, from, Sum::of(offset).plus({ragged_lookahead / size_of(from.type)}));
+    }
+  }
+
   void walk_last(const Reg& first, const Reg& end, int vectors, int rows) {
+    if (ir::is_ragged(fold_.node) && fold_.node->extents()[0]->contains(ir::Op::load)) prefetch_later_rows(first);
     if (spacing_.exists()) {
       return code_.loop(first, end, number(style_.lanes), [&](const Reg& index) {
         indices_.back() = index;
