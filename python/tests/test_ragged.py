@@ -313,3 +313,23 @@ def test_packed_sequences(device, dtype, spelling):
         same(host(got), gradients[name], tolerance)
     if dtype == np.float32 and device == "cpu":
         assert "chained products" in ricci.explain(text, given)
+
+
+@pytest.mark.gpu
+def test_many_short_packed_sequences():
+    text, tokens = "O[i,e] := softmax[j](sum[d](Q[i,d] * K[j,d])) * V[j,e] (j in start[i]:i+1)", 9000
+    arguments = packed(7, tokens, np.float32) | {"start": np.arange(tokens) // 300 * 300}
+    parts = [{name: arguments[name][k : k + 300] for name in "QKV"} for k in range(0, tokens, 300)]
+    wants = [attention_and_gradients(part, np.tri(300, dtype=bool), part["V"]) for part in parts]
+    given = placed("cuda", text, arguments)
+    same(host(ricci.eval(text, given)), np.concatenate([want for want, _ in wants]), 1e-4)
+    got = host(ricci.vjp(text, given, given["V"], ["K"])["K"])
+    same(got, np.concatenate([gradients["K"] for _, gradients in wants]), 1e-4)
+
+
+def test_the_gradient_of_graph_attention_finds_each_score_once():
+    text, arguments = PROGRAMS["attention"][0], graph(0, 20_000, 300_000, "even", 32)
+    backward = ricci.Kernel(text).vjp_kernel(["X", "v"])
+    plan = backward.explain(placed("cpu", text, arguments) | {"d_y": arguments["X"].copy()}, device="cuda")
+    # The value and the gradient of X[i,d] each take a pass over the rows, and one over the pieces of long rows.
+    assert (plan.count("ragged rows"), plan.count("gathered rows")) == (4, 1)

@@ -98,6 +98,16 @@ std::vector<ir::Linear> index_uses(const ir::Kernel& kernel) {
   return uses;
 }
 
+// How far an access moves along an axis. Where that picks rows, as in `x[p[e],h,f]`, it moves by whole rows.
+std::int64_t step_along(const Access& access, std::size_t axis) {
+  for (const auto& [atom, coefficient] : access.offset.terms) {
+    if (access.strides[axis] == 0 && atom->axes == std::uint64_t{1} << axis && atom->contains(Op::load) &&
+        coefficient > 1)
+      return coefficient;
+  }
+  return std::abs(access.strides[axis]);
+}
+
 // For each axis, its stride in the weightiest access that moves along it: writes first, then the widest reads.
 std::vector<std::int64_t> leading_strides(const ir::Kernel& kernel) {
   std::vector<Access> all = accesses(kernel);
@@ -111,8 +121,8 @@ std::vector<std::int64_t> leading_strides(const ir::Kernel& kernel) {
   std::stable_sort(all.begin(), all.end(), [&](const Access& a, const Access& b) { return weight(a) > weight(b); });
   std::vector<std::int64_t> strides(kernel.domain.size(), std::numeric_limits<std::int64_t>::max());
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    const auto first = std::find_if(all.begin(), all.end(), [&](const Access& a) { return a.strides[axis] != 0; });
-    if (first != all.end()) strides[axis] = std::abs(first->strides[axis]);
+    const auto first = std::find_if(all.begin(), all.end(), [&](const Access& a) { return step_along(a, axis) != 0; });
+    if (first != all.end()) strides[axis] = step_along(*first, axis);
     // Nothing moves along the rows of a kernel that has only row results, and yet they belong last.
     const auto is_row_axis = [&](const ir::Assignment& one) { return (row_axes(kernel, one) >> axis & 1U) != 0; };
     if (first == all.end() && assignments(kernel) != nullptr && std::ranges::any_of(*assignments(kernel), is_row_axis))

@@ -88,6 +88,8 @@ inline constexpr Prefetch prefetch_past_stores{0.5, 2048};
 inline constexpr Prefetch prefetch_crossings{0.05, 128};
 /// The rows of a spread tile are followed well until they come from main memory.
 inline constexpr Prefetch prefetch_spread_rows{2, 1024};
+/// Each ragged row asks for the line this many bytes on, which a row a little later will read.
+inline constexpr std::int64_t ragged_lookahead = 1024;
 
 // Folds
 
@@ -102,6 +104,8 @@ inline constexpr int least_unrolled_vectors = 8;
 
 /// A box is wide enough to read long runs of each row, and narrow enough for its states to stay in the first cache.
 inline constexpr std::int64_t least_strip_columns = 256, blocked_strip_columns = 2048, scan_strip_columns = 1024;
+/// The vectors of features that share the scores of a ragged row, however long the code for those is.
+inline constexpr int scored_strip_vectors = 4;
 
 // Row passes
 

@@ -14,11 +14,6 @@ namespace {
 
 using ir::Prim;
 
-// Cutting costs two kernels, which rows with fewer operations than this between them cannot repay.
-constexpr double least_work_to_cut = 1 << 20;
-// No fewer terms make a piece, however much work each is.
-constexpr std::int64_t shortest_piece = 256;
-
 class Balancer {
  public:
   Balancer(ir::Program& program, const Traits& traits) : program_(program), graph_(*program.graph), traits_(traits) {}
@@ -143,8 +138,15 @@ class Balancer {
       place.push_back(graph_.index(0, axis, domain[axis]));
     }
     Exprs totals;
-    for (const ir::Buffer* buffer : fold_pieces(domain, fold, cuts, shape, out))
-      totals.push_back(graph_.load(buffer, place));
+    for (const ir::Buffer* buffer : fold_pieces(domain, fold, cuts, shape, out)) {
+      // Features that one score weighs all have its peak and its total weight, so those of the first serve them all.
+      const ExprSpan term = fold->operands[0]->operands;
+      const std::uint64_t varying = fold->traits.stabilised ? term[0]->axes | term[totals.size()]->axes : fold->axes;
+      Exprs own = place;
+      std::replace_if(
+          own.begin() + 1, own.end(), [&](Expr index) { return (index->axes & varying) == 0; }, graph_.integer(0));
+      totals.push_back(graph_.load(buffer, own));
+    }
     return graph_.if_(is_cut, graph_.fold(ir::at_level(graph_, ir::monoid_of(fold), 1), {&count, 1}, totals), fold);
   }
 

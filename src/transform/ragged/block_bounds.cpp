@@ -16,9 +16,6 @@ namespace {
 using ir::Op;
 using ir::Prim;
 
-// No tile is narrower, and an axis of a few blocks has too little to skip.
-constexpr std::int64_t block_length = 32, shortest_blocked_axis = 256;
-
 // The integers from memory that a comparison between rows and columns is made of.
 Exprs compared_loads(const ir::Kernel& kernel) {
   Exprs loads;

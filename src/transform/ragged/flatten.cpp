@@ -13,10 +13,6 @@ namespace {
 using ir::Op;
 using ir::Prim;
 
-// Numbering points takes several kernels, so a box stays as it is if it is small, or not much more than its points.
-constexpr std::int64_t small_box = 1 << 15, most_waste = 4;
-constexpr std::int64_t least_room = 1 << 12;
-
 // What a kernel's sink writes, as loads.
 Exprs places_written(ir::Graph& graph, const ir::Kernel& kernel) {
   if (const auto* scatter = std::get_if<ir::Scatter>(&kernel.sink))

@@ -14,10 +14,6 @@ namespace {
 using ir::Op;
 using ir::Prim;
 
-// A fold that indices cut short leaves its tuned schedules only if it is this long, and keeps no more than this share.
-constexpr std::int64_t shortest_profitable_fold = 512;
-constexpr double most_profitable_share = 0.65;
-
 // Some read is shared along an axis of the kernel that the range does not depend on, as in a matrix product.
 bool reuses_reads(Expr fold, const schedule::Support& support) {
   const std::uint64_t rows = support.first->axes | support.end->axes;

@@ -12,9 +12,6 @@ namespace {
 using ir::Prim;
 using ir::Type;
 
-// Enough to fill a GPU, and few enough to cost nothing where there are no points left.
-constexpr std::int64_t overflow_threads = 1 << 18;
-
 bool combines_atomically(const ir::Monoid& monoid) {
   for (std::size_t part = 0; part < monoid.size(); ++part) {
     if (!monoid.primitive(part)) return false;

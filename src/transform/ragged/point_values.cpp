@@ -12,11 +12,6 @@ namespace {
 
 using ir::Op;
 
-// Fewer features repeat a point's work for less than it costs to store.
-constexpr std::int64_t fewest_features = 8;
-// A point may have a value for each of several heads, if they come to no more than this many times any argument.
-constexpr std::int64_t most_growth = 4;
-
 std::int64_t largest_argument(const ir::Program& program) {
   std::int64_t largest = 1;
   for (const Array& input : program.inputs) largest = std::max(largest, input.size());

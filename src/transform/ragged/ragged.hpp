@@ -5,13 +5,11 @@
 #include "schedule/support.hpp"
 #include "transform/builder/builder.hpp"
 #include "transform/ragged/passes.hpp"
+#include "transform/ragged/thresholds.hpp"
 
 namespace ricci::transform::ragged {
 
 using namespace builder;
-
-/// A loop this short is run whole, whatever its mask.
-inline constexpr std::int64_t longest_masked_loop = 32;
 
 /// Which masks become ranges.
 enum class Narrowing : std::uint8_t {

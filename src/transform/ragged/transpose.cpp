@@ -12,8 +12,6 @@ namespace {
 
 using ir::Prim;
 
-constexpr std::int64_t fewest_pairs_to_transpose = 1 << 20;
-
 // For each place, the greatest of the marks at it or before it; 0 if there is none. `place` and `mark` are in the index
 // of a kernel over `rows`.
 const ir::Buffer* greatest_up_to(const Builder& out, std::int64_t rows, std::int64_t places, Expr place, Expr mark,

@@ -14,7 +14,6 @@
 namespace ricci::backend::cpu {
 namespace {
 
-constexpr std::int64_t ragged_lookahead = 1024;
 using State = std::vector<Variable>;
 
 constexpr int trips_in_a_scattered_block = 16;
@@ -211,7 +210,8 @@ class FoldWriter {
     const ir::Block& term = fold_.blocks[0];
     for (const ir::Statement& load : term.statements) {
       const ir::Statement* sum = load.node->op == ir::Op::load ? statement_of(term, load.operands[0]) : nullptr;
-      if (sum == nullptr || !sum->node->is(Prim::add) || std::ranges::count(sum->operands, term.parameters[0]) != 1) continue;
+      if (sum == nullptr || !sum->node->is(Prim::add) || std::ranges::count(sum->operands, term.parameters[0]) != 1)
+        continue;
       const ir::Register start = sum->operands[sum->operands[0] == term.parameters[0] ? 1 : 0];
       if (statement_of(term, start) != nullptr || evaluator_.variance.varies(start)) continue;
       const Pointer& from = evaluator_.environment.pointers[load.node->buffer->slot];

@@ -8,8 +8,6 @@
 
 namespace ricci::backend::cpu {
 
-constexpr int scored_strip_vectors = 4;
-
 void tune_strip(Draft& draft) {
   if (draft.is_plain()) return;
   const CostModel& model = draft.model;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -113,14 +114,36 @@ std::string print_call(ir::Expr node, Names operands) {
   return fmt::format("{} ? ({}, true) : false", wanted, call("printf", operands));
 }
 
+bool is_shuffle(ir::Expr node) { return node->op == Op::intrinsic && node->name.starts_with("__shfl"); }
+
+// The compiler moves no load ahead of a shuffle, so a batch of terms would wait for memory once for each.
+bool puts_shuffles_last(const ir::Statement& fold) {
+  const ir::Expr term = fold.node->operands[0];
+  return !term->contains(Op::store) && !term->contains(Op::atomic) && !term->contains(Op::print) &&
+         std::ranges::any_of(fold.blocks[0].statements, is_shuffle, &ir::Statement::node);
+}
+
 class Writer {
  public:
   Writer(const ir::Listing& listing, std::span<const std::string> leaves)
       : types_(listing.types), leaves_(leaves), names_(types_.size()) {}
 
-  Names block(const ir::Block& body, const Names& parameters = {}) {
+  Names block(const ir::Block& body, const Names& parameters = {}, bool shuffles_last = false) {
     for (std::size_t k = 0; k < parameters.size(); ++k) names_[body.parameters[k]] = parameters[k];
-    for (const ir::Statement& statement : body.statements) write(statement);
+    std::set<ir::Register> late;
+    std::vector<const ir::Statement*> waiting;
+    for (const ir::Statement& statement : body.statements) {
+      const bool waits = shuffles_last && (!statement.blocks.empty() || is_shuffle(statement.node) ||
+                                           std::ranges::any_of(statement.operands,
+                                                               [&](ir::Register one) { return late.contains(one); }));
+      if (!waits) {
+        write(statement);
+        continue;
+      }
+      late.insert(statement.results.begin(), statement.results.end());
+      waiting.push_back(&statement);
+    }
+    for (const ir::Statement* statement : waiting) write(*statement);
     return names_of(body.results);
   }
 
@@ -253,16 +276,22 @@ class Writer {
     for (std::size_t k = 0; k < extents.size(); ++k) {
       const std::string_view type = type_name(extents[k]->type);
       const std::string& extent = operands[identity.size() + k];
+      // The threads of a warp leave such a loop at different times, and each remainder loop would part them further.
+      const bool rolled = extents[k]->contains(Op::load) && extents[k]->range.high > terms_in_a_block;
       if (blocked && k + 1 == extents.size()) {
         const std::string first = open_loop("i64", "0", extent, terms_in_a_block);
         state = declare_state(statement, identity);
         const std::string end = fmt::format("prim_min<i64>({} + {}, {})", first, terms_in_a_block, extent);
-        indices.push_back(open_loop(type, first, declare(extents[k]->type, end), 1));
+        const std::string last = declare(extents[k]->type, end);
+        if (rolled) line("NO_UNROLL");
+        indices.push_back(open_loop(type, first, last, 1));
       } else {
+        if (rolled) line("NO_UNROLL");
         indices.push_back(open_loop(type, "0", extent, 1));
       }
     }
-    accumulate(statement, statement.blocks[2], state, block(statement.blocks[0], indices));
+    accumulate(statement, statement.blocks[2], state,
+               block(statement.blocks[0], indices, puts_shuffles_last(statement)));
     if (blocked) {
       line("}");
       accumulate(statement, statement.blocks[1], total, state);

@@ -19,20 +19,39 @@ constexpr int copies = 4;
 constexpr int slices = 1;
 constexpr int drain_period = 256;  // or 0 for no drains
 constexpr int drain_group = 8;     // neighbouring threads that share no sum, and so drain together to diverge less
+constexpr int packed = 0;          // whether a state is four float32 sums that lie together on a 16-byte boundary
 Index Args::list;                  // the most that a block may drain from memory
 Index Args::run;                   // of packs, for a block
 Index Args::window;
 Index Args::bins;
+bool is_wanted(const Args& a);  // false only if every point is masked
 Index least_bin(const Args& a, Index row, Index pack, Index lane, const Inputs& in);
 Index bin_of(const Args& a, Index row, Index pack, Index lane, const Inputs& in);  // -1 where the point is masked
 State term(const Args& a, Index row, Index pack, Index lane, const Inputs& in);
-void commit(const Args& a, Index bin, const State& state);     // atomically, to the target
-INLINE void commit_shared(State& slot, const State& state) {}  // likewise, to the table
-struct Sums {};                                                // the addresses of a state's float32 sums
+void commit_parts(const Args& a, Index bin, const State& state);  // atomically, to the target
+INLINE void commit_shared(State& slot, const State& state) {}     // likewise, to the table
+struct Sums {};                                                   // the addresses of a state's float32 sums
 Sums sums_in_bin(const Args& a, Index bin);
 INLINE Sums sums_in_slot(State& slot) { return {}; }
 INLINE void take_sums(const Sums& sums, State& taken) {}
 #endif
+
+// The instruction for four sums flushes subnormals, as that for one does, so tiny terms are left to `atomic_add`.
+template <class Parts>
+INLINE void commit(const Args& a, Index bin, const Parts& state) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (packed) {
+    if (fminf(fminf(fabsf(state.v0), fabsf(state.v1)), fminf(fabsf(state.v2), fabsf(state.v3))) >= 0x1p-100f) {
+      asm volatile(
+          "red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(bit_cast<Pack<f32*, 4>>(sums_in_bin(a, bin)).items[0]),
+          "f"(state.v0), "f"(state.v1), "f"(state.v2), "f"(state.v3)
+          : "memory");
+      return;
+    }
+  }
+#endif
+  commit_parts(a, bin, state);
+}
 
 struct Table {
   State states[slots > 0 ? (slots + 3) / 4 * 4 : 1];
@@ -152,7 +171,7 @@ INLINE void scatter_atomic(const Args& a) {
     held_bin = bin;
   };
   const Index start = first_pack(a), first = start + threadIdx.x;
-  const Index end = prim_min<Index>(start + a.run, a.packs);
+  const Index end = is_wanted(a) ? prim_min<Index>(start + a.run, a.packs) : 0;
   NO_UNROLL for (Index at = first; at < end; at += threads * unroll) {
     // A thread's own sum must not grow long either. Warps take turns, since a burst would outrun the drains.
     constexpr u32 held_batches = 256 / (unroll * width);

@@ -68,6 +68,24 @@ struct Work {
   Index first, end;  // steps
 };
 
+// Each of a warp's lanes asks the mask about a span of tiles, and the spans at either end that it rules out are
+// dropped. So a work among long packed sequences does not look at every tile.
+INLINE Work narrowed(const Args& a, Work work) {
+  if constexpr (masked && folds_columns) {
+    NO_UNROLL for (Index count = work.end - work.first; count > 64; count = work.end - work.first) {
+      const Index span = (count + 31) / 32, own = work.first + lane_in_warp() * span;
+      const Index first = prim_min<Index>(own, work.end - 1), end = prim_min<Index>(first + span, work.end);
+      const Cover found = cover(a, work.batch, work.row, prim_min<Index>(work.row + tile_rows, a.rows) - 1,
+                                first * tile_columns, prim_min<Index>(end * tile_columns, a.columns) - 1);
+      const u32 spans = __ballot_sync(whole_warp, own < work.end && found.v0);
+      work.end = prim_min<Index>(work.first + (32 - __clz(spans)) * span, work.end);
+      work.first += spans != 0 ? (__ffs(spans) - 1) * span : 0;
+      if (2 * (work.end - work.first) > count) break;
+    }
+  }
+  return work;
+}
+
 // Works that run at the same time form a patch, so that they find each other's operands in the cache.
 INLINE Work work_at(const Args& a, u32 number) {
   constexpr u32 band = 16 / strips;
@@ -77,12 +95,9 @@ INLINE Work work_at(const Args& a, u32 number) {
   const u32 row = top + place % height, splits = split ? u32(a.splits) : 1;
   const Index steps = (folded_extent(a) + tile_step - 1) / tile_step, share = (steps + splits - 1) / splits;
   const Index first = layer % splits * share;
-  return {Index(layer / splits),
-          Index(last_rows_first ? high - 1 - row : row) * tile_rows,
-          Index(place / height) * tile_across,
-          Index(layer % splits),
-          first,
-          prim_min<Index>(first + share, steps)};
+  return narrowed(
+      a, {Index(layer / splits), Index(last_rows_first ? high - 1 - row : row) * tile_rows,
+          Index(place / height) * tile_across, Index(layer % splits), first, prim_min<Index>(first + share, steps)});
 }
 
 // The tiles of columns that the mask does not rule out. A warp looks at 32 at a time.

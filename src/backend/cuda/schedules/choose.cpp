@@ -101,6 +101,7 @@ constexpr Row schedule_table[] = {
     {reduces, &folded_pairs_schedule, is_large_and_deep},
     {reduces, &pairs_schedule, is_large_and_deep},
     {reduces, &window_schedule, is_large_and_deep},
+    {reduces, &gathered_rows_schedule, is_large},
     {.sinks = reduces, .rewrite = reduction_as_write},
     {reduces, &nbody_schedule, is_large},
     {reduces, &transpose_reduce_schedule, is_large},
@@ -116,6 +117,7 @@ constexpr Row schedule_table[] = {
 
     {scans, &scan_schedule},
     {selects, &select_schedule},
+    {.sinks = scatters, .rewrite = scatter_in_packs},
     {scatters, &scatter_atomic_schedule, always},
     {scatters, &scatter_sorted_schedule},
 

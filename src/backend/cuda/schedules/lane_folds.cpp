@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <iterator>
 
+#include "backend/cuda/schedules/problem.hpp"
+#include "ir/monomials.hpp"
 #include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/segments.hpp"
+#include "ir/stabilised.hpp"
 
 namespace ricci::backend::cuda {
 namespace {
 
 using namespace ir;
-
-// A lane's share of a fixed fold is written out up to this many terms.
-constexpr std::int64_t most_terms_written_out_for_lane = 16;
 
 Expr mask_of_converged(Graph& graph, const LaneGroup& lanes) {
   const Expr ones = graph.constant(Type::uint32, (Bits{1} << lanes.converged) - 1);
@@ -23,8 +23,26 @@ Expr mask_of_converged(Graph& graph, const LaneGroup& lanes) {
   return graph.prim(Prim::shl, {ones, first});
 }
 
+// The weight of a state whose peak is `own` against a peak that is no less. Equal infinities differ by 0.
+Expr weight_against(Graph& graph, const Monoid& monoid, Expr own, Expr peak) {
+  const Expr gap = graph.sub(own, peak);
+  return weight_of_gap(graph, monoid, graph.where(graph.eq(gap, gap), gap, graph.real(0, gap->type)));
+}
+
 // Partners combine the same two states in the same order, so every lane ends with the same bits.
 Exprs exchanged(Graph& graph, const Monoid& monoid, Exprs state, const LaneGroup& lanes) {
+  if (has_weighted_sums(monoid) && lanes.count > 1) {
+    // Each lane is rescaled once, to the peak of all, and the totals are then plain sums.
+    const auto across = [&](Prim prim, const Exprs& parts) {
+      return exchanged(graph, primitive_monoid(graph, prim, types_of(parts), monoid.level), parts, lanes);
+    };
+    const Expr peak = across(Prim::max, {state[0]})[0], weight = weight_against(graph, monoid, state[0], peak);
+    state.erase(state.begin());
+    for (Expr& total : state) total = graph.prim(Prim::mul_rounded, {total, weight});
+    state = across(Prim::add, state);
+    state.insert(state.begin(), peak);
+    return state;
+  }
   for (int distance = lanes.spacing; distance < lanes.count * lanes.spacing; distance *= 2) {
     const Expr is_left =
         graph.eq(graph.both(graph.cast(lanes.lane_in_warp, Type::int32), graph.integer(distance, Type::int32)),
@@ -46,6 +64,16 @@ Exprs exchanged(Graph& graph, const Monoid& monoid, Exprs state, const LaneGroup
 
 Exprs appended(Graph& graph, const Monoid& monoid, std::span<const Exprs> states) {
   Exprs total = states.front();
+  if (has_weighted_sums(monoid) && states.size() > 2) {
+    // With the peak found first, no total has to be chosen or rescaled.
+    for (const Exprs& next : states.subspan(1)) total[0] = graph.prim(Prim::max, {total[0], next[0]});
+    for (const Exprs& next : states) {
+      const Expr weight = weight_against(graph, monoid, next[0], total[0]);
+      for (std::size_t k = 1; k < total.size(); ++k)
+        total[k] = add_if_any(graph, &next == states.data() ? nullptr : total[k], graph.mul(next[k], weight));
+    }
+    return total;
+  }
   for (const Exprs& next : states.subspan(1)) total = append(graph, monoid, total, next);
   return total;
 }
@@ -120,6 +148,13 @@ Expr share_ragged_fold(Graph& graph, Expr fold, const LaneGroup& lanes, int unro
     }
     return with_checks_last(graph, monoid, appended(graph, monoid, terms), number);
   };
+  // Rows from memory are mostly short and unequal, and one loop for all their batches takes half the code.
+  if (length->contains(Op::load)) {
+    const Expr all = graph.add(batches, one);
+    const Expr own = graph.fold(monoid, {&all, 1}, batch(graph.index(fold->level, 0, most_trips(all)), false));
+    return graph.if_(graph.le(one, length), graph.tuple(exchanged(graph, monoid, graph.parts(own), lanes)),
+                     monoid.identity);
+  }
   const Exprs whole =
       graph.parts(graph.fold(monoid, {&batches, 1}, batch(graph.index(fold->level, 0, most_trips(batches)), true)));
   const Exprs total = exchanged(graph, monoid, append(graph, monoid, whole, batch(batches, false)), lanes);
@@ -170,7 +205,10 @@ Expr fold_side_by_side(Graph& graph, Expr fold, Expr index, FunctionRef<Expr(Exp
       identity.push_back(empty[part]);
     }
   }
-  Monoid joint{{Reducer::custom, given.traits.commutative, given.traits.exact}, given.level, graph.tuple(identity)};
+  Monoid joint{
+      {Reducer::custom, given.traits.commutative, given.traits.exact, has_weighted_sums(given) && parts_are_apart},
+      given.level,
+      graph.tuple(identity)};
   const auto operation = [&](Expr own) {
     Exprs results(terms.size());
     for (std::size_t copy = 0; copy < copies; ++copy) {
@@ -196,17 +234,43 @@ Expr fold_side_by_side(Graph& graph, Expr fold, Expr index, FunctionRef<Expr(Exp
 Expr branch_side_by_side(Graph& graph, Expr branch, Expr index) {
   if (branch->op != Op::if_ || (branch->axes & index->axes) == 0 || (branch->operands[0]->axes & index->axes) != 0)
     return branch;
-  const auto all_copies = [&](Expr arm) {
-    Exprs all;
-    for (std::size_t copy = 0; copy < index->bits; ++copy)
-      std::ranges::copy(in_copy(graph, graph.parts(arm), index, copy), std::back_inserter(all));
-    return graph.tuple(all);
-  };
-  const Expr joint = graph.if_(branch->operands[0], all_copies(branch->operands[1]), all_copies(branch->operands[2]));
-  const std::size_t size = joint->parts.size() / index->bits;
-  const Exprs own = of_own_copy(
-      graph, index, size, [&](std::size_t copy, std::size_t part) { return graph.get(joint, copy * size + part); });
+  // A part that is the same for several copies stays one value, so that what is made of it is made once.
+  const std::size_t size = graph.parts(branch->operands[1]).size();
+  std::vector<std::pair<Expr, Expr>> distinct;
+  std::vector<std::size_t> places;
+  Exprs if_true, if_false;
+  for (std::size_t copy = 0; copy < index->bits; ++copy) {
+    const Exprs a = in_copy(graph, graph.parts(branch->operands[1]), index, copy),
+                b = in_copy(graph, graph.parts(branch->operands[2]), index, copy);
+    for (std::size_t part = 0; part < size; ++part) {
+      places.push_back(
+          static_cast<std::size_t>(std::ranges::find(distinct, std::pair(a[part], b[part])) - distinct.begin()));
+      if (places.back() < distinct.size()) continue;
+      distinct.emplace_back(if_true.emplace_back(a[part]), if_false.emplace_back(b[part]));
+    }
+  }
+  const Expr joint = graph.if_(branch->operands[0], graph.tuple(if_true), graph.tuple(if_false));
+  const Exprs own = of_own_copy(graph, index, size, [&](std::size_t copy, std::size_t part) {
+    return graph.get(joint, places[copy * size + part]);
+  });
   return branch->type == Type::tuple ? graph.tuple(own) : own.front();
+}
+
+int pack_width(std::int64_t extent, std::int64_t element_bytes) {
+  return power_of_2(extent & -extent, std::min<std::int64_t>(most_pack_bytes / element_bytes, widest_lane_pack));
+}
+
+// With offsets in canonical form, a row of features that a term reads twice is loaded once. The compiler joins the
+// loads of a pack only if it can see that strides keep them aligned.
+Exprs with_aligned_offsets(Graph& graph, ExprSpan values) {
+  const Exprs canonical = rewrite(graph, values, [&](Expr node, ExprSpan x) {
+    return node->op == Op::load ? graph.load(node->buffer, Exprs{build(graph, linear_form(x[1]))}, x[0]) : nullptr;
+  });
+  return rewrite(graph, canonical, [&](Expr node, ExprSpan x) -> Expr {
+    if (!node->is(Prim::mul) || node->type != Type::int64 || !x[1]->incidental) return nullptr;
+    const int factor = pack_width(x[1]->integer(), 1);
+    return graph.mul(graph.mul(x[0], graph.size(x[1]->integer() / factor)), graph.integer(factor));
+  });
 }
 
 }  // namespace ricci::backend::cuda

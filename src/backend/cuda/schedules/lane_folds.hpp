@@ -29,4 +29,9 @@ ir::Expr fold_side_by_side(ir::Graph& graph, ir::Expr fold, ir::Expr index, Func
 /// One branch for all values of the index, which its condition must not use.
 ir::Expr branch_side_by_side(ir::Graph& graph, ir::Expr branch, ir::Expr index);
 
+/// The elements in the widest pack that divides an extent.
+int pack_width(std::int64_t extent, std::int64_t element_bytes);
+/// The same values, written so that the compiler can join the loads of a pack.
+ir::Exprs with_aligned_offsets(ir::Graph& graph, ir::ExprSpan values);
+
 }  // namespace ricci::backend::cuda

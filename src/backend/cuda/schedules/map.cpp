@@ -1,6 +1,7 @@
 // Elementwise work, a point or a strip of rows at a time.
 #include <numeric>
 
+#include "backend/cuda/schedules/idle.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
 #include "backend/cuda/schedules/streams.hpp"
 #include "backend/cuda/schedules/unroll.hpp"
@@ -31,14 +32,24 @@ MapTuning tune_map(const Problem& problem, Streams::Work work) {
   return {streams, streams.unroll_for(bytes, most_batch_packs)};
 }
 
+// The mask of all the assignments, or null.
+ir::Expr shared_mask(const ir::Write& write) {
+  const ir::Expr mask = write.assignments.empty() || write.effects != nullptr ? nullptr : write.assignments[0].mask;
+  return std::ranges::all_of(write.assignments, [&](const auto& one) { return one.mask == mask; }) ? mask : nullptr;
+}
+
 LaunchPlan emit_map(const Problem& problem, const Streams::Work& /*work*/, MapTuning tuning) {
   auto& [streams, unroll] = tuning;
   Generator generator = problem.generator();
   generator.constant("threads", map_threads);
+  // Blocks take time to start even if they then do nothing, so a kernel that may be idle has few, which loop.
+  const bool loops = define_is_wanted(generator, problem.graph, shared_mask(std::get<ir::Write>(problem.kernel.sink)));
+  generator.constant("loops", loops);
   streams.define(generator, unroll);
   streams.define_assign(generator, {}, std::get<ir::Write>(problem.kernel.sink).effects);
   generator.include("map");
-  generator.launch({"map", map_threads}, ceil_div(streams.packs, std::int64_t{map_threads} * unroll));
+  const std::int64_t blocks = ceil_div(streams.packs, std::int64_t{map_threads} * unroll);
+  generator.launch({"map", map_threads}, loops ? std::min(blocks, problem.resident_threads() / map_threads) : blocks);
   return generator.finish("elementwise, in " + streams.describe(unroll));
 }
 

@@ -1,5 +1,6 @@
 #include "backend/cuda/schedules/problem.hpp"
 
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -16,7 +17,7 @@ namespace {
 using namespace ir;
 
 // Where `mask` does not hold, the values become zeros and are not evaluated.
-void guard(Graph& graph, Expr mask, std::initializer_list<std::span<Expr>> lists) {
+void guard(Graph& graph, Expr mask, const std::vector<std::span<Expr>>& lists) {
   if (mask == nullptr) return;
   Exprs values, zeros;
   for (const std::span<Expr> list : lists) values.insert(values.end(), list.begin(), list.end());
@@ -29,6 +30,16 @@ void guard(Graph& graph, Expr mask, std::initializer_list<std::span<Expr>> lists
   }
 }
 
+// Whether an assignment needs no fold or load but those that every point makes, as a row's totals beside its results.
+bool is_evaluated_anyway(const Kernel& kernel, const Assignment& one) {
+  const Exprs sure = unconditional_nodes(kernel);
+  const std::unordered_set<Expr> known(sure.begin(), sure.end());
+  const Exprs rest =
+      postorder(roots_of({&one, 1}), [&](Expr node) { return !node->speculatable && !known.contains(node); });
+  return std::ranges::all_of(
+      rest, [](Expr node) { return node->op == Op::prim || node->op == Op::cast || node->op == Op::get; });
+}
+
 void guard_masked(Graph& graph, Kernel& kernel) {
   match(
       kernel,
@@ -38,7 +49,19 @@ void guard_masked(Graph& graph, Kernel& kernel) {
       },
       [&](Select& select) { guard(graph, select.mask, {select.values}); },
       [&](OneOf<Write, Reduce, Scan, Sort> auto& sink) {
-        for (Assignment& each : sink.assignments) guard(graph, each.mask, {each.subscripts, {&each.value, 1}});
+        // The parts of a fold share one branch, or it would run once for each.
+        std::map<Expr, std::vector<std::span<Expr>>> with_folds;
+        for (Assignment& each : sink.assignments) {
+          if (!holds_fold(each.value)) {
+            guard(graph, each.mask, {each.subscripts, {&each.value, 1}});
+          } else if (each.mask != nullptr && !is_evaluated_anyway(kernel, each)) {
+            with_folds[each.mask].emplace_back(each.subscripts);
+            with_folds[each.mask].emplace_back(&each.value, 1);
+          }
+        }
+        for (const Assignment& each : sink.assignments) {
+          if (const auto group = with_folds.extract(each.mask)) guard(graph, each.mask, group.mapped());
+        }
       });
 }
 

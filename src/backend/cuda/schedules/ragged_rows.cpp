@@ -15,13 +15,6 @@ namespace {
 
 using namespace ir;
 
-constexpr int ragged_threads = 128;
-constexpr std::int64_t ragged_unroll = 4, ragged_widest_pack = 4, ragged_most_packs = 2, ragged_most_words = 24;
-constexpr double ragged_most_nodes = 1024;
-constexpr double ragged_long_row = 64;
-// Short rows whose terms hold a dot product wait on memory, so more warps pay better than more terms in flight.
-constexpr int ragged_scored_unroll = 2, ragged_scored_blocks = 10;
-
 // The folds in arms that some lanes may take and others not, as told by their conditions.
 std::unordered_set<Expr> divergent_folds(ExprSpan roots, FunctionRef<bool(Expr)> diverges) {
   Exprs arms;
@@ -77,11 +70,6 @@ std::optional<RaggedRows> match_ragged_rows(const Problem& problem) {
   return found;
 }
 
-// The elements in the widest pack that divides an extent.
-int pack_width(std::int64_t extent, std::int64_t element_bytes) {
-  return power_of_2(extent & -extent, std::min<std::int64_t>(most_pack_bytes / element_bytes, ragged_widest_pack));
-}
-
 int width_for(Expr dense_fold) {
   return pack_width(dense_fold->extents()[0]->integer(),
                     unit_step_bytes(dense_fold->operands.first(1), dense_fold->level, 0));
@@ -121,29 +109,18 @@ RaggedTuning tune_ragged_rows(const Problem& problem, const RaggedRows& found) {
   // Rows that are too few to fill the GPU take whole warps, however short they seem.
   const bool is_idle = problem.points(problem.kept) * warp <= problem.resident_threads();
   const bool is_short = !is_idle && trips < ragged_long_row;
-  // Two groups that share a short row gain less than it costs to join their totals.
-  const bool is_alone = is_short && 2 * tuning.lanes_across >= warp;
-  tuning.lanes_along = is_alone ? 1 : power_of_2(is_idle ? warp : terms / 2, warp / tuning.lanes_across);
+  // A warp waits for the longest of its rows, but each further group in a row is one more total to join.
+  const int most_along =
+      std::min(warp / tuning.lanes_across, is_short ? std::max(ragged_short_lanes / tuning.lanes_across, 2) : warp);
+  tuning.lanes_along = power_of_2(is_idle ? warp : terms / 2, most_along);
   tuning.unroll = power_of_2(terms / tuning.lanes_along, most_unroll);
   // A second fold joins the pieces of a long row.
-  if (is_short && tuning.packs == 1 && found.folds.size() <= 2 && found.dense_folds.size() == 1) {
-    tuning.unroll = std::min(tuning.unroll, ragged_scored_unroll);
-    tuning.resident_blocks = ragged_scored_blocks;
-  }
+  if (!is_short || tuning.packs > 1 || found.folds.size() > 2) return tuning;
+  const bool is_light =
+      operations <= ragged_light_nodes && found.dense_folds.empty() && !found.folds.back()->traits.stabilised;
+  if (is_light) tuning.unroll = std::min(tuning.unroll, ragged_light_unroll);
+  tuning.resident_blocks = (is_light ? problem.chip.threads_per_multiprocessor : ragged_heavy_threads) / ragged_threads;
   return tuning;
-}
-
-// With offsets in canonical form, a row of features that a term reads twice is loaded once. The compiler joins the
-// loads of a pack only if it can see that strides keep them aligned.
-Exprs with_aligned_offsets(Graph& graph, ExprSpan values) {
-  const Exprs canonical = rewrite(graph, values, [&](Expr node, ExprSpan x) {
-    return node->op == Op::load ? graph.load(node->buffer, Exprs{build(graph, linear_form(x[1]))}, x[0]) : nullptr;
-  });
-  return rewrite(graph, canonical, [&](Expr node, ExprSpan x) -> Expr {
-    if (!node->is(Prim::mul) || node->type != Type::int64 || !x[1]->incidental) return nullptr;
-    const int factor = pack_width(x[1]->integer(), 1);
-    return graph.mul(graph.mul(x[0], graph.size(x[1]->integer() / factor)), graph.integer(factor));
-  });
 }
 
 LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, const RaggedTuning& tuning) {
@@ -202,6 +179,8 @@ LaunchPlan emit_ragged_rows(const Problem& problem, const RaggedRows& found, con
     substitute_indices(graph, own, indices);
     std::ranges::copy(*assignments(own), std::back_inserter(*assignments(whole)));
   }
+  // Only stores that follow one another are joined into packs.
+  std::ranges::stable_sort(*assignments(whole), {}, [](const Assignment& one) { return one.buffer->slot; });
   replace_roots(whole, [&](ExprSpan old) { return with_aligned_offsets(graph, old); });
 
   generator.constant("threads", ragged_threads);

@@ -1,7 +1,10 @@
 // Scatters whose terms may meet in any order, by atomics.
+#include "backend/cuda/schedules/idle.hpp"
+#include "backend/cuda/schedules/lane_folds.hpp"
 #include "backend/cuda/schedules/scatter_bins.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
 #include "backend/cuda/schedules/streams.hpp"
+#include "ir/rewrite.hpp"
 
 namespace ricci::backend::cuda {
 namespace {
@@ -14,6 +17,14 @@ bool has_atomics(const Monoid& monoid) {
     if (std::find(std::begin(atomic), std::end(atomic), monoid.primitive(k)) == std::end(atomic)) return false;
   }
   return true;
+}
+
+constexpr int sums_in_pack = 4, pack_bytes = 16, first_capability_with_packed_atomics = 90;
+
+// Whether the parts of a state are neighbouring sums in one array, as only `scatter_in_packs` makes them.
+bool is_packed(const Scatter& sink) {
+  return sink.targets.size() == sums_in_pack && sink.targets.back()->slot == sink.targets.front()->slot &&
+         sink.targets.back()->byte_offset == sink.targets.front()->byte_offset + pack_bytes - size_of(Type::float32);
 }
 
 void define_commits(Generator& generator, const ScatterBins& bins) {
@@ -30,7 +41,8 @@ void define_commits(Generator& generator, const ScatterBins& bins) {
     token = graph.if_(graph.ne(state.parts[k], monoid.identity->operands[k]), done, token);
     shared += fmt::format("  atomic_{0}(&slot.v{1}, state.v{1});\n", to_string(prim), k);
   }
-  generator.function(Returns::nothing(), "commit", {bin, state}, {.effects = token});
+  generator.constant("packed", is_packed(bins.sink));
+  generator.function(Returns::nothing(), "commit_parts", {bin, state}, {.effects = token});
   generator.declare(shared + "}\n");
 }
 
@@ -146,8 +158,8 @@ AtomicTuning tune_scatter_atomic(const Problem& problem, const ScatterBins& bins
   int drain_period = choose_drain_period(problem, bins);
   Table table = choose_table(problem, bins, record_bytes(bins.sink.monoid.identity->operands), drain_period != 0);
   // A warp's atomics on one stretch of memory travel together, which is worth more than catching popular bins.
-  const bool coalesces = table.copies == 0 && fills_rows_of_bins(problem, bins);
-  if (coalesces) table.slots = 0;
+  const bool coalesces = is_packed(bins.sink) || (table.copies == 0 && fills_rows_of_bins(problem, bins));
+  if (coalesces) table = {0, 0, table.copies == 0 ? table.bytes : table_bytes};
   if (drain_period != 0 && table.copies == 0) {
     // The lists take two entries for each drain that is expected, and a little more.
     const std::int64_t affordable = 3 * drained_bytes(bins) * problem.points(problem.kept) / most_scratch_bytes;
@@ -165,7 +177,9 @@ AtomicTuning tune_scatter_atomic(const Problem& problem, const ScatterBins& bins
   const std::int64_t run =
       table.run != 0 ? table.run / streams.width
                      : std::max(round_up(ceil_div(streams.packs, shares), threads), std::int64_t{threads} * unroll);
-  const std::int64_t lanes_in_row = fills_rows_of_bins(problem, bins) ? chip.warp_size / streams.width : 1;
+  const std::int64_t lanes_in_row = is_packed(bins.sink) ? power_of_2(problem.kernel.domain.back(), chip.warp_size)
+                                    : fills_rows_of_bins(problem, bins) ? chip.warp_size / streams.width
+                                                                        : 1;
   return {table, streams, unroll, threads, run, drain_period, std::max(table.copies, lanes_in_row)};
 }
 
@@ -177,6 +191,7 @@ LaunchPlan emit_scatter_atomic(const Problem& problem, const ScatterBins& bins, 
   define_state(generator, problem.graph, bins.sink.monoid);
   define_commits(generator, bins);
   define_sums(generator, bins);
+  define_is_wanted(generator, problem.graph, bins.sink.mask);
   generator.constant("threads", threads);
   generator.constant("slots", slots);
   generator.constant("copies", copies);
@@ -195,6 +210,7 @@ LaunchPlan emit_scatter_atomic(const Problem& problem, const ScatterBins& bins, 
                           {{least_bin != nullptr ? least_bin : problem.graph.integer(0)}});
   streams.define_function(generator, Returns::index(), "bin_of", {{bins.of_point}});
   streams.define_function(generator, Returns::record("State"), "term", {bins.sink.term});
+  if (is_packed(bins.sink)) generator.declare_alignment();
   generator.include("scatter_atomic");
   const bool is_light =
       drain_period != 0 && streams.operations() <= scatter_table_operations + light_scatter_operations;
@@ -208,11 +224,55 @@ LaunchPlan emit_scatter_atomic(const Problem& problem, const ScatterBins& bins, 
                             : slices > 1  ? fmt::format("one of {} slices of the bins private to a block", slices)
                             : copies != 0 ? fmt::format("{} copies of the bins private to a block", copies)
                             : slots != 0  ? "popular bins private to a block"
-                                          : "no private bins";
+                            : is_packed(bins.sink) ? "four sums to an instruction"
+                                                   : "no private bins";
   return generator.finish(fmt::format("atomic scatter with {}, in {}", table, streams.describe(unroll)));
 }
 
 }  // namespace
+
+std::optional<Kernel> scatter_in_packs(const Problem& problem) {
+  Kernel kernel = problem.kernel;
+  auto& sink = std::get<Scatter>(kernel.sink);
+  Graph& graph = problem.graph;
+  if (problem.chip.capability < first_capability_with_packed_atomics || problem.numerics.deterministic ||
+      sink.term.size() != 1 || !is_single_sum(sink.monoid, 0) || kernel.domain.empty() || sink.subscripts.empty())
+    return std::nullopt;
+  const Buffer& target = *sink.targets[0];
+  const Exprs own = graph.indices(0, kernel.domain);
+  std::int64_t row = 1;
+  for (auto index = own.rbegin(), subscript = sink.subscripts.crbegin();
+       index != own.rend() && subscript != sink.subscripts.crend() && *index == *subscript; ++index, ++subscript)
+    row *= (*index)->integer();
+  const auto moves_along_row = [&](Expr value) { return value != nullptr && (value->axes & own.back()->axes) != 0; };
+  const auto keeps_alignment = [](std::int64_t stride) { return stride % sums_in_pack == 0; };
+  if (row < shortest_packed_row || kernel.domain.back() % sums_in_pack != 0 || moves_along_row(sink.mask) ||
+      std::ranges::count_if(sink.subscripts, moves_along_row) != 1 || target.strides.back() != 1 ||
+      !std::all_of(target.strides.begin(), target.strides.end() - 1, keeps_alignment) ||
+      !problem.program.slots[target.slot].aligned || target.byte_offset % pack_bytes != 0)
+    return std::nullopt;
+  const ScatterBins bins(problem);
+  if (choose_table(problem, bins, size_of(Type::float32), choose_drain_period(problem, bins) != 0).copies != 0)
+    return std::nullopt;
+
+  kernel.domain.back() /= sums_in_pack;
+  const Expr first = graph.mul(graph.indices(0, kernel.domain).back(), graph.integer(sums_in_pack)),
+             term = sink.term[0];
+  sink.subscripts.back() = first;
+  sink.term.clear();
+  sink.targets.clear();
+  for (int k = 0; k < sums_in_pack; ++k) {
+    Exprs images(own.size());
+    images.back() = graph.add(first, graph.integer(k));
+    sink.term.push_back(substitute(graph, term, {0, images}));
+    Buffer shifted = target;
+    shifted.byte_offset += k * size_of(Type::float32);
+    sink.targets.push_back(graph.buffer(shifted));
+  }
+  sink.term = with_aligned_offsets(graph, sink.term);
+  sink.monoid = primitive_monoid(graph, Prim::add, types_of(sink.term), sink.monoid.level);
+  return kernel;
+}
 
 const Schedule scatter_atomic_schedule =
     make_schedule<match_scatter_atomic, tune_scatter_atomic, emit_scatter_atomic>("scatter_atomic");

@@ -25,6 +25,8 @@ extern const Schedule transpose_reduce_schedule, transpose_map_schedule;
 extern const Schedule rows_schedule;
 /// Folds whose lengths are found at run time.
 extern const Schedule ragged_rows_schedule;
+/// Short rows that subscripts from memory pick.
+extern const Schedule gathered_rows_schedule;
 /// Neighbouring rows that share loads or index arithmetic.
 extern const Schedule strips_schedule;
 /// Terms that may meet in any order.
@@ -35,6 +37,9 @@ extern const Schedule sort_least_schedule, sort_rows_schedule, sort_middle_sched
 // These take whatever is left.
 extern const Schedule map_schedule, reduce_along_schedule, reduce_across_schedule;
 extern const Schedule scan_schedule, select_schedule, scatter_sorted_schedule, sort_radix_schedule;
+
+/// An atomic scatter of rows with four neighbouring sums to a point, if one instruction can add them.
+std::optional<ir::Kernel> scatter_in_packs(const Problem& problem);
 
 /// `map` on any Write, for schedules that end in one.
 LaunchPlan plan_map(const Problem& problem);

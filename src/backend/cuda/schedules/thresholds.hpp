@@ -239,6 +239,28 @@ inline constexpr int least_lanes_for_steps = 8;
 /// Splitting a row reads it twice. That pays if it has more segments, and rows fill less than this part of the GPU.
 inline constexpr int unsplit_scan_segments = 16, unsplit_scan_fill = 4;
 
+// ragged_rows and gathered_rows
+
+/// A block lasts as long as its longest row, so it has few.
+inline constexpr int ragged_threads = 64;
+/// The terms and the packs of features that a lane has in flight, and the registers and code that those may take.
+inline constexpr std::int64_t ragged_unroll = 4, ragged_most_packs = 2, ragged_most_words = 24;
+inline constexpr double ragged_most_nodes = 1024;
+/// Shorter rows take half a warp, or else two groups of lanes across their features.
+inline constexpr double ragged_long_row = 64;
+inline constexpr int ragged_short_lanes = 16;
+/// Short rows of so light a term wait on memory, so a full multiprocessor pays better than more terms in flight.
+inline constexpr int ragged_light_nodes = 64, ragged_light_unroll = 2;
+/// Heavier terms get 64 registers.
+inline constexpr int ragged_heavy_threads = 1024;
+/// A lane's share of a fixed fold is written out up to this many terms, in packs of up to this many.
+inline constexpr std::int64_t most_terms_written_out_for_lane = 16, widest_lane_pack = 4;
+/// Eight lanes read a whole cache line. A shorter row is left to one thread, and a longer one repays its own
+/// subscripts.
+inline constexpr int gathered_lanes = 8, gathered_shortest_row = 8, gathered_longest_row = 512;
+/// Each value that an output's terms share costs a shuffle. More loads in flight than this gain nothing.
+inline constexpr int gathered_most_picks = 8, gathered_packs_in_flight = 2;
+
 // scatter_atomic and scatter_sorted
 
 /// A block's threads share its table, so large blocks leave fewer tables to empty. Larger tables get twice as many.
@@ -264,6 +286,8 @@ inline constexpr int least_drain_period = 256, most_drains_for_bin = 1 << 17;
 inline constexpr int longest_period_for_scratch = 2048;
 /// Drains bring a short term to 63 registers, and one more than 64 would halve the threads on a multiprocessor.
 inline constexpr int light_scatter_operations = 40, light_scatter_threads = 1024;
+/// Shorter rows of bins gain more from a table of the popular ones than from atomics on four sums at once.
+inline constexpr int shortest_packed_row = 16;
 /// A warp sorts and folds this many points, and has a table of counts of its own.
 inline constexpr int sorted_share = 512, sort_threads = 128;
 
