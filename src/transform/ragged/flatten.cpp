@@ -6,6 +6,7 @@
 
 #include "ir/rewrite.hpp"
 #include "transform/ragged/point_values.hpp"
+#include "transform/ragged/points.hpp"
 
 namespace ricci::transform::ragged {
 namespace {
@@ -162,7 +163,7 @@ class Flattener {
 
     copy_what_is_overwritten(ragged, out);
     const Expr length =
-        ir::substitute(graph_, ragged.length, {0, in_row(rows, axis, graph_.index(0, 0, rows.count()))});
+        ir::substitute(graph_, ragged.length, {0, in_row(graph_, rows, axis, graph_.index(0, 0, rows.count()))});
     auto known = numberings_.find({rows.count(), length});
     if (known == numberings_.end())
       known =
@@ -171,7 +172,7 @@ class Flattener {
     const ir::Buffer*& table = known->second.tables[capacity];
     if (table == nullptr) table = segments.tabulate(out, capacity);
 
-    const Exprs images = at_point(ragged, rows, segments, table);
+    const Exprs images = at_point(graph_, ragged, rows, segments, table);
     ir::Kernel flat = ragged.kernel;
     flat.domain.erase(flat.domain.begin(), flat.domain.begin() + static_cast<std::ptrdiff_t>(axis));
     flat.domain[0] = capacity;
@@ -179,7 +180,7 @@ class Flattener {
     Expr exists = exists_if(graph_.boolean(true), segments, capacity);
     point_values_.store_for(Builder(program_, out), flat, exists);
     if (folds_rows) {
-      add(with_rows_folded(graph_, back_in_rows(std::move(flat), ragged, images, segments)), axis, out);
+      add(with_rows_folded(graph_, back_in_rows(graph_, std::move(flat), ragged, images, segments)), axis, out);
     } else {
       const Exprs old = fill_of_targets(flat);
       if (const Expr apart = old.empty() ? nullptr : test_that_rows_are_apart({program_, out}, ragged, segments)) {
@@ -215,43 +216,6 @@ class Flattener {
     for (const ir::Assignment& one : *assignments(kernel)) {
       if (one.value->is_constant() && ir::covers_buffer(kernel, one)) fills_[one.buffer] = one.value;
     }
-  }
-
-  Exprs in_row(const Rows& rows, std::size_t count, Expr row) const {
-    Exprs indices = rows.indices(graph_, row);
-    indices.resize(count);
-    for (Expr& index : indices) index = index != nullptr ? index : graph_.integer(0);
-    return indices;
-  }
-
-  // A kernel's indices in those of one over its points and then its further axes.
-  Exprs at_point(const RaggedKernel& ragged, const Rows& rows, const ir::Segments& segments,
-                 const ir::Buffer* table) const {
-    const Extents& domain = ragged.kernel.domain;
-    const Expr point = graph_.index(0, 0, table->shape[0]), row = segments.row_in(table, point);
-    Exprs images = in_row(rows, ragged.axis, row);
-    const Expr place = graph_.prim(Prim::max, {graph_.sub(point, segments.start(row)), graph_.integer(0)});
-    images.push_back(graph_.prim(Prim::min, {place, graph_.size(domain[ragged.axis] - 1)}));
-    for (std::size_t axis = ragged.axis + 1; axis < domain.size(); ++axis)
-      images.push_back(graph_.index(0, axis - ragged.axis, domain[axis]));
-    return images;
-  }
-
-  // Undoes `at_point`, for a kernel that has come to read stored values. Its rows end where the room for points does.
-  RaggedKernel back_in_rows(ir::Kernel flat, const RaggedKernel& ragged, const Exprs& images,
-                            const ir::Segments& segments) const {
-    const Extents& domain = ragged.kernel.domain;
-    const Exprs own = graph_.indices(0, domain);
-    const Expr start = segments.start(Rows(domain, (std::uint64_t{1} << ragged.axis) - 1).number(graph_));
-    const Expr capacity = graph_.size(flat.domain[0]);
-    const Expr first = graph_.prim(Prim::min, {graph_.prim(Prim::max, {start, graph_.integer(0)}), capacity});
-    std::map<Expr, Expr> back{{graph_.index(0, 0, flat.domain[0]), graph_.add(first, own[ragged.axis])}};
-    for (std::size_t axis = 0; axis < domain.size(); ++axis) {
-      if (!images[axis]->is_constant()) back[images[axis]] = own[axis];
-    }
-    ir::rewrite(graph_, flat, [&](Expr node, ExprSpan) { return back.contains(node) ? back.at(node) : nullptr; });
-    flat.domain = domain;
-    return {std::move(flat), ragged.axis, graph_.prim(Prim::min, {ragged.length, graph_.sub(capacity, first)})};
   }
 
   // Or each point of a row would fold the whole row again. A fold may hold those that come before it.
