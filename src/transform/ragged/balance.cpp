@@ -36,6 +36,8 @@ class Balancer {
     Rows rows;
     ir::Segments segments;
     std::int64_t room, least_length;
+    /// The row of each piece.
+    const ir::Buffer* table = nullptr;
   };
 
   // Each ragged fold that every point is sure to run, after those of the same length that its term is sure to use.
@@ -97,7 +99,13 @@ class Balancer {
       return std::nullopt;
     const Expr count = substitute(graph_, piece_count(length, least_length),
                                   {0, in_row(rows, domain, graph_.index(0, 0, rows.count()))});
-    return Cuts{rows, {program_, out, rows.count(), count}, 2 * points / least_length, least_length};
+    Cuts cuts{rows, {program_, out, rows.count(), count}, 2 * points / least_length, least_length};
+    // Stored, so that the features of a piece can be seen to have one row, and share its work.
+    const Expr piece = graph_.index(0, 0, cuts.room);
+    cuts.table = program_.buffer(program_.add_temporary(int64, {cuts.room}));
+    const Expr row = guarded(graph_, graph_.lt(piece, cuts.segments.total()), cuts.segments.search(piece, 1));
+    out.push_back({{cuts.room}, ir::Write{{{cuts.table, {piece}, row}}}});
+    return cuts;
   }
 
   Exprs in_row(const Rows& rows, const Extents& domain, Expr row) const {
@@ -153,7 +161,7 @@ class Balancer {
   std::vector<const ir::Buffer*> fold_pieces(const Extents& domain, Expr fold, const Cuts& cuts, const Extents& shape,
                                              std::vector<ir::Kernel>& out) const {
     const Exprs own = graph_.indices(0, shape);
-    const Expr piece = own[0], row = cuts.segments.search(piece, 1), zero = graph_.integer(0);
+    const Expr piece = own[0], row = cuts.segments.row_in(cuts.table, piece), zero = graph_.integer(0);
     Exprs images = in_row(cuts.rows, domain, row);
     for (std::size_t axis = 0, next = 1; axis < domain.size(); ++axis) {
       if (((fold->axes & ~fold->extents()[0]->axes) >> axis & 1U) != 0) images[axis] = own[next++];

@@ -158,7 +158,18 @@ Assigner::Assigner(ir::Graph& graph, const std::vector<ir::Assignment>& assignme
   for (const ir::Assignment& assignment : assignments) {
     const auto guarded = [&](ir::Expr value) {
       if (assignment.mask == nullptr || value->speculatable) return value;
-      return graph.if_(assignment.mask, value, graph.constant(value->type, 0));
+      // The parts of a fold share one branch, or it would run once for each.
+      ir::Exprs values{value}, zeros;
+      if (ir::holds_fold(value) && value == assignment.value) {
+        values.clear();
+        for (const ir::Assignment& other : assignments) {
+          if (other.mask == assignment.mask && ir::holds_fold(other.value)) values.push_back(other.value);
+        }
+      }
+      if (values.size() == 1) return graph.if_(assignment.mask, value, graph.constant(value->type, 0));
+      for (const ir::Expr one : values) zeros.push_back(graph.constant(one->type, 0));
+      const auto place = static_cast<std::size_t>(std::ranges::find(values, value) - values.begin());
+      return graph.get(graph.if_(assignment.mask, graph.tuple(values), graph.tuple(zeros)), place);
     };
     roots.insert(roots.end(), {assignment.mask != nullptr ? assignment.mask : graph.boolean(true),
                                guarded(assignment.subscripts[0]), guarded(assignment.value)});
