@@ -177,7 +177,7 @@ AtomicTuning tune_scatter_atomic(const Problem& problem, const ScatterBins& bins
   const std::int64_t run =
       table.run != 0 ? table.run / streams.width
                      : std::max(round_up(ceil_div(streams.packs, shares), threads), std::int64_t{threads} * unroll);
-  const std::int64_t lanes_in_row = is_packed(bins.sink) ? power_of_2(problem.kernel.domain.back(), chip.warp_size)
+  const std::int64_t lanes_in_row = is_packed(bins.sink) ? power_of_2(chip.warp_size, problem.kernel.domain.back())
                                     : fills_rows_of_bins(problem, bins) ? chip.warp_size / streams.width
                                                                         : 1;
   return {table, streams, unroll, threads, run, drain_period, std::max(table.copies, lanes_in_row)};
