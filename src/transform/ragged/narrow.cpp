@@ -100,6 +100,8 @@ bool is_regular(const schedule::Support& support) {
 
 bool is_subscript(Expr index, ExprSpan roots) {
   const auto is_it = [&](Expr node) {
+    // A place within a page, as in `K[t[j÷16],j%16,d]`, walks memory as the index itself would.
+    if (node->is(Prim::rem) && node->operands[1]->is_constant()) node = node->operands[0];
     return node->op == Op::index && node->level == index->level && node->position == index->position;
   };
   return std::ranges::any_of(
