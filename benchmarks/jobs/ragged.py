@@ -1,4 +1,4 @@
-"""Ranges that depend on indices: sparse products, attention over a graph or packed sequences, and a triangle of pairs."""
+"""Ranges that depend on indices: sparse products, attention over graphs and packed sequences, and a triangle."""
 
 import math
 from typing import Any
