@@ -28,6 +28,7 @@ struct Scores;
 struct Cover;  // whether some points of a tile may count, and whether all do
 Index Args::splits;
 Index Args::works;
+Index Args::turns;  // how many batches take turns at starting their works
 Cover cover(const Args& a, Index batch, Index first_row, Index last_row, Index first_column, Index last_column);
 #endif
 
@@ -89,6 +90,7 @@ INLINE Work narrowed(const Args& a, Work work) {
 // Works that run at the same time form a patch, so that they find each other's operands in the cache.
 INLINE Work work_at(const Args& a, u32 number) {
   constexpr u32 band = 16 / strips;
+  if constexpr (masked) number = number % u32(a.turns) * (u32(a.works) / u32(a.turns)) + number / u32(a.turns);
   const u32 high = (a.rows + tile_rows - 1) / tile_rows, wide = (across_extent(a) + tile_across - 1) / tile_across;
   const u32 layer = number / (high * wide), within = number % (high * wide);
   const u32 top = within / (band * wide) * band, place = within % (band * wide), height = prim_min(band, high - top);

@@ -6,6 +6,7 @@
 #include "backend/cuda/executable.hpp"
 #include "backend/cuda/schedules/schedules.hpp"
 #include "backend/cuda/tensor/formulas.hpp"
+#include "ir/queries.hpp"
 #include "ir/rewrite.hpp"
 
 namespace ricci::backend::cuda {
@@ -32,7 +33,8 @@ std::optional<TensorMatch> match_tensor(const Problem& problem) {
 
 template <Family family>
 std::optional<Tiling> tune_tensor(const Problem& problem, const TensorMatch& match) {
-  return choose_tiling(match.chain, problem.chip, family, match.format.pieces, record_bytes(match.chain.formula));
+  return choose_tiling(match.chain, problem.chip, family, match.format.pieces, record_bytes(match.chain.formula),
+                       ir::is_tiled(problem.kernel));
 }
 
 class TensorEmitter {
@@ -234,6 +236,11 @@ class TensorEmitter {
     generator_.number("depth", chain_.points(chain_.scores[0].depth));
     generator_.run_time_number("splits", tiling_.splits);
     generator_.run_time_number("works", tiling_.works);
+    // In a few waves, the last batch's longest works would end long after all others unless they start with the
+    // first's.
+    constexpr std::int64_t few_waves = 4;
+    const bool takes_turns = masked && tiling_.works <= few_waves * problem_.chip.multiprocessors;
+    generator_.run_time_number("turns", takes_turns ? chain_.points(chain_.batch) * tiling_.splits : 1);
   }
 
   /// Gives the bytes of shared memory.

@@ -171,7 +171,7 @@ bool Tiling::shares_panels() const {
 }
 
 std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family family, int pieces,
-                                    std::int64_t state_bytes) {
+                                    std::int64_t state_bytes, bool tiled) {
   Tiling start;
   start.pieces = pieces;
   start.row_registers = row_registers(chain, pieces);
@@ -203,7 +203,7 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
                              "{}×{} pairs of depth {} are too few for tensor cores", rows, columns, depth)) {
     return std::nullopt;
   }
-  const std::int64_t least_side = chain.folds_columns ? least_chained_side_in_pieces : least_side_in_pieces;
+  const std::int64_t least_side = chain.folds_columns || tiled ? least_chained_side_in_pieces : least_side_in_pieces;
   if (schedule::unprofitable(
           pieces > 1 && (std::min(rows, columns) < least_side || work < least_products_in_pieces ||
                          useful_depth < (chain.folds_columns ? 16 : chunk_depth) || family != Family::wgmma),
@@ -247,7 +247,7 @@ bool tiles_chain(const Chain& chain, const Chip& chip) {
   const auto takes = [&](std::string_view schedule_name, Family family) {
     return schedule::would_take(schedule_name, [&] {
       const int pieces = format_for(chain, Precision::full).pieces;
-      return choose_tiling(chain, chip, family, pieces, record_bytes(chain.formula)).has_value();
+      return choose_tiling(chain, chip, family, pieces, record_bytes(chain.formula), false).has_value();
     });
   };
   return takes("wgmma", Family::wgmma) || takes("mma_sync", Family::mma_sync);

@@ -58,9 +58,9 @@ inline constexpr int column_values_bytes = 16 << 10;
 inline constexpr int near_columns_bytes = consumer_warps * 8 * 32 * 4;
 int staged_bytes(const Chain& chain);
 
-/// `state_bytes` is the size of one output's state.
+/// `state_bytes` is the size of one output's state. A kernel that is `tiled` has no library to fall back on.
 std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, MatrixInstruction::Family family, int pieces,
-                                    std::int64_t state_bytes);
+                                    std::int64_t state_bytes, bool tiled);
 
 /// Whether the chip's best tensor cores would take a chain that folds its columns.
 bool tiles_chain(const Chain& chain, const Chip& chip);
