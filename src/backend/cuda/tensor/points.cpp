@@ -109,7 +109,7 @@ bool define_points(Generator& generator, const Problem& problem, const Chain& ch
     return false;
   }
 
-  for (Expr& weight : std::span(roots).last(weights.size())) weight = regrouped(graph, chain, weight);
+  for (Expr& weight : std::span(roots).last(weights.size())) weight = regrouped(graph, chain, weight, may_be_rough);
   if (may_be_rough) roots = with_single_biases(graph, roots);
   const auto parts_without = [&](const Axes& axes, FunctionRef<bool(Expr)> wanted) {
     return separable_parts(

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
+#include <utility>
 
 #include "backend/cuda/codegen/statements.hpp"
 #include "ir/evaluate.hpp"
@@ -45,7 +46,8 @@ std::optional<std::vector<Monomial>> multiples_of(ir::Graph& graph, Expr factor,
       holders.insert(node);
   }
   const auto holds = [&](Expr node) { return holders.contains(node); };
-  std::optional<std::vector<Monomial>> sum = monomials(graph, value, holds);
+  std::optional<std::vector<Monomial>> sum = monomials(
+      graph, value, [&](Expr node) { return holds(node) || (node->is(Prim::mul) && node->contains(Op::parameter)); });
   if (!sum || sum->empty()) return std::nullopt;
   for (Monomial& one : *sum) {
     const Monomial own = extract(one, holds);
@@ -54,7 +56,21 @@ std::optional<std::vector<Monomial>> multiples_of(ir::Graph& graph, Expr factor,
   return sum;
 }
 
-Expr with_common_factors(ir::Graph& graph, const Chain& chain, Expr exponential, std::vector<Monomial> sum) {
+// Each tile waits for its columns' values, whose loads overlap only if no branch parts them. An exact quotient has one.
+Expr without_branches(ir::Graph& graph, Monomial product, bool may_be_rough) {
+  constexpr ir::Type single = ir::Type::float32;
+  if (may_be_rough) {
+    for (const Expr divisor : std::exchange(product.divisors, {}))
+      product.factors.push_back(graph.prim(Prim::div, {graph.real(1, single), divisor}));
+    for (Expr& factor : product.factors)
+      factor = factor->is(Prim::div) ? graph.intrinsic(rough_divide, single, factor->operands) : factor;
+  }
+  const Expr value = build(graph, product, single);
+  return straightened(graph, {&value, 1}, {}, nullptr, false).front();
+}
+
+Expr with_common_factors(ir::Graph& graph, const Chain& chain, Expr exponential, std::vector<Monomial> sum,
+                         bool may_be_rough) {
   constexpr ir::Type single = ir::Type::float32;
   const auto lacks = [](Expr node, const Axes& side) {
     return !node->contains(Op::parameter) && (node->axes & mask_of(side)) == 0;
@@ -79,7 +95,7 @@ Expr with_common_factors(ir::Graph& graph, const Chain& chain, Expr exponential,
     for (const bool of_row : {rows_first, !rows_first}) {
       const Monomial part = extract(one, [&](Expr node) { return lacks(node, of_row ? chain.columns : chain.rows); });
       if (!part.guards.empty() || !part.factors.empty() || !part.divisors.empty())
-        sides.push_back(build(graph, part, single));
+        sides.push_back(without_branches(graph, part, may_be_rough));
     }
     one.factors.insert(one.factors.end(), sides.begin(), sides.end());
     total = add_if_any(graph, total, build(graph, one, single));
@@ -128,11 +144,11 @@ Exprs with_single_biases(ir::Graph& graph, ir::ExprSpan roots) {
 // A softmax's gradient weighs by exp(x - c) × (score × a + b), where a and b belong to a row or a column, but it comes
 // as a sum of guarded products. Where a guard has become a factor of 0 and that matters, the total is not finite, and
 // its row is computed as it is written.
-Expr regrouped(ir::Graph& graph, const Chain& chain, Expr weight) {
+Expr regrouped(ir::Graph& graph, const Chain& chain, Expr weight, bool may_be_rough) {
   for (const Expr node : weight->speculatable ? ir::postorder({&weight, 1}) : Exprs()) {
     if (!is_exponential(node) || !node->operands[0]->is(Prim::sub)) continue;
     if (std::optional<std::vector<Monomial>> sum = multiples_of(graph, node, weight))
-      return with_common_factors(graph, chain, node, std::move(*sum));
+      return with_common_factors(graph, chain, node, std::move(*sum), may_be_rough);
   }
   return weight;
 }
