@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from ricci import _core, _order, _recorded, _traceable
 from ricci._errors import Error, error
 from ricci._likeness import likeness
+from ricci._steps import Steps
 
 Traced: TypeAlias = Callable[..., Any]
 Reducer: TypeAlias = "str | Traced | tuple[Reducer, ...]"
@@ -37,10 +38,10 @@ def _key(argument: Any) -> Any:
     raise TypeError
 
 
-class Pipeline:
+class Pipeline(Steps):
     """A sequence that is computed only when it is folded. It refers to its arrays, and copies none of them."""
 
-    __slots__ = ("_derived", "_folds", "_steps")
+    __slots__ = ("_derived", "_folds")
 
     def __init__(self, *steps: tuple[Any, ...]) -> None:
         self._steps = steps

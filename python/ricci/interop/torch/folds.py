@@ -13,8 +13,8 @@ from torch import SymInt, Tensor
 
 from ricci import _core, _recipes, _recorded
 from ricci._errors import error
-from ricci._pipeline import Pipeline
 from ricci._specs import ArraySpec
+from ricci._steps import Steps
 from ricci.interop.torch import functions, operators, private, shapes, tickets
 
 _CLIPPING_STEPS = {"take", "drop", "stride", "windows"}
@@ -125,7 +125,7 @@ def real_fold(token: str, tensors: list[Tensor], saves: bool) -> list[Tensor]:
 
 
 def _clips(value: Any) -> bool:
-    if isinstance(value, Pipeline):
+    if isinstance(value, Steps):
         return any(step[0] in _CLIPPING_STEPS or _clips(step) for step in value._steps)
     return isinstance(value, _core.Kernel) or (isinstance(value, tuple) and any(map(_clips, value)))
 

@@ -21,7 +21,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
 from ricci import _core
 from ricci._errors import error
-from ricci._pipeline import Pipeline
+from ricci._steps import Steps
 from ricci.interop.torch import private
 from ricci.interop.torch.reach import Reach
 
@@ -65,8 +65,8 @@ def _tensor_token(position: int) -> str:
 
 
 @_while_tracing
-def _pipeline_token(steps: str) -> str:
-    return _issue(lambda tensors: Pipeline(*value_of(steps, tensors)))
+def _pipeline_token(kind: type[Steps], steps: str) -> str:
+    return _issue(lambda tensors: kind(*value_of(steps, tensors)))
 
 
 @_while_tracing
@@ -139,9 +139,9 @@ def token_for(value: Any, tensors: list[torch.Tensor] | None = None, depth: int 
     """None if a graph cannot hold the value. It holds tensors only if they can be added to `tensors`."""
     if tensors is not None and isinstance(value, torch.Tensor):
         return _tensor_token(_position_among(tensors, value))
-    if isinstance(value, Pipeline):
+    if isinstance(value, Steps):
         steps = token_for(value._steps, tensors, depth)
-        return steps and _pipeline_token(steps)
+        return steps and _pipeline_token(type(value), steps)
     if depth > _DEEPEST or isinstance(value, (torch.Tensor, list, dict, set)):
         return None
     if isinstance(value, (bool, int, float, torch.SymInt, torch.SymFloat)):

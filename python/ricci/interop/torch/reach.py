@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from ricci._pipeline import Pipeline
+from ricci._steps import Steps
 
 _LIBRARIES = {"numpy", "ricci", "torch", *sys.stdlib_module_names}
 """Their code is not searched."""
 _HOLDERS = (
-    *(tuple, list, dict, set, frozenset, Pipeline),
+    *(tuple, list, dict, set, frozenset, Steps),
     *(types.CellType, types.MethodType, functools.partial, property, staticmethod, classmethod),
 )
 
