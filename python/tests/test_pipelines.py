@@ -431,6 +431,21 @@ def test_a_number_must_fit_what_it_meets_in_a_function(on, raises):
             call(150)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, n: ricci.iota(n).map(lambda i: x[i] + i).collect(),
+        lambda x, n: ricci.enumerate(x).take(n).map(lambda pair: pair[0] + pair[1]).collect(),
+        lambda x, n: ricci.map(lambda v: ricci.for_loop(0, n, v, lambda i, _: v + i), x),
+    ],
+)
+def test_a_position_must_fit_what_it_meets(on, raises, call):
+    x = on(np.ones(300, np.uint8))
+    assert call(x, 200).tolist()[-1] == 200
+    with raises("type", "does not fit in the uint8"):
+        call(x, 300)
+
+
 THRESHOLD = 0
 
 

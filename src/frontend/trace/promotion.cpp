@@ -97,9 +97,9 @@ Expr narrowed_node(const Value& weak_integer, ir::Type type) {
   Context& context = Context::current();
   ir::Graph& graph = context.graph;
   const Expr narrow = node_of(weak_integer, type);
-  if (weak_integer.detail_data().promoted != Promoted::from_index || context.mode != Mode::user ||
-      !ir::is_integer(type) || size_of(type) == 8)
-    return narrow;
+  // C++ widens instead, which `with_promotion` follows.
+  const bool must_fit = context.other_language || weak_integer.detail_data().promoted == Promoted::from_index;
+  if (!must_fit || context.mode != Mode::user || !ir::is_integer(type) || size_of(type) == 8) return narrow;
   const Expr index = own_node(weak_integer), fits = graph.eq(as_int64(narrow), index);
   const std::size_t site = context.check(Digest().mix(std::string_view("index")).mix(type), [type] {
     return ir::CheckSite{ErrorKind::type, [type](std::int64_t culprit) {
