@@ -16,7 +16,8 @@ namespace {
 
 using State = std::vector<Variable>;
 
-constexpr int trips_in_a_scattered_block = 16;
+// Shorter blocks cost more to find than to walk, and in longer ones too many terms of a falling row pass the guard.
+constexpr int trips_in_a_scattered_block = 16, least_terms_in_a_scattered_block = 64;
 
 // Null if the register comes from outside the block.
 const ir::Statement* statement_of(const ir::Block& block, ir::Register result) {
@@ -194,7 +195,8 @@ class FoldWriter {
 
   // Each block halves a gap between earlier ones, so that few of them come nearer to either end.
   void in_scattered_blocks(const Reg& first, const Reg& end, int vectors, int rows) {
-    const Reg block = number(std::int64_t{trips_in_a_scattered_block} * vectors * style_.lanes);
+    const Reg block =
+        number(std::max(least_terms_in_a_scattered_block, trips_in_a_scattered_block * vectors * style_.lanes));
     const Reg last = code_.binary("or", code_.binary("udiv", code_.sub(end, first), block), number(1));
     const Reg unused_bits = code_.call("llvm.ctlz.i64", Type::int64, 1, {last, constant(Type::boolean, 1)});
     const Reg visits = code_.add(code_.binary("lshr", number(-1), unused_bits), number(1));
