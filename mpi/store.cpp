@@ -191,6 +191,7 @@ void Store::run_locally(ir::Kernel piece, const Copies& copies) const {
   ir::Program local;
   local.scalars = program_.scalars;
   local.checks = program_.checks;
+  local.statements = program_.statements;
   ir::Graph& graph = *local.graph;
   const auto buffer_in = [&](const Array& array, const ir::Buffer& whole) {
     return local.buffer(local.find_or_add_input(array), static_cast<int>(whole.byte_offset / ir::size_of(whole.type)));

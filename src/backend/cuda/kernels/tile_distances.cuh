@@ -61,8 +61,10 @@ struct Distances {
         sums[e / 2] = fma(x, x, sums[e / 2]);
       }
     }
-    UNROLL for (int r = 0; r < 2; ++r) row_norms[r] = f32(sum_of_quad(sums[r])),
-                                       ceilings[r] = bit_cast<f32>(0x7f800000);
+    UNROLL for (int r = 0; r < 2; ++r) {
+      row_norms[r] = f32(sum_of_quad(sums[r]));
+      ceilings[r] = bit_cast<f32>(0x7f800000);
+    }
   }
 
   // Calls `take(e, right - left)` for each of a thread's points, at one depth.

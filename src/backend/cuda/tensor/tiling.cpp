@@ -204,10 +204,13 @@ std::optional<Tiling> choose_tiling(const Chain& chain, const Chip& chip, Family
     return std::nullopt;
   }
   const std::int64_t least_side = chain.folds_columns || tiled ? least_chained_side_in_pieces : least_side_in_pieces;
-  if (schedule::unprofitable(
-          pieces > 1 && (std::min(rows, columns) < least_side || work < least_products_in_pieces ||
-                         useful_depth < (chain.folds_columns ? 16 : chunk_depth) || family != Family::wgmma),
-          "splitting float32 factors into pieces would cost more than it saves")) {
+  // Shallower distances, with no product after them, are subtracted in less time than a tile takes to look for near
+  // pairs.
+  const std::int64_t least_chained_depth = chain.has_differences() && features == 0 ? 20 : 16;
+  if (schedule::unprofitable(pieces > 1 && (std::min(rows, columns) < least_side || work < least_products_in_pieces ||
+                                            useful_depth < (chain.folds_columns ? least_chained_depth : chunk_depth) ||
+                                            family != Family::wgmma),
+                             "splitting float32 factors into pieces would cost more than it saves")) {
     return std::nullopt;
   }
   if (features > most_tile_features * most_feature_tiles)
